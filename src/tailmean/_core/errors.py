@@ -1,0 +1,20 @@
+"""The errors that tailmean raises on purpose."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class TailmeanError(Exception):
+    """A failure with a known cause. The command line prints it and exits with status 1."""
+
+
+class InputError(TailmeanError, ValueError):
+    """The user's input is at fault. The message names the cause and the fix; exit status 2."""
+
+
+def unknown(kind: str, name: object, choices: Iterable[str]) -> InputError:
+    """The error for a name that is not among `choices`, with the nearest one."""
+    valid = list(choices)
+    nearest = difflib.get_close_matches(str(name), valid, n=1, cutoff=0.5)
+    hint = f" Did you mean '{nearest[0]}'?" if nearest else ""
+    return InputError(f"Unknown {kind} '{name}'.{hint} Valid choices: {', '.join(valid)}.")

@@ -1,0 +1,49 @@
+"""A data set as a table of parallel arrays, and what can be wrong with one."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+Rows = NDArray[np.int64]
+"""Indices into a manifest, or one integer per row of it."""
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Manifest:
+    """One row per image. Rows are ordered by domain, then class, then path, as DomainBed's are."""
+
+    root: Path
+    """The absolute folder that `paths` are relative to. Not part of the data's identity."""
+    paths: tuple[str, ...]
+    """With forward slashes. Image 17 of an array file is `usps.npz#17`."""
+    digests: tuple[str, ...]
+    """32 hex digits that change whenever the image's content does. Caches are keyed on them."""
+    labels: Rows
+    """Indices into `classes`."""
+    domains: Rows
+    """Indices into `domain_names`."""
+    groups: Rows
+    """Rows that share a number stay on one side of a split: a declared group, or copies."""
+    classes: tuple[str, ...]
+    domain_names: tuple[str, ...]
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def rows_of(self, *names: str) -> Rows:
+        """The rows of the named domains, in order."""
+        return np.flatnonzero(np.isin(self.domains, [self.domain_names.index(n) for n in names]))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Problem:
+    """One finding about the data. Only an `error` stops training."""
+
+    kind: str
+    path: str
+    message: str
+    """The cause and the fix."""
+    severity: Literal["error", "warning", "note"]

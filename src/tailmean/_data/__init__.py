@@ -1,0 +1,1 @@
+"""From files to batches: scan, read, split, cache, augment."""

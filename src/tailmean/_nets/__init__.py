@@ -1,0 +1,1 @@
+"""Backbones, their cut into a trunk and a branch, and small CNNs."""

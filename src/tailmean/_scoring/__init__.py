@@ -1,0 +1,1 @@
+"""Selection, combiners, metrics and analyses: arrays in, numbers out."""

@@ -1,0 +1,1 @@
+"""Atomic writes, and the only code that knows the paths inside a run folder."""

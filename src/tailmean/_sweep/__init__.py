@@ -1,0 +1,1 @@
+"""From a recipe to jobs, and from finished jobs to results."""

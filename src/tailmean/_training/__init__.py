@@ -1,0 +1,1 @@
+"""The training loop, its objectives and its averagers."""
