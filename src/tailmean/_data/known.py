@@ -1,0 +1,82 @@
+"""The five DomainBed data sets: recognise them, and give each its published schedule."""
+
+from dataclasses import dataclass
+
+from tailmean._core.manifest import Manifest, Problem
+
+
+@dataclass(frozen=True, kw_only=True)
+class KnownDataset:
+    name: str
+    """As DomainBed spells it."""
+    domains: tuple[str, ...]
+    """The folder names, sorted: position i is DomainBed's environment i."""
+    classes: int
+    images: int
+    """The count in DomainBed's paper (Gulrajani and Lopez-Paz 2021)."""
+    steps: int = 5000
+    checkpoint_every: int = 300
+    rebuilt_images: int | None = None
+    """What DomainBed's download script gives today, where that is known to differ."""
+
+
+PACS = KnownDataset(
+    name="PACS", domains=("art_painting", "cartoon", "photo", "sketch"), classes=7, images=9_991
+)
+VLCS = KnownDataset(
+    name="VLCS", domains=("Caltech101", "LabelMe", "SUN09", "VOC2007"), classes=5, images=10_729
+)
+OFFICE_HOME = KnownDataset(
+    name="OfficeHome",
+    domains=("Art", "Clipart", "Product", "Real World"),
+    classes=65,
+    images=15_588,
+)
+TERRA_INCOGNITA = KnownDataset(
+    name="TerraIncognita",
+    domains=("location_100", "location_38", "location_43", "location_46"),
+    classes=10,
+    images=24_788,
+    rebuilt_images=24_330,  # Reported at github.com/khanrc/miro/issues/9.
+)
+DOMAIN_NET = KnownDataset(
+    name="DomainNet",
+    domains=("clipart", "infograph", "painting", "quickdraw", "real", "sketch"),
+    classes=345,
+    images=586_575,
+    steps=15_000,
+    checkpoint_every=1_000,
+)
+KNOWN = (PACS, VLCS, OFFICE_HOME, TERRA_INCOGNITA, DOMAIN_NET)
+
+
+def recognise(manifest: Manifest) -> KnownDataset | None:
+    """The data set with exactly these domains. Case, spaces and underscores do not count."""
+    found = _spellings(manifest.domain_names)
+    return next((known for known in KNOWN if _spellings(known.domains) == found), None)
+
+
+def count_problems(manifest: Manifest) -> list[Problem]:
+    """A warning where a recognised data set has other counts than the published ones."""
+    known = recognise(manifest)
+    if known is None:
+        return []
+    images, classes = len(manifest), len(manifest.classes)
+    if (images, classes) == (known.images, known.classes):
+        return []
+    if (images, classes) == (known.rebuilt_images, known.classes):
+        advice = "DomainBed's own download script now gives this count too; state it with scores."
+    else:
+        advice = "Scores are not comparable with published ones. If they should be, fetch it again."
+    message = (
+        f"This looks like {known.name}, which is published with {known.images:,} images in "
+        f"{known.classes} classes, but it has {images:,} in {classes}. {advice}"
+    )
+    return [
+        Problem(kind="count-differs", path=str(manifest.root), message=message, severity="warning")
+    ]
+
+
+def _spellings(names: tuple[str, ...]) -> list[str]:
+    # Copies of OfficeHome spell one domain "Real World", "Real_World" or "RealWorld".
+    return sorted("".join(filter(str.isalnum, name.casefold())) for name in names)
