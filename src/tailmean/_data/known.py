@@ -17,7 +17,7 @@ class KnownDataset:
     steps: int = 5000
     checkpoint_every: int = 300
     rebuilt_images: int | None = None
-    """What DomainBed's download script gives today, where that is known to differ."""
+    """What users get from DomainBed's download script, where that is known to differ."""
 
 
 PACS = KnownDataset(
@@ -65,7 +65,7 @@ def count_problems(manifest: Manifest) -> list[Problem]:
     if (images, classes) == (known.images, known.classes):
         return []
     if (images, classes) == (known.rebuilt_images, known.classes):
-        advice = "DomainBed's own download script now gives this count too; state it with scores."
+        advice = "DomainBed's own download script gives this count too; state it with scores."
     else:
         advice = "Scores are not comparable with published ones. If they should be, fetch it again."
     message = (
