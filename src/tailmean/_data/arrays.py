@@ -150,7 +150,7 @@ def _archive(path: Path) -> Iterator[zipfile.ZipFile]:
     except OSError as error:
         raise UnreadableImage(path, f"{error.strerror or error}. Check the file.") from error
     except _DAMAGE as error:
-        cause = f"it is truncated, damaged or not an .npz ({error}). Copy or save it again."
+        cause = f"it is truncated, damaged or not an array file ({error}). Copy or save it again."
         raise UnreadableImage(path, cause) from error
 
 

@@ -17,7 +17,7 @@ IMBALANCE = 10
 
 def class_counts(manifest: Manifest) -> Rows:
     """Images by [domain, class]."""
-    counts = np.zeros((len(manifest.domain_names), len(manifest.classes)), dtype=np.int64)
+    counts: Rows = np.zeros((len(manifest.domain_names), len(manifest.classes)), dtype=np.int64)
     np.add.at(counts, (manifest.domains, manifest.labels), 1)
     return counts
 

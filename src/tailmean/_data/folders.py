@@ -106,6 +106,15 @@ def _list_images(root: Path, images: dict[_Place, list[str]], folders: list[_Pla
             listing.entries += [Entry(path, place[depth - 1], domain) for path in paths]
     listing.declared = {(f[0] if depth == 2 else name, f[-1]) for f in folders if len(f) == depth}
 
+    for folder in sorted({p[:n] for p in sizes if len(p) >= depth for n in (1, depth)}):
+        if name_key(folder[-1]) in _SPLITS:
+            path, role = "/".join(folder), "class" if len(folder) == depth else "domain"
+            report(
+                "split_name",
+                path,
+                f"'{path}' is read as a {role}, like the folders beside it. If it is part of a "
+                "train/val/test layout instead, move it out of this folder.",
+            )
     if depth == 2:
         named = {domain for domain, _ in listing.declared}
         for (domain,) in sorted({f for f in folders if len(f) == 1 and f[0] not in named}):
@@ -160,7 +169,7 @@ def _has_domains(root: Path, sizes: Counter[_Place]) -> bool:
     for place, size in sizes.items():
         (loose if len(place) == 1 else nested)[place[0]] += size
     tops = sorted(loose.keys() | nested.keys())
-    if len(tops) == 1 and all(len(p) > 2 for p in sizes) and _repeat_names(p[1:] for p in sizes):
+    if len(tops) == 1 and _wraps_domains([place[1:] for place in sizes]):
         raise InputError(
             f"'{root}' holds the one folder '{tops[0]}', which itself looks like "
             f"<domain>/<class>/. Name '{root / tops[0]}' instead. If it is a single domain whose "
@@ -180,6 +189,13 @@ def _has_domains(root: Path, sizes: Counter[_Place]) -> bool:
             f"like classes, with images in them. {_LAYOUTS}"
         )
     return True
+
+
+def _wraps_domains(places: list[_Place]) -> bool:
+    """Whether the inside of a lone top folder, as an archive leaves one, is itself of domains."""
+    if any(len(place) < 2 or name_key(place[0]) in _TRAIN for place in places):
+        return False
+    return _repeat_names(places) or all(len(p) > 2 and name_key(p[1]) in _SPLITS for p in places)
 
 
 def _repeat_names(places: Iterable[_Place]) -> bool:

@@ -95,6 +95,9 @@ def open_image_file(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
             yield file
     except FileNotFoundError as error:
         raise UnreadableImage(path, "no such file. Correct the path or the link.") from error
+    except UnicodeEncodeError as error:
+        cause = "this locale cannot spell its name. Set PYTHONUTF8=1."
+        raise UnreadableImage(path, cause) from error
     except OSError as error:
         cause = f"{error.strerror or error}. Check the file and its permissions."
         raise UnreadableImage(path, cause) from error
@@ -170,12 +173,16 @@ def _identify(file: IO[bytes], path: str | os.PathLike[str]) -> ImageFile.ImageF
     head = file.read(HEAD_BYTES)
     if kind := unsupported_type("", head):
         raise UnreadableImage(path, f"{kind} is not supported. Convert it to PNG or JPEG.")
+    kind = unsupported_type(os.fspath(path))
     for name in _FORMATS:
+        # Camera RAW files and slides are TIFFs whose first picture may be a mere thumbnail.
+        if kind and name == "TIFF":
+            continue
         factory, accepts = Image.OPEN.get(name, (None, None))
         if factory and accepts and accepts(head[:16]) is True:
             file.seek(0)
             return factory(file, "")
-    if kind := unsupported_type(os.fspath(path)):
+    if kind:
         raise UnreadableImage(path, f"{kind} is not supported. Convert it to PNG or JPEG.")
     if head.startswith(b"version https://git-lfs"):
         raise UnreadableImage(path, "it is a Git LFS pointer. Run 'git lfs pull'.")

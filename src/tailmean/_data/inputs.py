@@ -53,7 +53,6 @@ def _folder(root: Path, shown: Path) -> Iterator[Input]:
         if kind == "image":
             yield name, partial(decode, root / path)
         elif kind == "unsupported":
-            # Pillow would take a camera RAW file for a TIFF, and give its thumbnail.
             cause = f"{detail} is not supported. Convert it to PNG or JPEG."
             yield name, partial(_refuse, name, cause)
         elif kind == "unreadable":

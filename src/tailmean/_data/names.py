@@ -44,7 +44,8 @@ def match_classes(
 
 def unify_domains(uses: Mapping[str, int]) -> tuple[dict[str, str], list[Problem]]:
     """The name to show for each spelling of a domain, given how often each is used."""
-    shown, problems = {}, []
+    shown: dict[str, str] = {}
+    problems = []
     for spellings in _by_key(uses).values():
         name = _commonest({spelling: uses[spelling] for spelling in spellings})
         shown |= dict.fromkeys(spellings, name)
@@ -92,7 +93,7 @@ def unify_classes(
     if one and other and not one & other and _BUILT_IN[0] not in meaning.keys() | targets:
         meaning[_BUILT_IN[0]] = meaning.get(_BUILT_IN[1], _BUILT_IN[1])
 
-    shown = {}
+    shown: dict[str, str] = {}
     renamed = {name_key(name): tidy(name) for name in sorted(meaning.values())} | names
     for key, same in by_key.items():
         name = renamed[name_key(meaning.get(key, key))]

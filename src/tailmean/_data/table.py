@@ -51,7 +51,9 @@ def list_table(table: Path) -> Listing:
     for line, row in _rows(table, text, header):
         for column in ("path", "label", "domain"):
             if row.get(column) == "":
-                faults.append(f"row {line} has no {column}")
+                # What the row does hold shows a total, or a line of units, for what it is.
+                held = next(filter(None, row.values()), "")
+                faults.append(f"row {line} has no {column}" + (f" ({held[:60]!r})" if held else ""))
                 break
             if row.get(column) in _SPREADSHEET_ERRORS:
                 faults.append(f"row {line} has the formula error {row[column]} as its {column}")
@@ -99,7 +101,7 @@ def locate(root: Path, cell: str) -> str:
         return path
     # macOS decomposes the accents in file names, while people type composed ones.
     for spelling in (path, unicodedata.normalize("NFC", path), unicodedata.normalize("NFD", path)):
-        with suppress(OSError):
+        with suppress(OSError, ValueError):
             if (root / spelling).exists():
                 return spelling
     return path
@@ -223,8 +225,8 @@ def _rows(table: Path, text: str, header: _Header) -> Iterator[tuple[int, dict[s
         cells = [cell.strip().strip("\ufeff\u200b") for cell in record]
         if not any(cells) or _is_comment(cells):
             continue
-        # Tables that were joined end to end repeat their header.
         cells += [""] * (width - len(cells))
+        # Tables that were joined end to end repeat their header.
         if all(name_key(cells[i]) == titles[column] for column, i in header.columns.items()):
             continue
         if any(cells[len(header.cells) :]):

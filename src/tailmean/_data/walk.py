@@ -43,8 +43,7 @@ def existing(target: str | os.PathLike[str]) -> Path:
 def walk(root: Path) -> Iterator[Found]:
     """Everything below `root`, depth first and sorted by name, holding one branch in memory."""
     try:
-        # A link to a folder above the root is a loop too, and would bring in its neighbours.
-        above = {_identity(folder) for folder in (root, *root.resolve().parents)}
+        above = _lineage(root)
         entries = _entries(root)
     except OSError as error:
         raise InputError(f"Cannot list '{root}': {error.strerror}.") from error
@@ -65,6 +64,7 @@ def _walk(
                     yield found
                 continue
             here, followed = _identity(Path(entry)), links
+            lineage = {here}
             if entry.is_symlink():
                 # Below the first link each further one is followed once. Otherwise n folders
                 # that all link to each other would be walked in n! orders.
@@ -74,6 +74,7 @@ def _walk(
                     yield Found("loop", path)
                     continue
                 followed.add((link.st_dev, link.st_ino))
+                lineage = _lineage(Path(entry))
             elif here in above and here[1]:  # Some network drives give every inode the number 0.
                 yield Found("loop", path)
                 continue
@@ -85,7 +86,7 @@ def _walk(
                 yield Found("unreadable", path, f"{error.strerror}. Check its permissions.")
             continue
         yield Found("folder", path)
-        yield from _walk(inside, path + "/", above | {here}, followed)
+        yield from _walk(inside, path + "/", above | lineage, followed)
 
 
 def _file(entry: os.DirEntry[str], path: str) -> Found | None:
@@ -116,6 +117,11 @@ def _entries(folder: Path) -> list[os.DirEntry[str]]:
     with os.scandir(folder) as entries:
         kept = [e for e in entries if e.name[0] != "." and e.name.lower() not in _LITTER]
     return sorted(kept, key=lambda entry: entry.name)
+
+
+def _lineage(folder: Path) -> set[_Identity]:
+    """The folder and all above it. A link to any is a loop, and would bring in its neighbours."""
+    return {_identity(each) for each in (folder, *folder.resolve().parents)}
 
 
 def _identity(folder: Path) -> _Identity:
