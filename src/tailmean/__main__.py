@@ -1,0 +1,3 @@
+from tailmean._cli import main
+
+main()

@@ -1,0 +1,234 @@
+"""The verbs that train."""
+
+import dataclasses
+import os
+import uuid
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tailmean._api.data import PathLike, usable_manifest
+from tailmean._core.errors import InputError, TailmeanError, unknown
+from tailmean._core.hardware import choose_devices
+from tailmean._core.job import Fold
+from tailmean._core.progress import say, warn
+from tailmean._core.recipe import Recipe
+from tailmean._core.settings import read_settings_file, resolve, typed
+from tailmean._data.arrays import split_reference
+from tailmean._data.known import recognise
+from tailmean._report.page import write_page
+from tailmean._store import atomic, shards
+from tailmean._store.run import RunFolder
+from tailmean._sweep import cluster, plan
+from tailmean._sweep.estimate import estimate
+from tailmean._sweep.execute import execute
+from tailmean._sweep.methods import all_methods
+from tailmean._sweep.processes import on_devices
+from tailmean._sweep.results import summarise
+from tailmean._sweep.saving import make_ensemble
+from tailmean._sweep.worker import Place
+from tailmean._sweep.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class Run:
+    """What `train`, `benchmark` and `demo` return. It serves wherever a path does."""
+
+    path: Path
+    summary: dict[str, Any]
+    """What `--json` prints."""
+
+    @property
+    def complete(self) -> bool:
+        return self.summary["complete"]
+
+    @property
+    def results(self) -> list[dict[str, Any]]:
+        """One row per method and unseen domain."""
+        return self.summary["results"]
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+
+def train(
+    data: PathLike,
+    out: PathLike | None = None,
+    *,
+    holdout: str | Sequence[str] = (),
+    device: str | None = None,
+    ray: str | None = None,
+    config: PathLike | None = None,
+    skip_unreadable: bool = False,
+    **settings: Any,
+) -> Run:
+    """Train an ensemble on every domain but `holdout`, and save it. The same call resumes.
+
+    `settings` are `preset`, `backbone`, `members`, `steps`, `image_size`, `batch_size`, `seed`
+    and all else in docs/settings.md. They override those in the `config` file.
+    """
+    return _run(
+        "train", data, out, holdout, (), device, ray, config, skip_unreadable, False, settings
+    )
+
+
+def benchmark(
+    data: PathLike,
+    out: PathLike | None = None,
+    *,
+    protocol: str = "leave-one-out",
+    holdout: str | Sequence[str] = (),
+    source: str | Sequence[str] = (),
+    device: str | None = None,
+    ray: str | None = None,
+    config: PathLike | None = None,
+    skip_unreadable: bool = False,
+    dry_run: bool = False,
+    **settings: Any,
+) -> Run:
+    """Measure every method on domains that it has not seen. Arguments are as for `train`."""
+    if protocol not in plan.PROTOCOLS:
+        raise unknown("protocol", protocol, plan.PROTOCOLS)
+    return _run(
+        protocol,
+        data,
+        out,
+        holdout,
+        source,
+        device,
+        ray,
+        config,
+        skip_unreadable,
+        dry_run,
+        settings,
+    )
+
+
+def demo(out: PathLike = "tailmean-demo", *, device: str | None = None) -> Run:
+    """The whole job on built-in digits, with one rotation unseen. It downloads nothing."""
+    from tailmean._api.models import predict
+    from tailmean._data.demo import UNSEEN, write_demo_data
+
+    data, folder = Path(out) / "digits", Path(out) / "run"
+    if not data.is_dir():
+        RunFolder(out).require_ours()
+    write_demo_data(data)
+    say(f"Handwritten digits in four rotations are in {data}. Training without {UNSEEN}.")
+    run = train(
+        data, folder, holdout=UNSEEN, device=device, preset="small-cnn", members=4, steps=200,
+        batch_size=16, augment=("affine",), member_augment=("rotate", "blur", "noise", "erase"),
+        methods=(),
+    )  # fmt: skip
+    predict(run, data / UNSEEN, Path(out) / "predictions.csv", device=device)
+    return run
+
+
+def _run(
+    protocol: str,
+    data: PathLike,
+    out: PathLike | None,
+    holdout: str | Sequence[str] | None,
+    source: str | Sequence[str] | None,
+    device: str | None,
+    ray: str | None,
+    config: PathLike | None,
+    skip_unreadable: bool,
+    dry_run: bool,
+    settings: dict[str, Any],
+) -> Run:
+    # Everything that can be refused is, cheapest first, before anything is written.
+    given = typed(read_settings_file(config) if config else {}) | typed(settings)
+    recipe = resolve(given)
+    plan.check_recipe(protocol, recipe)
+    devices = choose_devices("cpu" if ray else device)
+    shards.cache_limit()
+    if ray:
+        cluster.require_reachable(ray)
+    name = Path(data).absolute().stem + ("" if protocol == "train" else f"-{protocol}")
+    run = RunFolder(Path("runs") / name if out is None else out)
+    run.require_ours()
+    if run.path.resolve().is_relative_to(Path(data).resolve()):
+        raise InputError(f"--out {run.path} lies inside the data. Give a folder beside it.")
+
+    manifest = usable_manifest(data, recipe.aliases, recipe.drop_classes, skip_unreadable)
+    if recipe.preset == "paper" and (known := recognise(manifest)):
+        schedule = {"steps": known.steps}
+        schedule |= {} if "checkpoints" in given else {"checkpoint_every": known.checkpoint_every}
+        recipe = resolve(schedule | given)
+    folds = plan.make_folds(
+        protocol, manifest.domain_names, recipe, _names(holdout), _names(source)
+    )
+    plan.check_folds(folds, recipe, manifest)
+    if run.exists:
+        run.require_same(protocol, recipe, folds, manifest)
+        if len(manifest.domain_names) == 1:  # It was named after its folder, which may have moved.
+            manifest = dataclasses.replace(manifest, domain_names=run.manifest.domain_names)
+            folds = run.folds
+
+    own_cache = ray and not os.environ.get("TAILMEAN_CACHE")
+    cache = run.shared_cache if own_cache else shards.cache_root()
+    workspace = Workspace(run, recipe, manifest, cache, devices[0])
+    backbones = workspace.new_backbones()
+    _check_idle_settings(recipe, given, workspace)
+    stages = plan.make_stages(folds, recipe)
+    if dry_run:
+        costs = estimate(workspace, [job for stage in stages for job in stage])
+        return Run(run.path, {"complete": False, "results": [], **costs})
+
+    with ExitStack() as stack:
+        if ray:
+            stack.enter_context(cluster.joined(ray))
+        stack.enter_context(run.writing())
+        if run.exists:  # Again under the lock: another process may have started it meanwhile.
+            run.require_same(protocol, recipe, folds, manifest)
+        run.record(protocol, recipe, folds, manifest, backbones)
+        run.results.unlink(missing_ok=True)
+        place, submit = Place(run=run.path, cache=cache, session=uuid.uuid4().hex), None
+        if ray:
+            image = manifest.root / split_reference(manifest.paths[0])[0]
+            submit = stack.enter_context(cluster.on_cluster(place, recipe, image, device))
+        elif len(devices) > 1:
+            submit = stack.enter_context(on_devices(place, devices))
+        return _finish(workspace, folds, execute(workspace, stages, submit))
+
+
+def _finish(workspace: Workspace, folds: Sequence[Fold], failures: list[str]) -> Run:
+    run = workspace.run
+    methods = all_methods(run)
+    if run.protocol == "train" and methods[0].complete:
+        make_ensemble(workspace, methods[0], workspace.recipe.combiner).save(run.model)
+    summary = summarise(run, methods)
+    atomic.write_json(run.results, summary)
+    write_page(run, methods, summary, run.report)
+    if failures:
+        raise TailmeanError(
+            "These jobs kept failing. The others finished, and the same command tries again:"
+            + "".join(f"\n  {failure}" for failure in failures)
+        )
+    for fold in methods:
+        if fold.fold in folds and not fold.members:
+            raise TailmeanError(
+                f"Every member diverged ({summary['diverged'][0]}). Start a new run with a "
+                f"learning rate below {workspace.recipe.lr:g}: --set lr=..."
+            )
+    return Run(run.path, summary)
+
+
+def _names(given: str | Sequence[str] | None) -> Sequence[str]:
+    return [given] if isinstance(given, str) else given or ()
+
+
+def _check_idle_settings(recipe: Recipe, given: dict[str, Any], workspace: Workspace) -> None:
+    if recipe.t0 >= recipe.steps:
+        warn(
+            f"Averaging starts at step {recipe.t0} of {recipe.steps}, so the averages are the "
+            "online models. Lower average_start."
+        )
+    augments = {"augment", "member_augment"} & given.keys()
+    if augments and not recipe.views and not workspace.backbone("member").trunk.empty:
+        raise InputError(
+            f"Behind a frozen trunk, {augments.pop()} needs cached views. "
+            "Add --set views=1, or use --preset full."
+        )

@@ -1,0 +1,126 @@
+"""The verb that turns an ensemble into one network."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from tailmean._api.data import PathLike, usable_manifest
+from tailmean._core.errors import InputError, unknown
+from tailmean._core.hardware import choose_devices
+from tailmean._core.job import Kind
+from tailmean._core.progress import warn
+from tailmean._core.settings import typed
+from tailmean._deploy.ensemble import Ensemble
+from tailmean._deploy.evaluation import evaluate_model
+from tailmean._deploy.model import Model
+from tailmean._deploy.soup import uniform
+from tailmean._store import model as model_folder
+from tailmean._store import shards
+from tailmean._store.run import RunFolder
+from tailmean._sweep import plan
+from tailmean._sweep.execute import execute
+from tailmean._sweep.methods import FoldMethods
+from tailmean._sweep.saving import make_ensemble
+from tailmean._sweep.workspace import Workspace
+
+_KINDS: dict[str, Kind] = {"soup": "soup", "distill": "distilled"}
+Scores = list[dict[str, Any]]
+
+
+def collapse(
+    model: PathLike,
+    out: PathLike,
+    *,
+    method: str = "soup",
+    greedy: bool = False,
+    backbone: str | None = None,
+    steps: int | None = None,
+    data: PathLike | None = None,
+    device: str | None = None,
+) -> dict[str, Any]:
+    """Save one network in `out`, and return the accuracy and the speed `before` and `after`.
+
+    `soup` averages the members' weights, all or `greedy`. `distill` trains a student, on another
+    `backbone` if given. `data` says where the run's data now is; for a lone model folder it is
+    labelled data to measure on.
+    """
+    if method not in _KINDS:
+        raise unknown("method", method, _KINDS)
+    if method == "soup" and (backbone or steps):
+        raise InputError("--backbone and --steps describe a student. Add --method distill.")
+    if method == "distill" and greedy:
+        raise InputError("--greedy is a kind of soup. Use --method soup.")
+    chosen, folder = choose_devices(device)[0], model_folder.find(model)
+    model_folder.require_free(Path(out))
+    before, run = Ensemble.load(folder), RunFolder(folder.parent)
+    if method == "soup" and before.card.no_soup:
+        raise InputError(before.card.no_soup)
+
+    in_run = run.exists and run.model == folder and run.protocol == "train"
+    if in_run and (data or run.manifest.root.exists()):
+        changes = {
+            "soup": "greedy" if greedy else "uniform",
+            "student": backbone or "",
+            "student_steps": steps or 0,
+        }
+        after, scores = _in_run(run, _KINDS[method], changes, data, chosen)
+    elif method == "soup" and not greedy:
+        after, scores = _alone(before, data, chosen)
+    else:
+        need = (
+            f"its data, which is no longer in {run.manifest.root}" if in_run else "its run folder"
+        )
+        fix = "Say where it is with --data." if in_run else "Give that as MODEL."
+        raise InputError(f"A greedy soup or a student of this model needs {need}. {fix}")
+    after.save(Path(out))
+    for ensemble, score in zip((before, after), scores, strict=True):
+        score["members"] = len(ensemble.members)
+        score["images_per_second"] = Model(ensemble, chosen)._images_per_second()
+    return {"out": str(Path(out)), "method": method, "before": scores[0], "after": scores[1]}
+
+
+def _in_run(
+    run: RunFolder, kind: Kind, changes: dict[str, Any], data: PathLike | None, device: torch.device
+) -> tuple[Ensemble, Scores]:
+    """As one more job of the run, so it resumes."""
+    stored = run.recipe
+    recipe = dataclasses.replace(stored, **typed(changes), methods=(*stored.methods, kind))  # type: ignore[arg-type]
+    plan.check_recipe(run.protocol, recipe)
+    (fold,), (objective,) = run.folds, recipe.objectives
+    manifest = run.manifest
+    if data:
+        moved = usable_manifest(data, recipe.aliases, recipe.drop_classes, skip_unreadable=True)
+        manifest = run.moved_data(moved)
+    workspace = Workspace(run, recipe, manifest, shards.cache_root(), device)
+    backbones = workspace.new_backbones()
+    with run.writing():
+        run.record(run.protocol, stored, run.folds, manifest, backbones)
+        execute(workspace, plan.make_stages([fold], recipe), None)
+    methods = FoldMethods(run, fold, objective, recipe)
+    ensemble = make_ensemble(workspace, methods, kind)
+    return ensemble, [
+        {
+            "validation": methods.mean_accuracy(name, "validation"),
+            "unseen": {t: methods.mean_accuracy(name, "unseen", t) for t in fold.targets},
+        }
+        for name in (stored.combiner, kind)
+    ]
+
+
+def _alone(
+    before: Ensemble, data: PathLike | None, device: torch.device
+) -> tuple[Ensemble, Scores]:
+    warn("Without the run and its data, the soup keeps the ensemble's calibration.")
+    card = dataclasses.replace(before.card, members=["network"], combiner="eoa")
+    weights = uniform([member.state_dict() for member in before.members])
+    after = Ensemble(card, before.trunk.state_dict(), [weights], {})
+    manifest = usable_manifest(data, {}, (), False, ("too_few_classes",)) if data else None
+    return after, [
+        {
+            "validation": None,
+            "unseen": evaluate_model(Model(e, device), manifest)["per_domain"] if manifest else {},
+        }
+        for e in (before, after)
+    ]

@@ -1,0 +1,38 @@
+"""The command line: exit statuses, and messages in place of tracebacks."""
+
+import errno
+import io
+import os
+import sys
+
+from tailmean._cli.commands import app
+from tailmean._core.errors import InputError, TailmeanError
+from tailmean._core.progress import say
+
+_DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_BAD_PATH = (errno.EACCES, errno.EROFS, errno.ENAMETOOLONG, errno.ENOTDIR, errno.EISDIR)
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # A name may be in any script, and a terminal not.
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        app(prog_name="tailmean")
+    except TailmeanError as error:
+        say(f"Error: {error}")
+        sys.exit(2 if isinstance(error, InputError) else 1)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)
+    except OSError as error:
+        if error.errno in _DISK_FULL:
+            say(
+                f"Error: The disk is full ({error.strerror}: {error.filename}). Nothing is lost: "
+                "free some space, perhaps with `tailmean cache --clear`, and repeat the command."
+            )
+            sys.exit(1)
+        if error.errno in _BAD_PATH:
+            say(f"Error: Cannot use {error.filename}: {error.strerror}. Give another path.")
+            sys.exit(2)
+        raise

@@ -1,0 +1,42 @@
+"""What a finished job leaves behind for scoring: logits, and the rows that they belong to."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tailmean._core.job import Job
+from tailmean._core.manifest import Rows
+
+Floats = NDArray[np.floating[Any]]
+
+PARTS = ("training", "validation", "unseen")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Track:
+    """One view of a trajectory: the online weights, or one average of them."""
+
+    step: int
+    """The checkpoint that validation chose."""
+    logits: dict[str, Floats]
+    """[row, class] at that checkpoint, for each of `PARTS`."""
+    validation_curve: Floats
+    """[checkpoint] accuracy."""
+    unseen_curve: Floats
+    """[checkpoint, row, class] logits of the `curve` rows."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outcome:
+    job: Job
+    rows: dict[str, Rows]
+    """The manifest rows of each of `PARTS`, and of `curve`. `training` is a sample."""
+    tracks: dict[str, Track]
+    steps: list[int]
+    """The checkpoints."""
+    facts: dict[str, Any]
+    """Hyperparameters and costs."""
+    taylor: Floats | None
+    """[2, row]: the first logit of the snapshots' mean, and the second-order term beside it."""

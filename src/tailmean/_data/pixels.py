@@ -1,0 +1,41 @@
+"""The one way from an image to the square of bytes that a network sees."""
+
+import os
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+@dataclass(frozen=True)
+class Resize:
+    """The whole picture, squeezed to a square: nothing at its edges is cropped away."""
+
+    size: int
+    interpolation: str
+
+    @property
+    def at_least(self) -> int:
+        """A JPEG may be decoded at reduced size down to this, which the resize then hides."""
+        return max(int(1.5 * self.size), 336)
+
+    def __call__(self, image: Image.Image) -> NDArray[np.uint8]:
+        method = Image.Resampling[self.interpolation.upper()]
+        return np.asarray(image.resize((self.size, self.size), method))
+
+
+def in_threads(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    """Pillow decodes and resizes without the interpreter lock."""
+    listed = list(items)
+    threads = min(os.cpu_count() or 1, 16, len(listed)) or 1
+    share = -(-len(listed) // threads) or 1
+    parts = [listed[i : i + share] for i in range(0, len(listed), share)]
+    with ThreadPoolExecutor(threads) as pool:
+        return [r for part in pool.map(lambda part: [work(i) for i in part], parts) for r in part]

@@ -1,0 +1,204 @@
+"""Find a backbone's pretrained weights and its preprocessing. Never random weights instead."""
+
+import difflib
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+import timm
+import torch
+from huggingface_hub import hf_hub_download
+from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
+from timm.layers import resample_abs_pos_embed
+from timm.models import list_pretrained, load_state_dict
+from torch import Tensor, nn
+
+from tailmean._core.errors import InputError
+from tailmean._core.recipe import SMALL_CNN, Recipe
+from tailmean._nets.build import PIXELS, create
+from tailmean._nets.network import Architecture
+
+Weights = dict[str, Tensor]
+
+_DINOV2_WIDTHS = {384: "small", 768: "base", 1024: "large"}
+_DINOV2_CONFIG = {
+    "mean": IMAGENET_DEFAULT_MEAN,
+    "std": IMAGENET_DEFAULT_STD,
+    "interpolation": "bicubic",
+    "input_size": (3, 224, 224),
+}
+_DINOV2_KEYS = {
+    "embeddings.cls_token": "cls_token",
+    "embeddings.position_embeddings": "pos_embed",
+    "embeddings.patch_embeddings.projection": "patch_embed.proj",
+    "encoder.layer": "blocks",
+    "attention.attention.query": "attn.qkv",
+    "attention.output.dense": "attn.proj",
+    "layer_scale1.lambda1": "ls1.gamma",
+    "layer_scale2.lambda1": "ls2.gamma",
+    "layernorm": "norm",
+}
+_SUFFIXES = (".safetensors", ".bin", ".pth", ".pt")
+_CHOICES = (
+    "Valid choices: a timm name (such as resnet50.a1_in1k), facebook/dinov2-small, -base or "
+    "-large, small-cnn, or a local weights file or folder."
+)
+
+
+def load_backbone(recipe: Recipe) -> tuple[Architecture, Weights]:
+    """The architecture at the recipe's image size, and weights that fit it exactly."""
+    backbone = recipe.backbone
+    if backbone in (SMALL_CNN, PIXELS):
+        size = recipe.image_size or 32
+        plain = Architecture(
+            name=backbone, options={}, image_size=size, mean=[0.5] * 3, std=[0.25] * 3,
+            interpolation="bilinear", tuned_blocks=-1 if backbone == SMALL_CNN else 0,
+        )  # fmt: skip
+        return plain, {}
+
+    path = Path(backbone).expanduser()
+    if path.exists():
+        name, config, weights = _from_disk(path, recipe.architecture)
+    else:
+        name, config, weights = _from_hub(backbone)
+
+    native = config["input_size"][-1]
+    resizable = not config.get("fixed_input_size") or name.startswith(("vit_", "deit"))
+    size = recipe.image_size or (min(native, 224) if resizable else native)
+    sized = timm.get_pretrained_cfg_value(name, "fixed_input_size")
+    architecture = Architecture(
+        name=name,
+        options={**config.get("model_args", {}), **({"img_size": size} if sized else {})},
+        image_size=size,
+        mean=list(config["mean"]),
+        std=list(config["std"]),
+        interpolation=config["interpolation"],
+        tuned_blocks=recipe.tuned_blocks,
+        precision=recipe.trunk_precision,
+    )
+    try:
+        net = create(architecture)
+    except (AssertionError, ValueError, TypeError, RuntimeError) as error:
+        raise InputError(f"Cannot build {backbone} for {size} px: {error}") from error
+    return architecture, _fit(weights, net, backbone, architecture)
+
+
+def _from_hub(backbone: str) -> tuple[str, dict[str, Any], Weights]:
+    tagged = backbone.removeprefix("hf-hub:").removeprefix("hf_hub:").removeprefix("timm/")
+    dinov2 = tagged in [f"facebook/dinov2-{size}" for size in _DINOV2_WIDTHS.values()]
+    config = {} if dinov2 else _timm_config(tagged)
+    if not dinov2 and not any(config.get(key) for key in ("hf_hub_id", "url")):
+        raise InputError(f"timm has no pretrained weights for '{backbone}'. {_CHOICES}")
+    try:
+        if dinov2:
+            return _from_dinov2(load_state_dict(_download(tagged)))
+        if config.get("hf_hub_id") == f"timm/{config['architecture']}.{config.get('tag')}" and (
+            not config.get("hf_hub_filename")
+        ):
+            weights = load_state_dict(_download(config["hf_hub_id"]))
+        else:  # Weights in another project's layout, which timm knows how to convert.
+            weights = timm.create_model(tagged, pretrained=True).state_dict()
+    except Exception as error:  # The hub's client raises a dozen unrelated types.
+        raise InputError(
+            f"Cannot get the backbone '{backbone}' ({type(error).__name__}: "
+            f"{str(error).partition(chr(10))[0][:160]}). Check the connection, give a local "
+            "weights file with --backbone, or use --preset small-cnn, which needs no download."
+        ) from error
+    return config["architecture"], config, weights
+
+
+def _download(repository: str) -> str:
+    """A copy already on disk needs no network."""
+    try:
+        return hf_hub_download(repository, "model.safetensors", local_files_only=True)
+    except FileNotFoundError:
+        return hf_hub_download(repository, "model.safetensors")
+
+
+def _timm_config(name: str) -> dict[str, Any]:
+    try:
+        config = timm.get_pretrained_cfg(name) if timm.is_model(name) else None
+    except RuntimeError:  # A known architecture with an unknown tag.
+        config = None
+    if config is None:
+        near = difflib.get_close_matches(name, list_pretrained(), n=3, cutoff=0.5)
+        hint = f" Did you mean {' or '.join(near)}?" if near else ""
+        raise InputError(f"Unknown backbone '{name}', and no such file.{hint} {_CHOICES}")
+    return {**config.to_dict(), "architecture": name.partition(".")[0]}
+
+
+def _from_disk(path: Path, architecture: str) -> tuple[str, dict[str, Any], Weights]:
+    files = [path] if path.is_file() else [f for s in _SUFFIXES for f in sorted(path.glob(f"*{s}"))]
+    if not files:
+        raise InputError(f"{path} holds no weights file ({', '.join(_SUFFIXES)}).")
+    file, card = files[0], files[0].with_name("config.json")
+    try:
+        weights = load_state_dict(str(file))  # Tensors only: it runs no pickled code.
+        described = json.loads(card.read_bytes()) if card.exists() and not architecture else {}
+    except Exception as error:
+        raise InputError(f"Cannot read the backbone at {file}: {str(error)[:200]}") from error
+    if any(key.endswith("embeddings.mask_token") for key in weights):
+        return _from_dinov2(weights)
+
+    named = [n for n in (file.stem, file.parent.name) if timm.is_model(n)]
+    name = architecture or described.get("architecture") or next(iter(named), None)
+    if not name:
+        raise InputError(
+            f"Nothing says which network {file} is for. Name it, such as "
+            "--set architecture=resnet18, or put timm's config.json beside it."
+        )
+    config = _timm_config(name) | described.get("pretrained_cfg", {})
+    return name.partition(".")[0], config | {"model_args": described.get("model_args", {})}, weights
+
+
+def _from_dinov2(weights: Weights) -> tuple[str, dict[str, Any], Weights]:
+    """From the layout of the transformers library to timm's."""
+    renamed = {}
+    for key, tensor in weights.items():
+        if re.search(r"mask_token|\.key\.|\.value\.", key):
+            continue
+        if ".query." in key:
+            tensor = torch.cat(
+                [weights[key.replace("query", p)] for p in ("query", "key", "value")]
+            )
+        key = key.removeprefix("dinov2.")
+        for old, new in _DINOV2_KEYS.items():
+            key = key.replace(old, new)
+        renamed[key] = tensor
+    size = _DINOV2_WIDTHS.get(renamed["cls_token"].shape[-1])
+    if size is None:
+        raise InputError(f"These are not DINOv2 weights of a size that is supported. {_CHOICES}")
+    return f"vit_{size}_patch14_dinov2", _DINOV2_CONFIG, renamed
+
+
+def _fit(weights: Weights, net: nn.Module, backbone: str, architecture: Architecture) -> Weights:
+    """Every tensor that the network needs. Only a classifier may be left over."""
+    wanted, fitted = net.state_dict(), dict(weights)
+    patches: Any = getattr(net, "patch_embed", None)
+    if "pos_embed" in wanted and "pos_embed" in weights and hasattr(patches, "grid_size"):
+        if not min(patches.grid_size):
+            raise InputError(
+                f"{backbone} needs an --image-size of {patches.patch_size[0]} or more."
+            )
+        prefix = wanted["pos_embed"].shape[1] - patches.num_patches
+        if (
+            weights["pos_embed"].ndim == 3
+            and weights["pos_embed"].shape != wanted["pos_embed"].shape
+        ):
+            fitted["pos_embed"] = resample_abs_pos_embed(
+                weights["pos_embed"], list(patches.grid_size), num_prefix_tokens=prefix
+            )
+    for key in wanted:
+        if key.endswith("num_batches_tracked"):
+            fitted.setdefault(key, wanted[key])
+    heads = timm.get_pretrained_cfg_value(architecture.name, "classifier") or ()
+    heads = ("classifier", heads) if isinstance(heads, str) else ("classifier", *heads)
+    wrong = [key for key, t in wanted.items() if key not in fitted or fitted[key].shape != t.shape]
+    wrong += [key for key in fitted if key not in wanted and not key.startswith(heads)]
+    if wrong:
+        raise InputError(
+            f"The weights of {backbone} do not fit {architecture.name} at "
+            f"{architecture.image_size} px: {len(wrong)} tensors differ, such as {wrong[0]}."
+        )
+    return {key: fitted[key].to(tensor.dtype) for key, tensor in wanted.items()}

@@ -1,0 +1,89 @@
+"""Build an architecture and cut it into a trunk and a branch."""
+
+from collections.abc import Mapping
+
+import timm
+import torch
+from timm.models.resnet import ResNet
+from timm.models.vision_transformer import VisionTransformer
+from torch import Tensor, nn
+
+from tailmean._core.errors import InputError
+from tailmean._core.recipe import SMALL_CNN
+from tailmean._nets import vit
+from tailmean._nets.network import Architecture, Branch, Normalise, Trunk
+from tailmean._nets.small_cnn import small_cnn
+
+PIXELS = "pixels"
+
+
+class _Uncut(nn.Module):
+    """A backbone whose insides are not known: pixels to one vector."""
+
+    def __init__(self, net: nn.Module) -> None:
+        super().__init__()
+        self.net = net
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.net(x).flatten(1)
+
+
+def create(architecture: Architecture) -> nn.Module:
+    """The timm network, without a classifier and with random weights."""
+    with torch.random.fork_rng(devices=[]):
+        return timm.create_model(architecture.name, num_classes=0, **architecture.options).eval()
+
+
+def build(
+    architecture: Architecture, classes: int, weights: Mapping[str, Tensor] | None = None
+) -> tuple[Trunk, Branch]:
+    """`weights` are the backbone's. Without them the caller loads a saved model's."""
+    if architecture.name == SMALL_CNN:
+        return Trunk(), small_cnn(architecture, classes)
+    if architecture.name == PIXELS:
+        width = 3 * architecture.image_size**2
+        return Trunk(Normalise(architecture), nn.Flatten()), Branch(
+            [], nn.Identity(), width, classes
+        )
+
+    net = create(architecture)
+    if weights is not None:
+        net.load_state_dict(weights)
+    width = getattr(net, "head_hidden_size", None) or net.num_features
+    prefix, tuned = None, architecture.tuned_blocks
+    stem: nn.Module
+    pool: nn.Module
+    if type(net) is VisionTransformer and not net.dynamic_img_size:
+        prefix = net.num_prefix_tokens
+        stem, stages, pool = vit.cut(net)
+    elif type(net) is ResNet:
+        stem = nn.Sequential(net.conv1, net.bn1, net.act1, net.maxpool)
+        stages = [list(layer) for layer in (net.layer1, net.layer2, net.layer3, net.layer4)]
+        pool = net.global_pool
+    else:
+        stem, stages, pool, tuned = _Uncut(net), [], nn.Identity(), min(tuned, 0)
+        width = _width(stem, architecture.image_size)
+
+    stem = nn.Sequential(Normalise(architecture), stem)
+    blocks = [block for stage in stages for block in stage]
+    if tuned == -1:
+        return Trunk(), Branch([stem, *(nn.Sequential(*s) for s in stages)], pool, width, classes)
+    if tuned == 0:
+        return Trunk(stem, *blocks, pool), Branch([], nn.Identity(), width, classes)
+    if tuned > len(blocks):
+        raise InputError(
+            f"{architecture.name} has {len(blocks)} blocks, so tuned_blocks cannot be {tuned}. "
+            "Use -1 for the whole network."
+        )
+    trunk = Trunk(stem, *blocks[:-tuned], prefix_tokens=prefix)
+    return trunk, Branch(blocks[-tuned:], pool, width, classes)
+
+
+@torch.no_grad()
+def _width(net: nn.Module, size: int) -> int:
+    try:
+        return net(torch.zeros(1, 3, size, size)).shape[1]
+    except (RuntimeError, AssertionError) as error:
+        raise InputError(
+            f"This backbone does not take images of {size} px ({error}). Try another --image-size."
+        ) from error

@@ -1,0 +1,95 @@
+"""Cut a timm vision transformer, and compute its last block for the class token alone."""
+
+import torch
+import torch.nn.functional as F
+from timm.layers import Attention, Mlp
+from timm.models.vision_transformer import Block, VisionTransformer
+from torch import Tensor, nn
+
+
+def is_plain(block: nn.Module) -> bool:
+    """Whether this is the textbook block that the fast forms reproduce."""
+    if type(block) is not Block or type(block.attn) is not Attention or type(block.mlp) is not Mlp:
+        return False
+    extras = [getattr(block.attn, name, None) for name in ("q_norm", "k_norm", "norm", "gate")]
+    return (
+        all(part is None or isinstance(part, nn.Identity) for part in [*extras, block.mlp.norm])
+        and all(
+            isinstance(n, nn.LayerNorm) and n.bias is not None for n in (block.norm1, block.norm2)
+        )
+        and all(m.bias is not None for m in block.modules() if isinstance(m, nn.Linear))
+    )
+
+
+class Embed(nn.Module):
+    """Pixels to tokens."""
+
+    def __init__(self, net: VisionTransformer) -> None:
+        super().__init__()
+        self.patch_embed, self.norm_pre = net.patch_embed, net.norm_pre
+        self.cls_token, self.reg_token, self.pos_embed = net.cls_token, net.reg_token, net.pos_embed
+        self.patches_only = net.no_embed_class
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = self.patch_embed(x)
+        if self.pos_embed is not None and self.patches_only:
+            x = x + self.pos_embed
+        prefix = [
+            t.expand(x.shape[0], -1, -1) for t in (self.cls_token, self.reg_token) if t is not None
+        ]
+        x = torch.cat([*prefix, x], dim=1)
+        if self.pos_embed is not None and not self.patches_only:
+            x = x + self.pos_embed
+        return self.norm_pre(x)
+
+
+class ClassTokenBlock(nn.Module):
+    """A block's output for token 0, exactly, as [N, 1, width].
+
+    With one query, the key projection can be applied to the query instead of to every token, and
+    the value projection to the attended mean. No token passes through a weight matrix, so this
+    costs about a hundredth of the block.
+    """
+
+    def __init__(self, block: Block) -> None:
+        super().__init__()
+        self.block = block
+
+    def forward(self, x: Tensor) -> Tensor:
+        block, attention = self.block, self.block.attn
+        width, heads = x.shape[-1], attention.num_heads
+        gain, offset = block.norm1.weight, block.norm1.bias
+        w_query, w_key, w_value = attention.qkv.weight.view(3, heads, -1, width).unbind()
+        b_query, _, b_value = attention.qkv.bias.view(3, heads, -1).unbind()
+
+        tokens = F.layer_norm(x, (width,), eps=block.norm1.eps)
+        query = torch.einsum("nw,hdw->nhd", tokens[:, 0] * gain + offset, w_query) + b_query
+        # The key's bias and the norm's offset shift all scores alike, which softmax ignores.
+        probe = torch.einsum("nhd,hdw->nhw", query, w_key) * (gain * attention.scale)
+        attended = (probe @ tokens.transpose(1, 2)).softmax(-1) @ tokens
+        value = torch.einsum("nhw,hdw->nhd", attended * gain + offset, w_value) + b_value
+
+        token = x[:, 0] + block.ls1(attention.proj(value.flatten(1)))
+        return (token + block.ls2(block.mlp(block.norm2(token))))[:, None]
+
+
+class Pool(nn.Module):
+    """The network's own way from tokens to one vector. It keeps no other part of `net`."""
+
+    def __init__(self, net: VisionTransformer) -> None:
+        super().__init__()
+        for name in ("patch_embed", "norm_pre", "blocks", "cls_token", "reg_token", "pos_embed"):
+            setattr(net, name, None)
+        self.net = net
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.net.forward_head(self.net.norm(x), pre_logits=True)
+
+
+def cut(net: VisionTransformer) -> tuple[nn.Module, list[list[nn.Module]], nn.Module]:
+    """The stem, the blocks in four stages, and the pooling."""
+    blocks: list[nn.Module] = list(net.blocks)
+    if net.global_pool == "token" and net.attn_pool is None and is_plain(net.blocks[-1]):
+        blocks[-1] = ClassTokenBlock(net.blocks[-1])
+    size = -(-len(blocks) // 4)
+    return Embed(net), [blocks[i : i + size] for i in range(0, len(blocks), size)], Pool(net)

@@ -1,0 +1,183 @@
+"""The page's sections on what averaging and ensembling do: the analyses of Arpit et al."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tailmean._core.logits import Floats, Outcome
+from tailmean._core.text import percent
+from tailmean._report.figures import COLOURS, drawing
+from tailmean._report.section import MAX_CHARTS, Case, Section
+from tailmean._report.table import Table
+from tailmean._scoring import analyses
+from tailmean._scoring.metrics import standard_error
+
+_TRACKS = {"online": "online", "sma": "averaged"}
+
+
+def _validation(members: Sequence[Outcome], track: str) -> Floats:
+    """As in the paper, an ensemble's validation curve is the mean of its members'."""
+    return np.mean([member.tracks[track].validation_curve for member in members], axis=0)
+
+
+def over_training(cases: Sequence[Case]) -> Section:
+    section = Section(
+        "Accuracy over training",
+        "Thin lines are members. A thick line is their mean on validation and their ensemble on "
+        "the unseen domain. Where the averaged lines are steadier than the online ones, it matters "
+        "less which checkpoint is chosen. Axes do not start at zero, and unseen curves use a fixed "
+        "subset of the images.",
+    )
+    for case in cases[:MAX_CHARTS]:
+        members = case.fold.members
+        curves = {"validation": _validation, **({"unseen": case.curve} if case.target else {})}
+        for part, curve in curves.items():
+            caption = f"{case.name}: {part}" if case.target else "validation"
+            with drawing(section.pictures, caption, "step", "accuracy (%)") as axes:
+                for track, label in _TRACKS.items():
+                    steps, colour = members[0].steps, COLOURS[track]
+                    for member in members:
+                        axes.plot(steps, 100 * curve([member], track), colour, lw=0.6, alpha=0.45)
+                    axes.plot(
+                        steps, 100 * curve(members, track), colour, lw=2.2, marker=".", label=label
+                    )
+    return section
+
+
+def _correlations(values: Sequence[float | None]) -> str:
+    known = [value for value in values if value is not None]
+    if not known:
+        return "–"
+    error = standard_error(known)
+    return f"{np.mean(known):.2f}" + ("" if error is None else f" ± {error:.2f}")
+
+
+def rank_correlation(cases: Sequence[Case]) -> Section:
+    within, across = [], []
+    for case in cases:
+        fold, members = case.fold, case.fold.members
+        cells = [
+            _correlations(
+                [analyses.spearman(_validation(g, track), case.curve(g, track)) for g in groups]
+            )
+            for groups in ([[member] for member in members], [members])
+            for track in _TRACKS
+        ]
+        within.append((case.name, *cells))
+        scores = [
+            [
+                [fold.accuracy(p, part, case.target) for p in fold.predictors(track)]
+                for part in ("validation", "unseen")
+            ]
+            for track in _TRACKS
+        ]
+        across.append((case.name, *(_correlations([analyses.spearman(*pair)]) for pair in scores)))
+    header = (
+        "unseen",
+        "online member",
+        "averaged member",
+        "online ensemble",
+        "ensemble of averages",
+    )
+    return Section(
+        "Does validation tell which model is best?",
+        "Spearman correlation of validation with unseen accuracy. Near 1, the best on validation "
+        "is the best on the unseen domain; near 0, choosing is a lottery. With few checkpoints or "
+        "members it is noisy, and a dash means too few, or no variation.",
+        [
+            Table("Within a run, over its checkpoints", header, tuple(within)),
+            Table("Across runs, at the chosen checkpoints", header[:3], tuple(across)),
+        ],
+    )
+
+
+def ensemble_size(cases: Sequence[Case]) -> Section:
+    section = Section(
+        "Accuracy against ensemble size",
+        "Each point is the mean over subsets of that many members. Where the line flattens, more "
+        "members are not worth their cost.",
+    )
+    for case in cases[:MAX_CHARTS]:
+        with drawing(section.pictures, case.name, "members", "accuracy (%)") as axes:
+            for track, label in _TRACKS.items():
+                scores = analyses.accuracy_by_size(*case.answers(track)[1:])
+                sizes = range(1, len(scores) + 1)
+                axes.plot(sizes, 100 * np.array(scores), COLOURS[track], marker="o", label=label)
+            axes.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
+    return section
+
+
+def bias_and_variance(cases: Sequence[Case]) -> Section:
+    rows = tuple(
+        (
+            f"{case.name}, {label}",
+            *(f"{v:.3f}" for v in analyses.bias_variance(*case.answers(track)[1:])),
+        )
+        for case in cases
+        for track, label in _TRACKS.items()
+    )
+    return Section(
+        "Bias and variance of the unseen loss",
+        "A member's mean cross-entropy is exactly the ensemble's (bias) plus how far members stray "
+        "from the ensemble (variance). Ensembling removes the variance; averaging shrinks it within "
+        "one run.",
+        [Table("Cross-entropy before calibration", ("members", "loss", "bias", "variance"), rows)],
+    )
+
+
+def taylor_term(cases: Sequence[Case]) -> Section:
+    section = Section(
+        "Does an average of weights act as an ensemble?",
+        "The two differ by the second-order Taylor term. If its histogram is narrow beside that of "
+        "the first class's logit, the average behaves like an ensemble of the weights along the run.",
+    )
+    for fold in list(dict.fromkeys(case.fold for case in cases))[:MAX_CHARTS]:
+        found = [member.taylor for member in fold.members if member.taylor is not None]
+        if not found:
+            section.reading = "Not measured. Train with --set snapshots=8 to see it."
+            break
+        values = np.concatenate(found, axis=1)
+        with drawing(section.pictures, fold.fold.label, "value", "images") as axes:
+            bins = np.histogram_bin_edges(values, 40).tolist()
+            axes.hist(values[0], bins, color=COLOURS["sma"], alpha=0.7, label="logit")
+            axes.hist(
+                values[1], bins, color=COLOURS["online"], alpha=0.7, label="second-order term"
+            )
+    return section
+
+
+def ablations(cases: Sequence[Case]) -> Section:
+    recipe = cases[0].fold.recipe
+    section = Section(
+        "When to start averaging, and how often",
+        "Every row is another average of the same trajectories, chosen on validation. Rows that "
+        "differ by less than their errors mean that the setting does not matter here.",
+    )
+    for key, values, used in (
+        ("start", recipe.ablate_start, recipe.t0),
+        ("every", recipe.ablate_every, recipe.average_every),
+    ):
+        tracks = {value: f"{key}={value}" for value in values} | {used: "sma"}
+        rows = []
+        for value, track in sorted(tracks.items()):
+            cells = []
+            for case in cases:
+                scores = [
+                    case.fold.accuracy(p, case.part, case.target)
+                    for p in case.fold.predictors(track)
+                ]
+                error = standard_error(scores)
+                cells.append(
+                    percent(float(np.mean(scores))) + (f" ± {percent(error)}" if error else "")
+                )
+            rows.append((f"{value}{' (used)' * (value == used)}", *cells))
+        if values:
+            header = (key, *(case.name for case in cases))
+            section.tables.append(
+                Table(f"Members' accuracy (%) by average_{key}", header, tuple(rows))
+            )
+    if not section.tables:
+        section.reading = (
+            "Not measured. Train with --set ablate_start=0,200 --set ablate_every=10,50."
+        )
+    return section

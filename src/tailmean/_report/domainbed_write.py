@@ -1,0 +1,80 @@
+"""Our results as DomainBed's records: one run per model, and one record, at the chosen step."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tailmean._core.errors import InputError
+from tailmean._data.known import recognise
+from tailmean._data.split import domainbed_holdout
+from tailmean._store import atomic
+from tailmean._store.run import RunFolder
+from tailmean._sweep.methods import FoldMethods, Predictor
+
+_PREFIX = "tailmean-"
+_NAMES = {"eoa": "EoA", "vrex": "VREx", "groupdro": "GroupDRO", "mixup": "Mixup"}
+
+
+def write_records(run: RunFolder, folds: Sequence[FoldMethods], out: Path) -> None:
+    if any(fold.fold.repeat is not None or not fold.fold.targets for fold in folds):
+        raise InputError("DomainBed's records need an unseen domain, and this run has none.")
+    if out.is_file() or any(not path.name.startswith(_PREFIX) for path in out.glob("*")):
+        raise InputError(f"--out {out} already holds other files. Give a new or empty folder.")
+    known = recognise(run.manifest)
+    dataset = known.name if known else run.manifest.root.name
+    for fold in (fold for fold in folds if fold.complete):
+        for method in fold.names:
+            for number, predictor in enumerate(fold.predictors(method)):
+                folder = out / f"{_PREFIX}{fold.fold.name}-{fold.objective}-{method}-{number}"
+                record = _record(fold, method, predictor, dataset)
+                atomic.write_text(
+                    folder / "results.jsonl", json.dumps(record, sort_keys=True) + "\n"
+                )
+                atomic.write_text(folder / "done", "done")
+
+
+def _record(fold: FoldMethods, method: str, predictor: Predictor, dataset: str) -> dict[str, Any]:
+    manifest, recipe = fold.manifest, fold.recipe
+    outcome = predictor.parts[0][0]
+    trial = recipe.seed * recipe.trials + outcome.facts["trial"]
+    names = (
+        [fold.objective]
+        if method == "online"
+        else [method]
+        if fold.objective == "erm"
+        else [fold.objective, method]
+    )
+    record: dict[str, Any] = {
+        "step": max(o.tracks[track].step for o, track in predictor.parts),
+        "args": {
+            "dataset": dataset,
+            "algorithm": "+".join(_NAMES.get(name, name.upper()) for name in names),
+            "test_envs": [manifest.domain_names.index(name) for name in fold.fold.targets],
+            "trial_seed": trial,
+            "hparams_seed": outcome.facts["draw"],
+        },
+        "hparams": {
+            key: outcome.facts[key]
+            for key in ("lr", "weight_decay", "dropout")
+            if len(predictor.parts) == 1
+        },
+    }
+    for index, name in enumerate(manifest.domain_names):
+        unseen = name in fold.fold.targets
+        for side, part in (("in", "training"), ("out", "validation")):
+            rows, logits = (
+                d["unseen" if unseen else part] for d in (predictor.rows, predictor.logits)
+            )
+            keep = fold.scored(rows, name)
+            if unseen:
+                held = np.isin(
+                    rows, domainbed_holdout(manifest, name, trial, recipe.validation_share)
+                )
+                keep &= held == (side == "out")
+            if keep.any():
+                right = logits[keep].argmax(1) == fold.labels[rows[keep]]
+                record[f"env{index}_{side}_acc"] = float(right.mean())
+    return record

@@ -1,0 +1,59 @@
+"""Figures as images inside the page."""
+
+import base64
+import io
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import matplotlib as mpl
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+COLOURS = {"online": "#c8641e", "sma": "#1f63b5"}
+_STYLE = {
+    "text.parse_math": False,  # A name with dollar signs is not a formula.
+    "svg.fonttype": "none",  # The browser draws the text, and has fonts for every script.
+    "svg.hashsalt": "tailmean",
+    "font.size": 9,
+    "axes.titlesize": 9.5,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "grid.alpha": 0.25,
+    "legend.frameon": False,
+    "legend.fontsize": 8,
+}
+
+
+@dataclass
+class Picture:
+    caption: str
+    source: str = ""
+    """A data address."""
+    thumbnail: bool = False
+
+
+def data_address(content: bytes, kind: str) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
+
+
+@contextmanager
+def drawing(
+    into: list[Picture], caption: str, x: str, y: str, *, square: bool = False
+) -> Iterator[Axes]:
+    """One small chart. The page lays many of them out to fit its width."""
+    with mpl.rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        figure = Figure(figsize=(3.7, 3.5 if square else 2.7))
+        # Fixed margins: automatic layout would draw everything twice.
+        left, bottom = (0.3, 0.3) if square else (0.16, 0.17)
+        axes = figure.add_axes((left, bottom, 0.97 - left, 0.97 - bottom))
+        axes.set(xlabel=x, ylabel=y)
+        yield axes
+        if 0 < len(axes.get_legend_handles_labels()[0]) <= 8:
+            axes.legend()
+        content = io.BytesIO()
+        figure.savefig(content, format="svg", metadata={"Date": None, "Creator": None})
+    into.append(Picture(caption, data_address(content.getvalue(), "svg+xml")))

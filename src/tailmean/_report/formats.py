@@ -1,0 +1,103 @@
+"""Tables as Markdown, LaTeX and CSV. Whatever a name holds, it stays text."""
+
+import csv
+import io
+import re
+from collections.abc import Callable, Sequence
+
+from tailmean._core.text import spreadsheet_safe
+from tailmean._report.table import Table
+
+_LATEX = str.maketrans(
+    {
+        **{character: f"\\{character}" for character in "&%$#_{}"},
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        "[": "{[}",  # After a line break, a bracket would open its optional argument.
+        "*": "{*}",
+        "±": r"$\pm$",
+        "→": r"$\rightarrow$",
+        "–": "--",
+        "\n": " ",
+    }
+)
+
+
+def _markdown_text(text: str) -> str:
+    # An underscore inside a word starts no emphasis, so art_painting stays readable.
+    escaped = re.sub(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", text)
+    return escaped.replace("&", "&amp;").replace("<", "&lt;").replace("\n", " ")
+
+
+def markdown(tables: Sequence[Table]) -> str:
+    parts = []
+    for table in tables:
+        lines = [" | ".join(map(_markdown_text, row)) for row in (table.header, *table.rows)]
+        lines.insert(1, " | ".join(["---", *["---:"] * (len(table.header) - 1)]))
+        body = "\n".join(f"| {line} |" for line in lines)
+        parts += [f"**{_markdown_text(table.title)}**", body, _markdown_text(table.note)]
+    return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def latex(tables: Sequence[Table]) -> str:
+    parts = []
+    for table in tables:
+        header, *rows = (
+            " & ".join(text.translate(_LATEX) for text in row) + r" \\"
+            for row in (table.header, *table.rows)
+        )
+        caption = f"{table.title}. {table.note}".strip().translate(_LATEX)
+        parts += [
+            r"\begin{table}",
+            r"\centering",
+            rf"\caption{{{caption}}}",
+            rf"\begin{{tabular}}{{l{'r' * (len(table.header) - 1)}}}",
+            *(r"\hline", header, r"\hline", *rows, r"\hline"),
+            r"\end{tabular}",
+            r"\end{table}",
+        ]
+    return "\n".join(parts) + "\n"
+
+
+def comma_separated(tables: Sequence[Table]) -> str:
+    """A mean and its error get a column each, so that both are numbers."""
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    for number, table in enumerate(tables):
+        width = range(1, len(table.header))
+        split = {i for i in width if any(" ± " in row[i] for row in table.rows)}
+        header = [table.header[0]]
+        for i in width:
+            header += [table.header[i], *[f"{table.header[i]} stderr"] * (i in split)]
+        rows = [
+            [
+                row[0],
+                *(
+                    part
+                    for i in width
+                    for part in row[i].partition(" ± ")[: 1 + 2 * (i in split) : 2]
+                ),
+            ]
+            for row in table.rows
+        ]
+        lines = [*[[]] * bool(number), header, *rows]
+        writer.writerows([spreadsheet_safe("" if c == "–" else c) for c in line] for line in lines)
+    return text.getvalue()
+
+
+RENDERERS: dict[str, Callable[[Sequence[Table]], str]] = {
+    "md": markdown,
+    "latex": latex,
+    "csv": comma_separated,
+}
+MARKS = {
+    "html": b'content="tailmean"',
+    "md": b"---: |",
+    "latex": b"\\begin{table}\n\\centering",
+    "csv": b"method,",
+}
+"""How an earlier report in each format starts."""

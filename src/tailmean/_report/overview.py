@@ -1,0 +1,140 @@
+"""The page's opening answer, and its sections on results and costs."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tailmean._core.text import duration, percent
+from tailmean._report.section import Case, Section
+from tailmean._report.summary import Summary, matrix, result_tables
+from tailmean._report.table import Table
+from tailmean._scoring.analyses import paired_gain
+from tailmean._sweep.methods import FoldMethods
+
+MEANINGS = {
+    "online": "one plain model",
+    "sma": "one model with its weights averaged along training",
+    "ensemble": "the plain models together",
+    "eoa": "the averaged models together",
+    "ema": "one model with an exponential average",
+    "swad": "one model averaged over the valley of its validation loss",
+    "soup": "one model with the members' mean weights",
+    "distilled": "one student of the ensemble",
+    "mean_member": "the plain members' mean score",
+    "best_member": "the plain member that is best on validation",
+    "ena": "the plain members' mean probabilities",
+    "enm": "a one-layer meta-learner over them",
+    "enm2": "a two-layer one",
+    "ent": "a forest, an SVM and a logistic regression",
+    "hcnn": "one CNN as large as all members",
+}
+
+
+def answer(summary: Summary, cases: Sequence[Case], method: str) -> list[str]:
+    """In plain words, the most important first."""
+    if not summary["complete"]:
+        missing = "; ".join(summary["missing"])
+        return [
+            "This run is unfinished, so it has no average.",
+            f"Missing: {missing}. Repeat its command.",
+        ]
+    scores = {case.name: case.fold.mean_accuracy(method, case.part, case.target) for case in cases}
+    mean = percent(float(np.mean(list(scores.values()))))
+    if cases[0].target is None:
+        return [
+            f"The model is right on {mean}% of the validation images.",
+            "They come from the domains that it trained on, so expect less in a new one. "
+            "tailmean benchmark measures how much less.",
+        ]
+    worst = min(scores, key=scores.__getitem__)
+    if summary["protocol"] == "in-domain":
+        lines = [f"Expect about {mean}% accuracy on new images from the same domains."]
+    else:
+        lines = [
+            f"Expect about {mean}% accuracy in an unseen domain like these.",
+            f"The worst is {worst}, at {percent(scores[worst])}%."
+            if len(scores) > 1
+            else f"That is measured on {worst} alone; another domain may be harder.",
+        ]
+    differences = []
+    for case in cases:
+        (_, ours, labels), (_, plain, _) = case.answers(method), case.answers("online")
+        differences.append(
+            (ours.argmax(-1) == labels).mean(0) - (plain.argmax(-1) == labels).mean(0)
+        )
+    gain, low, high = (100 * value for value in paired_gain(differences))
+    doubt = " That includes zero, so it may be chance." if low <= 0 <= high else ""
+    return [
+        *lines,
+        f"{method} {'gains' if gain >= 0 else 'loses'} {abs(gain):.1f} points against one plain model "
+        f"(95% interval from a paired bootstrap over images: {low:+.1f} to {high:+.1f}).{doubt}",
+    ]
+
+
+def results(summary: Summary, folds: Sequence[FoldMethods], method: str) -> Section:
+    meanings = "; ".join(f"{name} is {MEANINGS[name]}" for name in folds[0].names) if folds else ""
+    section = Section(
+        "Results", f"Higher is better, and all methods are scored on the same images. {meanings}.".removesuffix(" ."),
+        result_tables(summary),
+    )  # fmt: skip
+    if folds and summary["protocol"] == "single-source":
+        section.tables.insert(0, matrix(summary, folds[0].objective, method))
+    return section
+
+
+def members_and_methods(folds: Sequence[FoldMethods]) -> Section:
+    section = Section(
+        "Every member and method",
+        "A drop from training to validation is overfitting; a drop from validation to an unseen "
+        "domain is the shift. Training accuracy is on a sample, without augmentation.",
+    )
+    for fold in folds:
+        parts = [
+            ("training", None),
+            ("validation", None),
+            *(("unseen", t) for t in fold.fold.targets),
+        ]
+        rows = []
+        for member, *both in zip(
+            fold.members, fold.predictors("online"), fold.predictors("sma"), strict=True
+        ):
+            own = "".join(f" ({name})" for name in member.facts["augment"])
+            for label, predictor in zip(("", ", averaged"), both, strict=True):
+                scores = (percent(fold.accuracy(predictor, *part)) for part in parts)
+                rows.append((f"member {member.job.index + 1}{own}{label}", *scores))
+        rows += [
+            (m, *(percent(fold.mean_accuracy(m, *part)) for part in parts)) for m in fold.names
+        ]
+        header = ("", "training", "validation", *fold.fold.targets)
+        section.tables.append(Table(f"Accuracy (%), {fold.fold.label}", header, tuple(rows)))
+    return section
+
+
+def costs(folds: Sequence[FoldMethods]) -> Section:
+    rows = []
+    for method in folds[0].names:
+        figures = []
+        for fold in (fold for fold in folds if method in fold.names):
+            for predictor in fold.predictors(method):
+                facts = list({id(o): o.facts for o, _ in predictor.parts}.values())
+                teachers = fold.members if method in ("soup", "distilled", "best_member") else []
+                trained = {id(f): f["seconds"] for f in [*facts, *(m.facts for m in teachers)]}
+                running = facts[0]["trunk_seconds"] + sum(f["branch_seconds"] for f in facts)
+                figures.append(
+                    (sum(trained.values()), running, sum(f["parameters"] for f in facts))
+                )
+        training, running, parameters = np.mean(figures, axis=0)
+        size = f"{parameters / 1e6:.2f}" if parameters else "–"
+        rows.append((method, duration(training), f"{1000 * running:.2f}", size))
+    facts_of_one = folds[0].members[0].facts
+    note = (
+        f"On {facts_of_one['device']} with {facts_of_one['threads']} threads. Training includes "
+        "validation, but not the pass that fills the cache, which all methods share. Running "
+        f"includes the trunk ({1000 * facts_of_one['trunk_seconds']:.1f} ms) and is timed on one batch."
+    )
+    header = ("method", "training, per fold", "ms per image", "tuned parameters (millions)")
+    return Section(
+        "What each method costs",
+        "An average comes with its member's training for nothing, and an ensemble runs a frozen trunk once.",
+        [Table("Cost", header, tuple(rows), note)],
+    )

@@ -1,0 +1,62 @@
+"""What the page is made of, and what each part is made from."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from tailmean._core.logits import Floats, Outcome
+from tailmean._core.manifest import Rows
+from tailmean._report.figures import Picture
+from tailmean._report.table import Table
+from tailmean._sweep.methods import FoldMethods
+
+MAX_CHARTS = 12
+"""Per kind of chart. Tables list every domain."""
+
+
+@dataclass
+class Section:
+    title: str
+    reading: str
+    """How to read it."""
+    tables: list[Table] = field(default_factory=list)
+    pictures: list[Picture] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Case:
+    """One unseen domain of one fold. Without a target, validation images stand in for it."""
+
+    fold: FoldMethods
+    target: str | None
+    name: str
+
+    @property
+    def part(self) -> str:
+        return "unseen" if self.target else "validation"
+
+    def answers(self, method: str) -> tuple[Rows, Floats, Rows]:
+        """The rows, the logits [predictor, row, class] and the labels."""
+        predictors = self.fold.predictors(method)
+        rows = predictors[0].rows[self.part]
+        keep = self.fold.scored(rows, self.target)
+        logits = np.stack([predictor.logits[self.part][keep] for predictor in predictors])
+        return rows[keep], logits, self.fold.labels[rows[keep]]
+
+    def curve(self, members: Sequence[Outcome], track: str) -> Floats:
+        """[checkpoint] unseen accuracy of these members' ensemble."""
+        rows = members[0].rows["curve"]
+        keep = self.fold.scored(rows, self.target)
+        logits = sum(m.tracks[track].unseen_curve[:, keep].astype(np.float32) for m in members)
+        return (np.argmax(logits, -1) == self.fold.labels[rows[keep]]).sum(-1) / max(keep.sum(), 1)
+
+
+def make_cases(folds: Sequence[FoldMethods], protocol: str) -> list[Case]:
+    cases = []
+    for fold in folds:
+        for target in fold.fold.targets:
+            pair = f"{fold.fold.sources[0]} → {target}"
+            name = {"single-source": pair, "in-domain": fold.fold.label}.get(protocol, target)
+            cases.append(Case(fold, target, name))
+    return cases or [Case(fold, None, "validation") for fold in folds]

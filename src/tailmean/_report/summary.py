@@ -1,0 +1,84 @@
+"""The tables that follow from `results.json` alone."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from tailmean._core.text import percent
+from tailmean._report.table import Table
+
+Summary = Mapping[str, Any]
+
+
+def cell(row: Summary | None) -> str:
+    if row is None:
+        return "–"
+    error = "" if row["stderr"] is None else f" ± {percent(row['stderr'])}"
+    return percent(row["accuracy"]) + error
+
+
+def result_tables(summary: Summary) -> list[Table]:
+    results, train = summary["results"], summary["protocol"] == "train"
+    single = summary["protocol"] == "single-source"
+    several = len({row["objective"] for row in results}) > 1
+
+    def column(row: Summary) -> str:
+        return f"{row['sources'][0]} → {row['target']}" if single else row["target"]
+
+    cells = {(row["objective"], row["method"], column(row)): row for row in results}
+    columns = list(dict.fromkeys(key[2] for key in cells))
+    averages = {(row["objective"], row["method"]): row for row in summary["averages"]}
+    averaged = bool(averages) and len(columns) > 1
+    validation = summary.get("validation", {})
+    keys = dict.fromkeys(key[:2] for key in cells) or [("", method) for method in validation]
+
+    rows = []
+    for key in keys:
+        found = [cells.get((*key, name)) for name in columns]
+        counts = sorted({row["n"] for row in found if row})
+        rows.append(
+            (
+                f"{key[1]} ({key[0]})" if several else key[1],
+                *(["–".join(map(str, counts))] if columns else []),
+                *([percent(validation.get(key[1]))] if train else []),
+                *map(cell, found),
+                *([cell(averages.get(key))] if averaged else []),
+            )
+        )
+    header = (
+        "method", *["n"] * bool(columns), *["validation"] * train, *columns, *["average"] * averaged,
+    )  # fmt: skip
+    where = {"in-domain": "test images of the pooled domains"}.get(summary["protocol"])
+    title = f"Accuracy (%) on {where or ('unseen domains' if columns else 'validation images')}"
+    return [Table(title, header, tuple(rows), " ".join(notes(summary)))]
+
+
+def notes(summary: Summary) -> list[str]:
+    found = []
+    if not summary["complete"]:
+        found.append(
+            f"Unfinished, so there is no average. Missing: {'; '.join(summary['missing'])}."
+        )
+    if any(row["stderr"] is not None for row in summary["results"]):
+        unit = "splits" if summary["protocol"] == "in-domain" else "members"
+        found.append(f"± is the standard error over n {unit}.")
+    left_out = {(r["target"], *item) for r in summary["results"] for item in r["left_out"].items()}
+    if left_out:
+        listed = ", ".join(f"{name} in {target} ({n})" for target, name, n in sorted(left_out))
+        found.append(f"Left out of the scores, as no source has the class: {listed}.")
+    found += [f"Left out, {reason}." for reason in summary["diverged"]]
+    return found
+
+
+def matrix(summary: Summary, objective: str, method: str) -> Table:
+    """Single-source results, with sources down and targets across."""
+    cells = {
+        (row["sources"][0], row["target"]): row
+        for row in summary["results"]
+        if (row["objective"], row["method"]) == (objective, method)
+    }
+    targets = sorted({target for _, target in cells})
+    rows = tuple(
+        (source, *(cell(cells.get((source, target))) for target in targets))
+        for source in sorted({source for source, _ in cells})
+    )
+    return Table(f"{method}: accuracy (%) from source to target", ("source", *targets), rows)

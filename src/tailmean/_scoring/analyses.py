@@ -1,0 +1,81 @@
+"""The analyses of the Ensemble of Averages paper and of trust, from logits and labels."""
+
+import math
+from collections.abc import Sequence
+from itertools import combinations
+
+import numpy as np
+from scipy.special import log_softmax
+from scipy.stats import rankdata
+
+from tailmean._core.logits import Floats
+from tailmean._core.manifest import Rows
+
+_RESAMPLES = 2000
+_SUBSETS = 20
+
+
+def paired_gain(differences: Sequence[Floats]) -> tuple[float, float, float]:
+    """The mean over domains of per-image differences, and its 95% bootstrap interval."""
+    rng, means = np.random.default_rng(0), np.zeros(_RESAMPLES)
+    for domain in differences:
+        # Resampling images is drawing how often each distinct value comes up.
+        values, counts = np.unique(domain, return_counts=True)
+        means += (
+            rng.multinomial(len(domain), counts / len(domain), _RESAMPLES) @ values / len(domain)
+        )
+    low, high = np.quantile(means / len(differences), [0.025, 0.975])
+    return float(np.mean([domain.mean() for domain in differences])), float(low), float(high)
+
+
+def spearman(first: Sequence[float] | Floats, second: Sequence[float] | Floats) -> float | None:
+    """None with fewer than three points, or where one side is constant."""
+    if len(first) < 3 or not np.ptp(first) or not np.ptp(second):
+        return None
+    return float(np.corrcoef(rankdata(first), rankdata(second))[0, 1])
+
+
+def accuracy_by_size(logits: Floats, labels: Rows) -> list[float]:
+    """For each ensemble size, the mean over subsets of the members in [member, row, class]."""
+    rng, members, result = np.random.default_rng(0), len(logits), []
+    for size in range(1, members + 1):
+        if math.comb(members, size) <= _SUBSETS:
+            subsets = [list(subset) for subset in combinations(range(members), size)]
+        else:
+            subsets = [rng.permutation(members)[:size].tolist() for _ in range(_SUBSETS)]
+        result.append(float(np.mean([logits[s].sum(0).argmax(1) == labels for s in subsets])))
+    return result
+
+
+def bias_variance(logits: Floats, labels: Rows) -> tuple[float, float, float]:
+    """The members' mean loss, the loss of the softmax of their mean logits, and the mean KL
+    divergence from that to a member. The first is exactly the sum of the others."""
+    centre = log_softmax(logits.mean(0, dtype=np.float64), axis=-1)
+    rows, losses, divergences = np.arange(len(labels)), [], []
+    for member in logits:
+        logs = log_softmax(member.astype(np.float64), axis=-1)
+        losses.append(-logs[rows, labels].mean())
+        divergences.append((np.exp(centre) * (centre - logs)).sum(-1).mean())
+    return float(np.mean(losses)), float(-centre[rows, labels].mean()), float(np.mean(divergences))
+
+
+def confusion(predicted: Rows, labels: Rows, classes: int) -> Rows:
+    """[true, predicted]"""
+    return np.bincount(labels * classes + predicted, minlength=classes**2).reshape(classes, classes)
+
+
+def reliability(
+    confidence: Floats, right: np.ndarray, bins: int = 10
+) -> tuple[Floats, Floats, float]:
+    """Mean confidence and accuracy in equally filled bins, and the expected calibration error."""
+    parts = np.array_split(np.argsort(confidence, kind="stable"), min(bins, len(confidence)))
+    said, true = (np.array([v[part].mean() for part in parts]) for v in (confidence, right))
+    return said, true, float(np.average(np.abs(said - true), weights=[len(p) for p in parts]))
+
+
+def accuracy_by_coverage(confidence: Floats, right: np.ndarray, shares: Floats) -> Floats:
+    """The accuracy on the most confident `shares` of the images."""
+    running = np.cumsum(right[np.argsort(-confidence, kind="stable")]) / np.arange(
+        1, len(right) + 1
+    )
+    return running[np.ceil(shares * len(right) - 1e-9).astype(int).clip(1, len(right)) - 1]

@@ -1,0 +1,27 @@
+"""Scores from logits [row, class] and labels. A label of -1 is left out."""
+
+import numpy as np
+
+from tailmean._core.logits import Floats
+from tailmean._core.manifest import Rows
+
+
+def accuracy(logits: Floats, labels: Rows) -> float:
+    known = labels >= 0
+    return float((logits.argmax(-1) == labels)[known].mean())
+
+
+def rates(right: np.ndarray, groups: Rows) -> dict[int, float]:
+    """The share of `right` in each group that has rows."""
+    counts, hits = np.bincount(groups), np.bincount(groups, right)
+    return {int(g): float(hits[g] / counts[g]) for g in np.flatnonzero(counts)}
+
+
+def domain_mean_accuracy(logits: Floats, labels: Rows, domains: Rows) -> float:
+    """The selection criterion: a large domain counts no more than a small one."""
+    return float(np.mean(list(rates(logits.argmax(-1) == labels, domains).values())))
+
+
+def standard_error(values: list[float]) -> float | None:
+    """Of the mean, from the sample deviation. One value has none."""
+    return float(np.std(values, ddof=1) / np.sqrt(len(values))) if len(values) > 1 else None

@@ -1,0 +1,135 @@
+"""Files that are either whole or absent, and are checked when they are read."""
+
+import hashlib
+import json
+import os
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+from tailmean._core.errors import InputError
+
+FORMAT = 1
+"""Of run and model folders."""
+
+TEMPORARY = ".tailmean-tmp"
+
+
+class Damaged(InputError):
+    """A file that tailmean wrote is missing or has changed."""
+
+    def __init__(self, path: Path, why: str) -> None:
+        super().__init__(f"{path} is damaged or incomplete ({why}). Restore it, or train again.")
+
+
+@contextmanager
+def replacing(path: Path, encoding: str | None = None) -> Iterator[IO[Any]]:
+    """Write under a temporary name; sync and rename on success. Binary without `encoding`."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_name(f".{uuid.uuid4().hex[:12]}{TEMPORARY}")
+    text: dict[str, Any] = {"encoding": encoding, "newline": "", "errors": "backslashreplace"}
+    try:
+        with temporary.open("w", **text) if encoding else temporary.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        temporary.replace(path)
+    except OSError as error:
+        error.filename = error.filename or str(path)
+        raise
+    finally:
+        temporary.unlink(missing_ok=True)
+    if os.name == "posix":  # The rename is durable only once the folder is synced.
+        folder = os.open(path.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path, "utf-8") as file:
+        file.write(text)
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_text(path, json.dumps(value, indent=1, allow_nan=False) + "\n")
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        value = json.loads(path.read_bytes())
+    except FileNotFoundError as error:
+        raise Damaged(path, "it is missing") from error
+    except ValueError as error:
+        raise Damaged(path, "it is not valid JSON") from error
+    if not isinstance(value, dict):
+        raise Damaged(path, "it is not a JSON object")
+    return value
+
+
+def read_versioned(path: Path) -> dict[str, Any]:
+    """The JSON file that heads a run or model folder."""
+    value = read_json(path)
+    version = value.get("format")
+    if not isinstance(version, int) or version < 1:
+        raise Damaged(path, "it has no format version")
+    if version > FORMAT:
+        raise InputError(
+            f"{path} has format {version}, and this tailmean reads up to format {FORMAT}. "
+            "It was written by a newer release: upgrade tailmean."
+        )
+    return value
+
+
+def checksum(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:16]
+
+
+def serialise(tensors: Mapping[str, Any]) -> bytes:
+    import safetensors.torch
+    import torch
+
+    # Copies, because safetensors refuses tensors that share memory or are channels-last.
+    return safetensors.torch.save(
+        {
+            key: torch.as_tensor(t).detach().to("cpu", copy=True).contiguous()
+            for key, t in tensors.items()
+        }
+    )
+
+
+def write_tensors(folder: Path, stem: str, tensors: Mapping[str, Any]) -> str:
+    """Save tensors under a name that holds their checksum, and return that name.
+
+    A new version never replaces the one that a state file still points to.
+    """
+    content = serialise(tensors)
+    name = f"{stem}-{checksum(content)}.safetensors"
+    with replacing(folder / name) as file:
+        file.write(content)
+    return name
+
+
+def read_tensors(path: Path) -> dict[str, Any]:
+    import safetensors.torch
+
+    try:
+        content = path.read_bytes()
+    except FileNotFoundError as error:
+        raise Damaged(path, "it is missing") from error
+    if not path.stem.endswith(checksum(content)):
+        raise Damaged(path, "its checksum differs")
+    return safetensors.torch.load(content)
+
+
+def prefixed(prefix: str, tensors: Mapping[str, Any]) -> dict[str, Any]:
+    return {f"{prefix}/{key}": value for key, value in tensors.items()}
+
+
+def under(prefix: str, tensors: Mapping[str, Any]) -> dict[str, Any]:
+    """The inverse of `prefixed`."""
+    start = f"{prefix}/"
+    return {key[len(start) :]: value for key, value in tensors.items() if key.startswith(start)}

@@ -1,0 +1,75 @@
+"""One job's folder: a small state file that names the tensor files which count."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from filelock import BaseFileLock, FileLock
+
+from tailmean._core.job import Job
+from tailmean._core.logits import Outcome, Track
+from tailmean._store import atomic
+
+
+class JobFolder:
+    """`status` is `new`, `running`, `done`, or `diverged` (which is final too)."""
+
+    def __init__(self, path: Path, job: Job) -> None:
+        self.path, self.job = path, job
+
+    def lock(self) -> BaseFileLock:
+        self.path.mkdir(parents=True, exist_ok=True)
+        return FileLock(self.path / ".lock")
+
+    def state(self) -> dict[str, Any]:
+        file = self.path / "state.json"
+        return atomic.read_json(file) if file.exists() else {"status": "new"}
+
+    @property
+    def finished(self) -> bool:
+        return self.state()["status"] in ("done", "diverged")
+
+    def commit(self, state: Mapping[str, Any], **files: Mapping[str, Any]) -> None:
+        """Write the tensors, then the state that points to them, then drop what it replaced."""
+        names = {stem: atomic.write_tensors(self.path, stem, t) for stem, t in files.items()}
+        atomic.write_json(self.path / "state.json", {**state, "files": names})
+        for file in self.path.iterdir():
+            if (
+                file.suffix in (".safetensors", atomic.TEMPORARY)
+                and file.name not in names.values()
+            ):
+                file.unlink(missing_ok=True)
+
+    def tensors(self, stem: str) -> dict[str, Any]:
+        return atomic.read_tensors(self.path / self.state()["files"][stem])
+
+    def reset_if_damaged(self) -> str | None:
+        """Forget a job whose files have changed, so that it is trained again. Says why."""
+        try:
+            for stem in self.state().get("files", ()):
+                self.tensors(stem)
+        except atomic.Damaged as error:
+            (self.path / "state.json").unlink()
+            return str(error).partition(" Restore")[0]
+        return None
+
+    def outcome(self) -> Outcome:
+        state = self.state()
+        arrays = {key: tensor.numpy() for key, tensor in self.tensors("logits").items()}
+        tracks = {}
+        for name, step in state["selected"].items():
+            own = atomic.under(name, arrays)
+            tracks[name] = Track(
+                step=step,
+                validation_curve=own.pop("validation_curve", None),
+                unseen_curve=own.pop("unseen_curve", None),
+                logits=own,
+            )
+        return Outcome(
+            job=self.job,
+            rows=atomic.under("rows", arrays),
+            tracks=tracks,
+            steps=state.get("steps", []),
+            facts=state["facts"],
+            taylor=arrays.get("taylor"),
+        )

@@ -1,0 +1,253 @@
+"""A run folder: what it holds, who may write to it, and when it may be continued."""
+
+import dataclasses
+import hashlib
+import json
+import os
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from filelock import FileLock, Timeout
+
+from tailmean._core.errors import InputError
+from tailmean._core.job import Fold, Job
+from tailmean._core.manifest import Manifest
+from tailmean._core.recipe import Recipe
+from tailmean._core.settings import typed
+from tailmean._store import atomic
+from tailmean._store.job import JobFolder
+
+_LOCK = ".tailmean-lock"
+_CLUTTER = (_LOCK, ".DS_Store", "Thumbs.db", "desktop.ini")
+_LIBRARIES = ("tailmean", "torch", "timm", "numpy", "pillow", "scikit-learn")
+_FREE = ("combiner", "soup", "student", "student_steps", "ray_cpus", "ray_gpus")
+_TRACK_METHODS = {"ema", "swad"}
+
+
+class RunFolder:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).absolute()
+        self.model = self.path / "model"
+        self.results = self.path / "results.json"
+        self.report = self.path / "report.html"
+        self.domainbed = self.path / "domainbed"
+        self.shared_cache = self.path / "cache"
+        self._head = self.path / "run.json"
+
+    @classmethod
+    def open(cls, path: str | os.PathLike[str]) -> "RunFolder":
+        run = cls(path)
+        if not run.exists:
+            cause = "has no run.json" if run.path.exists() else "does not exist"
+            raise InputError(f"{path} {cause}. Give the --out folder of train or benchmark.")
+        run.head  # noqa: B018 (a damaged or newer run is refused here)
+        return run
+
+    @property
+    def exists(self) -> bool:
+        return self._head.is_file()
+
+    @cached_property
+    def head(self) -> dict[str, Any]:
+        head = atomic.read_versioned(self._head)
+        missing = {"protocol", "recipe", "folds", "data", "architecture", "backbones"} - head.keys()
+        if missing:
+            raise atomic.Damaged(self._head, f"it lacks {', '.join(sorted(missing))}")
+        return head
+
+    @property
+    def protocol(self) -> str:
+        """`train`, or a benchmark's protocol."""
+        return self.head["protocol"]
+
+    @property
+    def recipe(self) -> Recipe:
+        return Recipe(**typed(self.head["recipe"]))
+
+    @property
+    def folds(self) -> list[Fold]:
+        return [
+            Fold(**{**f, "sources": tuple(f["sources"]), "targets": tuple(f["targets"])})
+            for f in self.head["folds"]
+        ]
+
+    @cached_property
+    def manifest(self) -> Manifest:
+        table = atomic.read_json(self.path / "manifest.json")
+        columns: dict[str, Any] = {
+            key: np.array(values, dtype=np.int64) if key in _NUMBERS else tuple(values)
+            for key, values in table.items()
+        }
+        return Manifest(root=Path(self.head["data"]["root"]), **columns)
+
+    def job(self, job: Job) -> JobFolder:
+        return JobFolder(self.path / "jobs" / job.fold.name / job.name, job)
+
+    def backbone(self, role: str) -> tuple[dict[str, Any], dict[str, Any]]:
+        """An architecture and its weights as the run first saw them. It needs no hub again."""
+        weights = atomic.read_tensors(self.path / self.head["backbones"][role])
+        return self.head["architecture"][role], weights
+
+    def has_backbone(self, role: str) -> bool:
+        return self.exists and role in self.head["backbones"]
+
+    def require_ours(self) -> None:
+        """Refuse a folder that holds anything but a run."""
+        if self.path.exists() and not self.path.is_dir():
+            raise InputError(f"--out {self.path} is a file. Give a new or empty folder.")
+        if self.path.is_dir() and not self.exists and not (self.path / _LOCK).exists():
+            others = sorted(p.name for p in self.path.iterdir() if p.name not in _CLUTTER)
+            if others:
+                raise InputError(
+                    f"--out {self.path} holds other files ({', '.join(others[:3])}) and is not "
+                    "a tailmean run. Give a new or empty folder."
+                )
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """Hold the run. The system drops the lock when the process dies."""
+        self.require_ours()
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+        except (NotADirectoryError, FileNotFoundError, PermissionError) as error:
+            raise InputError(f"Cannot make --out {self.path}: {error.strerror}.") from error
+        lock = FileLock(self.path / _LOCK)
+        try:
+            lock.acquire(timeout=0)
+        except Timeout:
+            raise InputError(
+                f"Another tailmean process is working on {self.path}. Wait for it, or stop it."
+            ) from None
+        try:
+            self.__dict__.pop("head", None)
+            for leftover in self.path.glob(f".*{atomic.TEMPORARY}"):
+                leftover.unlink()
+            yield
+        finally:
+            lock.release()
+            if not self.exists:  # Marks the half-made folder as ours for the next attempt.
+                (self.path / _LOCK).touch()
+
+    def require_same(
+        self, protocol: str, recipe: Recipe, folds: Sequence[Fold], manifest: Manifest
+    ) -> None:
+        """Refuse to continue with anything that would change what is already trained."""
+        changes = _setting_changes(self.recipe, recipe)
+        if protocol != self.protocol:
+            changes.append(f"it is a {self.protocol} run, not a {protocol} run")
+        elif protocol == "train" and folds[0].targets != self.folds[0].targets:
+            changes.append(
+                f"holdout was {list(self.folds[0].targets)}, now {list(folds[0].targets)}"
+            )
+        if _fingerprint(manifest) != self.head["data"]["fingerprint"]:
+            changes.append(f"the data changed: {_data_changes(self.manifest, manifest)}")
+        if changes:
+            listed = "".join(f"\n  {change}" for change in changes)
+            raise InputError(
+                f"{self.path} was started differently:{listed}\n"
+                "Repeat the first command to continue it, or give a new --out."
+            )
+
+    def record(
+        self,
+        protocol: str,
+        recipe: Recipe,
+        folds: Sequence[Fold],
+        manifest: Manifest,
+        backbones: Mapping[str, tuple[dict[str, Any], Mapping[str, Any]]],
+    ) -> None:
+        """Start the run, or extend it. `backbones` holds each new role's architecture and weights."""
+        old = self.head if self.exists else {}
+        if not old or manifest.paths != self.manifest.paths:
+            atomic.write_json(self.path / "manifest.json", _columns(manifest))
+        all_folds = {f.name: f for f in [*(self.folds if old else ()), *folds]}
+        files = {
+            role: atomic.write_tensors(self.path, role, weights)
+            for role, (_, weights) in backbones.items()
+        }
+        head = {
+            "format": atomic.FORMAT,
+            "protocol": protocol,
+            "recipe": dataclasses.asdict(recipe),
+            "folds": [
+                dataclasses.asdict(all_folds[name])
+                for name in sorted(all_folds, key=lambda name: (len(name), name))
+            ],
+            "data": {"fingerprint": _fingerprint(manifest), "root": str(manifest.root)},
+            "architecture": old.get("architecture", {}) | {r: b[0] for r, b in backbones.items()},
+            "backbones": old.get("backbones", {}) | files,
+            "versions": old.get("versions") or {name: _version(name) for name in _LIBRARIES},
+        }
+        atomic.write_json(self._head, head)
+        self.__dict__.pop("head", None)
+        self.__dict__.pop("manifest", None)
+
+    def moved_data(self, manifest: Manifest) -> Manifest:
+        """This run's manifest with the images where `manifest` found them, if they are the same."""
+        if _fingerprint(manifest) != self.head["data"]["fingerprint"]:
+            raise InputError(
+                f"This is not the data of {self.path}: {_data_changes(self.manifest, manifest)}."
+            )
+        return dataclasses.replace(self.manifest, root=manifest.root, paths=manifest.paths)
+
+
+_NUMBERS = ("labels", "domains", "groups")
+
+
+def _version(name: str) -> str:
+    try:
+        return metadata.version(name)
+    except metadata.PackageNotFoundError:
+        return "unknown"
+
+
+def _columns(manifest: Manifest) -> dict[str, list[Any]]:
+    columns = {key: value for key, value in vars(manifest).items() if key != "root"}
+    return {key: v.tolist() if key in _NUMBERS else list(v) for key, v in columns.items()}
+
+
+def _fingerprint(manifest: Manifest) -> str:
+    """Of content, labels and order. Paths are left out, so that data may move."""
+    columns = _columns(manifest)
+    del columns["paths"]
+    if len(manifest.domain_names) == 1:  # A lone domain is named after its folder.
+        del columns["domain_names"]
+    return hashlib.sha256(json.dumps(columns, sort_keys=True).encode()).hexdigest()
+
+
+def _setting_changes(old: Recipe, new: Recipe) -> list[str]:
+    """More members, objectives or methods only add jobs, so they are no change."""
+    changes = []
+    for key, before in vars(old).items():
+        after = getattr(new, key)
+        if key in _FREE or (key == "members" and after > before):
+            continue
+        if key == "objectives" and set(before) <= set(after):
+            continue
+        if key == "methods" and not (set(after) ^ set(before)) & _TRACK_METHODS:
+            continue
+        if after != before:
+            changes.append(f"{key} was {json.dumps(before)}, now {json.dumps(after)}")
+    return changes
+
+
+def _data_changes(old: Manifest, new: Manifest) -> str:
+    def entries(m: Manifest) -> list[tuple[str, str, str]]:
+        names = m.domain_names if len(m.domain_names) > 1 else ("",)
+        rows = zip(m.digests, m.labels, m.domains, strict=True)
+        return [(digest, m.classes[label], names[domain]) for digest, label, domain in rows]
+
+    parts = []
+    for verb, one, other in (("new or changed", new, old), ("gone", old, new)):
+        mine = entries(one)
+        extra = Counter(mine) - Counter(entries(other))
+        if extra:
+            example = one.paths[mine.index(next(iter(extra)))]
+            parts.append(f"{extra.total()} images are {verb}, such as {example}")
+    return "; ".join(parts) or "the same images have another order or other groups"

@@ -1,0 +1,159 @@
+"""Send jobs to a Ray cluster that already exists. tailmean never starts one."""
+
+import importlib.util
+import logging
+import os
+import socket
+import sys
+import threading
+from collections.abc import Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager, redirect_stdout, suppress
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from tailmean._core.errors import InputError
+from tailmean._core.job import Job
+from tailmean._core.recipe import Recipe
+from tailmean._store import atomic
+from tailmean._sweep.processes import Submit
+from tailmean._sweep.worker import Fill, Place, work
+
+RETRIES = 3
+_CONNECT_SECONDS, _JOIN_SECONDS = 3, 20
+_START = "Start one with `ray start --head` and give its HOST:PORT."
+
+
+def require_reachable(address: str) -> None:
+    """Ray itself would retry for minutes."""
+    if importlib.util.find_spec("ray") is None:
+        raise InputError('--ray needs the ray extra. In a checkout, run: pip install ".[ray]"')
+    if address == "auto":
+        return
+    try:
+        parts = urlsplit(address if "://" in address else f"//{address}")
+        if not (parts.hostname and parts.port):
+            raise ValueError("it is not HOST:PORT or auto")
+        socket.create_connection((parts.hostname, parts.port), _CONNECT_SECONDS).close()
+    except (OSError, ValueError) as error:
+        raise InputError(f"There is no Ray cluster at '{address}' ({error}). {_START}") from error
+
+
+@contextmanager
+def joined(address: str) -> Iterator[None]:
+    import ray
+
+    if ray.is_initialized():  # The caller's own connection stays the caller's.
+        yield
+        return
+    errors: list[Exception] = []
+
+    def join() -> None:
+        try:
+            ray.init(address=address, logging_level=logging.ERROR, log_to_driver=False)
+        except Exception as error:
+            errors.append(error)
+
+    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    thread = threading.Thread(target=join, daemon=True)
+    with redirect_stdout(sys.stderr):
+        thread.start()
+        thread.join(_JOIN_SECONDS)
+    if thread.is_alive() or errors:
+        cause = str(errors[0]).partition("\n")[0] if errors else "nothing there answers as Ray"
+        raise InputError(f"Cannot join a Ray cluster at '{address}' ({cause}). {_START}")
+    try:
+        yield
+    finally:
+        ray.shutdown()
+
+
+@contextmanager
+def on_cluster(place: Place, recipe: Recipe, image: Path, device: str | None) -> Iterator[Submit]:
+    """`image` is one file of the data, which every node must see."""
+    import ray
+
+    gpus = recipe.ray_gpus
+    if gpus < 0:
+        gpus = float(device != "cpu" and ray.cluster_resources().get("GPU", 0) > 0)
+    nodes = [
+        node
+        for node in ray.nodes()
+        if node["Alive"]
+        and node["Resources"].get("CPU", 0) >= recipe.ray_cpus
+        and node["Resources"].get("GPU", 0) >= gpus
+    ]
+    if not nodes:
+        raise InputError(
+            f"No node of the cluster has {recipe.ray_cpus:g} CPUs and {gpus:g} GPUs for a job. "
+            "Lower them with --set ray_cpus=N or ray_gpus=N, or add a node."
+        )
+    _require_shared(nodes, place, image)
+
+    threads = max(1, int(recipe.ray_cpus))
+    options = {"num_cpus": recipe.ray_cpus, "num_gpus": gpus, "max_retries": RETRIES}
+    remote = ray.remote(retry_exceptions=True, **options)(_work_here)
+    references = []
+
+    def submit(item: Job | Fill) -> Future[None]:
+        references.append(remote.remote(place, item, "cuda:0" if gpus else "cpu", threads))
+        return references[-1].future()
+
+    try:
+        yield submit
+    finally:
+        for reference in references:
+            with suppress(Exception):
+                ray.cancel(reference)
+
+
+def _work_here(place: Place, item: Job | Fill, device: str, threads: int) -> None:
+    import ray
+
+    work(place, item, device, threads, ray.get_runtime_context().get_node_id())
+
+
+def _require_shared(nodes: list[dict[str, Any]], place: Place, image: Path) -> None:
+    import ray
+    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+    # A fresh mark, since a folder of the same name on a node's own disk is not shared.
+    marks = [folder / f".{place.session}{atomic.TEMPORARY}" for folder in (place.run, place.cache)]
+
+    def look(paths: list[str]) -> str | None:
+        """Defined here so that it travels by value, to nodes that lack tailmean too."""
+        import importlib.util
+        import pathlib
+
+        if importlib.util.find_spec("tailmean") is None:
+            return "does not have tailmean installed"
+        unseen = [p for p in map(pathlib.Path, paths) if not p.exists()]
+        return f"cannot see {unseen[0].parent}" if unseen else None
+
+    try:
+        for mark in marks:
+            atomic.write_text(mark, "")
+        answers = ray.get(
+            [
+                ray.remote(num_cpus=0)(look)
+                .options(
+                    scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
+                )
+                .remote([str(path) for path in (image, *marks)])
+                for node in nodes
+            ]
+        )
+    finally:
+        for mark in marks:
+            mark.unlink(missing_ok=True)
+    faults = [
+        f"\n  node {node['NodeManagerHostname']} ({node['NodeManagerAddress']}, {node['NodeID'][:8]}) {answer}"
+        for node, answer in zip(nodes, answers, strict=True)
+        if answer
+    ]
+    if faults:
+        raise InputError(
+            f"Not every node can work on this run:{''.join(faults)}\nEach needs tailmean, and the "
+            "data and --out on shared storage under the same paths."
+        )

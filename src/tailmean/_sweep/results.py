@@ -1,0 +1,93 @@
+"""The object that `--json` prints and `results.json` holds. It has no timings, so it repeats."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tailmean._scoring.metrics import standard_error
+from tailmean._store.run import RunFolder
+from tailmean._sweep.methods import FoldMethods
+
+
+def summarise(run: RunFolder, folds: Sequence[FoldMethods]) -> dict[str, Any]:
+    finished = [fold for fold in folds if fold.complete]
+    # The repeats of the in-domain protocol share a key, and so a row.
+    cells: dict[tuple[str, str, tuple[str, ...], str], list[FoldMethods]] = defaultdict(list)
+    for fold in finished:
+        for target in fold.fold.targets:
+            for method in fold.names:
+                cells[fold.objective, method, fold.fold.sources, target].append(fold)
+    results = [_row(*key, group) for key, group in cells.items()]
+    complete = len(finished) == len(folds)
+    summary = {
+        "complete": complete,
+        "protocol": run.protocol,
+        "missing": list(dict.fromkeys(fold.fold.label for fold in folds if not fold.complete)),
+        "diverged": [f"{job.label}: {why}" for fold in folds for job, why in fold.diverged.items()],
+        "results": results,
+        "averages": _averages(results) if complete else [],
+    }
+    if run.protocol == "train" and complete:
+        (fold,) = folds
+        saved = fold.recipe.combiner
+        summary["validation"] = {m: fold.mean_accuracy(m, "validation") for m in fold.names}
+        if saved in fold.names or saved == "vote":
+            summary["model"] = {
+                "combiner": saved,
+                "validation": fold.mean_accuracy(saved, "validation"),
+                "unseen": {t: fold.mean_accuracy(saved, "unseen", t) for t in fold.fold.targets},
+            }
+    return summary
+
+
+def _row(
+    objective: str, method: str, sources: tuple[str, ...], target: str, folds: list[FoldMethods]
+) -> dict[str, Any]:
+    pairs = [(fold, predictor) for fold in folds for predictor in fold.predictors(method)]
+    scores = [fold.accuracy(predictor, "unseen", target) for fold, predictor in pairs]
+    if len(folds) > 1:  # Members of one repeat share its test images, so the repeat is the unit.
+        scores = [fold.mean_accuracy(method, "unseen", target) for fold in folds]
+    first, predictor = pairs[0]
+    manifest = first.manifest
+    rows = predictor.rows["unseen"] if first.fold.repeat is not None else manifest.rows_of(target)
+    return {
+        "method": method,
+        "objective": objective,
+        "sources": list(sources),
+        "target": target,
+        "accuracy": float(np.mean(scores)),
+        "stderr": standard_error(scores),
+        "n": len(scores),
+        "images": int((first.labels[rows] >= 0).sum()),
+        "left_out": dict(
+            Counter(manifest.classes[i] for i in manifest.labels[rows[first.labels[rows] < 0]])
+        ),
+        "validation": float(np.mean([fold.accuracy(p, "validation") for fold, p in pairs])),
+        "training": float(np.mean([fold.accuracy(p, "training") for fold, p in pairs])),
+        "estimate": float(
+            np.mean([f.calibration(p).estimate(f.unseen(p, target)[0]) for f, p in pairs])
+        ),
+    }
+
+
+def _averages(results: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Over unseen domains, for the methods that have all of them."""
+    groups = defaultdict(list)
+    for row in results:
+        groups[row["objective"], row["method"]].append(row)
+    size = max(map(len, groups.values()), default=0)
+    averages = []
+    for (objective, method), rows in groups.items():
+        errors = [row["stderr"] for row in rows]
+        if len(rows) == size:
+            averages.append(
+                {
+                    "method": method,
+                    "objective": objective,
+                    "accuracy": float(np.mean([row["accuracy"] for row in rows])),
+                    "stderr": None if None in errors else float(np.linalg.norm(errors) / size),
+                }
+            )
+    return averages

@@ -1,0 +1,56 @@
+"""Work as it is sent to another process: a GPU's own, or a Ray worker."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from tailmean._core.hardware import choose_devices
+from tailmean._core.job import Job, Kind
+from tailmean._core.manifest import Rows
+from tailmean._store.run import RunFolder
+from tailmean._sweep.jobs import run_job
+from tailmean._sweep.workspace import Workspace
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Fill:
+    """Compute these rows of one cache."""
+
+    kind: Kind
+    view: int
+    rows: Rows
+
+    @property
+    def label(self) -> str:
+        return f"images {np.min(self.rows)} to {np.max(self.rows)}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Place:
+    """Where a worker finds everything."""
+
+    run: Path
+    cache: Path
+    session: str
+    """Differs between commands, since a worker may outlive one."""
+
+
+_current: dict[tuple[Place, str], Workspace] = {}
+
+
+def work(place: Place, item: Job | Fill, device: str, threads: int, node: str = "") -> None:
+    torch.set_num_threads(threads)
+    os.environ["TAILMEAN_NODE"] = node
+    if (place, device) not in _current:
+        _current.clear()
+        run = RunFolder.open(place.run)
+        chosen = choose_devices(device)[0]
+        _current[place, device] = Workspace(run, run.recipe, run.manifest, place.cache, chosen)
+    workspace = _current[place, device]
+    if isinstance(item, Fill):
+        workspace.backbone(item.kind).views[item.view].fill(item.rows)
+    else:
+        run_job(workspace, item)

@@ -1,0 +1,42 @@
+"""Run networks over rows without training them."""
+
+import copy
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from tailmean._core.manifest import Rows
+from tailmean._data.cache import RowCache
+from tailmean._nets.network import batchnorms
+
+M = TypeVar("M", bound=nn.Module)
+
+
+@torch.no_grad()
+def run_over(
+    nets: Sequence[Callable[[Tensor], Tensor]], cache: RowCache, rows: Rows
+) -> list[Tensor]:
+    """Each network's outputs [row, ...], on the CPU. A row is read once for all of them."""
+    outputs: list[list[Tensor]] = [[] for _ in nets]
+    for start in range(0, max(len(rows), 1), cache.batch):
+        # Without rows, the example gives the empty result its shape.
+        inputs = (cache[rows[start : start + cache.batch]] if len(rows) else cache.example).float()
+        for net, parts in zip(nets, outputs, strict=True):
+            parts.append(net(inputs))
+    return [torch.cat(parts)[: len(rows)].cpu() for parts in outputs]
+
+
+@torch.no_grad()
+def with_fresh_statistics(net: M, inputs: Iterable[Tensor]) -> M:
+    """A copy whose BatchNorm statistics are measured: a mean of statistics is not the statistics
+    of the mean weights."""
+    net = copy.deepcopy(net).eval()
+    for norm in batchnorms(net):
+        norm.reset_running_stats()
+        norm.momentum = None
+        norm.train()
+    for batch in inputs:
+        net(batch)
+    return net.eval()

@@ -1,0 +1,174 @@
+"""What watches a trajectory: the averages, their validation, and the checkpoint each keeps."""
+
+import copy
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.func import functional_call
+
+from tailmean._core.manifest import Rows
+from tailmean._core.recipe import Recipe
+from tailmean._data.batches import Batches
+from tailmean._nets.fast import for_inference
+from tailmean._nets.network import Branch
+from tailmean._scoring.metrics import domain_mean_accuracy
+from tailmean._store.atomic import prefixed, under
+from tailmean._training.average import ExponentialAverage, MovingAverage
+from tailmean._training.inference import run_over, with_fresh_statistics
+from tailmean._training.swad import Swad
+from tailmean._training.taylor import taylor_terms
+
+REFRESH_BATCHES = 20
+_TAYLOR_ROWS = 128
+
+
+class Diverged(Exception):
+    """The loss or the outputs are no longer finite."""
+
+
+class Tracks:
+    """Labels reach this class for training and validation rows only."""
+
+    def __init__(
+        self,
+        net: Branch,
+        recipe: Recipe,
+        batches: Batches,
+        rows: Mapping[str, Rows],
+        domains: Rows,
+        chosen: Mapping[str, int] | None = None,
+    ) -> None:
+        """`chosen` gives each track's step beforehand, and then nothing is validated."""
+        self._net, self._recipe, self._batches, self._rows = net, recipe, batches, rows
+        self._labels = batches.labels[rows["validation"]]
+        self._domains = domains[rows["validation"]]
+        self._chosen = chosen
+        self._averages: dict[str, MovingAverage] = {
+            "sma": MovingAverage(net, recipe.t0, recipe.average_every),
+            **{
+                f"start={s}": MovingAverage(net, s, recipe.average_every)
+                for s in recipe.ablate_start
+            },
+            **{f"every={e}": MovingAverage(net, recipe.t0, e) for e in recipe.ablate_every},
+        }
+        if recipe.wants("ema"):
+            self._averages["ema"] = ExponentialAverage(net, recipe.ema_decay)
+        if recipe.wants("swad"):
+            self._averages["swad"] = Swad(net)
+        self.names = ["online", *self._averages]
+        self._snapshot_steps = set(
+            np.linspace(min(recipe.t0 + 1, recipe.steps), recipe.steps, recipe.snapshots).astype(
+                int
+            )
+        )
+        self._kept: dict[str, Tensor] = {}
+        """Curves, snapshots, and each track's chosen step, weights and validation logits."""
+
+    def update(self, step: int) -> None:
+        for average in self._averages.values():
+            average.update()
+        if step in self._snapshot_steps:
+            self._keep(f"snapshot/{step}", dict(self._net.named_parameters()))
+
+    def checkpoint(self, step: int) -> None:
+        if self._chosen is not None:
+            for name in [n for n in self.names if self._chosen[n] == step]:
+                self._choose(name, step, self._current(name))
+            return
+        swad = self._averages.get("swad")
+        # SWAD moves only once it has seen the online model's loss.
+        (online, *_) = self._validate([n for n in self.names if n != "swad"], step)
+        if isinstance(swad, Swad):
+            swad.checkpoint(float(F.cross_entropy(online, torch.from_numpy(self._labels))))
+            self._validate(["swad"], step)
+
+    def _validate(self, names: list[str], step: int) -> list[Tensor]:
+        nets = [self._current(name) for name in names]
+        fast, plain = [for_inference(net) for net in nets], self._batches.views[0]
+        validation = run_over(fast, plain, self._rows["validation"])
+        curves = run_over(fast, plain, self._rows["curve"])
+        for name, net, logits, curve in zip(names, nets, validation, curves, strict=True):
+            if not logits.isfinite().all():
+                raise Diverged(f"its outputs were not finite at step {step}")
+            accuracy = domain_mean_accuracy(logits.numpy(), self._labels, self._domains)
+            earlier = self._kept.get(f"logits/{name}/validation_curve", torch.zeros(1) - 1)
+            # Of equally good checkpoints the last is kept: it has averaged the most.
+            if name == "swad" or accuracy >= earlier.max():
+                self._choose(name, step, net)
+                self._kept[f"logits/{name}/validation"] = logits
+            self._append(
+                f"logits/{name}/validation_curve", torch.tensor(accuracy, dtype=torch.float64)
+            )
+            self._append(f"logits/{name}/unseen_curve", curve.clamp(-6e4, 6e4).half())
+        return validation
+
+    def _current(self, name: str) -> Any:
+        if name == "online":
+            return self._net
+        net = self._averages[name].module
+        if self._recipe.batchnorm != "refresh":
+            return net
+        inputs = (self._batches.at(step).inputs for step in range(1, REFRESH_BATCHES + 1))
+        return with_fresh_statistics(net, inputs)
+
+    def _choose(self, name: str, step: int, net: Branch) -> None:
+        self._kept[f"step/{name}"] = torch.tensor(step)
+        self._keep(f"weights/{name}", net.state_dict())
+
+    def _keep(self, prefix: str, weights: Mapping[str, Tensor]) -> None:
+        copies = {key: value.detach().to("cpu", copy=True) for key, value in weights.items()}
+        self._kept |= prefixed(prefix, copies)
+
+    def _append(self, key: str, value: Tensor) -> None:
+        earlier = [self._kept[key]] if key in self._kept else []
+        self._kept[key] = torch.cat([*earlier, value[None]])
+
+    @property
+    def selected(self) -> dict[str, int]:
+        return {name: int(self._kept[f"step/{name}"]) for name in self.names}
+
+    def weights(self, name: str) -> dict[str, Tensor]:
+        return under(f"weights/{name}", self._kept)
+
+    def logits(self) -> dict[str, Tensor]:
+        """Everything recorded, and the chosen weights' logits on training and unseen rows."""
+        result, nets = under("logits", self._kept), []
+        for name in self.names:
+            net = copy.deepcopy(self._net)
+            net.load_state_dict(self.weights(name))
+            nets.append(for_inference(net))
+        for part in ("training", "unseen"):
+            outputs = run_over(nets, self._batches.views[0], self._rows[part])
+            result |= {f"{name}/{part}": o for name, o in zip(self.names, outputs, strict=True)}
+        if self._snapshot_steps and self._chosen is None:
+            result["taylor"] = self._taylor()
+        return result
+
+    def _taylor(self) -> Tensor:
+        net, device = copy.deepcopy(self._net).eval(), self._batches.device
+        snapshots = [
+            {key: value.to(device) for key, value in under(f"snapshot/{step}", self._kept).items()}
+            for step in sorted(self._snapshot_steps)
+        ]
+
+        def terms(inputs: Tensor) -> Tensor:
+            return taylor_terms(lambda w: functional_call(net, dict(w), inputs)[:, 0], snapshots).T
+
+        rows = self._rows["curve" if len(self._rows["curve"]) else "validation"]
+        rows = rows[:: -(-len(rows) // _TAYLOR_ROWS)]
+        return run_over([terms], self._batches.views[0], rows)[0].T
+
+    def state_dict(self) -> dict[str, Tensor]:
+        state = prefixed("kept", self._kept)
+        for name, average in self._averages.items():
+            state |= prefixed(f"average/{name}", average.state_dict())
+        return state
+
+    def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
+        self._kept = under("kept", state)
+        for name, average in self._averages.items():
+            average.load_state_dict(under(f"average/{name}", state))
