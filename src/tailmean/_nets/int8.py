@@ -1,49 +1,111 @@
-"""An 8-bit matrix product for x86 CPUs that needs no calibration images."""
+"""A vision transformer's trunk with 8-bit products, for x86 CPUs. It needs no calibration.
+
+A few channels of a transformer are far larger than the rest and would use up the 8 bits. As in
+QuaRot (Ashkboos et al. 2024), the tokens are turned by an orthogonal matrix that spreads them over
+all channels. It is folded into the weights, so it costs nothing between the first and last block.
+"""
 
 import torch
-from torch import Tensor
+import torch.nn.functional as F
+from timm.models.vision_transformer import Block
+from torch import Tensor, nn
 
-_GROUP = 16
+from tailmean._nets.network import Trunk
+from tailmean._nets.vit import is_plain
+
+_RANGE = 4.0
+"""Turned and normalised tokens are close to Gaussian: this many deviations are represented."""
 
 
-def _hadamard() -> Tensor:
-    matrix = torch.ones(1, 1)
-    while len(matrix) < _GROUP:
-        matrix = torch.kron(matrix, torch.tensor([[1.0, 1.0], [1.0, -1.0]]))
-    return matrix / _GROUP**0.5
+def _plain(layer: nn.Module) -> bool:
+    if not (isinstance(layer, Block) and is_plain(layer)):
+        return False
+    act = layer.mlp.act
+    return type(act).__name__ == "GELU" and getattr(act, "approximate", "none") == "none"
 
 
-class Int8Linear:
-    """Every token gets its own scale, so an image's output does not depend on its batch.
+def supported(trunk: Trunk, device: torch.device) -> bool:
+    x86 = torch.backends.cpu.get_cpu_capability().startswith("AVX")
+    blocks = [layer for layer in trunk.layers if isinstance(layer, Block)]
+    onednn = device.type == "cpu" and x86 and torch.backends.mkldnn.is_available()
+    return onednn and bool(blocks) and all(map(_plain, blocks))
 
-    A few channels of a transformer are far larger than the rest and would use up the 8 bits.
-    Turning inputs and weights by one orthogonal matrix (as in QuaRot, Ashkboos et al. 2024)
-    spreads them out and leaves the product unchanged.
-    """
 
+def quantise(trunk: Trunk) -> None:
+    """Replace the trunk's blocks, which follow its stem, in place."""
+    stem, *rest = trunk.layers
+    blocks = [layer for layer in rest if isinstance(layer, Block)]
+    trunk.layers = nn.Sequential(stem, _Blocks(blocks), *rest[len(blocks) :])
+
+
+def _rotation(width: int) -> Tensor:
+    """A cosine transform with fixed signs. It keeps the all-ones direction, and with it the mean
+    and the variance that a LayerNorm takes."""
+    index = torch.arange(width, dtype=torch.float64)
+    cosines = F.normalize((torch.pi / width * (index[:, None] + 0.5) * index).cos(), dim=0)
+    signs = 1 - 2 * (index**2 * 0.6180339887).remainder(1).round()
+    return (cosines * signs @ cosines.T).float()
+
+
+class _Product:
     def __init__(self, weight: Tensor, bias: Tensor, *, gelu: bool = False) -> None:
-        self._turn = _hadamard()
-        weight = self._turned(weight)
         # 7 bits: without VNNI the CPU adds pairs of products in 16 bits, which must not overflow.
         self._scales = weight.abs().amax(1).clamp(min=1e-12) / 63
         rounded = (weight / self._scales[:, None]).round().to(torch.int8)
         self._weight = torch.ops.onednn.qlinear_prepack(rounded, [1024, weight.shape[1]])
         self._zeros = torch.zeros(len(weight), dtype=torch.long)
-        self._bias, self._gelu = bias, gelu
-        self._middle = torch.tensor(128.5)  # The half makes truncation round.
+        self._bias, self._after = bias, ("gelu", [], "none") if gelu else ("none", [], "")
 
-    def _turned(self, x: Tensor) -> Tensor:
-        return (x.reshape(-1, _GROUP) @ self._turn).view(x.shape)
-
-    def __call__(self, x: Tensor) -> Tensor:
-        x = self._turned(x)
-        step = (
-            torch.maximum(x.amax(1, keepdim=True), -x.amin(1, keepdim=True)).clamp_(min=1e-12) / 127
-        )
-        rounded = torch.addcmul(self._middle, x, 1 / step, out=x).to(torch.uint8)
-        y = torch.ops.onednn.qlinear_pointwise(
-            rounded, 1.0, 128, self._weight, self._scales, self._zeros, None, 1.0, 0,
-            torch.float32, "none", [], "",
+    def _multiply(self, x: Tensor, step: float, zero: int, bias: Tensor | None) -> Tensor:
+        return torch.ops.onednn.qlinear_pointwise(
+            x.to(torch.uint8), step, zero, self._weight, self._scales, self._zeros, bias, 1.0, 0,
+            torch.float32, *self._after,
         )  # fmt: skip
-        y = torch.addcmul(self._bias, y, step, out=y)
-        return torch.nn.functional.gelu(y) if self._gelu else y
+
+    def of_normalised(self, x: Tensor, eps: float) -> Tensor:
+        """The norm itself scales to 0..255. The half makes truncation round."""
+        gain, middle = (x.new_full(x.shape[1:], value) for value in (127 / _RANGE, 128.5))
+        levels = F.layer_norm(x, x.shape[1:], gain, middle, eps).clamp_(0, 255)
+        return self._multiply(levels, _RANGE / 127, 128, self._bias)
+
+    def added_to(self, residual: Tensor, x: Tensor, zero: int) -> Tensor:
+        """Each token has its own scale, so an image's output does not depend on its batch."""
+        high, low = x.amax(1, keepdim=True) / (255 - zero), x.amin(1, keepdim=True) / -zero
+        step = torch.maximum(high, low).clamp_(min=1e-12)
+        levels = torch.addcmul(x.new_tensor(zero + 0.5), x, 1 / step, out=x)
+        return residual.addcmul_(self._multiply(levels, 1.0, zero, None), step).add_(self._bias)
+
+
+class _Blocks(nn.Module):
+    def __init__(self, blocks: list[Block]) -> None:
+        super().__init__()
+        self._heads, self._eps = blocks[0].attn.num_heads, blocks[0].norm1.eps
+        self._turn = turn = _rotation(blocks[0].attn.qkv.in_features)
+
+        def reading(norm: nn.LayerNorm, linear: nn.Linear, gelu: bool) -> _Product:
+            bias = linear.bias + linear.weight @ norm.bias
+            return _Product(linear.weight * norm.weight @ turn, bias, gelu=gelu)
+
+        def writing(linear: nn.Linear, layer_scale: nn.Module) -> _Product:
+            back = turn.T * layer_scale(torch.ones(len(turn)))
+            return _Product(back @ linear.weight, back @ linear.bias)
+
+        self._products = [
+            (
+                reading(block.norm1, block.attn.qkv, gelu=False),
+                writing(block.attn.proj, block.ls1),
+                reading(block.norm2, block.mlp.fc1, gelu=True),
+                writing(block.mlp.fc2, block.ls2),
+            )
+            for block in blocks
+        ]
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        x = tokens.flatten(0, 1) @ self._turn
+        for qkv, project, expand, contract in self._products:
+            heads = qkv.of_normalised(x, self._eps).view(*tokens.shape[:2], 3, self._heads, -1)
+            attended = F.scaled_dot_product_attention(*heads.permute(2, 0, 3, 1, 4))
+            x = project.added_to(x, attended.transpose(1, 2).reshape(len(x), -1), zero=128)
+            # GELU is hardly ever negative, so most of the levels go to its positive side.
+            x = contract.added_to(x, expand.of_normalised(x, self._eps), zero=24)
+        return (x @ self._turn.T).view(tokens.shape)

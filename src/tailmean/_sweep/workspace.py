@@ -23,9 +23,10 @@ from tailmean._data.cache import RowCache
 from tailmean._data.pixels import Resize, in_threads
 from tailmean._data.sources import ImageSource
 from tailmean._data.split import Split, make_split
+from tailmean._nets import int8
 from tailmean._nets.backbones import Weights, load_backbone
 from tailmean._nets.build import build
-from tailmean._nets.fast import fast_trunk, has_onednn, supports_int8
+from tailmean._nets.fast import fast_trunk
 from tailmean._nets.network import Architecture, Branch, place
 from tailmean._store import atomic
 from tailmean._store.run import RunFolder
@@ -51,9 +52,7 @@ class Backbone:
         self._source = ImageSource(manifest.root)
         self._resize = Resize(architecture.image_size, architecture.interpolation)
         self.trunk, self._branch = build(architecture, 1, weights or None)
-        if architecture.precision == "int8" and not (
-            supports_int8(self.trunk) and has_onednn(device)
-        ):
+        if architecture.precision == "int8" and not int8.supported(self.trunk, device):
             raise InputError(
                 "trunk_precision=int8 is for a vision transformer's frozen trunk on an x86 CPU. "
                 "Use float32 here."
