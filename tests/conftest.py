@@ -1,8 +1,22 @@
+import json
+import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
+import toy
+
+import tailmean
 
 SHARED = Path(__file__).resolve().parents[2] / "shared" / "data"
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        import torch
+
+        if not torch.cuda.is_available():
+            pytest.skip("there is no CUDA device")
 
 
 @pytest.fixture(scope="session")
@@ -18,3 +32,72 @@ def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TAILMEAN_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture
+def no_page(monkeypatch):
+    """Drawing the report takes longer than a toy's training."""
+    monkeypatch.setattr("tailmean._api.runs.write_page", lambda *_: None)
+
+
+@pytest.fixture(scope="session")
+def sites(tmp_path_factory):
+    return toy.write_sites(tmp_path_factory.mktemp("data") / "sites")
+
+
+@pytest.fixture(scope="session")
+def backbones(tmp_path_factory):
+    """Tiny networks of three families, saved as local backbones."""
+    import timm
+    import torch
+    from safetensors.torch import save_file
+
+    folders = {}
+    for family in ("vit", "resnet", "efficientnet"):
+        folders[family] = folder = tmp_path_factory.mktemp(family)
+        torch.manual_seed(0)
+        options = {"zero_init_last": False} if family == "resnet" else {}
+        net = timm.create_model(f"test_{family}", **options)
+        with torch.no_grad():
+            for name, parameter in net.named_parameters():
+                if parameter.ndim == 1:  # Away from 0 and 1, where a missing term would not show.
+                    parameter += 0.5 if "gamma" in name else 0.1 * torch.randn_like(parameter)
+            for _ in range(8):
+                net.train()(torch.randn(2, 3, 160, 160))
+        save_file(net.state_dict(), folder / "model.safetensors")
+        (folder / "config.json").write_text(json.dumps({"architecture": f"test_{family}"}))
+    return folders
+
+
+@pytest.fixture(scope="session")
+def tuned(backbones):
+    """Quick settings for the default preset."""
+    sizes = {"members": 2, "steps": 12, "checkpoints": 3, "batch_size": 6, "image_size": 48}
+    return {"backbone": backbones["vit"], "device": "cpu", **sizes}
+
+
+@pytest.fixture(scope="session")
+def cnn_run(sites, tmp_path_factory):
+    out = tmp_path_factory.mktemp("cnn") / "run"
+    return tailmean.train(sites, out, holdout="south", **toy.QUICK | {"members": 3, "steps": 30})
+
+
+@pytest.fixture(scope="session")
+def vit_run(sites, tuned, tmp_path_factory):
+    return tailmean.train(sites, tmp_path_factory.mktemp("vit") / "run", holdout="south", **tuned)
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys):
+    """The command line, in this process."""
+    from tailmean._cli import main
+
+    def run(*words):
+        capsys.readouterr()
+        monkeypatch.setattr(sys, "argv", ["tailmean", *map(str, words)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        out, err = capsys.readouterr()
+        return SimpleNamespace(status=stop.value.code or 0, out=out, err=err)
+
+    return run

@@ -156,8 +156,9 @@ def benchmark(
     )  # fmt: skip
     with _resumable():
         run = tailmean.benchmark(
-            data, out, protocol=protocol, source=source or (), dry_run=dry_run, holdout=holdout or (),
-            device=device, ray=ray, config=config, skip_unreadable=skip_unreadable, **settings,
+            data, out, protocol=protocol, source=source or (), dry_run=dry_run,
+            holdout=holdout or (), device=device, ray=ray, config=config,
+            skip_unreadable=skip_unreadable, **settings,
         )  # fmt: skip
     _show(
         run.summary, as_json, printing.dry_run if dry_run else lambda s: printing.run(s, run.path)

@@ -129,7 +129,7 @@ class Recipe:
     drop_classes: tuple[str, ...] = ()
 
     # Each job's share of a Ray cluster
-    ray_cpus: float = 2.0
+    ray_cpus: float = 1.0
     ray_gpus: float = -1.0
     """-1 is one GPU if the cluster has any."""
 

@@ -65,9 +65,9 @@ class RowCache:
             if not self._shards.add([self._digests[row] for row in part], values):
                 self._full = True
                 warn(
-                    f"The cache has no room for {len(missing) - start} images, so they are computed "
-                    "each time: the same result, more slowly. Raise TAILMEAN_CACHE_GB, free some "
-                    "disk, or run: tailmean cache --clear"
+                    f"The cache has no room for {len(missing) - start} images, so they are "
+                    "computed each time: the same result, more slowly. Raise TAILMEAN_CACHE_GB, "
+                    "free some disk, or run: tailmean cache --clear"
                 )
                 return
             advance(start + len(part), len(missing))

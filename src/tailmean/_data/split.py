@@ -1,5 +1,6 @@
 """Which rows of a fold are for training, which for validation, and which are unseen."""
 
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 import numpy as np
@@ -72,36 +73,36 @@ def sample(manifest: Manifest, rows: Rows, per_domain: int) -> Rows:
 
 def _hold_out(manifest: Manifest, rows: Rows, share: float, rng: np.random.Generator) -> Rows:
     """About `share` of each domain and class, in whole groups, leaving each some to train on."""
-    _, first, group = np.unique(manifest.groups[rows], return_index=True, return_inverse=True)
-    domains = manifest.domains[rows]
-    _, cell = np.unique(
-        domains * len(manifest.classes) + manifest.labels[rows], return_inverse=True
-    )
-    members = np.split(np.argsort(group, kind="stable"), np.cumsum(np.bincount(group))[:-1])
-    # Ordered by first row, because group numbers also depend on the domains that are left out.
-    order = rng.permutation(np.argsort(first))
+    domains = manifest.domains[rows].tolist()
+    cells = list(zip(domains, manifest.labels[rows].tolist(), strict=True))
+    # In the order of their first rows: group numbers also depend on the domains left out.
+    members: defaultdict[int, list[int]] = defaultdict(list)
+    for position, group in enumerate(manifest.groups[rows].tolist()):
+        members[group].append(position)
+    groups = list(members.values())
+    groups = [groups[i] for i in rng.permutation(len(groups))]
 
-    left = np.bincount(cell)
-    wanted = share * left
-    held = np.zeros(len(members), dtype=bool)
+    left = Counter(cells)
+    # Rounding the running total keeps the share even where every class is tiny.
+    totals = np.round(share * np.cumsum([left[cell] for cell in sorted(left)]))
+    wanted = dict(zip(sorted(left), np.diff(totals, prepend=0).tolist(), strict=True))
+    held: list[int] = []
+    represented: set[int] = set()
 
-    def take(g: int, *, if_wanted: bool) -> None:
-        cells, counts = np.unique(cell[members[g]], return_counts=True)
-        closer = np.abs(wanted[cells] - counts).sum() < np.abs(wanted[cells]).sum()
-        if (closer or not if_wanted) and (left[cells] > counts).all():
-            held[g] = True
-            left[cells] -= counts
-            wanted[cells] -= counts
+    def take(group: list[int], *, only_if_wanted: bool) -> None:
+        counts = Counter(cells[position] for position in group).items()
+        closer = sum(abs(wanted[cell]) - abs(wanted[cell] - n) for cell, n in counts) > 0
+        if (closer or not only_if_wanted) and all(left[cell] > n for cell, n in counts):
+            held.extend(group)
+            for cell, n in counts:
+                left[cell] -= n
+                wanted[cell] -= n
+                represented.add(cell[0])
 
-    for g in order:
-        take(g, if_wanted=True)
-    # Large groups or tiny classes can leave a domain without any: it gives its smallest group.
-    for domain in np.setdiff1d(domains, domains[held[group]]):
-        for g in sorted(
-            np.intersect1d(order, group[domains == domain]),
-            key=lambda g: (len(members[g]), first[g]),
-        ):
-            if held[group[domains == domain]].any():
-                break
-            take(g, if_wanted=False)
-    return rows[held[group]]
+    for group in groups:
+        take(group, only_if_wanted=True)
+    # Large groups can leave a domain without any. It then gives its smallest.
+    for group in sorted(groups, key=len):
+        if any(domains[position] not in represented for position in group):
+            take(group, only_if_wanted=False)
+    return rows[sorted(held)]

@@ -119,8 +119,8 @@ def bias_and_variance(cases: Sequence[Case]) -> Section:
     return Section(
         "Bias and variance of the unseen loss",
         "A member's mean cross-entropy is exactly the ensemble's (bias) plus how far members stray "
-        "from the ensemble (variance). Ensembling removes the variance; averaging shrinks it within "
-        "one run.",
+        "from the ensemble (variance). Ensembling removes the variance; averaging shrinks it "
+        "within one run.",
         [Table("Cross-entropy before calibration", ("members", "loss", "bias", "variance"), rows)],
     )
 
@@ -129,7 +129,7 @@ def taylor_term(cases: Sequence[Case]) -> Section:
     section = Section(
         "Does an average of weights act as an ensemble?",
         "The two differ by the second-order Taylor term. If its histogram is narrow beside that of "
-        "the first class's logit, the average behaves like an ensemble of the weights along the run.",
+        "the first class's logit, the average behaves like an ensemble of the run's steps.",
     )
     for fold in list(dict.fromkeys(case.fold for case in cases))[:MAX_CHARTS]:
         found = [member.taylor for member in fold.members if member.taylor is not None]

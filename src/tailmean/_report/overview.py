@@ -66,17 +66,15 @@ def answer(summary: Summary, cases: Sequence[Case], method: str) -> list[str]:
     doubt = " That includes zero, so it may be chance." if low <= 0 <= high else ""
     return [
         *lines,
-        f"{method} {'gains' if gain >= 0 else 'loses'} {abs(gain):.1f} points against one plain model "
-        f"(95% interval from a paired bootstrap over images: {low:+.1f} to {high:+.1f}).{doubt}",
+        f"{method} {'gains' if gain >= 0 else 'loses'} {abs(gain):.1f} points against one plain "
+        f"model (95% interval from a paired bootstrap over images: {low:+.1f} to {high:+.1f}).{doubt}",
     ]
 
 
 def results(summary: Summary, folds: Sequence[FoldMethods], method: str) -> Section:
     meanings = "; ".join(f"{name} is {MEANINGS[name]}" for name in folds[0].names) if folds else ""
-    section = Section(
-        "Results", f"Higher is better, and all methods are scored on the same images. {meanings}.".removesuffix(" ."),
-        result_tables(summary),
-    )  # fmt: skip
+    reading = f"Higher is better, and all methods are scored on the same images. {meanings}."
+    section = Section("Results", reading.removesuffix(" ."), result_tables(summary))
     if folds and summary["protocol"] == "single-source":
         section.tables.insert(0, matrix(summary, folds[0].objective, method))
     return section
@@ -130,11 +128,12 @@ def costs(folds: Sequence[FoldMethods]) -> Section:
     note = (
         f"On {facts_of_one['device']} with {facts_of_one['threads']} threads. Training includes "
         "validation, but not the pass that fills the cache, which all methods share. Running "
-        f"includes the trunk ({1000 * facts_of_one['trunk_seconds']:.1f} ms) and is timed on one batch."
+        f"includes the trunk ({1000 * facts_of_one['trunk_seconds']:.1f} ms), and is timed on one "
+        "batch."
     )
     header = ("method", "training, per fold", "ms per image", "tuned parameters (millions)")
     return Section(
         "What each method costs",
-        "An average comes with its member's training for nothing, and an ensemble runs a frozen trunk once.",
+        "An average comes free with its member's training. An ensemble runs a frozen trunk once.",
         [Table("Cost", header, tuple(rows), note)],
     )

@@ -42,7 +42,8 @@ def write_page(run: RunFolder, folds: Sequence[FoldMethods], summary: Summary, o
         ]
     about = (
         f"{run.manifest.root.name} · {run.protocol} · {len(run.manifest):,} images · preset "
-        f"{recipe.preset} · {Path(recipe.backbone).name} · {recipe.members} members · {recipe.objectives[0]}"
+        f"{recipe.preset} · {Path(recipe.backbone).name} · {recipe.members} members · "
+        f"{recipe.objectives[0]}"
     )
     atomic.write_text(
         out, _render(run.path.name, about, overview.answer(summary, cases, method), sections)

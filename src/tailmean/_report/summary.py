@@ -45,8 +45,12 @@ def result_tables(summary: Summary) -> list[Table]:
             )
         )
     header = (
-        "method", *["n"] * bool(columns), *["validation"] * train, *columns, *["average"] * averaged,
-    )  # fmt: skip
+        "method",
+        *["n"] * bool(columns),
+        *["validation"] * train,
+        *columns,
+        *["average"] * averaged,
+    )
     where = {"in-domain": "test images of the pooled domains"}.get(summary["protocol"])
     title = f"Accuracy (%) on {where or ('unseen domains' if columns else 'validation images')}"
     return [Table(title, header, tuple(rows), " ".join(notes(summary)))]

@@ -40,8 +40,8 @@ def by_class(verdicts: Sequence[Verdicts]) -> Section:
     rows = tuple((name, *(percent(recall.get(name)) for recall in recalls)) for name in names)
     section = Section(
         "Which classes fail",
-        "Recall is the share of a class's images that got its label. In a confusion matrix each row "
-        "is a true class, and dark cells off the diagonal show what it is taken for.",
+        "Recall is the share of a class's images that got its label. In a confusion matrix each "
+        "row is a true class, and dark cells off the diagonal show what it is taken for.",
         [Table("Recall (%)", ("class", *(v.name for v in verdicts)), rows)],
     )
     for v in verdicts[:MAX_CHARTS]:
@@ -64,9 +64,9 @@ def by_class(verdicts: Sequence[Verdicts]) -> Section:
 def confidence(verdicts: Sequence[Verdicts]) -> Section:
     section = Section(
         "When to trust an answer",
-        "On the diagonal, confidence equals accuracy; below it the model is too sure. Coverage is the "
-        "share of most confident images that you keep, sending the rest to a person. The estimate is "
-        "what predict would say without labels, and its error shows how far to believe it.",
+        "On the diagonal, confidence equals accuracy; below it the model is too sure. Coverage is "
+        "the share of most confident images that you keep, sending the rest to a person. The "
+        "estimate is what predict would say without labels; its error shows how far to believe it.",
     )
     rows, shares = [], np.linspace(0.2, 1, 41)
     with drawing(section.pictures, "Calibration", "confidence (%)", "accuracy (%)") as axes:
@@ -100,8 +100,8 @@ def confidence(verdicts: Sequence[Verdicts]) -> Section:
 def mistakes(verdicts: Sequence[Verdicts]) -> Section:
     section = Section(
         "The most confident mistakes",
-        "The model was surest about these and wrong. Look for wrong labels, and for a kind of image "
-        "that the training data lacks.",
+        "The model was surest about these and wrong. Look for wrong labels, and for a kind of "
+        "image that the training data lacks.",
     )
     manifest = verdicts[0].fold.manifest
     source = ImageSource(manifest.root)

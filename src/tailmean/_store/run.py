@@ -162,7 +162,7 @@ class RunFolder:
         manifest: Manifest,
         backbones: Mapping[str, tuple[dict[str, Any], Mapping[str, Any]]],
     ) -> None:
-        """Start the run, or extend it. `backbones` holds each new role's architecture and weights."""
+        """Start or extend the run. `backbones` holds each new role's architecture and weights."""
         old = self.head if self.exists else {}
         if not old or manifest.paths != self.manifest.paths:
             atomic.write_json(self.path / "manifest.json", _columns(manifest))

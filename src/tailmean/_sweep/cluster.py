@@ -148,7 +148,8 @@ def _require_shared(nodes: list[dict[str, Any]], place: Place, image: Path) -> N
         for mark in marks:
             mark.unlink(missing_ok=True)
     faults = [
-        f"\n  node {node['NodeManagerHostname']} ({node['NodeManagerAddress']}, {node['NodeID'][:8]}) {answer}"
+        f"\n  node {node['NodeManagerHostname']} "
+        f"({node['NodeManagerAddress']}, {node['NodeID'][:8]}) {answer}"
         for node, answer in zip(nodes, answers, strict=True)
         if answer
     ]

@@ -93,8 +93,9 @@ def _watch(
         )
         advance(before + steps, text=f"{len(futures) - len(waiting)} of {len(futures)} jobs")
     errors = {job: future.exception() for job, future in futures.items()}
-    return [
-        f"{job.label}: {str(getattr(error, 'cause', None) or error).strip() or type(error).__name__}"
-        for job, error in errors.items()
-        if error
-    ]
+    return [f"{job.label}: {_cause(error)}" for job, error in errors.items() if error]
+
+
+def _cause(error: BaseException) -> str:
+    """Ray wraps a worker's exception in one that prints the whole traceback."""
+    return str(getattr(error, "cause", None) or error).strip() or type(error).__name__

@@ -52,8 +52,8 @@ def run_job(
             folder.commit({"status": "diverged", "reason": str(error)})
         except torch.OutOfMemoryError as error:
             raise TailmeanError(
-                f"{device} ran out of memory in {job.label}. Close what else uses it and repeat the "
-                "command, which resumes. Or start a new run with a smaller --batch-size or "
+                f"{device} ran out of memory in {job.label}. Close what else uses it and repeat "
+                "the command, which resumes. Or start a new run with a smaller --batch-size or "
                 "--image-size, or with --preset default."
             ) from error
 

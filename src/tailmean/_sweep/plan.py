@@ -94,8 +94,8 @@ def check_recipe(protocol: str, recipe: Recipe) -> None:
             else "members with different splits train on each other's validation images"
         )
         raise InputError(
-            f"{' and '.join(fitted)} must be fitted on images that no member trained on, but {cause}. "
-            "Use --set trials=1 and retrain=false, or leave it out of the methods."
+            f"{' and '.join(fitted)} must be fitted on images that no member trained on, but "
+            f"{cause}. Use --set trials=1 and retrain=false, or leave it out of the methods."
         )
     if recipe.wants("hcnn") and recipe.pretrained:
         raise InputError("hcnn is a widened small CNN. Use --preset small-cnn, or leave hcnn out.")
@@ -125,7 +125,7 @@ def check_folds(folds: Sequence[Fold], recipe: Recipe, manifest: Manifest) -> No
         classes, labels = fold_labels(manifest, fold)
         if len(classes) < 2:
             raise InputError(
-                f"{', '.join(fold.sources)} has only the class '{classes[0]}', and training needs two."
+                f"{', '.join(fold.sources)} has only the class '{classes[0]}'. Training needs two."
             )
         for target in fold.targets if fold.repeat is None else ():
             if (labels[manifest.rows_of(target)] < 0).all():

@@ -1,0 +1,187 @@
+"""tailmean against the reference procedure, side by side: python benchmarks/speed.py --json
+
+It takes a GPU if there is one. docs/performance.md explains each ratio.
+"""
+
+import argparse
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import baseline
+import numpy as np
+import torch
+import torch.nn.functional as F
+from measure import python, side_by_side
+from synthetic import picture, write_data
+
+import tailmean
+from tailmean._api import runs  # noqa: F401 (imports are not timed, on either side)
+from tailmean._core.hardware import keep_freed_memory, uses_bfloat16
+from tailmean._core.recipe import Recipe
+from tailmean._data.images import decode
+from tailmean._data.pixels import in_threads
+from tailmean._nets import int8
+from tailmean._nets.backbones import load_backbone
+from tailmean._nets.build import build
+from tailmean._nets.fast import fast_trunk, for_inference
+
+BACKBONE, TARGET, CLASSES = "resnet18.a1_in1k", "domain3", 7
+# On PACS the paper scores 9,991 images every 300 steps. A shorter run keeps that proportion.
+IMAGES_PER_STEP = 9991 / 300
+
+
+def log(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)
+
+
+def schedule(device: str) -> tuple[int, int]:
+    """Steps, and steps between checkpoints."""
+    return (8, 4) if device == "cpu" else (900, 300)
+
+
+def one_member(side: str, folder: Path, device: str) -> float:
+    """Seconds from files to scores. Each side gets a process, and so an allocator, of its own."""
+    (steps, every), start = schedule(device), time.perf_counter()
+    if side == "baseline":
+        baseline.train_member(folder / "data", TARGET, BACKBONE, steps, every, device)
+    else:
+        os.environ["TAILMEAN_CACHE"] = str(folder / f"{side}-cache")
+        tailmean.benchmark(
+            folder / "data", folder / side, holdout=TARGET, preset="paper", backbone=BACKBONE,
+            members=1, steps=steps, checkpoint_every=every, average_start=1, device=device,
+            curve_images=every, compile=side == "compiled",  # 300 of them for the paper's 300.
+        )  # fmt: skip
+    return time.perf_counter() - start
+
+
+def member_ratios(folder: Path, device: str) -> dict[str, float]:
+    steps, every = schedule(device)
+    images = round(IMAGES_PER_STEP * every)
+    write_data(folder / "data", images, 4, CLASSES, 227)
+    baseline.network(BACKBONE, CLASSES, "cpu")  # So that neither side pays for the download.
+
+    def run(side: str) -> float:
+        seconds = float(python(__file__, "--device", device, "--member", side, folder).output)
+        log(f"One paper member, {side}: {seconds:.1f} s")
+        return seconds
+
+    theirs, ratios = run("baseline"), {}
+    if device != "cpu" and shutil.which("nvidia-smi"):
+        uuid = f"GPU-{torch.cuda.get_device_properties(device).uuid}"
+        query = ["--query-gpu=utilization.gpu", "--format=csv,noheader,nounits", "-lms", "200"]
+        with subprocess.Popen(
+            ["nvidia-smi", "-i", uuid, *query], stdout=subprocess.PIPE, text=True
+        ) as watcher:
+            ours = run("tailmean")
+            watcher.terminate()
+            busy = np.trim_zeros(np.array(watcher.stdout.read().split(), dtype=float))
+        ratios["gpu_busy"] = busy.mean() / 100
+        ratios["member_speedup_compiled"] = theirs / run("compiled")
+    else:
+        ours = run("tailmean")
+
+    step, image, update = bare_network(device)
+    scored = 2 * (steps // every * (0.15 * images + every) + images / 4 + 3 * every)
+    log(f"Bare network: {step:.2f} s a step, {1000 * image:.1f} ms a scored image")
+    start = time.perf_counter()
+    tailmean.report(folder / "tailmean")
+    return ratios | {
+        "member_speedup": theirs / ours,
+        "member_time_over_bare": ours / (steps * step + scored * image),
+        "average_share_of_step": update / step,
+        "report_share_of_run": (time.perf_counter() - start) / ours,
+    }
+
+
+def bare_network(device: str) -> tuple[float, float, float]:
+    """Seconds per step, per scored image and per update of the average, on data already there."""
+    keep_freed_memory()
+    net = baseline.network(BACKBONE, CLASSES, device).to(memory_format=torch.channels_last)
+    optimizer = torch.optim.Adam(net.parameters(), 5e-5, fused=True)
+    average, scorer = tailmean.MovingAverage(net, start=0), for_inference(net)
+    x = torch.randn(96, 3, 224, 224, device=device).contiguous(memory_format=torch.channels_last)
+    y, few = torch.randint(CLASSES, (96,), device=device), 16 if device == "cpu" else 96
+    kind = torch.device(device)
+
+    def step() -> float:
+        with torch.autocast(kind.type, torch.bfloat16, enabled=uses_bfloat16("auto", kind)):
+            loss = F.cross_entropy(net(x), y)
+        loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        return loss.item()
+
+    def update() -> float:
+        average.update()
+        return average.module.fc.bias[0].item()
+
+    calls = {"step": step, "score": lambda: scorer(x[:few]).cpu(), "update": update}
+    seconds = side_by_side(calls, 3 if device == "cpu" else 21)
+    return seconds["step"], seconds["score"] / few, seconds["update"]
+
+
+@torch.no_grad()
+def trunk_ratios() -> dict[str, float]:
+    architecture, weights = load_backbone(Recipe())
+    trunk, _ = build(architecture, CLASSES, weights)
+    images = torch.from_numpy(np.stack([picture(i, (224, 224)) for i in range(8)]))
+    cpu = torch.device("cpu")
+    forms = {"plain": trunk, "trunk_speedup": fast_trunk(trunk, "float32", cpu)}
+    if int8.supported(trunk, cpu):
+        forms["trunk_speedup_int8"] = fast_trunk(trunk, "int8", cpu)
+    seconds = side_by_side({name: lambda f=f: f(images) for name, f in forms.items()}, 9)
+    plain = seconds.pop("plain")
+    log(f"Plain trunk: {len(images) / plain:.1f} images/s")
+    return {name: plain / taken for name, taken in seconds.items()}
+
+
+def prediction_ratios(folder: Path, device: str) -> dict[str, float]:
+    os.environ["TAILMEAN_CACHE"] = str(folder / "cache")
+    data = write_data(folder / "few", 24, 2, 2, 227)
+    one, six = (
+        tailmean.load(
+            tailmean.train(data, folder / f"{n}", members=n, steps=2, device=device), device=device
+        )
+        for n in (1, 6)
+    )
+    small, large = sorted(data.glob("*/*/*"))[:16], [folder / "large.jpg"] * 16
+    picture(0, (4000, 3000)).save(large[0], quality=90)
+    calls = {
+        "one": lambda: one.predict(small),
+        "six": lambda: six.predict(small),
+        "decode": lambda: in_threads(lambda p: six._resize(decode(p, six._resize.at_least)), large),
+        "large": lambda: six.predict(large),
+    }
+    seconds = side_by_side(calls, 5)
+    return {
+        "predict_six_over_one": seconds["six"] / seconds["one"],
+        "decode_share_of_12mp_predict": seconds["decode"] / seconds["large"],
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--json", action="store_true")
+    parser.add_argument("--device", default="cuda:0" if torch.cuda.is_available() else "cpu")
+    parser.add_argument("--member", nargs=2, help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.member:
+        print(one_member(options.member[0], Path(options.member[1]), options.device))
+        return
+    with tempfile.TemporaryDirectory() as name:
+        ratios = member_ratios(Path(name), options.device) | trunk_ratios()
+        ratios |= prediction_ratios(Path(name), options.device)
+    ratios = {name: round(float(ratio), 4) for name, ratio in ratios.items()}
+    print(
+        json.dumps(ratios) if options.json else "\n".join(f"{n:32}{r}" for n, r in ratios.items())
+    )
+
+
+if __name__ == "__main__":
+    main()

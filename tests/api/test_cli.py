@@ -1,0 +1,125 @@
+import json
+import shutil
+import subprocess
+import sys
+
+import pytest
+from toy import QUICK, flags
+
+import tailmean
+
+
+def test_help_and_check_do_not_import_torch(sites):
+    code = (
+        "import sys, atexit; from tailmean._cli import main;"
+        "atexit.register(lambda: print('torch' in sys.modules)); main()"
+    )
+    for words, shown in ((["--help"], "benchmark"), (["check", sites], "108 images")):
+        done = subprocess.run([sys.executable, "-c", code, *words], capture_output=True, text=True)
+        assert (done.returncode, shown in done.stdout, done.stdout.split()[-1]) == (
+            0,
+            True,
+            "False",
+        )
+
+
+def test_every_verb_is_a_python_function():
+    from tailmean._cli.commands import app
+
+    assert all(callable(getattr(tailmean, c.callback.__name__)) for c in app.registered_commands)
+    assert all(getattr(tailmean, name) for name in tailmean.__all__)
+
+
+def test_the_demo_learns_an_unseen_rotation(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    result = cli("demo", "--device", "cpu")
+    assert result.status == 0
+    assert "Next:   tailmean predict tailmean-demo/run" in result.out
+    assert (
+        json.loads((tmp_path / "tailmean-demo/run/results.json").read_text())["model"]["unseen"][
+            "rotated_45"
+        ]
+        > 0.85
+    )
+
+
+@pytest.mark.usefixtures("no_page")
+def test_json_is_one_object_and_nothing_else(cli, sites, tmp_path):
+    run, config = tmp_path / "run", tmp_path / "settings.toml"
+    config.write_text("members = 9\nseed = 4", "utf-8-sig")
+    trained = cli(
+        "train",
+        sites,
+        "--out",
+        run,
+        "--holdout",
+        "south",
+        "--config",
+        config,
+        *flags(QUICK),
+        "--json",
+    )
+    summary = json.loads(trained.out)
+    assert summary["results"][0]["n"] == 2
+    assert json.loads((run / "run.json").read_text())["recipe"]["seed"] == 4
+    assert json.loads(cli("report", run, "--format", "md", "--json").out) == summary
+    assert json.loads(cli("check", sites, "--json").out)["domains"]["east"]["images"] == 36
+    assert json.loads(cli("predict", run, sites, "--json").out)["csv"].count("\n") == 109
+    assert set(json.loads(cli("evaluate", run, sites, "--json").out)["per_domain"]) == {
+        "east",
+        "north",
+        "south",
+    }
+
+
+def test_each_verb_prints_its_result(cli, vit_run, sites, tmp_path):
+    run = shutil.copytree(vit_run.path, tmp_path / "run")
+    predicted = cli("predict", run, sites / "south")
+    assert predicted.out.startswith("path,label,confidence,agreement")
+    assert "This is an estimate" in predicted.err
+    assert "on 108 images" in cli("evaluate", run, sites).out
+    assert "images/s" in cli("collapse", run, "--out", tmp_path / "soup").out
+    assert (
+        "6 jobs to run"
+        in cli("benchmark", sites, "--out", tmp_path / "b", "--dry-run", *flags(QUICK)).out
+    )
+    assert "of at most 20 GB" in cli("cache").out
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["train", "nowhere"], "nowhere"),
+        (["train", "DATA", "--member", "2"], "--members"),
+        (["train", "DATA", "--set", "stpes=2"], "Did you mean 'steps'"),
+        (["train", "DATA", "--set", "steps"], "key=value"),
+        (["train", "DATA", "--holdout", "west"], "east, north, south"),
+        (["train", "DATA", "--ray", "local"], "Ray cluster"),
+        (["benchmark", "DATA", "--protocol", "loo"], "leave-one-out, single-source, in-domain"),
+        (["benchmark", "DATA", "--source", "east"], "--protocol single-source"),
+        (["predict", "nowhere", "DATA"], "does not exist"),
+        (["predict", "RUN", "DATA", "--review", "10"], "from 0 to 1"),
+        (["report", "RUN", "--format", "pdf"], "html, md, latex, csv, domainbed"),
+        (["collapse", "RUN", "--out", "DATA"], "already holds files"),
+        (["download", "mnits"], "mnist"),
+    ],
+)
+def test_bad_input_exits_2_with_the_cause(
+    cli, sites, cnn_run, tmp_path, monkeypatch, words, message
+):
+    monkeypatch.chdir(tmp_path)
+    result = cli(*({"DATA": sites, "RUN": cnn_run.path}.get(word, word) for word in words))
+    assert (result.status, result.out) == (2, "")
+    assert message in result.err
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.usefixtures("no_page")
+def test_unreadable_files_are_all_named_before_training(cli, sites, tmp_path):
+    data = shutil.copytree(sites, tmp_path / "data")
+    (data / "east/down/empty.png").write_bytes(b"")
+    (data / "north/spot/cut.png").write_bytes((data / "north/spot/00.png").read_bytes()[:500])
+    train = ["train", data, "--out", tmp_path / "run", *flags(QUICK)]
+    refused = cli(*train)
+    assert (refused.status, "empty.png" in refused.err, "cut.png" in refused.err) == (2, True, True)
+    assert (cli("check", data).status, cli(*train, "--skip-unreadable").status) == (2, 0)

@@ -1,0 +1,218 @@
+import csv
+import json
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from toy import CLASSES, QUICK, accuracies, model_weights, tensor_files
+
+import tailmean
+from tailmean import InputError, TailmeanError
+from tailmean._deploy.ensemble import Ensemble
+from tailmean._store.run import RunFolder
+from tailmean._sweep.methods import all_methods
+from tailmean._training.objectives import Erm
+
+pytestmark = pytest.mark.usefixtures("no_page")
+
+
+def test_one_training_gives_the_four_rows_and_learns(cnn_run):
+    assert [method for method, _ in accuracies(cnn_run)] == ["online", "sma", "ensemble", "eoa"]
+    assert accuracies(cnn_run)["eoa", "south"] > 0.9
+    assert json.loads((cnn_run.path / "results.json").read_text()) == cnn_run.summary
+    assert len(list(cnn_run.path.glob("jobs/*/*"))) == 3
+
+
+def test_each_track_keeps_its_own_best_validation_checkpoint(vit_run, cnn_run):
+    for run in (vit_run, cnn_run):
+        (fold,) = all_methods(RunFolder(run))
+        for name in ("online", "sma"):
+            for member, predictor in zip(fold.members, fold.predictors(name), strict=True):
+                curve = member.tracks[name].validation_curve
+                assert curve[member.steps.index(member.tracks[name].step)] == curve.max()
+                assert fold.accuracy(predictor, "validation") == curve.max()
+
+
+def test_members_differ_but_share_a_split(vit_run):
+    first, second = all_methods(RunFolder(vit_run))[0].members
+    assert (first.rows["validation"] == second.rows["validation"]).all()
+    assert all(first.facts[key] != second.facts[key] for key in ("seed", "lr"))
+
+
+def test_one_seed_gives_one_result_with_or_without_the_cache(
+    vit_run, sites, tuned, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("TAILMEAN_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("TAILMEAN_CACHE_GB", "0")
+    monkeypatch.setattr("tailmean._data.cache._RESIDENT_BYTES", 0)
+    torch.manual_seed(123)
+    state = torch.get_rng_state()
+    again = tailmean.train(sites, tmp_path / "again", holdout="south", **tuned)
+    assert tensor_files(again.path) == tensor_files(vit_run.path)
+    assert torch.equal(torch.get_rng_state(), state)
+    other = tailmean.train(sites, tmp_path / "other", holdout="south", seed=1, **tuned)
+    assert model_weights(other) != model_weights(vit_run)
+
+
+def test_the_unseen_domains_labels_change_no_weight(vit_run, sites, tuned, tmp_path):
+    data = shutil.copytree(sites, tmp_path / "sites")
+    (data / "south" / "across").rename(data / "south" / "brand new")
+    (data / "south" / "down").rename(data / "south" / "across")
+    run = tailmean.train(data, tmp_path / "run", holdout="south", **tuned)
+    assert (run.path / "model/model.json").read_text() == (
+        vit_run.path / "model/model.json"
+    ).read_text()
+    assert (run.results[0]["images"], run.results[0]["left_out"]) == (24, {"brand new": 12})
+
+
+def test_a_class_missing_from_one_domain_shifts_no_label(sites, tmp_path):
+    data = shutil.copytree(sites, tmp_path / "sites")
+    shutil.rmtree(data / "east" / "across")
+    run = tailmean.train(data, tmp_path / "run", **QUICK | {"steps": 40})
+    assert (run.complete, run.results) == (True, [])
+    assert tailmean.load(run).classes == list(CLASSES)
+    assert tailmean.evaluate(run, data / "east")["accuracy"] > 0.9
+
+
+@pytest.mark.parametrize(
+    ("family", "settings"),
+    [
+        ("vit", {"tuned_blocks": 2, "views": 1, "member_augment": ("blur", "noise")}),
+        ("vit", {"preset": "full", "precision": "bfloat16", "snapshots": 2}),
+        ("resnet", {}),
+        ("resnet", {"preset": "full", "batchnorm": "refresh", "retrain": True}),
+        ("resnet", {"preset": "paper", "average_start": 2}),
+        ("efficientnet", {}),
+        ("efficientnet", {"preset": "full", "objectives": "miro"}),
+    ],
+)
+def test_the_saved_model_is_the_one_that_was_scored(
+    sites, backbones, tuned, tmp_path, family, settings
+):
+    settings = tuned | {"backbone": backbones[family], "steps": 6} | settings
+    run = tailmean.train(sites, tmp_path / "run", holdout="south", **settings)
+    (fold,) = all_methods(RunFolder(run))
+    (eoa,) = fold.predictors("eoa")
+    expected = fold.calibration(eoa).probabilities(eoa.logits["unseen"])
+    np.testing.assert_allclose(
+        tailmean.load(run).predict_proba(sites / "south"), expected, atol=1e-4
+    )
+
+
+def test_batchnorm_stays_frozen_in_a_pretrained_network(sites, backbones, tuned, tmp_path):
+    settings = tuned | {"backbone": backbones["resnet"], "preset": "full", "members": 1}
+    run = tailmean.train(sites, tmp_path / "run", **settings)
+    _, start = RunFolder(run).backbone("backbone")
+    convolution, norm, *_ = Ensemble.load(run.path / "model").members[0].stages[0][1]
+    assert torch.equal(norm.running_var, start["bn1.running_var"])
+    assert not torch.equal(
+        next(convolution.parameters()),
+        next(v for k, v in sorted(start.items()) if k.startswith("conv1")),
+    )
+
+
+def test_retraining_changes_the_weights_but_not_the_validation(vit_run, sites, tuned, tmp_path):
+    run = tailmean.train(sites, tmp_path / "run", holdout="south", retrain=True, **tuned)
+    assert run.summary["validation"] == vit_run.summary["validation"]
+    assert model_weights(run) != model_weights(vit_run)
+
+
+def test_every_combiner_is_saved_and_predicts_without_pickle(sites, tmp_path):
+    for name in ("ena", "enm", "enm2", "vote", "best_member", "hcnn", "ent"):
+        run = tailmean.train(sites, tmp_path / "run", holdout="south", combiner=name, **QUICK)
+        assert sorted(p.suffix for p in (run.path / "model").iterdir()) == [".json", ".safetensors"]
+        score = tailmean.evaluate(run, sites / "south")["accuracy"]
+        assert (run.summary["model"]["combiner"], score) == (
+            name,
+            run.summary["model"]["unseen"]["south"],
+        )
+
+
+def test_the_classical_ensemble_can_use_a_trunks_features(sites, backbones, tuned, tmp_path):
+    settings = tuned | {"combiner": "ent", "ent_features": backbones["resnet"], "members": 1}
+    run = tailmean.train(sites, tmp_path / "run", holdout="south", **settings)
+    assert tailmean.evaluate(run, sites / "south")["accuracy"] == accuracies(run)["ent", "south"]
+
+
+def test_a_member_whose_loss_turns_nan_never_enters_the_ensemble(
+    sites, tmp_path, monkeypatch, capsys
+):
+    forward, calls = Erm.forward, iter(range(1000))
+    monkeypatch.setattr(
+        Erm, "forward", lambda *a: forward(*a) * (torch.nan if next(calls) == 17 else 1)
+    )
+    run = tailmean.train(sites, tmp_path / "run", holdout="south", **QUICK)
+    assert "member 2 is left out: its loss turned NaN" in capsys.readouterr().err
+    assert (run.results[0]["n"], len(run.summary["diverged"])) == (1, 1)
+    assert np.isfinite(tailmean.load(run).predict_proba(sites / "south")).all()
+
+
+def test_no_model_is_saved_when_every_member_diverges(sites, tmp_path):
+    with pytest.raises(TailmeanError, match="Every member diverged"):
+        tailmean.train(sites, tmp_path / "run", lr=1e30, **QUICK)
+    assert not (tmp_path / "run" / "model").exists()
+
+
+def test_running_out_of_memory_gives_advice(sites, tmp_path, monkeypatch):
+    def exhausted(*_):
+        raise torch.OutOfMemoryError
+
+    monkeypatch.setattr(Erm, "forward", exhausted)
+    with pytest.raises(TailmeanError, match="smaller --batch-size"):
+        tailmean.train(sites, tmp_path / "run", **QUICK)
+
+
+def test_a_tiny_domain_and_a_class_of_one_image_train_with_a_warning(sites, tmp_path, capsys):
+    rows = [(p, p.parent.name, "big") for p in sites.glob("east/*/*")]
+    rows += [
+        (sites / "north/down/00.png", "down", "tiny"),
+        (sites / "north/spot/00.png", "lone", "tiny"),
+    ]
+    with (tmp_path / "list.csv").open("w", newline="") as file:
+        csv.writer(file).writerows([("path", "label", "domain"), *rows])
+    run = tailmean.train(tmp_path / "list.csv", tmp_path / "run", **QUICK)
+    assert "lone" in tailmean.load(run).classes
+    assert "'tiny' has only 2" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"holdout": "west"}, "east, north, south"),
+        ({"holdout": ["east", "north", "south"]}, "every domain"),
+        ({"holdout": ["east", "north"], "objectives": "coral"}, "only one"),
+        ({"combiner": "enm", "trials": 2}, "different splits"),
+        ({"combiner": "enm2", "retrain": True}, "trains on every image"),
+        ({"methods": "soup"}, "start from the same weights"),
+        ({"objectives": "miro"}, "pretrained"),
+        ({"device": "tpu"}, "Valid choices: auto, cpu"),
+        ({"device": "cuda:99"}, "no device 'cuda:99'"),
+        ({"drop_classes": "dwon"}, "Did you mean 'down'"),
+        ({"config": "nowhere.toml"}, "nowhere.toml"),
+    ],
+)
+def test_what_cannot_work_is_refused_before_anything_is_written(sites, tmp_path, settings, message):
+    with pytest.raises(InputError, match=message):
+        tailmean.train(sites, tmp_path / "run", **QUICK | settings)
+    assert not (tmp_path / "run").exists()
+
+
+def test_real_pacs_images_with_the_default_backbone(shared, tmp_path):
+    for folder in shared.glob("pacs/*/*"):
+        if folder.name in ("dog", "guitar", "house"):
+            (tmp_path / "pacs" / folder.parent.name / folder.name).mkdir(parents=True)
+            for file in sorted(folder.iterdir())[:6]:
+                shutil.copy(file, tmp_path / "pacs" / folder.parent.name / folder.name)
+    settings = {"members": 2, "steps": 20, "image_size": 140, "device": "cpu"}
+    run = tailmean.train(tmp_path / "pacs", tmp_path / "run", holdout="art_painting", **settings)
+    score = tailmean.evaluate(run, tmp_path / "pacs" / "art_painting")["accuracy"]
+    assert score == accuracies(run)["eoa", "art_painting"] > 0.85
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("preset", ["default", "full"])
+def test_a_model_trained_on_a_gpu_predicts_the_same_on_a_cpu(sites, tuned, tmp_path, preset):
+    run = tailmean.train(sites, tmp_path / "run", **tuned | {"device": "cuda", "preset": preset})
+    on_gpu, on_cpu = (tailmean.load(run, device=d).predict_proba(sites) for d in ("cuda", "cpu"))
+    np.testing.assert_allclose(on_gpu, on_cpu, atol=2e-2)

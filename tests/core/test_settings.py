@@ -1,0 +1,66 @@
+import dataclasses
+from pathlib import Path
+
+import pytest
+
+from tailmean import InputError
+from tailmean._core.job import Fold, Job, hyperparameters
+from tailmean._core.recipe import Recipe
+from tailmean._core.settings import parse_assignments, read_settings_file, resolve
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_settings_file_is_read_with_or_without_a_bom(tmp_path, encoding):
+    file = tmp_path / "settings.toml"
+    file.write_bytes(
+        'lr = 3e-4\r\nimage-size = 64\r\n[aliases]\r\n"été" = "b"\r\n'.encode(encoding)
+    )
+    recipe = resolve(read_settings_file(file))
+    assert (recipe.lr, recipe.image_size, recipe.aliases) == (3e-4, 64, {"été": "b"})
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"memebrs": 3}, "Did you mean 'members'"),
+        ({"preset": "ful"}, "default, full, paper, small-cnn"),
+        ({"members": 0}, "at least 1"),
+        ({"members": 2.5}, "whole number"),
+        ({"members": True}, "whole number"),
+        ({"lr": "nan"}, "takes a number"),
+        ({"lr": "0,001"}, "takes a number"),
+        ({"flip": "maybe"}, "true or false"),
+        ({"objectives": "erm,corel"}, "Did you mean 'coral'"),
+        ({"objectives": []}, "empty"),
+        ({"backbone": "small-cnn"}, "--preset small-cnn"),
+    ],
+)
+def test_a_wrong_setting_is_named(settings, message):
+    with pytest.raises(InputError, match=message):
+        resolve(settings)
+
+
+def test_assignments_take_lists_flags_and_aliases():
+    texts = ["objectives=erm,coral", "ablate_start=[0, 5]", "flip=false", "aliases.a=b", "methods="]
+    recipe = resolve(parse_assignments(texts))
+    assert recipe.objectives == ("erm", "coral")
+    assert (recipe.ablate_start, recipe.flip, recipe.aliases) == ((0, 5), False, {"a": "b"})
+
+
+def test_the_paper_preset_is_as_published():
+    recipe = resolve({"preset": "paper"})
+    assert (recipe.backbone, recipe.batchnorm, recipe.lr) == ("resnet50.tv_in1k", "frozen", 5e-5)
+    assert (recipe.batch_size, recipe.t0, recipe.label_smoothing) == (32, 100, 0)
+    assert recipe.checkpoint_steps == [*range(300, 5000, 300), 5000]
+    fold = Fold(name="f", sources=("a",), targets=())
+    members = [hyperparameters(recipe, Job(fold=fold, kind="member", index=i)) for i in range(6)]
+    assert [(m.draw, m.trial) for m in members] == [(d, t) for d in range(3) for t in range(2)]
+    assert len({m.seed for m in members}) == 6
+    assert {m.lr for m in members} == {5e-5}
+    assert all((m.dropout, m.weight_decay) == (0, 0) for m in members[:2])
+    assert all(m.dropout in (0, 0.1, 0.5) and 1e-6 <= m.weight_decay <= 1e-4 for m in members[2:])
+
+
+def test_every_setting_is_documented():
+    page = (Path(__file__).parents[2] / "docs" / "settings.md").read_text("utf-8")
+    assert [f.name for f in dataclasses.fields(Recipe) if f"`{f.name}`" not in page] == []

@@ -1,0 +1,112 @@
+import shutil
+
+import pytest
+import torch
+import torch.nn.functional as F
+from safetensors.torch import load_file, save_file
+
+from tailmean import InputError
+from tailmean._core.recipe import Recipe
+from tailmean._core.settings import resolve
+from tailmean._nets import int8
+from tailmean._nets.backbones import load_backbone
+from tailmean._nets.build import build, create
+from tailmean._nets.fast import fast_trunk, for_inference
+from tailmean._nets.network import Normalise, batchnorms, parameter_count
+from tailmean._nets.small_cnn import small_cnn, widened
+
+CPU = torch.device("cpu")
+IMAGES = torch.randint(256, (6, 64, 64, 3), generator=torch.Generator().manual_seed(0)).byte()
+
+
+def local(folder, **settings):
+    return load_backbone(Recipe(backbone=str(folder), image_size=64, **settings))
+
+
+@pytest.mark.parametrize("family", ["vit", "resnet", "efficientnet"])
+@pytest.mark.parametrize("blocks", [-1, 0, 1, 2])
+@torch.no_grad()
+def test_trunk_and_branch_together_are_the_backbone(backbones, family, blocks):
+    architecture, weights = local(backbones[family], tuned_blocks=blocks)
+    whole = create(architecture)
+    whole.load_state_dict(weights)
+    expected = whole(Normalise(architecture)(IMAGES))
+    trunk, branch = build(architecture, 3, weights)
+    features = for_inference(branch).features(fast_trunk(trunk, "float32", CPU)(IMAGES))
+    torch.testing.assert_close(features, expected, rtol=0, atol=3e-3 * expected.abs().max())
+    assert trunk.empty == (blocks == -1)
+
+
+def test_the_class_token_block_has_the_full_blocks_gradients(backbones):
+    architecture, weights = local(backbones["vit"])
+    fast = build(architecture, 3, weights)[1].stages[0]
+    tokens, direction = torch.randn(4, 17, 64), torch.randn(4, 64)
+    ours, theirs = (
+        torch.autograd.grad((block(tokens)[:, 0] * direction).sum(), list(fast.parameters()))
+        for block in (fast, fast.block)
+    )
+    torch.testing.assert_close(ours, theirs, rtol=1e-3, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("family", "precision"), [("vit", "float32"), ("resnet", "float32"), ("vit", "int8")]
+)
+def test_an_images_trunk_output_does_not_depend_on_its_batch(backbones, family, precision):
+    architecture, weights = local(backbones[family])
+    trunk, _ = build(architecture, 3, weights)
+    if precision == "int8" and not int8.supported(trunk, CPU):
+        pytest.skip("int8 needs an x86 CPU")
+    run = fast_trunk(trunk, precision, CPU)
+    assert torch.equal(run(IMAGES)[3:4], run(IMAGES[3:4]))
+    assert (
+        F.cosine_similarity(run(IMAGES).flatten(1).float(), trunk(IMAGES).flatten(1).float()).min()
+        > 0.995
+    )
+
+
+def test_batchnorm_is_folded_for_inference(backbones):
+    architecture, weights = local(backbones["resnet"], tuned_blocks=-1)
+    _, branch = build(architecture, 3, weights)
+    assert batchnorms(branch)
+    assert not batchnorms(for_inference(branch))
+
+
+def test_preprocessing_comes_from_the_backbone(backbones):
+    architecture, _ = load_backbone(Recipe(backbone=str(backbones["vit"])))
+    assert (architecture.image_size, architecture.mean) == (160, [0.5, 0.5, 0.5])
+
+
+def test_a_bare_weights_file_needs_its_architecture(backbones, tmp_path):
+    file = shutil.copy(backbones["resnet"] / "model.safetensors", tmp_path / "mine.safetensors")
+    with pytest.raises(InputError, match="architecture="):
+        local(file)
+    assert local(file, architecture="test_resnet")[0].name == "test_resnet"
+
+
+def test_weights_that_do_not_fit_are_never_filled_in(backbones, tmp_path):
+    weights = load_file(backbones["resnet"] / "model.safetensors")
+    del weights["bn1.weight"]
+    save_file(weights, tmp_path / "test_resnet.safetensors")
+    with pytest.raises(InputError, match=r"such as bn1\.weight"):
+        local(tmp_path / "test_resnet.safetensors")
+
+
+def test_a_backbone_that_cannot_be_had_stops_the_run(monkeypatch):
+    def offline(*_, **__):
+        raise FileNotFoundError("no connection")
+
+    monkeypatch.setattr("tailmean._nets.backbones.hf_hub_download", offline)
+    with pytest.raises(InputError, match=r"Cannot get the backbone.*no connection"):
+        load_backbone(Recipe(backbone="timm/resnet18.a1_in1k"))
+    with pytest.raises(InputError, match=r"Did you mean resnet18\.a1_in1k"):
+        load_backbone(Recipe(backbone="resnet18.a1_in1"))
+
+
+@pytest.mark.parametrize("members", [1, 2, 5, 12])
+@pytest.mark.parametrize("classes", [2, 345])
+def test_the_huge_cnn_has_the_parameters_of_all_members(members, classes):
+    architecture, _ = load_backbone(resolve({"preset": "small-cnn"}))
+    one, huge = (
+        small_cnn(a, classes) for a in (architecture, widened(architecture, classes, members))
+    )
+    assert parameter_count(huge) == pytest.approx(members * parameter_count(one), rel=0.05)

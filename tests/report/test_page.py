@@ -1,0 +1,161 @@
+import csv
+import html
+import io
+import json
+import os
+import re
+import shutil
+import subprocess
+
+import pytest
+from toy import QUICK
+
+import tailmean
+from tailmean import InputError
+from tailmean._nets.network import Branch
+
+DOMAIN, CLASS = "=SUM(1) & 5%_", "<script>$x^$"
+SECTIONS = [
+    "Results",
+    "over training",
+    "validation tell",
+    "ensemble size",
+    "Bias and variance",
+    "act as an ensemble",
+    "start averaging",
+    "classes fail",
+    "trust",
+    "mistakes",
+    "costs",
+]
+
+
+@pytest.fixture(scope="module")
+def run(sites, tmp_path_factory):
+    """A benchmark with awkward names, a wrong label, and every optional analysis."""
+    folder = tmp_path_factory.mktemp("report")
+    with (folder / "data.csv").open("w", newline="") as file:
+        names = {"east": DOMAIN, "spot": CLASS}
+        rows = [(p, *(names.get(n, n) for n in p.parts[-2:-4:-1])) for p in sites.glob("*/*/*")]
+        rows = [(p, "down" if p.match("south/across/00.png") else c, d) for p, c, d in rows]
+        csv.writer(file).writerows([("path", "label", "domain"), *rows])
+    extras = {"members": 3, "snapshots": 2, "ablate_start": (0,), "ablate_every": (3,)}
+    return tailmean.benchmark(folder / "data.csv", folder / "run", **QUICK | extras)
+
+
+def test_the_page_opens_with_the_answer_and_runs_no_network(run, monkeypatch):
+    monkeypatch.setattr(Branch, "__init__", None)
+    assert tailmean.report(run)["results"] == run.results
+    page = (run.path / "report.html").read_text("utf-8")
+    (mean,) = [row["accuracy"] for row in run.summary["averages"] if row["method"] == "eoa"]
+    assert f"<h1>Expect about {100 * mean:.1f}% accuracy" in page
+    assert "The worst is" in page
+    assert "paired bootstrap" in page
+    headings = re.findall("<h2>(.*)</h2>", page)
+    assert all(part in heading for part, heading in zip(SECTIONS, headings, strict=True))
+    assert "Not measured" not in page
+    assert "data:image/jpeg" in page
+    assert all(source.startswith("data:") for source in re.findall(r'(?:src|href)="([^"]*)', page))
+
+
+def test_names_stay_text_in_every_format(run):
+    page = (run.path / "report.html").read_text("utf-8")
+    assert ("<script" in page, html.escape(CLASS) in page) == (False, True)
+    assert r"=SUM(1) \& 5\%\_ &" in tailmean.report(run, format="latex")["text"]
+    assert r"=SUM(1) &amp; 5%\_ |" in tailmean.report(run, format="md")["text"]
+    header, online, *_ = csv.reader(io.StringIO(tailmean.report(run, format="csv")["text"]))
+    assert header[:4] == ["method", "n", f"'{DOMAIN}", f"'{DOMAIN} stderr"]
+    assert float(online[2]) == pytest.approx(100 * run.results[0]["accuracy"], abs=0.05)
+
+
+@pytest.mark.parametrize("width", [500, 1280])
+def test_the_page_fits_a_browser_and_every_picture_loads(run, tmp_path, width):
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
+    if not chromium:
+        pytest.skip("Chromium is not on the PATH")
+    probe = """<script>onload = () => { const root = document.documentElement;
+      document.body.textContent = JSON.stringify([document.images.length,
+        [...document.images].filter(i => !i.naturalWidth).length,
+        root.scrollWidth - root.clientWidth]);
+    }</script>"""
+    page = (
+        (run.path / "report.html")
+        .read_text("utf-8")
+        .replace("default-src 'none'", "connect-src 'none'")
+    )
+    (tmp_path / "page.html").write_text(page + probe, "utf-8")
+    options = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync",
+               "--disable-background-networking", "--disable-component-update",
+               "--host-resolver-rules=MAP * ~NOTFOUND", f"--user-data-dir={tmp_path / 'profile'}",
+               f"--window-size={width},900", "--dump-dom"]  # fmt: skip
+    options += ["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0)
+    shown = subprocess.run(
+        [chromium, *options, (tmp_path / "page.html").as_uri()],
+        capture_output=True,
+        text=True,
+        timeout=120,
+    ).stdout
+    pictures, broken, overflow = json.loads(re.search(r"<body>(\[.*?\])", shown)[1])
+    assert (pictures > 15, broken, overflow) == (True, 0, 0)
+
+
+def test_an_unfinished_benchmark_names_the_fold_and_has_no_average(run, tmp_path):
+    folder = shutil.copytree(run.path, tmp_path / "run")
+    shutil.rmtree(folder / "jobs/without-1/erm-member-2")
+    result = tailmean.report(folder)
+    assert (result["complete"], result["missing"], result["averages"]) == (
+        False,
+        ["without north"],
+        [],
+    )
+    assert "north" not in {row["target"] for row in result["results"]}
+    assert "Expect about" not in (folder / "report.html").read_text("utf-8")
+    assert "| average" not in tailmean.report(folder, format="md")["text"]
+
+
+def test_our_records_read_back_as_domainbeds(run, tmp_path):
+    tailmean.report(run, tmp_path / "records", format="domainbed")
+    file = tmp_path / "records/tailmean-without-2-erm-eoa-0/results.jsonl"
+    record = json.loads(file.read_text())
+    (ours,) = [r for r in run.results if (r["method"], r["target"]) == ("eoa", "south")]
+    assert (record["args"]["algorithm"], record["args"]["test_envs"]) == ("EoA", [2])
+    assert (29 * record["env2_in_acc"] + 7 * record["env2_out_acc"]) / 36 == pytest.approx(
+        ours["accuracy"]
+    )
+    assert (record["env0_out_acc"] + record["env1_out_acc"]) / 2 == pytest.approx(
+        ours["validation"]
+    )
+    back = tailmean.report(tmp_path / "records")
+    assert back["complete"]
+    assert record["env2_in_acc"] in [
+        row["accuracy"] for row in back["results"] if row["objective"] == "eoa"
+    ]
+
+
+def test_a_domainbed_sweep_is_reported_and_never_written_to(shared, tmp_path):
+    sweep = shared / "domainbed_sweep" / "runs"
+    assert (
+        "| ERM | 98.0 ± 0.2 | 64.2 ± 0.8 | 74.1 ± 0.4 | 77.1 ± 0.2 | 78.3 |"
+        in tailmean.report(sweep)["text"]
+    )
+    tailmean.report(sweep, tmp_path / "page.html", selection="oracle")
+    assert "65.9 ± 0.5" in (tmp_path / "page.html").read_text("utf-8")
+    with pytest.raises(InputError, match="writes nothing into"):
+        tailmean.report(sweep, sweep / "table.md")
+
+
+def test_a_single_source_page_has_the_matrix_and_every_member(sites, tmp_path):
+    run = tailmean.benchmark(
+        sites, tmp_path / "run", protocol="single-source", source="east", **QUICK
+    )
+    page = (run.path / "report.html").read_text("utf-8")
+    assert all(
+        text in page for text in ("from source to target", "member 2, averaged", "east → south")
+    )
+
+
+def test_without_an_unseen_domain_the_page_promises_nothing_about_one(sites, tmp_path):
+    page = (tailmean.train(sites, tmp_path / "run", **QUICK).path / "report.html").read_text(
+        "utf-8"
+    )
+    assert ("of the validation images" in page, "Expect about" in page) == (True, False)

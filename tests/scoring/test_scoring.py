@@ -1,0 +1,92 @@
+import numpy as np
+import pytest
+from scipy.special import softmax
+
+from tailmean._deploy import soup
+from tailmean._scoring import analyses
+from tailmean._scoring.calibration import calibrate
+from tailmean._scoring.combiners import combine, fit_combiner, make_combiner
+from tailmean._scoring.metrics import domain_mean_accuracy, standard_error
+
+
+def test_eq_2_averages_logits_where_probabilities_give_another_class():
+    logits = np.array([[[10.0, 0]], [[0, 2]], [[0, 2]]], np.float32)
+    answers = {name: combine(make_combiner(name, 3, 2), logits) for name in ("eoa", "ena", "vote")}
+    assert {name: a.argmax() for name, a in answers.items()} == {"eoa": 0, "ena": 1, "vote": 1}
+    np.testing.assert_allclose(answers["eoa"], [[10 / 3, 4 / 3]])
+    np.testing.assert_allclose(np.exp(answers["ena"]), softmax(logits, -1).mean(0), rtol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["enm", "enm2"])
+def test_a_meta_learner_learns_which_member_to_believe(name):
+    rng = np.random.default_rng(0)
+    labels = rng.integers(3, size=600)
+    noise = rng.integers(3, size=600)
+    logits = 5 * np.eye(3, dtype=np.float32)[np.stack([labels, noise, noise])]
+    combiner = fit_combiner(name, logits[:, :400], labels[:400])
+    assert (combine(combiner, logits[:, 400:]).argmax(1) == labels[400:]).mean() > 0.95
+
+
+def test_selection_weighs_domains_equally():
+    logits = np.eye(2)[[0] * 9 + [1]]
+    assert domain_mean_accuracy(logits, np.zeros(10, int), np.array([0] * 9 + [1])) == 0.5
+
+
+def test_one_value_has_no_standard_error():
+    assert (standard_error([0.5]), standard_error([1.0, 3.0])) == (None, 1.0)
+
+
+def test_calibration_undoes_overconfidence_and_estimates_accuracy():
+    rng = np.random.default_rng(0)
+    honest = rng.normal(0, 2, (8000, 4))
+    labels = (honest + rng.gumbel(size=honest.shape)).argmax(1)
+    calibration = calibrate(3 * honest, labels)
+    assert calibration.temperature == pytest.approx(3, rel=0.05)
+    accuracy = (honest.argmax(1) == labels).mean()
+    assert calibration.estimate(3 * honest) == pytest.approx(accuracy, abs=1e-3)
+    assert calibration.estimate(honest) < accuracy
+
+
+def test_perfect_validation_does_not_make_the_model_certain():
+    calibration = calibrate(np.eye(2)[[0, 1] * 10], np.array([0, 1] * 10))
+    assert 0.9 < calibration.probabilities(np.eye(2)).max() < 0.99
+
+
+def test_the_loss_is_exactly_bias_plus_variance():
+    rng = np.random.default_rng(0)
+    logits, labels = rng.normal(0, 3, (5, 50, 7)), rng.integers(7, size=50)
+    loss, bias, variance = analyses.bias_variance(logits, labels)
+    assert loss == pytest.approx(bias + variance, abs=1e-12)
+    assert variance > 0.5
+    assert analyses.bias_variance(logits[:1], labels)[2] == pytest.approx(0, abs=1e-12)
+
+
+def test_the_paired_interval_weighs_domains_equally():
+    gain, low, high = analyses.paired_gain([np.repeat([1.0, 0], 200), np.zeros(9)])
+    assert gain == 0.25
+    assert (high - low) / 2 == pytest.approx(1.96 * 0.025 / 2, rel=0.1)
+
+
+def test_rank_correlation_needs_points_that_vary():
+    assert analyses.spearman([1, 2, 3, 4], [1, 10, 1000, 100]) == pytest.approx(0.8)
+    assert analyses.spearman([1, 2], [1, 2]) is None
+    assert analyses.spearman([1, 2, 3], [5, 5, 5]) is None
+
+
+def test_accuracy_by_size_is_the_mean_over_subsets():
+    logits = np.array([[[3.0, 0]], [[0, 1]], [[0, 1]]])
+    assert analyses.accuracy_by_size(logits, np.array([0])) == pytest.approx([1 / 3, 2 / 3, 1])
+
+
+def test_coverage_and_reliability():
+    confidence, right = np.array([0.6, 0.9, 0.5, 0.8]), np.array([0, 1, 0, 1])
+    kept = analyses.accuracy_by_coverage(confidence, right, np.array([0.5, 0.75, 1]))
+    assert kept == pytest.approx([1, 2 / 3, 0.5])
+    assert analyses.reliability(confidence, right, bins=2)[2] == pytest.approx((0.55 + 0.15) / 2)
+
+
+def test_a_greedy_soup_keeps_only_what_helps():
+    import torch
+
+    members = [{"w": torch.tensor(value)} for value in (9.0, 1.0, -1.2)]
+    assert soup.greedy(members, lambda weights: -abs(float(weights["w"]))) == [1, 2]

@@ -1,0 +1,201 @@
+import errno
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+from toy import QUICK, TAILMEAN, flags, picture, tensor_files
+
+import tailmean
+from tailmean import InputError
+from tailmean._store.job import JobFolder
+from tailmean._store.run import RunFolder
+
+pytestmark = pytest.mark.usefixtures("no_page")
+TESTS = Path(__file__).parents[1]
+posix = pytest.mark.skipif(os.name != "posix", reason="needs fork and signals")
+
+
+@posix
+def test_kill_9_at_any_write_loses_one_interval_at_most_and_changes_nothing(sites, tuned, tmp_path):
+    settings = json.dumps(tuned | {"holdout": "south", "steps": 6, "checkpoints": 2}, default=str)
+    done = subprocess.run(
+        [sys.executable, Path(__file__).with_name("crash.py"), sites, tmp_path, settings],
+        env={**os.environ, "PYTHONPATH": str(TESTS)}, stdout=subprocess.PIPE, check=True,
+    )  # fmt: skip
+    *killed, whole = json.loads(done.stdout)
+    assert len(killed) >= 14
+    assert whole.pop("steps") == 12
+    for record in killed:
+        assert 12 <= record.pop("steps") <= 12 + 3
+        assert record == whole
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"objectives": "irm", "steps": 30, "checkpoints": 10, "methods": ("swad", "ema")},
+        {"objectives": "groupdro", "retrain": True, "schedule": "cosine", "snapshots": 3},
+        {"objectives": "miro", "preset": "full", "batchnorm": "refresh", "dropout": 0.5},
+    ],
+)
+def test_stopping_at_every_checkpoint_changes_nothing(
+    sites, backbones, tuned, tmp_path, monkeypatch, settings
+):
+    settings = (
+        tuned | {"members": 1, "holdout": "south", "backbone": backbones["resnet"]} | settings
+    )
+    whole = tailmean.train(sites, tmp_path / "whole", **settings)
+    commit = JobFolder.commit
+
+    def commit_and_stop(*args, **kwargs):
+        commit(*args, **kwargs)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(JobFolder, "commit", commit_and_stop)
+    stops = 0
+    while not (tmp_path / "run" / "results.json").exists():
+        try:
+            tailmean.train(sites, tmp_path / "run", **settings)
+        except KeyboardInterrupt:
+            stops += 1
+    assert stops >= 5
+    assert tensor_files(tmp_path / "run") == tensor_files(whole.path)
+
+
+@posix
+def test_a_second_process_is_refused_and_ctrl_c_says_how_to_go_on(sites, tmp_path):
+    settings = QUICK | {"steps": 100_000, "checkpoint_every": 5}
+    with subprocess.Popen(
+        [*TAILMEAN, "train", sites, "--out", tmp_path / "run", *flags(settings)],
+        stderr=subprocess.PIPE, text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as first:  # fmt: skip
+        try:
+            while first.poll() is None and not list(tmp_path.glob("run/jobs/*/*/state.json")):
+                time.sleep(0.1)
+            with pytest.raises(InputError, match="Another tailmean process"):
+                tailmean.train(sites, tmp_path / "run", **settings)
+            first.send_signal(signal.SIGINT)
+            message = first.communicate(timeout=120)[1]
+        finally:
+            first.kill()
+    assert first.returncode == 130
+    assert "same command again" in message
+    assert "Traceback" not in message
+
+
+def test_a_full_disk_is_named_and_the_run_resumes(sites, tmp_path, monkeypatch, cli):
+    whole = tailmean.train(sites, tmp_path / "whole", **QUICK)
+    room = iter(range(13))
+
+    def sync(_):
+        if next(room, None) is None:
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", sync)
+        stopped = cli("train", sites, "--out", tmp_path / "run", *flags(QUICK))
+    assert (stopped.status, "The disk is full" in stopped.err) == (1, True)
+    assert tensor_files(tailmean.train(sites, tmp_path / "run", **QUICK).path) == tensor_files(
+        whole.path
+    )
+
+
+def test_changes_are_refused_with_the_difference_but_moved_data_is_not(sites, tmp_path):
+    data = shutil.copytree(sites, tmp_path / "here")
+    run = tailmean.train(data, tmp_path / "run", **QUICK)
+    data = data.rename(tmp_path / "there")
+    assert tailmean.train(data, run, **QUICK).summary == run.summary
+    for change, message in (
+        ({"steps": 13}, "steps was 12, now 13"),
+        ({"members": 1}, "members was 2, now 1"),
+        ({"holdout": "east"}, "holdout was"),
+    ):
+        with pytest.raises(InputError, match=message):
+            tailmean.train(data, run, **QUICK | change)
+    Image.fromarray(picture(0, 0, 999)).save(data / "east/down/03.png")
+    with pytest.raises(InputError, match=r"1 images are new or changed, such as east/down/03\.png"):
+        tailmean.train(data, run, **QUICK)
+
+
+def test_a_single_domain_may_move_to_a_folder_of_another_name(sites, tmp_path):
+    run = tailmean.train(sites / "east", tmp_path / "run", **QUICK)
+    assert tailmean.train(shutil.copytree(sites / "east", tmp_path / "copy"), run, **QUICK).complete
+
+
+def test_a_folder_of_other_files_is_left_alone(sites, tmp_path):
+    (tmp_path / "results.json").write_text("mine")
+    with pytest.raises(InputError, match="holds other files"):
+        tailmean.train(sites, tmp_path, **QUICK)
+    assert [(p.name, p.read_text()) for p in tmp_path.iterdir()] == [("results.json", "mine")]
+
+
+def test_a_damaged_job_is_trained_again(sites, tmp_path, capsys):
+    run = tailmean.train(sites, tmp_path / "run", **QUICK)
+    file = next(run.path.glob("jobs/*/*/weights*"))
+    whole = file.read_bytes()
+    file.write_bytes(whole[:-1])
+    tailmean.train(sites, run, **QUICK)
+    assert file.read_bytes() == whole
+    assert file.name in capsys.readouterr().err
+
+
+def edit(path, **changes):
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda card, weights: weights.unlink(), r"weights-\w+.safetensors is damaged"),
+        (lambda card, weights: weights.write_bytes(weights.read_bytes()[:-1] + b"?"), "checksum"),
+        (lambda card, weights: card.write_text("{"), "model.json is damaged"),
+        (lambda card, weights: card.unlink(), "has no model.json"),
+        (lambda card, weights: edit(card, classes=["a", "b"]), "model.json is damaged"),
+        (lambda card, weights: edit(card, members=["network"]), "model.json is damaged"),
+        (lambda card, weights: edit(card, format=2), "upgrade tailmean"),
+    ],
+)
+def test_a_damaged_or_newer_model_is_refused_by_name(cnn_run, tmp_path, damage, message):
+    folder = shutil.copytree(cnn_run.path / "model", tmp_path / "model")
+    damage(folder / "model.json", next(folder.glob("*.safetensors")))
+    with pytest.raises(InputError, match=message):
+        tailmean.load(folder)
+
+
+def test_a_newer_run_is_refused(cnn_run, tmp_path):
+    folder = shutil.copytree(cnn_run.path, tmp_path / "run")
+    edit(folder / "run.json", format=2)
+    for verb in (tailmean.report, tailmean.load):
+        with pytest.raises(InputError, match="format 2"):
+            verb(folder)
+
+
+FORMAT_1 = TESTS / "fixtures" / "format-1"
+EXPECTED = FORMAT_1 / "expected.json"
+
+
+@pytest.mark.parametrize("name", ["run", "resnet", "small-cnn", "ent"])
+def test_format_1_gives_the_predictions_that_it_gave(name):
+    images = [picture(label, 2, 99) for label in range(3)]
+    expected = json.loads(EXPECTED.read_text())[name]
+    np.testing.assert_allclose(
+        tailmean.load(FORMAT_1 / name).predict_proba(images), expected, atol=1e-3
+    )
+
+
+def test_a_format_1_run_gives_the_results_that_it_gave(tmp_path):
+    run = shutil.copytree(FORMAT_1 / "run", tmp_path / "run")
+    then, now = json.loads((run / "results.json").read_text()), tailmean.report(run)
+    assert [(r["method"], r["accuracy"]) for r in now["results"]] == [
+        (r["method"], r["accuracy"]) for r in then["results"]
+    ]
+    assert RunFolder(run).recipe.members == 2

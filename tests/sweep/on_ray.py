@@ -1,0 +1,137 @@
+"""What the Ray tests look at, gathered in one visit to a cluster. Runs inside the namespace."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+import local_cluster
+import torch
+from toy import TAILMEAN, flags, tensor_files
+
+import tailmean
+import tailmean._api.runs
+from tailmean._store.job import JobFolder
+
+data, folder, settings = Path(sys.argv[1]), Path(sys.argv[2]), json.loads(sys.argv[3])
+settings |= {"ray_cpus": 1, "members": 4, "steps": 240, "checkpoints": 8, "holdout": "south"}
+tailmean._api.runs.write_page = lambda *_: None
+torch.set_num_threads(1)
+seen = {}
+
+
+def states(name):
+    return [
+        json.loads(p.read_text()) for p in sorted(folder.glob(f"{name}/jobs/*/*member*/state.json"))
+    ]
+
+
+def train(name, **more):
+    run = tailmean.train(data, folder / name, **settings | more)
+    files = [file for file in tensor_files(run.path) if not file.startswith("cache")]
+    return {"files": files, "summary": run.summary}
+
+
+def refusal(name, **more):
+    try:
+        train(name, **more)
+    except tailmean.TailmeanError as error:
+        return f"{type(error).__name__}: {error}"
+
+
+def wait_until_running(name, jobs):
+    deadline = time.monotonic() + 300
+    while sum(s["status"] == "running" and s["step"] < 150 for s in states(name)) < jobs:
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.02)
+    return True
+
+
+seen["local"] = train("local")
+
+with local_cluster.start() as cluster:
+    import ray
+
+    nodes = [cluster.add_node(num_cpus=1) for _ in range(2)]
+    address = cluster.address
+
+    # A driver that dies on the cluster; the same command goes on.
+    words = flags({key: value for key, value in settings.items() if key != "holdout"})
+    driver = subprocess.Popen(
+        [
+            *TAILMEAN,
+            "train",
+            data,
+            "--out",
+            folder / "driver",
+            "--holdout",
+            "south",
+            "--ray",
+            address,
+            *words,
+        ]
+    )
+    seen["driver_was_busy"] = wait_until_running("driver", 1)
+    driver.kill()
+    driver.wait()
+    shutil.copytree(folder / "driver", folder / "back", ignore=shutil.ignore_patterns(".*"))
+    seen["too_large"] = refusal("large", ray=address, ray_cpus=64)
+    seen["left_connected"] = ray.is_initialized()
+
+    ray.init(address=address, log_to_driver=False)  # Keeps the workers between the runs below.
+    seen["driver"] = train("driver", ray=address)
+
+    os.environ["TAILMEAN_CACHE"] = str(folder / "fresh-cache")
+    seen["cluster"] = train("cluster", ray=address)
+    seen["nodes"] = sorted({state["facts"]["node"] for state in states("cluster")})
+    seen["threads"] = sorted({state["facts"]["threads"] for state in states("cluster")})
+    seen["shards"] = len(list(folder.glob("fresh-cache/*/*.shard")))
+
+    # One job can never write its folder.
+    (folder / "failing").mkdir()
+    shutil.copytree(folder / "cluster", folder / "failing", dirs_exist_ok=True)
+    for index in (0, 1):
+        shutil.rmtree(folder / f"failing/jobs/train/erm-member-{index}")
+    (folder / "failing/jobs/train/erm-member-0").write_text("")
+    seen["failing"] = refusal("failing", ray=address)
+    seen["failing_others"] = [state["status"] for state in states("failing")]
+
+    # A path that only this process has, as a folder on the driver's own disk would be.
+    private = os.open(data, os.O_RDONLY)
+    shared, data = data, Path(f"/proc/self/fd/{os.dup2(private, 901)}")
+    read = tailmean._api.runs.usable_manifest
+    tailmean._api.runs.usable_manifest = lambda *a: type(m := read(*a))(**vars(m) | {"root": data})
+    seen["unshared"] = refusal("unshared", ray=address)
+    data, tailmean._api.runs.usable_manifest = shared, read
+
+    # Begun locally, finished on a cluster that loses a node.
+    commit = JobFolder.commit
+
+    def commit_and_stop(self, state, **files):
+        commit(self, state, **files)
+        if state.get("step", 0) >= 150:
+            raise KeyboardInterrupt
+
+    JobFolder.commit = commit_and_stop
+    try:
+        train("removed")
+    except KeyboardInterrupt:
+        JobFolder.commit = commit
+
+    def remove_a_node():
+        seen["both_were_busy"] = wait_until_running("removed", 2)
+        cluster.remove_node(nodes[0], allow_graceful=False)
+
+    remover = threading.Thread(target=remove_a_node)
+    remover.start()
+    seen["removed"] = train("removed", ray=address)
+    remover.join()
+    ray.shutdown()
+
+seen["back"] = train("back")
+(folder / "seen.json").write_text(json.dumps(seen))

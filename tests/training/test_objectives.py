@@ -1,0 +1,125 @@
+import math
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from tailmean._core.recipe import Recipe
+from tailmean._data.batches import Batch
+from tailmean._nets.network import Branch
+from tailmean._training.loop import lr_share
+from tailmean._training.objectives import Distil, make_objective
+from tailmean._training.probe import fit_probe
+
+RECIPE = Recipe(label_smoothing=0, steps=100)
+LN2, LN3 = math.log(2), math.log(3)
+# The network is the identity, and every label is 0. Domain 0 gives it 1/2 twice, and domain 1
+# gives it 3/4 and 1/4.
+BATCH = Batch(
+    inputs=torch.tensor([[0, 0], [0, 0], [LN3, 0], [-LN3, 0]]),
+    labels=torch.zeros(4, dtype=torch.long),
+    domains=torch.arange(2),
+    rows=np.arange(4),
+)
+RISKS = np.array([LN2, (math.log(4 / 3) + math.log(4)) / 2])
+ERM = RISKS.mean()
+
+
+def identity():
+    net = Branch([nn.Linear(2, 2)], nn.Identity(), 2, 2)
+    for layer in (net.stages[0], net.head):
+        nn.init.eye_(layer.weight)
+        nn.init.zeros_(layer.bias)
+    return net
+
+
+def objective(name, net):
+    return make_objective(name, RECIPE, net, BATCH.inputs, 2)
+
+
+# Slopes are (p - 1) × logit: -LN3/4 and 3 LN3/4 in domain 1, and 0 in domain 0.
+IRM = -3 / 16 * LN3**2 / 2
+VREX = ((RISKS[0] - RISKS[1]) / 2) ** 2
+
+
+@pytest.mark.parametrize(
+    ("name", "step", "expected"),
+    [
+        ("erm", 1, ERM),
+        # The means are equal. One of four covariances differs, by 2 LN3².
+        ("coral", 1, ERM + (2 * LN3**2) ** 2 / 4),
+        ("irm", 10, ERM + IRM),
+        ("irm", 11, ERM + 100 * IRM),
+        ("vrex", 10, ERM + VREX),
+        ("vrex", 11, ERM + 10 * VREX),
+    ],
+)
+def test_the_loss_equals_the_value_worked_out_by_hand(name, step, expected):
+    net = identity()
+    assert objective(name, net)(net, BATCH, step).item() == pytest.approx(expected, rel=1e-5)
+
+
+def test_the_optimizer_is_renewed_when_the_penalty_jumps():
+    steps = [objective(name, identity()).fresh_optimizer_at for name in ("irm", "vrex", "coral")]
+    assert steps == [11, 11, None]
+
+
+def test_coral_is_the_mean_over_pairs_of_domains():
+    net = identity()
+    inputs = torch.tensor([0.0, 0, 1, 1, 3, 3])[:, None].repeat(1, 2)
+    batch = Batch(inputs=inputs, labels=torch.zeros(6).long(), domains=torch.arange(3), rows=None)
+    assert objective("coral", net)(net, batch, 1).item() == pytest.approx(LN2 + (1 + 9 + 4) / 3)
+
+
+def test_groupdro_moves_weight_to_the_worse_domain():
+    net = identity()
+    loss = objective("groupdro", net)
+    for step in (1, 2):
+        weights = np.exp(0.01 * step * RISKS)
+        assert loss(net, BATCH, step).item() == pytest.approx(
+            weights @ RISKS / weights.sum(), rel=1e-6
+        )
+
+
+def test_mixup_mixes_inputs_and_labels_across_domains(monkeypatch):
+    monkeypatch.setattr(
+        torch.distributions.Beta, "sample", lambda _, shape: torch.full(shape, 0.75)
+    )
+    inputs = torch.tensor([[2 * LN3, 0], [0, 2 * LN3]])
+    batch = Batch(inputs=inputs, labels=torch.arange(2), domains=torch.arange(2), rows=None)
+    net = identity()  # Each mix gives its main label 3/4.
+    expected = 0.75 * math.log(4 / 3) + 0.25 * math.log(4)
+    assert objective("mixup", net)(net, batch, 1).item() == pytest.approx(expected, rel=1e-5)
+
+
+def test_miro_penalises_drift_from_the_pretrained_features():
+    net = identity()
+    loss = objective("miro", net)
+    nn.init.constant_(net.stages[0].bias, 2)
+    expected = ERM + 0.01 * (4 / 0.1 + math.log(0.1)) / 2
+    assert loss(net, BATCH, 1).item() == pytest.approx(expected, rel=1e-5)
+    assert ([p.shape for p in loss.parameters()], loss.lr_factor) == ([(2,)], 10)
+
+
+def test_a_student_that_equals_its_teacher_has_no_gradient():
+    net = identity()
+    Distil(RECIPE, lambda batch: batch.inputs)(net, BATCH, 1).backward()
+    assert net.head.weight.grad.abs().max() < 1e-6
+
+
+def test_cosine_decay():
+    shares = [lr_share(Recipe(schedule="cosine", steps=100), step) for step in (1, 51, 101)]
+    assert shares == pytest.approx([1, 0.5, 0])
+
+
+def test_the_probe_is_scikit_learns_logistic_regression():
+    from sklearn.linear_model import LogisticRegression
+
+    rng = np.random.default_rng(0)
+    labels = rng.integers(3, size=200)
+    x = (7 * (np.eye(3, 5)[labels] + rng.normal(size=(200, 5))) + 3).astype(np.float32)
+    weight, bias, _ = fit_probe(torch.from_numpy(x), labels, np.zeros(200, int), 3, 0.1)
+    theirs = LogisticRegression(C=1 / (0.1 * 200 * x.var(0).mean()), tol=1e-8, max_iter=999)
+    ours = (torch.from_numpy(x) @ weight.T + bias).softmax(1)
+    np.testing.assert_allclose(ours, theirs.fit(x, labels).predict_proba(x), atol=5e-3)
