@@ -75,7 +75,7 @@ def evaluate(
 
 def export(model: PathLike, out: PathLike = "model.onnx") -> dict[str, Any]:
     """Write the whole model as one ONNX file, once ONNX Runtime has reproduced its answers."""
-    require_writable(Path(out), "an ONNX model", b"\x12\x07pytorch")
+    require_writable(Path(out), "an ONNX model", b"\x12\x08tailmean")
     ensemble = Ensemble.load(model_folder.find(model))
     difference = write_onnx(ensemble, Path(out))
     return {

@@ -18,4 +18,7 @@ def require_writable(out: Path, what: str, mark: bytes) -> None:
         with out.open("rb") as file:
             start = file.read(400)
         if start and mark not in start:
-            raise InputError(f"--out {out} exists and does not hold {what}. Give another name.")
+            raise InputError(
+                f"--out {out} exists and does not hold {what} of ours. "
+                "Remove it, or give another name."
+            )

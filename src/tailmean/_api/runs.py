@@ -11,7 +11,7 @@ from typing import Any
 
 from tailmean._api.data import PathLike, usable_manifest
 from tailmean._core.errors import InputError, TailmeanError, unknown
-from tailmean._core.hardware import choose_devices
+from tailmean._core.hardware import choose_devices, memory_advice
 from tailmean._core.job import Fold
 from tailmean._core.progress import say, warn
 from tailmean._core.recipe import Recipe
@@ -112,7 +112,7 @@ def demo(out: PathLike = "tailmean-demo", *, device: str | None = None) -> Run:
     from tailmean._data.demo import UNSEEN, write_demo_data
 
     data, folder = Path(out) / "digits", Path(out) / "run"
-    if not data.is_dir():
+    if not data.is_dir() or any(not p.name.startswith(("rotated_", ".")) for p in data.iterdir()):
         RunFolder(out).require_ours()
     write_demo_data(data)
     say(f"Handwritten digits in four rotations are in {data}. Training without {UNSEEN}.")
@@ -125,6 +125,7 @@ def demo(out: PathLike = "tailmean-demo", *, device: str | None = None) -> Run:
     return run
 
 
+@memory_advice()
 def _run(
     protocol: str,
     data: PathLike,
@@ -139,7 +140,9 @@ def _run(
     settings: dict[str, Any],
 ) -> Run:
     # Everything that can be refused is, cheapest first, before anything is written.
-    given = typed(read_settings_file(config) if config else {}) | typed(settings)
+    from_file, given = typed(read_settings_file(config) if config else {}), typed(settings)
+    aliases = from_file.get("aliases", {}) | given.get("aliases", {})
+    given = from_file | given | {"aliases": aliases}
     recipe = resolve(given)
     plan.check_recipe(protocol, recipe)
     devices = choose_devices("cpu" if ray else device)
@@ -183,7 +186,7 @@ def _run(
         stack.enter_context(run.writing())
         if run.exists:  # Again under the lock: another process may have started it meanwhile.
             run.require_same(protocol, recipe, folds, manifest)
-        run.record(protocol, recipe, folds, manifest, backbones)
+        run.record(protocol, recipe, folds, Path(data), manifest, backbones)
         run.results.unlink(missing_ok=True)
         place, submit = Place(run=run.path, cache=cache, session=uuid.uuid4().hex), None
         if ray:
@@ -225,6 +228,12 @@ def _check_idle_settings(recipe: Recipe, given: dict[str, Any], workspace: Works
         warn(
             f"Averaging starts at step {recipe.t0} of {recipe.steps}, so the averages are the "
             "online models. Lower average_start."
+        )
+    needy = [name for name in recipe.objectives if name in ("coral", "miro")]
+    if needy and not workspace.backbone("member").tunes_features:
+        raise InputError(
+            f"{needy[0]} acts on features, and only heads are trained here. Use --preset full, or "
+            "tuned blocks of a ViT or a ResNet."
         )
     augments = {"augment", "member_augment"} & given.keys()
     if augments and not recipe.views and not workspace.backbone("member").trunk.empty:

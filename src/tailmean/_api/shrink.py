@@ -8,7 +8,7 @@ import torch
 
 from tailmean._api.data import PathLike, usable_manifest
 from tailmean._core.errors import InputError, unknown
-from tailmean._core.hardware import choose_devices
+from tailmean._core.hardware import choose_devices, memory_advice
 from tailmean._core.job import Kind
 from tailmean._core.progress import warn
 from tailmean._core.settings import typed
@@ -29,6 +29,7 @@ _KINDS: dict[str, Kind] = {"soup": "soup", "distill": "distilled"}
 Scores = list[dict[str, Any]]
 
 
+@memory_advice()
 def collapse(
     model: PathLike,
     out: PathLike,
@@ -59,19 +60,17 @@ def collapse(
         raise InputError(before.card.no_soup)
 
     in_run = run.exists and run.model == folder and run.protocol == "train"
-    if in_run and (data or run.manifest.root.exists()):
+    if in_run and (data or run.data.exists()):
         changes = {
             "soup": "greedy" if greedy else "uniform",
             "student": backbone or "",
             "student_steps": steps or 0,
         }
-        after, scores = _in_run(run, _KINDS[method], changes, data, chosen)
+        after, scores = _in_run(run, _KINDS[method], changes, Path(data or run.data), chosen)
     elif method == "soup" and not greedy:
         after, scores = _alone(before, data, chosen)
     else:
-        need = (
-            f"its data, which is no longer in {run.manifest.root}" if in_run else "its run folder"
-        )
+        need = f"its data, which is no longer at {run.data}" if in_run else "its run folder"
         fix = "Say where it is with --data." if in_run else "Give that as MODEL."
         raise InputError(f"A greedy soup or a student of this model needs {need}. {fix}")
     after.save(Path(out))
@@ -82,27 +81,27 @@ def collapse(
 
 
 def _in_run(
-    run: RunFolder, kind: Kind, changes: dict[str, Any], data: PathLike | None, device: torch.device
+    run: RunFolder, kind: Kind, changes: dict[str, Any], data: Path, device: torch.device
 ) -> tuple[Ensemble, Scores]:
     """As one more job of the run, so it resumes."""
     stored = run.recipe
-    recipe = dataclasses.replace(stored, **typed(changes), methods=(*stored.methods, kind))  # type: ignore[arg-type]
+    recipe = dataclasses.replace(stored, **typed({**changes, "methods": kind}))
     plan.check_recipe(run.protocol, recipe)
     (fold,), (objective,) = run.folds, recipe.objectives
-    manifest = run.manifest
-    if data:
-        moved = usable_manifest(data, recipe.aliases, recipe.drop_classes, skip_unreadable=True)
-        manifest = run.moved_data(moved)
+    found = usable_manifest(data, recipe.aliases, recipe.drop_classes, skip_unreadable=True)
+    manifest = run.moved_data(found)
     workspace = Workspace(run, recipe, manifest, shards.cache_root(), device)
     backbones = workspace.new_backbones()
     with run.writing():
-        run.record(run.protocol, stored, run.folds, manifest, backbones)
+        run.record(run.protocol, stored, run.folds, data, manifest, backbones)
         execute(workspace, plan.make_stages([fold], recipe), None)
     methods = FoldMethods(run, fold, objective, recipe)
     ensemble = make_ensemble(workspace, methods, kind)
     return ensemble, [
         {
-            "validation": methods.mean_accuracy(name, "validation"),
+            "validation": None
+            if methods.saw_validation(name)
+            else methods.mean_accuracy(name, "validation"),
             "unseen": {t: methods.mean_accuracy(name, "unseen", t) for t in fold.targets},
         }
         for name in (stored.combiner, kind)

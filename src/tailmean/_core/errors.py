@@ -1,6 +1,7 @@
 """The errors that tailmean raises on purpose."""
 
 import difflib
+import sys
 from collections.abc import Iterable
 
 
@@ -18,3 +19,10 @@ def unknown(kind: str, name: object, choices: Iterable[str]) -> InputError:
     nearest = difflib.get_close_matches(str(name), valid, n=1, cutoff=0.5)
     hint = f" Did you mean '{nearest[0]}'?" if nearest else ""
     return InputError(f"Unknown {kind} '{name}'.{hint} Valid choices: {', '.join(valid)}.")
+
+
+def missing_extra(feature: str, extra: str) -> InputError:
+    return InputError(
+        f"{feature} needs the {extra} extra. In tailmean's checkout, run: "
+        f'{sys.executable} -m pip install ".[{extra}]"'
+    )

@@ -3,10 +3,12 @@
 import ctypes
 import functools
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 
-from tailmean._core.errors import InputError, unknown
+from tailmean._core.errors import InputError, TailmeanError, unknown
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
@@ -37,6 +39,18 @@ def uses_bfloat16(precision: str, device: torch.device) -> bool:
     # Without these instructions a CPU emulates bfloat16, which is slower than float32.
     native = getattr(torch.cpu, "_is_avx512_bf16_supported", bool)
     return device.type == "cpu" and native()
+
+
+@contextmanager
+def memory_advice() -> Iterator[None]:
+    try:
+        yield
+    except torch.OutOfMemoryError as error:
+        raise TailmeanError(
+            "The GPU ran out of memory. Close what else uses it and repeat the command, which "
+            "resumes, or add --device cpu. A new run needs less with a smaller --batch-size or "
+            "--image-size, or with --preset default."
+        ) from error
 
 
 @functools.cache

@@ -93,6 +93,9 @@ class RowCache:
         values = torch.empty(len(rows), *self._shape, dtype=self._dtype)
         raw = values.flatten(1).view(torch.uint8).numpy()
         absent = [i for i, r in enumerate(rows) if not self._shards.read(self._digests[r], raw[i])]
+        if absent and not self._full:  # The cache was cleared meanwhile.
+            self.fill(rows[absent])
+            absent = [i for i in absent if not self._shards.read(self._digests[rows[i]], raw[i])]
         if absent:
             values[absent] = self._compute(rows[absent]).cpu()
         return to_device(values, self._device)

@@ -84,6 +84,23 @@ def check_copies(manifest: Manifest, pictures: Sequence[bytes]) -> Iterator[Prob
         )
 
 
+def check_groups(manifest: Manifest, declared: Sequence[str | None]) -> Iterator[Problem]:
+    """A declared group in several domains, which holding out one of them must divide."""
+    first: dict[str, int] = {}
+    divided: dict[str, int] = {}
+    for row, group in enumerate(declared):
+        if group and manifest.domains[first.setdefault(group, row)] != manifest.domains[row]:
+            divided.setdefault(group, row)
+    if divided:
+        yield _problem(
+            "group_across_domains",
+            manifest.paths[next(iter(divided.values()))],
+            f"Found {count(len(divided), 'group')} in more than one domain: {some(list(divided))}. "
+            "That flatters the score of a held-out domain. Keep each in one, or if only their "
+            "names are equal, rename them.",
+        )
+
+
 def check_unsupported(unsupported: Iterable[tuple[str, str]]) -> Iterator[Problem]:
     """One warning for each type of image that we cannot read."""
     paths_of: defaultdict[str, list[str]] = defaultdict(list)

@@ -67,6 +67,7 @@ def read_dataset(
         *checks.check_unsupported(listing.unsupported),
         *checks.check_classes(manifest, declared),
         *checks.check_copies(manifest, [sound.picture for _, sound in kept]),
+        *checks.check_groups(manifest, [e.group and name_key(e.group) for e, _ in kept]),
     ]
     if skip_unreadable:
         problems = [

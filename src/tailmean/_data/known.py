@@ -73,7 +73,7 @@ def count_problems(manifest: Manifest) -> list[Problem]:
         f"{known.classes} classes, but it has {images:,} in {classes}. {advice}"
     )
     return [
-        Problem(kind="count-differs", path=str(manifest.root), message=message, severity="warning")
+        Problem(kind="count_differs", path=str(manifest.root), message=message, severity="warning")
     ]
 
 

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from tailmean._core.errors import InputError
-from tailmean._core.hardware import keep_freed_memory
+from tailmean._core.hardware import keep_freed_memory, memory_advice
 from tailmean._data.images import UnreadableImage, decode, to_rgb
 from tailmean._data.inputs import Input, iter_inputs
 from tailmean._data.pixels import Resize, in_threads
@@ -38,6 +38,7 @@ class Answer:
 class Model:
     """A trained classifier, from `tailmean.load`."""
 
+    @memory_advice()
     def __init__(self, ensemble: Ensemble, device: torch.device) -> None:
         keep_freed_memory()
         self._card = ensemble.card
@@ -92,6 +93,7 @@ class Model:
         except UnreadableImage as error:
             return error
 
+    @memory_advice()
     @torch.no_grad()
     def _run(self, pixels: NDArray[np.uint8]) -> tuple[NDArray[np.float32], list[float]]:
         logits = self._net.member_logits(self._trunk(torch.from_numpy(pixels)))

@@ -13,7 +13,7 @@ import torch
 import torch.nn.functional as F
 from numpy.typing import NDArray
 
-from tailmean._core.errors import InputError, TailmeanError
+from tailmean._core.errors import InputError, TailmeanError, missing_extra
 from tailmean._core.progress import warn
 from tailmean._deploy.ensemble import Ensemble
 from tailmean._nets.fast import for_inference
@@ -26,7 +26,7 @@ _MAX_BYTES = 2**31 - 2**24  # Protocol buffers end at 2 GiB.
 def write_onnx(ensemble: Ensemble, out: Path) -> float:
     """Returns the largest difference between ONNX Runtime's probabilities and the model's."""
     if not all(importlib.util.find_spec(name) for name in ("onnx", "onnxruntime", "onnxscript")):
-        raise InputError('Export needs the onnx extra. In a checkout, run: pip install ".[onnx]"')
+        raise missing_extra("export", "onnx")
     card = ensemble.card
     if set(card.members) != {"network"}:
         raise InputError("Only networks can be exported, and this model is the classical ensemble.")
@@ -51,6 +51,7 @@ def write_onnx(ensemble: Ensemble, out: Path) -> float:
     assert program is not None
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # Stack traces, with the paths of whoever exported.
+    program.model.producer_name, program.model.producer_version = "tailmean", None
     program.model.metadata_props.update(
         classes=json.dumps(list(card.classes)),
         image_size=str(size),

@@ -194,6 +194,7 @@ def _fit(weights: Weights, net: nn.Module, backbone: str, architecture: Architec
             fitted.setdefault(key, wanted[key])
     heads = timm.get_pretrained_cfg_value(architecture.name, "classifier") or ()
     heads = ("classifier", heads) if isinstance(heads, str) else ("classifier", *heads)
+    heads = tuple(name.partition(".")[0] for name in heads)
     wrong = [key for key, t in wanted.items() if key not in fitted or fitted[key].shape != t.shape]
     wrong += [key for key in fitted if key not in wanted and not key.startswith(heads)]
     if wrong:

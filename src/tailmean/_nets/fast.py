@@ -10,6 +10,7 @@ from timm.models.resnet import BasicBlock, Bottleneck
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
+from tailmean._core.progress import warn
 from tailmean._nets import int8
 from tailmean._nets.network import Trunk, place
 
@@ -29,6 +30,11 @@ def for_inference(module: M) -> M:
     return module
 
 
+def trunk_batch(device: torch.device) -> int:
+    """On a CPU a few images keep the activations in its cache."""
+    return 4 if device.type == "cpu" else 64
+
+
 def fast_trunk(trunk: Trunk, precision: str, device: torch.device) -> Callable[[Tensor], Tensor]:
     """The trunk that both training and prediction run, on any number of images."""
     if trunk.empty:
@@ -37,8 +43,9 @@ def fast_trunk(trunk: Trunk, precision: str, device: torch.device) -> Callable[[
     place(fast, device)
     if precision == "int8" and int8.supported(trunk, device):
         int8.quantise(fast)
-    # On a CPU a few images keep the activations in its cache.
-    size = 4 if device.type == "cpu" else 64
+    elif precision == "int8":
+        warn("int8 needs an x86 CPU. The float32 trunk runs here, and its answers differ a little.")
+    size = trunk_batch(device)
 
     @torch.no_grad()
     def run(images: Tensor) -> Tensor:

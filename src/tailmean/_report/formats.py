@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from tailmean._core.text import spreadsheet_safe
 from tailmean._report.table import Table
 
+_LATEX_MARK = "% Written by tailmean"
 _LATEX = str.maketrans(
     {
         **{character: f"\\{character}" for character in "&%$#_{}"},
@@ -44,7 +45,7 @@ def markdown(tables: Sequence[Table]) -> str:
 
 
 def latex(tables: Sequence[Table]) -> str:
-    parts = []
+    parts = [_LATEX_MARK]
     for table in tables:
         header, *rows = (
             " & ".join(text.translate(_LATEX) for text in row) + r" \\"
@@ -96,8 +97,8 @@ RENDERERS: dict[str, Callable[[Sequence[Table]], str]] = {
 }
 MARKS = {
     "html": b'content="tailmean"',
-    "md": b"---: |",
-    "latex": b"\\begin{table}\n\\centering",
-    "csv": b"method,",
+    "md": b"**Accuracy (%) on ",
+    "latex": _LATEX_MARK.encode(),
+    "csv": b"method,n,",
 }
-"""How an earlier report in each format starts."""
+"""What the start of an earlier report in each format holds."""

@@ -67,7 +67,8 @@ def answer(summary: Summary, cases: Sequence[Case], method: str) -> list[str]:
     return [
         *lines,
         f"{method} {'gains' if gain >= 0 else 'loses'} {abs(gain):.1f} points against one plain "
-        f"model (95% interval from a paired bootstrap over images: {low:+.1f} to {high:+.1f}).{doubt}",
+        f"model (95% interval from a paired bootstrap over images: {low:+.1f} to {high:+.1f})."
+        + doubt,
     ]
 
 

@@ -29,19 +29,22 @@ def find(path: str | os.PathLike[str]) -> Path:
     raise InputError(f"{path} has no {_HEAD}. Give a run folder or its model/ folder.")
 
 
+def _leftovers(folder: Path) -> list[Path]:
+    """What a write that was cut short, or an earlier one, may have left."""
+    weights = f"weights-{'[0-9a-f]' * 16}.safetensors"
+    return [*folder.glob(weights), *folder.glob(f".*{atomic.TEMPORARY}")]
+
+
 def require_free(folder: Path) -> None:
     """Refuse to write a model over anything else."""
-    ours = (".safetensors", atomic.TEMPORARY)
-    if folder.is_file() or any(
-        p.suffix not in ours or not p.name.startswith(("weights-", ".")) for p in folder.glob("*")
-    ):
+    if folder.is_file() or set(folder.glob("*")) - set(_leftovers(folder)):
         raise InputError(f"--out {folder} already holds files. Give a new or empty folder.")
 
 
 def write(folder: Path, card: Mapping[str, Any], weights: Mapping[str, Any]) -> None:
     name = atomic.write_tensors(folder, "weights", weights)
     atomic.write_json(folder / _HEAD, {"format": atomic.FORMAT, **card, "weights": name})
-    for file in [*folder.glob("weights-*.safetensors"), *folder.glob(f".*{atomic.TEMPORARY}")]:
+    for file in _leftovers(folder):
         if file.name != name:
             file.unlink()
 

@@ -67,6 +67,11 @@ class RunFolder:
         return self.head["protocol"]
 
     @property
+    def data(self) -> Path:
+        """DATA as it was last given."""
+        return Path(self.head["data"]["path"])
+
+    @property
     def recipe(self) -> Recipe:
         return Recipe(**typed(self.head["recipe"]))
 
@@ -138,7 +143,7 @@ class RunFolder:
         self, protocol: str, recipe: Recipe, folds: Sequence[Fold], manifest: Manifest
     ) -> None:
         """Refuse to continue with anything that would change what is already trained."""
-        changes = _setting_changes(self.recipe, recipe)
+        changes = _setting_changes(self.recipe, recipe, may_shrink=not self.results.exists())
         if protocol != self.protocol:
             changes.append(f"it is a {self.protocol} run, not a {protocol} run")
         elif protocol == "train" and folds[0].targets != self.folds[0].targets:
@@ -159,6 +164,7 @@ class RunFolder:
         protocol: str,
         recipe: Recipe,
         folds: Sequence[Fold],
+        data: Path,
         manifest: Manifest,
         backbones: Mapping[str, tuple[dict[str, Any], Mapping[str, Any]]],
     ) -> None:
@@ -179,7 +185,11 @@ class RunFolder:
                 dataclasses.asdict(all_folds[name])
                 for name in sorted(all_folds, key=lambda name: (len(name), name))
             ],
-            "data": {"fingerprint": _fingerprint(manifest), "root": str(manifest.root)},
+            "data": {
+                "fingerprint": _fingerprint(manifest),
+                "path": str(data.absolute()),
+                "root": str(manifest.root),
+            },
             "architecture": old.get("architecture", {}) | {r: b[0] for r, b in backbones.items()},
             "backbones": old.get("backbones", {}) | files,
             "versions": old.get("versions") or {name: _version(name) for name in _LIBRARIES},
@@ -221,12 +231,15 @@ def _fingerprint(manifest: Manifest) -> str:
     return hashlib.sha256(json.dumps(columns, sort_keys=True).encode()).hexdigest()
 
 
-def _setting_changes(old: Recipe, new: Recipe) -> list[str]:
-    """More members, objectives or methods only add jobs, so they are no change."""
+def _setting_changes(old: Recipe, new: Recipe, *, may_shrink: bool) -> list[str]:
+    """More members, objectives or methods only add jobs, so they are no change. An unfinished
+    run may also shrink, so that a mistyped extension can be taken back."""
     changes = []
     for key, before in vars(old).items():
         after = getattr(new, key)
         if key in _FREE or (key == "members" and after > before):
+            continue
+        if may_shrink and key in ("members", "objectives"):
             continue
         if key == "objectives" and set(before) <= set(after):
             continue

@@ -134,6 +134,8 @@ class Shards:
                 file.seek(offset)
                 return file.readinto(into.data) == self._size
         except OSError:
+            self._places.pop(digest)
+            self._verified.discard(path)
             return False
 
     def _register(self, path: Path, digests: Sequence[str]) -> None:

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from tailmean._core.errors import InputError
+from tailmean._core.errors import InputError, missing_extra
 from tailmean._core.job import Job
 from tailmean._core.recipe import Recipe
 from tailmean._store import atomic
@@ -28,7 +28,7 @@ _START = "Start one with `ray start --head` and give its HOST:PORT."
 def require_reachable(address: str) -> None:
     """Ray itself would retry for minutes."""
     if importlib.util.find_spec("ray") is None:
-        raise InputError('--ray needs the ray extra. In a checkout, run: pip install ".[ray]"')
+        raise missing_extra("--ray", "ray")
     if address == "auto":
         return
     try:

@@ -139,7 +139,13 @@ class FoldMethods:
     def mean_accuracy(self, method: str, part: str, target: str | None = None) -> float:
         return float(np.mean([self.accuracy(p, part, target) for p in self.predictors(method)]))
 
+    def saw_validation(self, method: str) -> bool:
+        """Retrained members have logits from before, but a soup of them has none."""
+        return self.recipe.retrain and method == "soup"
+
     def calibration(self, predictor: Predictor) -> Calibration:
+        if self.saw_validation(predictor.parts[0][0].job.kind):
+            (predictor,) = self.predictors("eoa")
         if id(predictor) not in self._calibrations:
             labels = self.labels[predictor.rows["validation"]]
             self._calibrations[id(predictor)] = calibrate(predictor.logits["validation"], labels)

@@ -103,7 +103,7 @@ def check_recipe(protocol: str, recipe: Recipe) -> None:
         raise InputError(
             "SWAD needs validation images, which retrain=true trains on. Drop one of them."
         )
-    if "miro" in recipe.objectives and (not recipe.pretrained or not recipe.tuned_blocks):
+    if "miro" in recipe.objectives and not recipe.pretrained:
         raise InputError(
             "MIRO holds tuned blocks near pretrained ones. Use --preset default or full."
         )

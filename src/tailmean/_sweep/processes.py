@@ -6,7 +6,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 
 import torch
-from loky import ProcessPoolExecutor
+from loky import BrokenProcessPool, ProcessPoolExecutor
 
 from tailmean._core.job import Job
 from tailmean._sweep.worker import Fill, Place, work
@@ -27,7 +27,17 @@ def on_devices(place: Place, devices: Sequence[torch.device]) -> Iterator[Submit
     def on_a_free_device(item: Job | Fill) -> None:
         index = free.get()
         try:
-            executors[index].submit(work, place, item, str(devices[index]), threads).result()
+            for last_try in (False, True):
+                try:
+                    return (
+                        executors[index]
+                        .submit(work, place, item, str(devices[index]), threads)
+                        .result()
+                    )
+                except BrokenProcessPool:  # The worker died. Its job resumes in a new one.
+                    executors[index] = ProcessPoolExecutor(1, timeout=60)
+                    if last_try:
+                        raise
         finally:
             free.put(index)
 

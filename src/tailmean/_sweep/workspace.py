@@ -26,7 +26,7 @@ from tailmean._data.split import Split, make_split
 from tailmean._nets import int8
 from tailmean._nets.backbones import Weights, load_backbone
 from tailmean._nets.build import build
-from tailmean._nets.fast import fast_trunk
+from tailmean._nets.fast import fast_trunk, trunk_batch
 from tailmean._nets.network import Architecture, Branch, place
 from tailmean._store import atomic
 from tailmean._store.run import RunFolder
@@ -59,7 +59,8 @@ class Backbone:
             )
         self.run_trunk = fast_trunk(self.trunk, architecture.precision, device)
         size = architecture.image_size
-        self._blank = torch.zeros(4, size, size, 3, dtype=torch.uint8)
+        self.tunes_features = len(self._branch.stages) > 0
+        self._blank = torch.zeros(trunk_batch(device), size, size, 3, dtype=torch.uint8)
         example = self.run_trunk(self._blank)[0].cpu()
         if not example.isfinite().all():
             raise InputError(f"The backbone {recipe.backbone} gives NaN: its weights are damaged.")

@@ -14,13 +14,21 @@ _MAX_HELD_OUT = 4
 
 
 def fit_probe(
-    features: Tensor, labels: Rows, domains: Rows, classes: int, penalty: float
+    features: Tensor,
+    labels: Rows,
+    domains: Rows,
+    classes: int,
+    penalty: float,
+    *,
+    class_balanced: bool = False,
 ) -> tuple[Tensor, Tensor, float]:
     """The weight, the bias and the penalty used. Every domain counts equally."""
     mean = features.mean(0)
     scale = (features - mean).square().mean().sqrt().clamp(min=1e-12)
     x, y = (features - mean) / scale, torch.from_numpy(labels)
-    importance = torch.from_numpy(1 / np.bincount(domains)[domains]).float()
+    cells = domains * classes + labels
+    shares = 1 / np.bincount(cells)[cells] if class_balanced else np.ones(len(labels))
+    importance = torch.from_numpy(shares / np.bincount(domains, shares)[domains]).float()
     penalty = penalty or _choose_penalty(x, y, domains, importance, classes)
     solution = _solve(x, y, importance, penalty, x.new_zeros(classes, x.shape[1] + 1))
     weight = solution[:, :-1] / scale

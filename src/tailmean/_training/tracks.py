@@ -156,6 +156,8 @@ class Tracks:
         ]
 
         def terms(inputs: Tensor) -> Tensor:
+            if len(inputs) > 8:  # Three nested backward passes take much memory.
+                return torch.cat([terms(part) for part in inputs.split(8)])
             return taylor_terms(lambda w: functional_call(net, dict(w), inputs)[:, 0], snapshots).T
 
         rows = self._rows["curve" if len(self._rows["curve"]) else "validation"]
