@@ -105,11 +105,8 @@ def test_batchnorm_stays_frozen_in_a_pretrained_network(sites, backbones, tuned,
     run = tailmean.train(sites, tmp_path / "run", **settings)
     _, start = RunFolder(run).backbone("backbone")
     convolution, norm, *_ = Ensemble.load(run.path / "model").members[0].stages[0][1]
-    assert torch.equal(norm.running_var, start["bn1.running_var"])
-    assert not torch.equal(
-        next(convolution.parameters()),
-        next(v for k, v in sorted(start.items()) if k.startswith("conv1")),
-    )
+    assert torch.equal(norm.running_var, start["conv1.1.running_var"])
+    assert not torch.equal(convolution.weight, start["conv1.0.weight"])
 
 
 def test_retraining_changes_the_weights_but_not_the_validation(vit_run, sites, tuned, tmp_path):

@@ -73,5 +73,7 @@ def test_clearing_harms_neither_a_reader_nor_other_files(make, tmp_path):
     cache.fill(ROWS)
     (tmp_path / "notes.txt").write_text("mine")
     assert tailmean.cache(clear=True)["bytes"] == 0
-    assert cache[ROWS][:, 0].tolist() == ROWS.tolist()
     assert [path.name for path in tmp_path.iterdir()] == ["notes.txt"]
+    for _ in range(3):
+        assert cache[ROWS][:, 0].tolist() == ROWS.tolist()
+    assert cache.computed == 20

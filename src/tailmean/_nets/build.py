@@ -30,7 +30,7 @@ class _Uncut(nn.Module):
 
 def create(architecture: Architecture) -> nn.Module:
     """The timm network, without a classifier and with random weights."""
-    with torch.random.fork_rng(devices=[]):
+    with torch.random.fork_rng(devices=[]):  # The caller's random stream is not ours to move.
         return timm.create_model(architecture.name, num_classes=0, **architecture.options).eval()
 
 
@@ -53,11 +53,12 @@ def build(
     prefix, tuned = None, architecture.tuned_blocks
     stem: nn.Module
     pool: nn.Module
-    if type(net) is VisionTransformer and not net.dynamic_img_size:
+    if type(net) is VisionTransformer:
         prefix = net.num_prefix_tokens
         stem, stages, pool = vit.cut(net)
     elif type(net) is ResNet:
-        stem = nn.Sequential(net.conv1, net.bn1, net.act1, net.maxpool)
+        deep = isinstance(net.conv1, nn.Sequential)
+        stem = nn.Sequential(*(net.conv1 if deep else [net.conv1]), net.bn1, net.act1, net.maxpool)
         stages = [list(layer) for layer in (net.layer1, net.layer2, net.layer3, net.layer4)]
         pool = net.global_pool
     else:

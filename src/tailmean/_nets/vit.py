@@ -31,7 +31,7 @@ class Embed(nn.Module):
         self.patches_only = net.no_embed_class
 
     def forward(self, x: Tensor) -> Tensor:
-        x = self.patch_embed(x)
+        x = self.patch_embed(x).flatten(1, -2)  # Some keep the grid's two axes.
         if self.pos_embed is not None and self.patches_only:
             x = x + self.pos_embed
         prefix = [

@@ -51,7 +51,8 @@ class Backbone:
         self._recipe, self._manifest = recipe, manifest
         self._source = ImageSource(manifest.root)
         self._resize = Resize(architecture.image_size, architecture.interpolation)
-        self.trunk, self._branch = build(architecture, 1, weights or None)
+        with torch.random.fork_rng(devices=[]):
+            self.trunk, self._branch = build(architecture, 1, weights or None)
         if architecture.precision == "int8" and not int8.supported(self.trunk, device):
             raise InputError(
                 "trunk_precision=int8 is for a vision transformer's frozen trunk on an x86 CPU. "
