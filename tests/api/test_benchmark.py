@@ -86,7 +86,8 @@ def write_arrays(path, classes, size, grey):
 
     labels = np.repeat(range(len(classes)), 6)
     images = [
-        Image.fromarray(picture(c % 3, size % 3, size * 100 + i)).resize((size, size)) for i, c in enumerate(labels)
+        Image.fromarray(picture(c % 3, size % 3, size * 100 + i)).resize((size, size))
+        for i, c in enumerate(labels)
     ]
     pixels = np.stack([image.convert("L" if grey else "RGB") for image in images])
     np.savez(path, images=pixels, labels=labels, classes=classes)

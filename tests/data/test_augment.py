@@ -4,6 +4,7 @@ import torch
 from tailmean import InputError
 from tailmean._core.recipe import Recipe
 from tailmean._data import augment
+from tailmean._data.tokens import token_augmentation
 
 
 @pytest.mark.parametrize("name", augment.AUGMENTATIONS)
@@ -54,6 +55,15 @@ def test_an_unknown_augmentation_lists_the_known():
 
 def test_token_dropout_keeps_the_prefix_and_distinct_patches():
     tokens = torch.arange(22.0).view(1, 22, 1).repeat(5, 1, 4)
-    kept = augment.token_augmentation(2, Recipe(token_keep=0.5, token_noise=0))(tokens)[..., 0]
+    recipe = Recipe(token_keep=0.5, token_noise=0, token_style=0)
+    kept = token_augmentation(2, recipe)(tokens)[..., 0].round()
     assert kept[:, :2].tolist() == [[0, 1]] * 5
     assert [len(row.unique()) for row in kept] == [12] * 5
+
+
+def test_a_change_of_style_moves_tokens_only_where_the_domains_differ():
+    tokens = torch.ones(8, 5, 2)
+    tokens[4:, :, 0] = 3
+    moved = token_augmentation(1, Recipe(batch_size=4, token_noise=0))(tokens)
+    assert moved[:4, 0, 0].std() > 0
+    torch.testing.assert_close(moved[..., 1], torch.ones(8, 2))

@@ -56,7 +56,7 @@ class Recipe:
     """Images per source domain and step."""
     max_batch: int = 192
     """With many domains, a step takes as many of them as fit into this many images."""
-    class_balanced: bool = False
+    class_balanced: bool = True
     lr: float = 1e-4
     head_lr: float = 0.0
     """The learning rate of a head that starts from the probe, as a share of `lr`."""
@@ -91,7 +91,9 @@ class Recipe:
     """Augmented copies of each training image to run through the trunk and cache."""
     token_keep: float = 0.3
     """The share of a ViT trunk's patch tokens that a training step sees."""
-    token_noise: float = 0.5
+    token_style: float = 1.0
+    """How far an image's tokens move towards another's style, and along domain differences."""
+    token_noise: float = 0.3
     """A random offset to all tokens of an image, in units of the class token's spread."""
 
     # Objectives
@@ -149,11 +151,16 @@ class Recipe:
         every = self.checkpoint_every or -(-self.steps // self.checkpoints)
         return [*range(every, self.steps, every), self.steps]
 
+    @property
+    def domains_per_step(self) -> int:
+        """At most. Objectives that compare domains need two."""
+        return max(2, self.max_batch // self.batch_size)
+
     def wants(self, method: str) -> bool:
         return method in self.methods or method == self.combiner
 
 
-_WHOLE: dict[str, Any] = {"tuned_blocks": -1, "batch_size": 32}
+_WHOLE: dict[str, Any] = {"tuned_blocks": -1, "batch_size": 32, "class_balanced": False}
 
 PRESETS: dict[str, dict[str, Any]] = {
     "default": {},

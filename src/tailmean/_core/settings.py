@@ -29,6 +29,7 @@ _RANGES: dict[str, tuple[float, float]] = {
     "label_smoothing": (0, 0.95),
     "average_start_share": (0, 1),
     "ema_decay": (0, 0.999999),
+    "token_style": (0, 1),
     "token_keep": (0.01, 1),
     "validation_share": (0.01, 0.9),
     **dict.fromkeys(
@@ -100,8 +101,6 @@ def resolve(settings: Mapping[str, Any]) -> Recipe:
             "The backbone small-cnn is not pretrained, so no part of it can be frozen. "
             "Use --preset small-cnn."
         )
-    if recipe.batch_size > recipe.max_batch:
-        recipe = dataclasses.replace(recipe, max_batch=recipe.batch_size)
     return recipe
 
 

@@ -186,25 +186,3 @@ def pixel_augmentation(recipe: Recipe, own: Sequence[str]) -> Augmentation:
         return x.mul_(255).permute(0, 2, 3, 1)
 
     return apply
-
-
-def token_augmentation(prefix: int, recipe: Recipe) -> Augmentation:
-    """Keep the `prefix` tokens of [N, tokens, width] and a random share of the others, and move
-    all of an image's tokens by one random offset, as a change of style would."""
-
-    def apply(tokens: Tensor) -> Tensor:
-        order = torch.rand(tokens.shape[:2], device=tokens.device)
-        order[:, :prefix] = torch.arange(-prefix, 0, device=tokens.device)
-        count = prefix + max(1, round(recipe.token_keep * (tokens.shape[1] - prefix)))
-        kept = order.topk(count, largest=False).indices
-        kept += tokens.shape[1] * torch.arange(len(tokens), device=tokens.device)[:, None]
-        x = (
-            tokens.flatten(0, 1)
-            .index_select(0, kept.flatten())
-            .view(len(tokens), count, -1)
-            .float()
-        )
-        spread = x[:, :1].std(0, correction=0) * recipe.token_noise
-        return x.add_(torch.randn_like(x[:, :1]) * spread)
-
-    return apply

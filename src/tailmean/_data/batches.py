@@ -34,7 +34,7 @@ class Sampler:
             self._cumulative.append(np.cumsum(weights))
         self.domain_count = len(self._pools)
         self._size = recipe.batch_size
-        self._per_step = min(self.domain_count, max(2, recipe.max_batch // recipe.batch_size))
+        self._per_step = min(self.domain_count, recipe.domains_per_step)
 
     def draw(self, seed: int, step: int) -> tuple[Rows, Rows]:
         """The rows, and the positions of the domains that they are from."""

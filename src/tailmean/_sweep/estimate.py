@@ -60,7 +60,7 @@ def _speeds(workspace: Workspace, job: Job) -> tuple[float, float, int]:
     backbone = workspace.backbone(job.kind)
     recipe: Recipe = recipe_of(job.kind, workspace.recipe)
     net, cache = backbone.branch(len(workspace.manifest.classes), 0), backbone.views[0]
-    count = min(recipe.batch_size * len(job.fold.sources), recipe.max_batch)
+    count = recipe.batch_size * min(len(job.fold.sources), recipe.domains_per_step)
     inputs = cache.example.repeat_interleave(max(count, cache.batch), 0)
     augment = backbone.augmentation(hyperparameters(recipe, job).augment)
     optimizer, scorer = torch.optim.Adam(net.parameters(), fused=True), for_inference(net)

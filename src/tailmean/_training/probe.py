@@ -11,6 +11,7 @@ from tailmean._core.manifest import Rows
 PENALTIES = (1.0, 0.3, 0.1, 0.03, 0.01, 0.003)
 SINGLE_SOURCE_PENALTY = 0.1
 _MAX_HELD_OUT = 4
+_NEARLY = 0.01
 
 
 def fit_probe(
@@ -51,7 +52,8 @@ def _choose_penalty(x: Tensor, y: Tensor, domains: Rows, importance: Tensor, cla
             solution = _solve(x[~out], y[~out], importance[~out], penalty, solution)
             right = F.linear(x[out], solution[:, :-1], solution[:, -1]).argmax(1) == y[out]
             accuracy[i] += float((right * importance[out]).sum())
-    return penalties[int(accuracy.argmax())]
+    # The strongest that is nearly best: tuning makes up for a stiff probe, not for a loose one.
+    return penalties[int((accuracy >= accuracy.max() - _NEARLY * len(present)).argmax())]
 
 
 @torch.enable_grad()
