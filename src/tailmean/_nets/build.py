@@ -1,6 +1,7 @@
 """Build an architecture and cut it into a trunk and a branch."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import timm
 import torch
@@ -28,7 +29,7 @@ class _Uncut(nn.Module):
         return self.net(x).flatten(1)
 
 
-def create(architecture: Architecture) -> nn.Module:
+def create(architecture: Architecture) -> Any:
     """The timm network, without a classifier and with random weights."""
     with torch.random.fork_rng(devices=[]):  # The caller's random stream is not ours to move.
         return timm.create_model(architecture.name, num_classes=0, **architecture.options).eval()

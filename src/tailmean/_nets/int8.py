@@ -5,6 +5,8 @@ QuaRot (Ashkboos et al. 2024), the tokens are turned by an orthogonal matrix tha
 all channels. It is folded into the weights, so it costs nothing between the first and last block.
 """
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from timm.models.vision_transformer import Block
@@ -54,7 +56,8 @@ class _Product:
         rounded = (weight / self._scales[:, None]).round().to(torch.int8)
         self._weight = torch.ops.onednn.qlinear_prepack(rounded, [1024, weight.shape[1]])
         self._zeros = torch.zeros(len(weight), dtype=torch.long)
-        self._bias, self._after = bias, ("gelu", [], "none") if gelu else ("none", [], "")
+        self._bias = bias
+        self._after: tuple[Any, ...] = ("gelu", [], "none") if gelu else ("none", [], "")
 
     def _multiply(self, x: Tensor, step: float, zero: int, bias: Tensor | None) -> Tensor:
         return torch.ops.onednn.qlinear_pointwise(
@@ -77,7 +80,7 @@ class _Product:
 
 
 class _Blocks(nn.Module):
-    def __init__(self, blocks: list[Block]) -> None:
+    def __init__(self, blocks: list[Any]) -> None:
         super().__init__()
         self._heads, self._eps = blocks[0].attn.num_heads, blocks[0].norm1.eps
         self._turn = turn = _rotation(blocks[0].attn.qkv.in_features)

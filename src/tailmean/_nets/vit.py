@@ -1,5 +1,7 @@
 """Cut a timm vision transformer, and compute its last block for the class token alone."""
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from timm.layers import Attention, Mlp
@@ -7,7 +9,7 @@ from timm.models.vision_transformer import Block, VisionTransformer
 from torch import Tensor, nn
 
 
-def is_plain(block: nn.Module) -> bool:
+def is_plain(block: Any) -> bool:
     """Whether this is the textbook block that the fast forms reproduce."""
     if type(block) is not Block or type(block.attn) is not Attention or type(block.mlp) is not Mlp:
         return False
@@ -51,9 +53,9 @@ class ClassTokenBlock(nn.Module):
     costs about a hundredth of the block.
     """
 
-    def __init__(self, block: Block) -> None:
+    def __init__(self, block: nn.Module) -> None:
         super().__init__()
-        self.block = block
+        self.block: Any = block
 
     def forward(self, x: Tensor) -> Tensor:
         block, attention = self.block, self.block.attn

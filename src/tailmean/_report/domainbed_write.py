@@ -65,9 +65,8 @@ def _record(fold: FoldMethods, method: str, predictor: Predictor, dataset: str) 
     for index, name in enumerate(manifest.domain_names):
         unseen = name in fold.fold.targets
         for side, part in (("in", "training"), ("out", "validation")):
-            rows, logits = (
-                d["unseen" if unseen else part] for d in (predictor.rows, predictor.logits)
-            )
+            key = "unseen" if unseen else part
+            rows, logits = predictor.rows[key], predictor.logits[key]
             keep = fold.scored(rows, name)
             if unseen:
                 held = np.isin(

@@ -92,8 +92,9 @@ def on_cluster(place: Place, recipe: Recipe, image: Path, device: str | None) ->
     _require_shared(nodes, place, image)
 
     threads = max(1, int(recipe.ray_cpus))
-    options = {"num_cpus": recipe.ray_cpus, "num_gpus": gpus, "max_retries": RETRIES}
-    remote = ray.remote(retry_exceptions=True, **options)(_work_here)
+    remote = ray.remote(
+        num_cpus=recipe.ray_cpus, num_gpus=gpus, max_retries=RETRIES, retry_exceptions=True
+    )(_work_here)
     references = []
 
     def submit(item: Job | Fill) -> Future[None]:

@@ -73,7 +73,7 @@ def _finish_fixed(
     task: Task, nets: Mapping[str, torch.nn.Module], weights: Mapping[str, Tensor]
 ) -> None:
     """For what has no trajectory."""
-    logits = {}
+    logits: dict[str, Tensor] = {}
     for part in PARTS:
         outputs = run_over(list(nets.values()), task.plain, task.rows[part])
         logits |= {f"{name}/{part}": output for name, output in zip(nets, outputs, strict=True)}
