@@ -60,7 +60,7 @@ def build(
     elif type(net) is ResNet:
         deep = isinstance(net.conv1, nn.Sequential)
         stem = nn.Sequential(*(net.conv1 if deep else [net.conv1]), net.bn1, net.act1, net.maxpool)
-        stages = [list(layer) for layer in (net.layer1, net.layer2, net.layer3, net.layer4)]
+        stages = [list(net.get_submodule(f"layer{n}").children()) for n in range(1, 5)]
         pool = net.global_pool
     else:
         stem, stages, pool, tuned = _Uncut(net), [], nn.Identity(), min(tuned, 0)

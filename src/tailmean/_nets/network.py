@@ -101,4 +101,4 @@ def place(module: nn.Module, device: torch.device) -> None:
     module.to(device)
     for layer in module.modules():
         if isinstance(layer, nn.Conv2d):
-            layer.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+            layer.to(memory_format=torch.channels_last)

@@ -33,7 +33,7 @@ def result_tables(summary: Summary) -> list[Table]:
 
     rows = []
     for key in keys:
-        found = [cells.get((*key, name)) for name in columns]
+        found = [cells.get((key[0], key[1], name)) for name in columns]
         counts = sorted({row["n"] for row in found if row})
         rows.append(
             (

@@ -33,24 +33,29 @@ class JobFolder:
         """Write the tensors, then the state that points to them, then drop what it replaced."""
         names = {stem: atomic.write_tensors(self.path, stem, t) for stem, t in files.items()}
         atomic.write_json(self.path / "state.json", {**state, "files": names})
+        self._tidy()
+
+    def _tidy(self) -> None:
+        named = self.state()["files"].values()
         for file in self.path.iterdir():
-            if (
-                file.suffix in (".safetensors", atomic.TEMPORARY)
-                and file.name not in names.values()
-            ):
+            if file.suffix in (".safetensors", atomic.TEMPORARY) and file.name not in named:
                 file.unlink(missing_ok=True)
 
     def tensors(self, stem: str) -> dict[str, Any]:
         return atomic.read_tensors(self.path / self.state()["files"][stem])
 
-    def reset_if_damaged(self) -> str | None:
-        """Forget a job whose files have changed, so that it is trained again. Says why."""
-        try:
-            for stem in self.state().get("files", ()):
-                self.tensors(stem)
-        except atomic.Damaged as error:
-            (self.path / "state.json").unlink()
-            return str(error).partition(" Restore")[0]
+    def repair(self) -> str | None:
+        """Drop what a kill left over. Forget a job whose files have changed, and say why."""
+        if not (self.path / "state.json").exists():
+            return None
+        with self.lock():  # A worker may have outlived the command before.
+            try:
+                for stem in self.state()["files"]:
+                    self.tensors(stem)
+            except atomic.Damaged as error:
+                (self.path / "state.json").unlink()
+                return str(error).partition(" Restore")[0]
+            self._tidy()
         return None
 
     def outcome(self) -> Outcome:

@@ -23,7 +23,7 @@ def execute(
     """Without `submit` jobs run in this process. Returns those that failed elsewhere, and why."""
     run = workspace.run
     for job in (job for stage in stages for job in stage):
-        if reason := run.job(job).reset_if_damaged():
+        if reason := run.job(job).repair():
             warn(f"{reason} It is trained again.")
     stages = [[job for job in stage if not run.job(job).finished] for stage in stages]
     pending = [job for stage in stages for job in stage]

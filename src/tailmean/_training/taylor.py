@@ -13,7 +13,8 @@ Weights = Mapping[str, Tensor]
 def taylor_terms(function: Callable[[Weights], Tensor], snapshots: Sequence[Weights]) -> Tensor:
     """[2, row]: `function` at the snapshots' mean, and the mean over them of d'Hd / 2, where d is
     a snapshot's distance from that mean."""
-    mean = {key: torch.stack([s[key] for s in snapshots]).mean(0) for key in snapshots[0]}
+    # Sorted, since the order of the sums shows in the last bits.
+    mean = {key: torch.stack([s[key] for s in snapshots]).mean(0) for key in sorted(snapshots[0])}
     value, terms = function(mean).detach(), []
     for snapshot in snapshots:
         terms.append(_curvature(function, mean, snapshot) / 2)
