@@ -156,7 +156,10 @@ def edit(path, **changes):
     ("damage", "message"),
     [
         (lambda card, weights: weights.unlink(), r"weights-\w+.safetensors is damaged"),
-        (lambda card, weights: weights.write_bytes(weights.read_bytes()[:-4] + b"????"), "checksum"),
+        (
+            lambda card, weights: weights.write_bytes(weights.read_bytes()[:-4] + b"????"),
+            "checksum",
+        ),
         (lambda card, weights: card.write_text("{"), "model.json is damaged"),
         (lambda card, weights: card.unlink(), "has no model.json"),
         (lambda card, weights: edit(card, classes=["a", "b"]), "model.json is damaged"),
