@@ -26,7 +26,6 @@ from tailmean._core.hardware import keep_freed_memory, uses_bfloat16
 from tailmean._core.recipe import Recipe
 from tailmean._data.images import decode
 from tailmean._data.pixels import in_threads
-from tailmean._nets import int8
 from tailmean._nets.backbones import load_backbone
 from tailmean._nets.build import build
 from tailmean._nets.fast import fast_trunk, for_inference
@@ -132,9 +131,7 @@ def trunk_ratios() -> dict[str, float]:
     trunk, _ = build(architecture, CLASSES, weights)
     images = torch.from_numpy(np.stack([picture(i, (224, 224)) for i in range(8)]))
     cpu = torch.device("cpu")
-    forms = {"plain": trunk, "trunk_speedup": fast_trunk(trunk, "float32", cpu)}
-    if int8.supported(trunk, cpu):
-        forms["trunk_speedup_int8"] = fast_trunk(trunk, "int8", cpu)
+    forms = {"plain": trunk, "trunk_speedup": fast_trunk(trunk, cpu)}
     seconds = side_by_side({name: lambda f=f: f(images) for name, f in forms.items()}, 9)
     plain = seconds.pop("plain")
     log(f"Plain trunk: {len(images) / plain:.1f} images/s")

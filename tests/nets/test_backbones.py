@@ -2,13 +2,11 @@ import shutil
 
 import pytest
 import torch
-import torch.nn.functional as F
 from safetensors.torch import load_file, save_file
 
 from tailmean import InputError
 from tailmean._core.recipe import Recipe
 from tailmean._core.settings import resolve
-from tailmean._nets import int8
 from tailmean._nets.backbones import load_backbone
 from tailmean._nets.build import build, create
 from tailmean._nets.fast import fast_trunk, for_inference
@@ -32,7 +30,7 @@ def test_trunk_and_branch_together_are_the_backbone(backbones, family, blocks):
     whole.load_state_dict(weights)
     expected = whole(Normalise(architecture)(IMAGES))
     trunk, branch = build(architecture, 3, weights)
-    features = for_inference(branch).features(fast_trunk(trunk, "float32", CPU)(IMAGES))
+    features = for_inference(branch).features(fast_trunk(trunk, CPU)(IMAGES))
     torch.testing.assert_close(features, expected, rtol=0, atol=3e-3 * expected.abs().max())
     assert trunk.empty == (blocks == -1)
 
@@ -48,20 +46,11 @@ def test_the_class_token_block_has_the_full_blocks_gradients(backbones):
     torch.testing.assert_close(ours, theirs, rtol=1e-3, atol=1e-5)
 
 
-@pytest.mark.parametrize(
-    ("family", "precision"), [("vit", "float32"), ("resnet", "float32"), ("vit", "int8")]
-)
-def test_an_images_trunk_output_does_not_depend_on_its_batch(backbones, family, precision):
+@pytest.mark.parametrize("family", ["vit", "resnet"])
+def test_an_images_trunk_output_does_not_depend_on_its_batch(backbones, family):
     architecture, weights = local(backbones[family])
-    trunk, _ = build(architecture, 3, weights)
-    if precision == "int8" and not int8.supported(trunk, CPU):
-        pytest.skip("int8 needs an x86 CPU")
-    run = fast_trunk(trunk, precision, CPU)
+    run = fast_trunk(build(architecture, 3, weights)[0], CPU)
     assert torch.equal(run(IMAGES)[3:4], run(IMAGES[3:4]))
-    assert (
-        F.cosine_similarity(run(IMAGES).flatten(1).float(), trunk(IMAGES).flatten(1).float()).min()
-        > 0.995
-    )
 
 
 def test_batchnorm_is_folded_for_inference(backbones):

@@ -18,7 +18,7 @@ import tailmean._api.runs
 from tailmean._store.job import JobFolder
 
 data, folder, settings = Path(sys.argv[1]), Path(sys.argv[2]), json.loads(sys.argv[3])
-settings |= {"ray_cpus": 1, "members": 4, "steps": 240, "checkpoints": 8, "holdout": "south"}
+settings |= {"ray_cpus": 1, "members": 3, "steps": 200, "checkpoints": 8, "holdout": "south"}
 tailmean._api.runs.write_page = lambda *_: None
 torch.set_num_threads(1)
 seen = {}

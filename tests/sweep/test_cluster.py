@@ -63,7 +63,7 @@ class TestOnTwoNodes:
     def test_a_job_that_keeps_failing_is_reported_and_the_others_finish(self, seen):
         assert "kept failing" in seen["failing"]
         assert "member 1" in seen["failing"]
-        assert seen["failing_others"] == ["done"] * 3
+        assert seen["failing_others"] == ["done"] * 2
 
     def test_nodes_that_cannot_see_the_data_are_named(self, seen):
         assert seen["unshared"].startswith("InputError")

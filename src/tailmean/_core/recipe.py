@@ -31,7 +31,6 @@ class Recipe:
     """How many of the last blocks each member tunes. -1 is the whole network."""
     batchnorm: Literal["frozen", "train", "refresh"] = "frozen"
     """`refresh` trains it, and recomputes the statistics of an average before it is scored."""
-    trunk_precision: Literal["float32", "int8"] = "float32"
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     """Of training steps. Scoring is always in float32."""
     compile: bool = False

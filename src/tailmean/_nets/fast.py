@@ -10,8 +10,6 @@ from timm.models.resnet import BasicBlock, Bottleneck
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
-from tailmean._core.progress import warn
-from tailmean._nets import int8
 from tailmean._nets.network import Trunk, place
 
 M = TypeVar("M", bound=nn.Module)
@@ -35,16 +33,12 @@ def trunk_batch(device: torch.device) -> int:
     return 4 if device.type == "cpu" else 64
 
 
-def fast_trunk(trunk: Trunk, precision: str, device: torch.device) -> Callable[[Tensor], Tensor]:
+def fast_trunk(trunk: Trunk, device: torch.device) -> Callable[[Tensor], Tensor]:
     """The trunk that both training and prediction run, on any number of images."""
     if trunk.empty:
         return lambda images: images.to(device)
     fast = for_inference(trunk)
     place(fast, device)
-    if precision == "int8" and int8.supported(trunk, device):
-        int8.quantise(fast)
-    elif precision == "int8":
-        warn("int8 needs an x86 CPU. The float32 trunk runs here, and its answers differ a little.")
     size = trunk_batch(device)
 
     @torch.no_grad()

@@ -20,7 +20,6 @@ class Architecture:
     std: Sequence[float]
     interpolation: str
     tuned_blocks: int
-    precision: str = "float32"
 
 
 class Normalise(nn.Module):

@@ -48,7 +48,7 @@ def drawing(
         warnings.filterwarnings("ignore", "Glyph .* missing")
         figure = Figure(figsize=(3.7, 3.5 if square else 2.7))
         # Fixed margins: automatic layout would draw everything twice.
-        left, bottom = (0.3, 0.3) if square else (0.16, 0.17)
+        left, bottom = (0.3, 0.3) if square else (0.18, 0.17)
         axes = figure.add_axes((left, bottom, 0.97 - left, 0.97 - bottom))
         axes.set(xlabel=x, ylabel=y)
         yield axes

@@ -189,7 +189,7 @@ def recipe_of(kind: Kind, recipe: Recipe) -> Recipe:
         size = recipe.image_size if recipe.pretrained and recipe.ent_features != PIXELS else 0
         return dataclasses.replace(
             recipe, backbone=recipe.ent_features, architecture="", image_size=size, tuned_blocks=0,
-            trunk_precision="float32", views=0,
+            views=0,
         )  # fmt: skip
     if kind != "distilled":
         return recipe
@@ -198,9 +198,7 @@ def recipe_of(kind: Kind, recipe: Recipe) -> Recipe:
         if (recipe.student != SMALL_CNN) != recipe.pretrained:
             preset = PRESETS["default" if not recipe.pretrained else SMALL_CNN]
             student = Recipe(**preset, seed=recipe.seed, flip=recipe.flip, colour=recipe.colour)
-        student = dataclasses.replace(
-            student, backbone=recipe.student, architecture="", trunk_precision="float32"
-        )
+        student = dataclasses.replace(student, backbone=recipe.student, architecture="")
     return dataclasses.replace(
         student, steps=recipe.student_steps or student.steps, methods=(), combiner="eoa",
         retrain=False, ablate_start=(), ablate_every=(), snapshots=0,

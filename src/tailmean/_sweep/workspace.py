@@ -24,7 +24,6 @@ from tailmean._data.pixels import Resize, in_threads
 from tailmean._data.sources import ImageSource
 from tailmean._data.split import Split, make_split
 from tailmean._data.tokens import token_augmentation
-from tailmean._nets import int8
 from tailmean._nets.backbones import Weights, load_backbone
 from tailmean._nets.build import build
 from tailmean._nets.fast import fast_trunk, trunk_batch
@@ -54,12 +53,7 @@ class Backbone:
         self._resize = Resize(architecture.image_size, architecture.interpolation)
         with torch.random.fork_rng(devices=[]):
             self.trunk, self._branch = build(architecture, 1, weights or None)
-        if architecture.precision == "int8" and not int8.supported(self.trunk, device):
-            raise InputError(
-                "trunk_precision=int8 is for a vision transformer's frozen trunk on an x86 CPU. "
-                "Use float32 here."
-            )
-        self.run_trunk = fast_trunk(self.trunk, architecture.precision, device)
+        self.run_trunk = fast_trunk(self.trunk, device)
         size = architecture.image_size
         self.tunes_features = len(self._branch.stages) > 0
         self._blank = torch.zeros(trunk_batch(device), size, size, 3, dtype=torch.uint8)
