@@ -38,9 +38,8 @@ def main(data: Path, out: Path) -> None:
                 + ("" if row["stderr"] is None else f" ± {100 * row['stderr']:.1f}")
                 for row in (rows[objective, method] for method in METHODS)
             ]
-            print(
-                f"| `{objective}`{', cosine decay' * (schedule == 'cosine')} | {' | '.join(cells)} |"
-            )
+            decay = ", cosine decay" if schedule == "cosine" else ""
+            print(f"| `{objective}`{decay} | {' | '.join(cells)} |")
 
 
 if __name__ == "__main__":
