@@ -39,6 +39,7 @@ def isolated(*arguments: object, env: Mapping[str, str] | None = None) -> str:
             **(env or {}),
             "HOME": home,
             "RAY_TMPDIR": home,
+            "RAY_worker_niceness": "0",  # At Ray's 15, workers starve on a busy machine.
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Else 127.0.0.1 becomes the outside address.
         }

@@ -41,7 +41,7 @@ def log(text: str) -> None:
 
 def schedule(device: str) -> tuple[int, int]:
     """Steps, and steps between checkpoints."""
-    return (8, 4) if device == "cpu" else (900, 300)
+    return (6, 6) if device == "cpu" else (900, 300)
 
 
 def one_member(side: str, folder: Path, device: str) -> float:
