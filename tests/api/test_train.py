@@ -213,3 +213,34 @@ def test_a_model_trained_on_a_gpu_predicts_the_same_on_a_cpu(sites, tuned, tmp_p
     run = tailmean.train(sites, tmp_path / "run", **tuned | {"device": "cuda", "preset": preset})
     on_gpu, on_cpu = (tailmean.load(run, device=d).predict_proba(sites) for d in ("cuda", "cpu"))
     np.testing.assert_allclose(on_gpu, on_cpu, atol=2e-2)
+
+
+def test_aliases_from_the_file_and_the_call_are_joined(sites, tmp_path):
+    (tmp_path / "settings.toml").write_text('[aliases]\nspot = "dot"')
+    run = tailmean.train(
+        sites, tmp_path / "run", config=tmp_path / "settings.toml", aliases={"down": "up"}, **QUICK
+    )
+    assert tailmean.load(run).classes == ["across", "dot", "up"]
+
+
+@pytest.mark.parametrize("objective", ["coral", "miro"])
+def test_an_objective_on_features_is_refused_where_only_heads_train(
+    sites, tuned, tmp_path, objective
+):
+    with pytest.raises(InputError, match="only heads"):
+        tailmean.train(sites, tmp_path / "run", objectives=objective, tuned_blocks=0, **tuned)
+
+
+def test_a_group_in_two_domains_is_reported_and_never_straddles_validation(sites, tmp_path):
+    with (tmp_path / "list.csv").open("w", newline="") as file:
+        rows = [(p, p.parent.name, p.parts[-3], p.stem) for p in sites.glob("*/*/*")]
+        csv.writer(file).writerows([("path", "label", "domain", "group"), *rows])
+    assert "group_across_domains" in [
+        p["kind"] for p in tailmean.check(tmp_path / "list.csv")["problems"]
+    ]
+    run = RunFolder(tailmean.train(tmp_path / "list.csv", tmp_path / "run", **QUICK))
+    rows = all_methods(run)[0].members[0].rows
+    training, validation = (
+        {run.manifest.paths[r][-6:] for r in rows[part]} for part in ("training", "validation")
+    )
+    assert (len(training), len(validation), training & validation) == (10, 2, set())

@@ -179,3 +179,12 @@ def test_an_export_that_fails_its_check_writes_nothing(cnn_run, tmp_path, monkey
     with pytest.raises(TailmeanError, match="Nothing was written"):
         tailmean.export(cnn_run, tmp_path / "model.onnx")
     assert not list(tmp_path.iterdir())
+
+
+def test_collapse_refuses_data_that_changed(sites, tuned, tmp_path):
+    data = shutil.copytree(sites, tmp_path / "data")
+    run = tailmean.train(data, tmp_path / "run", retrain=True, **tuned)
+    assert tailmean.collapse(run, tmp_path / "soup")["after"]["validation"] is None
+    shutil.copy(data / "east/down/00.png", data / "east/spot/00.png")
+    with pytest.raises(InputError, match="not the data of"):
+        tailmean.collapse(run, tmp_path / "student", method="distill")

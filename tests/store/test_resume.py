@@ -202,3 +202,12 @@ def test_a_format_1_run_gives_the_results_that_it_gave(tmp_path):
         (r["method"], r["accuracy"]) for r in then["results"]
     ]
     assert RunFolder(run).recipe.members == 2
+
+
+def test_a_mistyped_extension_can_be_taken_back(sites, tmp_path, monkeypatch):
+    run = tailmean.train(sites, tmp_path / "run", **QUICK)
+    with monkeypatch.context() as patch:
+        patch.setattr(JobFolder, "commit", lambda *_, **__: sys.exit())
+        with pytest.raises(SystemExit):
+            tailmean.train(sites, run, **QUICK | {"members": 60})
+    assert tailmean.train(sites, run, **QUICK).summary == run.summary
