@@ -150,8 +150,12 @@ class Tracks:
 
     def _taylor(self) -> Tensor:
         net, device = copy.deepcopy(self._net).eval(), self._batches.device
+        # One memory layout, whether or not they came back from a file: it shows in the last bits.
         snapshots = [
-            {key: value.to(device) for key, value in under(f"snapshot/{step}", self._kept).items()}
+            {
+                key: value.to(device).contiguous()
+                for key, value in under(f"snapshot/{step}", self._kept).items()
+            }
             for step in sorted(self._snapshot_steps)
         ]
 
