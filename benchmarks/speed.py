@@ -28,8 +28,8 @@ import tailmean
 from tailmean._api import runs  # noqa: F401 (imports are not timed, on either side)
 from tailmean._core.hardware import keep_freed_memory, step_precision
 from tailmean._core.recipe import Recipe
-from tailmean._data.images import decode
-from tailmean._data.pixels import in_threads
+from tailmean._dataset.images import decode
+from tailmean._features.pixels import in_threads
 from tailmean._nets.backbones import load_backbone
 from tailmean._nets.build import build
 from tailmean._nets.fast import fast_trunk, for_inference

@@ -23,9 +23,9 @@ from torch.utils import mkldnn
 
 from tailmean._core.hardware import keep_freed_memory
 from tailmean._core.recipe import Recipe
-from tailmean._data.pixels import Resize
-from tailmean._data.sources import ImageSource
-from tailmean._data.split import sample
+from tailmean._dataset.sources import ImageSource
+from tailmean._dataset.split import sample
+from tailmean._features.pixels import Resize
 from tailmean._nets.backbones import load_backbone
 from tailmean._nets.build import build
 from tailmean._nets.fast import fast_trunk, trunk_batch

@@ -13,8 +13,8 @@ if TYPE_CHECKING:
     from tailmean._api.runs import Run, benchmark, demo, train
     from tailmean._api.shrink import collapse
     from tailmean._core.errors import InputError, TailmeanError
-    from tailmean._data.images import read_image
-    from tailmean._deploy.model import Model
+    from tailmean._dataset.images import read_image
+    from tailmean._model.model import Model
     from tailmean._training.average import MovingAverage
 
 __all__ = [
@@ -46,8 +46,8 @@ _HOMES = {
     "_api.runs": ("Run", "benchmark", "demo", "train"),
     "_api.shrink": ("collapse",),
     "_core.errors": ("InputError", "TailmeanError"),
-    "_data.images": ("read_image",),
-    "_deploy.model": ("Model",),
+    "_dataset.images": ("read_image",),
+    "_model.model": ("Model",),
     "_training.average": ("MovingAverage",),
 }
 

@@ -9,7 +9,7 @@ from toy import CLASSES, QUICK, accuracies, model_weights, tensor_files
 
 import tailmean
 from tailmean import InputError, TailmeanError
-from tailmean._deploy.ensemble import Ensemble
+from tailmean._model.ensemble import Ensemble
 from tailmean._store.run import RunFolder
 from tailmean._sweep.methods import all_methods
 from tailmean._training.objectives import Erm
@@ -45,7 +45,7 @@ def test_one_seed_gives_one_result_with_or_without_the_cache(
 ):
     monkeypatch.setenv("TAILMEAN_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("TAILMEAN_CACHE_GB", "0")
-    monkeypatch.setattr("tailmean._data.cache._RESIDENT_BYTES", 0)
+    monkeypatch.setattr("tailmean._features.cache._RESIDENT_BYTES", 0)
     torch.manual_seed(123)
     state = torch.get_rng_state()
     again = tailmean.train(sites, tmp_path / "again", holdout="south", **tuned)

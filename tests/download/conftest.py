@@ -43,7 +43,7 @@ class Server(HTTPServer):
 
     def offer(self, name, data):
         self.files[name] = data
-        return fetch.Remote(self.url + name, len(data), hashlib.sha256(data).hexdigest())
+        return fetch.RemoteFile(self.url + name, len(data), hashlib.sha256(data).hexdigest())
 
 
 @pytest.fixture(autouse=True)

@@ -5,7 +5,7 @@ import pytest
 from filelock import FileLock
 
 from tailmean._core.errors import InputError, TailmeanError
-from tailmean._data.known import DOMAIN_NET
+from tailmean._dataset.known import DOMAIN_NET
 from tailmean._download import addresses
 from tailmean._download.catalog import download
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 
-from tailmean._deploy import soup
+from tailmean._model import soup
 from tailmean._scoring import analyses
 from tailmean._scoring.calibration import calibrate
 from tailmean._scoring.combiners import combine, fit_combiner, make_combiner

@@ -16,12 +16,12 @@ from loky import BrokenProcessPool
 import tailmean
 from tailmean._core.errors import DeviceError, DeviceFull
 from tailmean._core.job import Fold, Job
-from tailmean._data.images import UnreadableImage
+from tailmean._dataset.images import UnreadableImage
 from tailmean._store.atomic import Damaged
 from tailmean._store.run import RunFolder
 from tailmean._store.shards import cache_root
 from tailmean._sweep import execute, processes
-from tailmean._sweep.worker import Place, Workers, work
+from tailmean._sweep.worker import SharedFolders, Workers, work
 from tailmean._sweep.workspace import Workspace
 
 
@@ -215,7 +215,7 @@ def test_workers_on_another_kind_of_device_fill_their_own_cache_within_our_limit
     run = RunFolder(tailmean.train(sites, tmp_path / "run", **tuned | {"members": 1}))
     monkeypatch.setenv("TAILMEAN_CACHE_GB", "20")  # Also undoes what `work` sets.
     monkeypatch.setenv("TAILMEAN_NODE", "")
-    place = Place(run=run.path, cache=tmp_path / "theirs", cache_limit=0, session="")
+    place = SharedFolders(run=run.path, cache=tmp_path / "theirs", cache_limit=0, session="")
     sent = []
 
     def submit(item):

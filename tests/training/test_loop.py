@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 import tailmean
-from tailmean._data.batches import Sampler
+from tailmean._features.batches import Sampler
 from tailmean._nets.network import Branch
 from tailmean._store.run import RunFolder
 from tailmean._sweep.methods import all_methods

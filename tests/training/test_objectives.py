@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 from tailmean._core.recipe import Recipe
-from tailmean._data.batches import Batch
+from tailmean._features.batches import Batch
 from tailmean._nets.network import Branch
 from tailmean._training.objectives import Distil, make_objective
 from tailmean._training.probe import fit_probe

@@ -8,9 +8,9 @@ from typing import Any
 
 from tailmean._core.manifest import Manifest
 from tailmean._core.progress import progress, say
-from tailmean._data.classes import drop_classes
-from tailmean._data.dataset import Dataset, read_dataset, require_usable, summary
-from tailmean._data.known import count_problems
+from tailmean._dataset.classes import drop_classes
+from tailmean._dataset.known import count_problems
+from tailmean._dataset.reader import Dataset, read_dataset, require_usable, summary
 from tailmean._store import shards
 
 PathLike = str | os.PathLike[str]

@@ -11,12 +11,12 @@ from tailmean._api.outputs import require_writable
 from tailmean._core.errors import InputError
 from tailmean._core.hardware import choose_devices
 from tailmean._core.progress import progress
-from tailmean._data.inputs import iter_inputs
-from tailmean._deploy.ensemble import Ensemble
-from tailmean._deploy.evaluation import evaluate_model
-from tailmean._deploy.model import Model
-from tailmean._deploy.onnx_file import write_onnx
-from tailmean._deploy.predictions import COLUMNS, write_predictions
+from tailmean._dataset.inputs import iter_inputs
+from tailmean._model.ensemble import Ensemble
+from tailmean._model.evaluation import evaluate_model
+from tailmean._model.model import Model
+from tailmean._model.onnx_file import write_onnx
+from tailmean._model.predictions import COLUMNS, write_predictions
 from tailmean._store import atomic
 from tailmean._store import model as model_folder
 

@@ -16,8 +16,8 @@ from tailmean._core.job import Fold
 from tailmean._core.progress import say, warn
 from tailmean._core.recipe import Recipe
 from tailmean._core.settings import left_to_preset, read_settings_file, resolve, typed
-from tailmean._data.arrays import split_reference
-from tailmean._data.known import recognise
+from tailmean._dataset.arrays import split_reference
+from tailmean._dataset.known import recognise
 from tailmean._report.page import write_page
 from tailmean._store import atomic, shards
 from tailmean._store.run import RunFolder
@@ -28,7 +28,7 @@ from tailmean._sweep.methods import all_methods
 from tailmean._sweep.processes import on_devices
 from tailmean._sweep.results import summarise
 from tailmean._sweep.saving import make_ensemble
-from tailmean._sweep.worker import Place
+from tailmean._sweep.worker import SharedFolders
 from tailmean._sweep.workspace import Workspace
 
 
@@ -109,7 +109,7 @@ def benchmark(
 def demo(out: PathLike = "tailmean-demo", *, device: str | None = None) -> Run:
     """The whole job on built-in digits, with one rotation unseen. It downloads nothing."""
     from tailmean._api.models import predict
-    from tailmean._data.demo import UNSEEN, write_demo_data
+    from tailmean._dataset.demo import UNSEEN, write_demo_data
 
     data, folder = Path(out) / "digits", Path(out) / "run"
     if not data.is_dir() or any(not p.name.startswith(("rotated_", ".")) for p in data.iterdir()):
@@ -189,7 +189,9 @@ def _run(
             run.require_same(protocol, recipe, folds, manifest)
         run.record(protocol, recipe, defaults, folds, Path(data), manifest, backbones)
         run.results.unlink(missing_ok=True)
-        place = Place(run=run.path, cache=cache, cache_limit=cache_limit, session=uuid.uuid4().hex)
+        place = SharedFolders(
+            run=run.path, cache=cache, cache_limit=cache_limit, session=uuid.uuid4().hex
+        )
         workers = None
         if ray:
             image = manifest.root / split_reference(manifest.paths[0])[0]

@@ -13,10 +13,10 @@ from tailmean._core.job import Kind
 from tailmean._core.manifest import Manifest
 from tailmean._core.progress import warn
 from tailmean._core.settings import typed
-from tailmean._deploy.ensemble import Ensemble
-from tailmean._deploy.evaluation import evaluate_model
-from tailmean._deploy.model import Model
-from tailmean._deploy.soup import uniform
+from tailmean._model.ensemble import Ensemble
+from tailmean._model.evaluation import evaluate_model
+from tailmean._model.model import Model
+from tailmean._model.soup import uniform
 from tailmean._store import model as model_folder
 from tailmean._store import shards
 from tailmean._store.run import RunFolder

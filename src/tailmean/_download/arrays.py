@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from tailmean._download.fetch import Progress, Remote, fetch
+from tailmean._download.fetch import Progress, RemoteFile, fetch
 from tailmean._download.unpack import unpack
 
 _DIGITS = tuple("0123456789")
@@ -68,7 +68,7 @@ def stl10(archives: Path, scratch: Path, progress: Progress) -> Path:
 
 
 def _fetch(url: str, md5: str, archives: Path, progress: Progress) -> Path:
-    return fetch(Remote(url, digest=md5, algorithm="md5"), archives, progress)
+    return fetch(RemoteFile(url, digest=md5, algorithm="md5"), archives, progress)
 
 
 def _save(scratch: Path, parts: list[tuple[Any, Any]], classes: Sequence[str]) -> Path:

@@ -8,7 +8,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from tailmean._core.errors import InputError, TailmeanError, unknown
-from tailmean._data.known import OFFICE_HOME, PACS, VLCS
+from tailmean._dataset.known import OFFICE_HOME, PACS, VLCS
 from tailmean._download import addresses, arrays, folders
 from tailmean._download.fetch import Progress
 

@@ -20,7 +20,7 @@ _CHUNK = 1 << 20
 
 
 @dataclass(frozen=True)
-class Remote:
+class RemoteFile:
     url: str
     size: int | None = None
     digest: str | None = None
@@ -35,7 +35,7 @@ class _TransferError(Exception):
     """The network or the server failed, as opposed to the disk."""
 
 
-def fetch(remote: Remote, folder: Path, progress: Progress) -> Path:
+def fetch(remote: RemoteFile, folder: Path, progress: Progress) -> Path:
     """The verified file in `folder`. One that is already there is checked and not fetched."""
     path = folder / remote.name
     if path.exists():
@@ -58,7 +58,7 @@ def fetch(remote: Remote, folder: Path, progress: Progress) -> Path:
     return part.replace(path)
 
 
-def _transfer(remote: Remote, part: Path, progress: Progress) -> None:
+def _transfer(remote: RemoteFile, part: Path, progress: Progress) -> None:
     done = part.stat().st_size if part.exists() else 0
     if done == remote.size:
         return
@@ -101,7 +101,7 @@ def _read(response: HTTPResponse) -> bytes:
         raise _TransferError(error) from error
 
 
-def _verify(remote: Remote, path: Path) -> None:
+def _verify(remote: RemoteFile, path: Path) -> None:
     size = path.stat().st_size
     if remote.size not in (None, size):
         raise discard(path, f"it has {size:,} bytes instead of {remote.size:,}")

@@ -6,9 +6,9 @@ from collections import defaultdict
 from pathlib import Path
 
 from tailmean._core.errors import InputError, TailmeanError
-from tailmean._data.known import DOMAIN_NET, TERRA_INCOGNITA, KnownDataset
+from tailmean._dataset.known import DOMAIN_NET, TERRA_INCOGNITA, KnownDataset
 from tailmean._download import addresses
-from tailmean._download.fetch import Progress, Remote, fetch
+from tailmean._download.fetch import Progress, RemoteFile, fetch
 from tailmean._download.unpack import unpack
 
 # DomainBed's choice among the camera traps' categories.
@@ -74,7 +74,7 @@ def _terra_places(folder: Path) -> dict[str, set[str]]:
     return places
 
 
-def _require_space(archives: Path, remotes: tuple[Remote, ...]) -> None:
+def _require_space(archives: Path, remotes: tuple[RemoteFile, ...]) -> None:
     # Photographs barely compress, so at worst the unpacked copy is as large again.
     needed = 2 * sum(remote.size or 0 for remote in remotes)
     needed -= sum(file.stat().st_size for file in archives.iterdir())

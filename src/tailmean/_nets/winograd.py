@@ -80,13 +80,16 @@ def _weight_gradient(x: Tensor, gradient: Tensor) -> Tensor:
     outputs, size = gradient.shape[1], max(1, _PIXELS // (height * width))
     total = x.new_zeros(16, outputs, inputs)
     parts = (tensor.permute(0, 2, 3, 1).split(size) for tensor in (x, gradient))
-    for images, slopes in zip(*parts, strict=True):
+    for images, gradients in zip(*parts, strict=True):
         images = F.pad(images, (0, 0, 1, 1 + width % 2, 1, 1 + height % 2))
         if height % 2 or width % 2:
-            slopes = F.pad(slopes, (0, 0, 0, width % 2, 0, height % 2))
+            gradients = F.pad(gradients, (0, 0, 0, width % 2, 0, height % 2))
         # Rows, then columns: [image, row, column, channel] to [4, 4, image, tile, tile, channel].
-        images, slopes = _of_input(_of_input(images, 1), 3), _of_slope(_of_slope(slopes, 1), 3)
-        total.baddbmm_(slopes.view(16, -1, outputs).mT, images.view(16, -1, inputs))
+        images, gradients = (
+            _of_input(_of_input(images, 1), 3),
+            _of_gradient(_of_gradient(gradients, 1), 3),
+        )
+        total.baddbmm_(gradients.view(16, -1, outputs).mT, images.view(16, -1, inputs))
     back = x.new_tensor([[1, 0.5, 0.5, 0], [0, 0.5, -0.5, 0], [0, 0.5, 0.5, 1]])
     taps = torch.kron(back, back) @ total.view(16, -1)
     return taps.view(3, 3, outputs, inputs).permute(2, 3, 1, 0)
@@ -102,7 +105,7 @@ def _of_input(x: Tensor, dim: int) -> Tensor:
     return result
 
 
-def _of_slope(x: Tensor, dim: int) -> Tensor:
+def _of_gradient(x: Tensor, dim: int) -> Tensor:
     a, b = x.unfold(dim, 2, 2).unbind(-1)
     result = x.new_empty(4, *a.shape)
     result[0], result[3] = a, b

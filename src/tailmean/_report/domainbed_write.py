@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from tailmean._core.errors import InputError
-from tailmean._data.known import recognise
-from tailmean._data.split import domainbed_holdout
+from tailmean._dataset.known import recognise
+from tailmean._dataset.split import domainbed_holdout
 from tailmean._store import atomic
 from tailmean._store.run import RunFolder
 from tailmean._sweep.methods import FoldMethods, Predictor

@@ -31,13 +31,13 @@ def write_page(run: RunFolder, folds: Sequence[FoldMethods], summary: Summary, o
                 averaging.ensemble_size(cases),
                 averaging.bias_and_variance(cases),
             ]
-        verdicts = [trust.Verdicts(case, method) for case in cases]
+        answers = [trust.CalibratedAnswers(case, method) for case in cases]
         sections += [
             averaging.taylor_term(cases),
             averaging.ablations(cases),
-            trust.by_class(verdicts),
-            trust.confidence(verdicts),
-            trust.mistakes(verdicts),
+            trust.by_class(answers),
+            trust.confidence(answers),
+            trust.mistakes(answers),
             overview.costs(shown),
         ]
     about = (

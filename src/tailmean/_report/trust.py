@@ -9,7 +9,7 @@ import numpy as np
 from tailmean._core.errors import InputError
 from tailmean._core.logits import Floats
 from tailmean._core.text import percent
-from tailmean._data.sources import ImageSource
+from tailmean._dataset.sources import ImageSource
 from tailmean._report.figures import Picture, data_address, drawing
 from tailmean._report.section import MAX_CHARTS, Case, Section
 from tailmean._report.table import Table
@@ -19,7 +19,7 @@ from tailmean._scoring.metrics import rates
 _NAMED_CLASSES, _MISTAKES = 20, 24
 
 
-class Verdicts:
+class CalibratedAnswers:
     """One method's calibrated answers in one case."""
 
     def __init__(self, case: Case, method: str) -> None:
@@ -32,19 +32,17 @@ class Verdicts:
         self.estimate = calibration.estimate(logits)
 
 
-def by_class(verdicts: Sequence[Verdicts]) -> Section:
-    recalls = [
-        {v.fold.classes[i]: r for i, r in rates(v.right, v.labels).items()} for v in verdicts
-    ]
+def by_class(answers: Sequence[CalibratedAnswers]) -> Section:
+    recalls = [{v.fold.classes[i]: r for i, r in rates(v.right, v.labels).items()} for v in answers]
     names = sorted(set().union(*recalls))
     rows = tuple((name, *(percent(recall.get(name)) for recall in recalls)) for name in names)
     section = Section(
         "Which classes fail",
         "Recall is the share of a class's images that got its label. In a confusion matrix each "
         "row is a true class, and dark cells off the diagonal show what it is taken for.",
-        [Table("Recall (%)", ("class", *(v.name for v in verdicts)), rows)],
+        [Table("Recall (%)", ("class", *(v.name for v in answers)), rows)],
     )
-    for v in verdicts[:MAX_CHARTS]:
+    for v in answers[:MAX_CHARTS]:
         classes = v.fold.classes
         counts = analyses.confusion(v.predicted, v.labels, len(classes))
         shares = counts / counts.sum(1, keepdims=True).clip(min=1)
@@ -61,7 +59,7 @@ def by_class(verdicts: Sequence[Verdicts]) -> Section:
     return section
 
 
-def confidence(verdicts: Sequence[Verdicts]) -> Section:
+def confidence(answers: Sequence[CalibratedAnswers]) -> Section:
     section = Section(
         "When to trust an answer",
         "On the diagonal, confidence equals accuracy; below it the model is too sure. Coverage is "
@@ -71,7 +69,7 @@ def confidence(verdicts: Sequence[Verdicts]) -> Section:
     )
     rows, shares = [], np.linspace(0.2, 1, 41)
     with drawing(section.pictures, "Calibration", "confidence (%)", "accuracy (%)") as axes:
-        for v in verdicts:
+        for v in answers:
             said, true, error = analyses.reliability(v.confidence, v.right)
             axes.plot(100 * said, 100 * true, marker=".", label=f" {v.name}")
             kept = analyses.accuracy_by_coverage(v.confidence, v.right, np.array([0.9, 0.8]))
@@ -81,7 +79,7 @@ def confidence(verdicts: Sequence[Verdicts]) -> Section:
     with drawing(
         section.pictures, "Accuracy against coverage", "coverage (%)", "accuracy (%)"
     ) as axes:
-        for v in verdicts:
+        for v in answers:
             scores_kept = analyses.accuracy_by_coverage(v.confidence, v.right, shares)
             # The space keeps a name that starts with an underscore in the legend.
             axes.plot(100 * shares, 100 * scores_kept, label=f" {v.name}")
@@ -98,18 +96,18 @@ def confidence(verdicts: Sequence[Verdicts]) -> Section:
     return section
 
 
-def mistakes(verdicts: Sequence[Verdicts]) -> Section:
+def mistakes(answers: Sequence[CalibratedAnswers]) -> Section:
     section = Section(
         "The most confident mistakes",
         "The model was surest about these and wrong. Look for wrong labels, and for a kind of "
         "image that the training data lacks.",
     )
-    manifest = verdicts[0].fold.manifest
+    manifest = answers[0].fold.manifest
     source = ImageSource(manifest.root)
-    for v in verdicts[:_MISTAKES]:
+    for v in answers[:_MISTAKES]:
         wrong = np.flatnonzero(~v.right)
         for i in wrong[np.argsort(-v.confidence[wrong], kind="stable")][
-            : max(1, _MISTAKES // len(verdicts))
+            : max(1, _MISTAKES // len(answers))
         ]:
             path, classes = manifest.paths[v.rows[i]], v.fold.classes
             said = f"{classes[v.predicted[i]]} ({percent(v.confidence[i])}%)"

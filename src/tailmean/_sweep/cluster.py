@@ -18,7 +18,7 @@ from tailmean._core.errors import InputError, missing_extra
 from tailmean._core.job import Job
 from tailmean._core.recipe import Recipe
 from tailmean._store import atomic
-from tailmean._sweep.worker import Fill, Place, Workers, work
+from tailmean._sweep.worker import Fill, SharedFolders, Workers, work
 
 RETRIES = 3
 _CONNECT_SECONDS, _JOIN_SECONDS = 3, 20
@@ -79,7 +79,9 @@ def joined(address: str) -> Iterator[None]:
 
 
 @contextmanager
-def on_cluster(place: Place, recipe: Recipe, image: Path, device: str | None) -> Iterator[Workers]:
+def on_cluster(
+    folders: SharedFolders, recipe: Recipe, image: Path, device: str | None
+) -> Iterator[Workers]:
     """`image` is one file of the data, which every node must see."""
     import ray
 
@@ -99,7 +101,7 @@ def on_cluster(place: Place, recipe: Recipe, image: Path, device: str | None) ->
             f"No node of the cluster has {recipe.ray_cpus:g} CPUs and {gpus:g} GPUs for a job. "
             "Lower them with --set ray_cpus=N or ray_gpus=N, or add a node."
         )
-    _require_shared(nodes, place, image)
+    _require_shared(nodes, folders, image)
 
     threads = max(1, int(recipe.ray_cpus))
     remote = ray.remote(
@@ -108,7 +110,7 @@ def on_cluster(place: Place, recipe: Recipe, image: Path, device: str | None) ->
     references = []
 
     def submit(item: Job | Fill) -> Future[int]:
-        references.append(remote.remote(place, item, "cuda:0" if gpus else "cpu", threads))
+        references.append(remote.remote(folders, item, "cuda:0" if gpus else "cpu", threads))
         return references[-1].future()
 
     try:
@@ -122,18 +124,20 @@ def on_cluster(place: Place, recipe: Recipe, image: Path, device: str | None) ->
                 ray.cancel(reference)
 
 
-def _work_here(place: Place, item: Job | Fill, device: str, threads: int) -> int:
+def _work_here(folders: SharedFolders, item: Job | Fill, device: str, threads: int) -> int:
     import ray
 
-    return work(place, item, device, threads, ray.get_runtime_context().get_node_id())
+    return work(folders, item, device, threads, ray.get_runtime_context().get_node_id())
 
 
-def _require_shared(nodes: list[dict[str, Any]], place: Place, image: Path) -> None:
+def _require_shared(nodes: list[dict[str, Any]], folders: SharedFolders, image: Path) -> None:
     import ray
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
     # A fresh mark, since a folder of the same name on a node's own disk is not shared.
-    marks = [folder / f".{place.session}{atomic.TEMPORARY}" for folder in (place.run, place.cache)]
+    marks = [
+        folder / f".{folders.session}{atomic.TEMPORARY}" for folder in (folders.run, folders.cache)
+    ]
 
     version = metadata.version("tailmean")
 

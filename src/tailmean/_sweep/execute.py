@@ -11,7 +11,7 @@ import numpy as np
 from tailmean._core.job import Job
 from tailmean._core.progress import Advance, progress, warn
 from tailmean._core.recipe import Recipe
-from tailmean._data.cache import warn_no_room
+from tailmean._features.cache import warn_no_room
 from tailmean._store.atomic import Damaged
 from tailmean._sweep.jobs import run_job
 from tailmean._sweep.plan import recipe_of, role_of

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from tailmean._core.logits import PARTS
-from tailmean._data.split import sample
-from tailmean._deploy import soup
+from tailmean._dataset.split import sample
+from tailmean._model import soup
 from tailmean._nets.classical import KINDS
 from tailmean._nets.fast import for_inference
 from tailmean._nets.network import Branch

@@ -11,7 +11,7 @@ from tailmean._core.job import Fold, Kind
 from tailmean._core.logits import PARTS, Floats, Outcome
 from tailmean._core.manifest import Rows
 from tailmean._core.recipe import Recipe
-from tailmean._data.split import fold_labels
+from tailmean._dataset.split import fold_labels
 from tailmean._scoring.calibration import Calibration, calibrate
 from tailmean._scoring.combiners import combine, fit_combiner
 from tailmean._scoring.metrics import accuracy, domain_mean_accuracy

@@ -7,10 +7,10 @@ from tailmean._core.errors import InputError, unknown
 from tailmean._core.job import IN_DOMAIN, Fold, Job, Kind, derive_seed
 from tailmean._core.manifest import Manifest
 from tailmean._core.recipe import PRESETS, SMALL_CNN, WHOLE_NETWORK, Recipe
-from tailmean._data.augment import names_of
-from tailmean._data.names import name_key
-from tailmean._data.split import fold_labels, make_split
-from tailmean._deploy.soup import why_no_soup
+from tailmean._dataset.names import name_key
+from tailmean._dataset.split import fold_labels, make_split
+from tailmean._features.augment import names_of
+from tailmean._model.soup import why_no_soup
 from tailmean._nets.build import PIXELS
 from tailmean._scoring.combiners import META_LEARNERS
 from tailmean._training.objectives import NEED_SEVERAL_DOMAINS

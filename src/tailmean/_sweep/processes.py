@@ -11,7 +11,7 @@ from loky import BrokenProcessPool, ProcessPoolExecutor
 from tailmean._core.errors import DeviceError, DeviceFull
 from tailmean._core.job import Job
 from tailmean._core.progress import warn
-from tailmean._sweep.worker import Fill, Place, Workers, work
+from tailmean._sweep.worker import Fill, SharedFolders, Workers, work
 
 _IDLE_SECONDS = 60
 
@@ -26,13 +26,13 @@ def _process() -> ProcessPoolExecutor:
 class _Worker:
     """One device's process, which is replaced when it is no longer fit for work."""
 
-    def __init__(self, place: Place, device: torch.device, threads: int) -> None:
-        self._place, self._device, self._threads = place, str(device), threads
+    def __init__(self, folders: SharedFolders, device: torch.device, threads: int) -> None:
+        self._folders, self._device, self._threads = folders, str(device), threads
         self._process, self._closed, self._lock = _process(), False, threading.Lock()
 
     def do(self, item: Job | Fill, *, last_try: bool = False) -> int:
         try:
-            future = self._process.submit(work, self._place, item, self._device, self._threads)
+            future = self._process.submit(work, self._folders, item, self._device, self._threads)
             # loky watches a process that it started after an idle spell only from the next call
             # on, and would wait for ever if it died.
             self._process.submit(int)
@@ -59,7 +59,7 @@ class _Worker:
             self._process.shutdown(kill_workers=True)
 
 
-class _Turns:
+class _DevicePool:
     """Which devices, by index, are free, and which are still in use at all."""
 
     def __init__(self, count: int) -> None:
@@ -92,26 +92,26 @@ class _Turns:
 
 
 @contextmanager
-def on_devices(place: Place, devices: Sequence[torch.device]) -> Iterator[Workers]:
+def on_devices(folders: SharedFolders, devices: Sequence[torch.device]) -> Iterator[Workers]:
     threads = max(1, torch.get_num_threads() // len(devices))
-    workers = [_Worker(place, device, threads) for device in devices]
-    turns = _Turns(len(devices))
+    workers = [_Worker(folders, device, threads) for device in devices]
+    pool = _DevicePool(len(devices))
 
     def on_a_free_device(item: Job | Fill) -> int:
         # An error does not say whether the device or the item is at fault. Another device does.
         errors: dict[int, DeviceError] = {}
-        while (index := turns.take(errors)) is not None:
+        while (index := pool.take(errors)) is not None:
             try:
                 result = workers[index].do(item)
             except DeviceError as error:
                 errors[index] = error
             else:
-                for other in turns.drop(errors, index):
+                for other in pool.drop(errors, index):
                     cause = str(errors[other]).partition(". ")[0]
                     warn(f"Going on without {devices[other]}: {cause}.")
                 return result
             finally:
-                turns.give_back(index)
+                pool.give_back(index)
         raise max(errors.values(), key=lambda error: isinstance(error, DeviceFull))
 
     dispatcher = ThreadPoolExecutor(len(devices))

@@ -1,8 +1,8 @@
 """From a fold's finished jobs to a model that stands alone."""
 
 from tailmean._core.errors import TailmeanError
-from tailmean._deploy.ensemble import Card, Ensemble
-from tailmean._deploy.soup import why_no_soup
+from tailmean._model.ensemble import Card, Ensemble
+from tailmean._model.soup import why_no_soup
 from tailmean._nets.small_cnn import widened
 from tailmean._store.atomic import under
 from tailmean._sweep.methods import FoldMethods

@@ -12,8 +12,8 @@ from tailmean._core.errors import TailmeanError
 from tailmean._core.job import Job, hyperparameters
 from tailmean._core.logits import PARTS
 from tailmean._core.manifest import Rows
-from tailmean._data.batches import Batches, Sampler
-from tailmean._data.split import fold_labels, sample
+from tailmean._dataset.split import fold_labels, sample
+from tailmean._features.batches import Batches, Sampler
 from tailmean._nets.fast import for_inference
 from tailmean._nets.network import Branch, parameter_count
 from tailmean._nets.small_cnn import widened

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from tailmean._core.manifest import Rows
-from tailmean._data.batches import Batch
-from tailmean._data.cache import to_device
+from tailmean._features.batches import Batch
+from tailmean._features.cache import to_device
 from tailmean._nets.fast import for_inference
 from tailmean._store.atomic import prefixed, under
 from tailmean._sweep.task import Task

@@ -26,7 +26,7 @@ class Fill:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Place:
+class SharedFolders:
     """Where a worker finds everything."""
 
     run: Path
@@ -46,20 +46,22 @@ class Workers:
     """How many to send at a time."""
 
 
-_current: dict[tuple[Place, str], Workspace] = {}
+_current: dict[tuple[SharedFolders, str], Workspace] = {}
 
 
 @memory_advice()
-def work(place: Place, item: Job | Fill, device: str, threads: int, node: str = "") -> int:
+def work(
+    folders: SharedFolders, item: Job | Fill, device: str, threads: int, node: str = ""
+) -> int:
     """Returns how many rows of a `Fill` found no room."""
     torch.set_num_threads(threads)
-    os.environ.update(TAILMEAN_NODE=node, TAILMEAN_CACHE_GB=str(place.cache_limit / 1e9))
-    if (place, device) not in _current:
+    os.environ.update(TAILMEAN_NODE=node, TAILMEAN_CACHE_GB=str(folders.cache_limit / 1e9))
+    if (folders, device) not in _current:
         _current.clear()
-        run = RunFolder.open(place.run)
+        run = RunFolder.open(folders.run)
         chosen = choose_devices(device)[0]
-        _current[place, device] = Workspace(run, run.recipe, run.manifest, place.cache, chosen)
-    workspace = _current[place, device]
+        _current[folders, device] = Workspace(run, run.recipe, run.manifest, folders.cache, chosen)
+    workspace = _current[folders, device]
     if isinstance(item, Fill):
         return workspace.backbone(item.kind).views[item.view].fill(item.rows)
     run_job(workspace, item)

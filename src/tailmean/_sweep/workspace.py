@@ -17,13 +17,13 @@ from tailmean._core.hardware import keep_freed_memory
 from tailmean._core.job import Fold, Kind, derive_seed
 from tailmean._core.manifest import Manifest, Rows
 from tailmean._core.recipe import Recipe
-from tailmean._data.augment import Augmentation, names_of, pixel_augmentation
-from tailmean._data.batches import seed_torch
-from tailmean._data.cache import RowCache
-from tailmean._data.pixels import Resize, in_threads
-from tailmean._data.sources import ImageSource
-from tailmean._data.split import Split, make_split
-from tailmean._data.tokens import token_augmentation
+from tailmean._dataset.sources import ImageSource
+from tailmean._dataset.split import Split, make_split
+from tailmean._features.augment import Augmentation, names_of, pixel_augmentation
+from tailmean._features.batches import seed_torch
+from tailmean._features.cache import RowCache
+from tailmean._features.pixels import Resize, in_threads
+from tailmean._features.tokens import token_augmentation
 from tailmean._nets import int8
 from tailmean._nets.backbones import Weights, load_backbone
 from tailmean._nets.build import build

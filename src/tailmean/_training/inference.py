@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from tailmean._core.manifest import Rows
-from tailmean._data.cache import RowCache
+from tailmean._features.cache import RowCache
 from tailmean._nets.network import batchnorms
 
 M = TypeVar("M", bound=nn.Module)

@@ -11,7 +11,7 @@ from torch import Tensor
 from tailmean._core.hardware import step_precision
 from tailmean._core.job import Hyperparameters
 from tailmean._core.recipe import Recipe
-from tailmean._data.batches import Batches
+from tailmean._features.batches import Batches
 from tailmean._nets.network import Branch, batchnorms
 from tailmean._nets.winograd import fast_gradients
 from tailmean._store.atomic import prefixed, under

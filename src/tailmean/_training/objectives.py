@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from tailmean._core.recipe import Recipe
-from tailmean._data.batches import Batch
+from tailmean._features.batches import Batch
 from tailmean._nets.network import Branch
 
 NEED_SEVERAL_DOMAINS = ("coral", "irm", "vrex", "groupdro", "mixup")
@@ -84,8 +84,8 @@ class Irm(_Annealed):
         smoothing, classes = self.recipe.label_smoothing, logits.shape[1]
         hit = batch.labels[:, None] == torch.arange(classes, device=logits.device)
         target = hit * (1 - smoothing) + smoothing / classes
-        slopes = ((logits.softmax(1) - target) * logits).sum(1).view(len(batch.domains), -1)
-        return (slopes[:, ::2].mean(1) * slopes[:, 1::2].mean(1)).mean()
+        derivatives = ((logits.softmax(1) - target) * logits).sum(1).view(len(batch.domains), -1)
+        return (derivatives[:, ::2].mean(1) * derivatives[:, 1::2].mean(1)).mean()
 
 
 class Vrex(_Annealed):

@@ -12,7 +12,7 @@ from torch.func import functional_call
 
 from tailmean._core.manifest import Rows
 from tailmean._core.recipe import Recipe
-from tailmean._data.batches import Batches
+from tailmean._features.batches import Batches
 from tailmean._nets.fast import for_inference
 from tailmean._nets.network import Branch
 from tailmean._scoring.metrics import domain_mean_accuracy

@@ -1,1 +1,0 @@
-"""From files to batches: scan, read, split, cache, augment."""

@@ -1,0 +1,208 @@
+"""Array files: an .npz of `images`, `labels` and `classes` is one domain."""
+
+import math
+import shutil
+import tempfile
+import tokenize
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+from numpy.lib import format as npy
+from numpy.typing import NDArray
+
+from tailmean._core.errors import InputError, TailmeanError
+from tailmean._core.manifest import Problem
+from tailmean._dataset.images import MAX_PIXELS, UnreadableImage, is_image_shape
+from tailmean._dataset.listing import Entry, Listing, some
+from tailmean._dataset.names import tidy
+
+MAX_ARRAY_BYTES = 16 * 2**30
+MAX_ARRAY_IMAGES = 5_000_000
+_MAX_LABEL_BYTES = 2**30
+_DAMAGE = (zipfile.BadZipFile, zlib.error, tokenize.TokenError, EOFError, ValueError, RuntimeError)
+
+
+class Header(NamedTuple):
+    """What an array says of itself before its data."""
+
+    shape: tuple[int, ...]
+    fortran_order: bool
+    dtype: np.dtype[Any]
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+
+def split_reference(path: str) -> tuple[str, int | None]:
+    """`usps.npz#17` as its file and its index. Any other path has no index."""
+    file, _, index = path.rpartition("#")
+    if file.lower().endswith(".npz") and index.isascii() and index.isdigit() and len(index) < 19:
+        return file, int(index)
+    return path, None
+
+
+def is_foreign(path: Path) -> bool:
+    """Whether this is a sound .npz of something else, such as statistics or weights."""
+    try:
+        with _archive(path) as archive:
+            return not {"images.npy", "labels.npy"} & set(archive.namelist())
+    except UnreadableImage:
+        return False
+
+
+def image_header(path: Path) -> Header:
+    """The shape of the file's `images`, checked against the limits without unpacking them."""
+    with _archive(path) as archive, _member(archive, path, "images") as file:
+        return _image_header(file, path)
+
+
+def load_images(path: Path, *, in_memory: bool) -> NDArray[np.uint8]:
+    """The file's `images`: in memory, or else mapped from a temporary file."""
+    with _archive(path) as archive, _member(archive, path, "images") as file:
+        header = _image_header(file, path)
+        if in_memory:
+            file.seek(0)
+            return npy.read_array(file, allow_pickle=False)
+        try:
+            with tempfile.TemporaryFile() as unpacked:
+                shutil.copyfileobj(file, unpacked, 2**22)
+                unpacked.flush()
+                order: Any = "F" if header.fortran_order else "C"
+                return np.memmap(unpacked, np.uint8, "r", shape=header.shape, order=order)
+        except OSError as error:
+            raise TailmeanError(
+                f"Cannot unpack '{path}' into {tempfile.gettempdir()}: {error.strerror}. It needs "
+                f"{header.nbytes / 2**30:.1f} GiB there; free some, or set TMPDIR."
+            ) from error
+
+
+def list_arrays(root: Path, names: list[str]) -> Listing:
+    """One domain for each of these files in `root`. A faulty file is a problem, unless all are."""
+    listing = Listing(root)
+    for name in names:
+        try:
+            labels, classes = _labels(root / name)
+        except UnreadableImage as error:
+            message = f"Cannot read '{name}': {error.cause}"
+            listing.problems.append(
+                Problem(kind="unreadable", path=name, message=message, severity="error")
+            )
+            continue
+        domain = Path(name).stem
+        listing.declared |= {(domain, label) for label in classes}
+        listing.entries += [Entry(f"{name}#{i}", label, domain) for i, label in enumerate(labels)]
+    if not listing.entries:
+        raise InputError("\n".join(problem.message for problem in listing.problems))
+    return listing
+
+
+def _labels(path: Path) -> tuple[list[str], list[str]]:
+    """The class name of each image, and the file's own class list."""
+    size = image_header(path).shape[0]
+    with _archive(path) as archive:
+        labels = _small_array(archive, path, "labels")
+        named = "classes.npy" in archive.namelist()
+        classes = _texts(_small_array(archive, path, "classes").ravel()) if named else []
+    if labels.shape not in ((size,), (size, 1)):
+        raise UnreadableImage(
+            path, f"'labels' has shape {labels.shape}. Give one label for each of {size:,} images."
+        )
+    labels = labels.ravel()
+    if labels.dtype.kind in "SU":
+        names = _texts(labels)
+    elif labels.dtype.kind not in "biuf":
+        raise UnreadableImage(path, f"'labels' is {labels.dtype}. Store whole numbers or names.")
+    else:
+        valid = (labels >= 0) & (labels < (len(classes) if named else 2**62))
+        if labels.dtype.kind == "f":
+            valid &= labels == np.floor(labels)
+        if not valid.all():
+            row = int(valid.argmin())
+            span = f"from 0 to {len(classes) - 1}, to index 'classes'" if named else "from 0"
+            raise UnreadableImage(
+                path, f"image {row} has the label {labels[row]}. Use whole numbers {span}."
+            )
+        names = [classes[i] if named else str(i) for i in labels.astype(np.int64).tolist()]
+    if not all(map(tidy, {*names, *classes})):
+        raise UnreadableImage(path, "a class has an empty name. Name every class.")
+    return names, classes
+
+
+def _texts(array: NDArray[Any]) -> list[str]:
+    return [v.decode(errors="replace") if isinstance(v, bytes) else str(v) for v in array.tolist()]
+
+
+@contextmanager
+def _archive(path: Path) -> Iterator[zipfile.ZipFile]:
+    if not path.is_file():
+        raise UnreadableImage(path, "no such file. Correct the path or the link.")
+    try:
+        with zipfile.ZipFile(path) as archive:
+            yield archive
+    except TailmeanError:
+        raise
+    except OSError as error:
+        raise UnreadableImage(path, f"{error.strerror or error}. Check the file.") from error
+    except _DAMAGE as error:
+        cause = f"it is truncated, damaged or not an array file ({error}). Copy or save it again."
+        raise UnreadableImage(path, cause) from error
+
+
+def _member(archive: zipfile.ZipFile, path: Path, name: str) -> IO[bytes]:
+    if f"{name}.npy" not in archive.namelist():
+        present = some(member.removesuffix(".npy") for member in archive.namelist()) or "nothing"
+        raise UnreadableImage(
+            path,
+            f"it has no array '{name}', only {present}. "
+            "Save it with numpy.savez(file, images=..., labels=..., classes=...).",
+        )
+    return archive.open(f"{name}.npy")
+
+
+def _header(file: IO[bytes]) -> Header:
+    first = npy.read_magic(file) == (1, 0)
+    return Header(*(npy.read_array_header_1_0 if first else npy.read_array_header_2_0)(file))
+
+
+def _image_header(file: IO[bytes], path: Path) -> Header:
+    header = _header(file)
+    shape = header.shape
+    if header.dtype != np.uint8:
+        cause = f"'images' is {header.dtype}. Scale it to 0..255 and store it as uint8."
+    elif not is_image_shape(shape[1:]):
+        cause = f"'images' has shape {shape}. Store N×H×W, or N×H×W×3 with the channels last."
+    elif not shape[0]:
+        cause = "it holds no images. Remove it."
+    elif header.nbytes > MAX_ARRAY_BYTES or shape[0] > MAX_ARRAY_IMAGES:
+        cause = (
+            f"'images' has shape {shape}, past the limit of {MAX_ARRAY_BYTES >> 30} GiB and "
+            f"{MAX_ARRAY_IMAGES:,} images. Store fewer or smaller images, or image files."
+        )
+    elif shape[1] * shape[2] > MAX_PIXELS:
+        cause = f"its images are past the limit of {MAX_PIXELS // 10**6} megapixels. Scale down."
+    else:
+        return header
+    raise UnreadableImage(path, cause)
+
+
+def _small_array(archive: zipfile.ZipFile, path: Path, name: str) -> NDArray[Any]:
+    with _member(archive, path, name) as file:
+        header = _header(file)
+        if header.dtype.hasobject:
+            raise UnreadableImage(
+                path,
+                f"'{name}' holds pickled Python objects, which are never loaded. "
+                f"Save numpy.array(list({name})) instead.",
+            )
+        if header.nbytes > _MAX_LABEL_BYTES or math.prod(header.shape) > MAX_ARRAY_IMAGES:
+            raise UnreadableImage(
+                path, f"'{name}' has shape {header.shape}, past the limit of one value an image."
+            )
+        file.seek(0)
+        return npy.read_array(file, allow_pickle=False)

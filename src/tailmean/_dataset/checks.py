@@ -1,0 +1,206 @@
+"""What is worth saying about a data set whose images are all readable."""
+
+import re
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from typing import Literal
+
+import numpy as np
+
+from tailmean._core.manifest import Manifest, Problem, Rows
+from tailmean._dataset.listing import count, some
+
+SMALL_DOMAIN = 32
+SMALL_CLASS = 5
+IMBALANCE = 10
+
+
+def class_counts(manifest: Manifest) -> Rows:
+    """Images by [domain, class]."""
+    counts: Rows = np.zeros((len(manifest.domain_names), len(manifest.classes)), dtype=np.int64)
+    np.add.at(counts, (manifest.domains, manifest.labels), 1)
+    return counts
+
+
+def merge_groups(size: int, *keyings: Iterable[Hashable]) -> Rows:
+    """One number per row, shared by rows that any chain of equal, non-empty keys connects.
+
+    Groups are numbered from 0 in order of their first row.
+    """
+    parent = list(range(size))
+
+    def find(row: int) -> int:
+        while parent[row] != row:
+            parent[row] = parent[parent[row]]
+            row = parent[row]
+        return row
+
+    for keys in keyings:
+        first: dict[Hashable, int] = {}
+        for row, key in enumerate(keys):
+            if key:
+                low, high = sorted((find(row), find(first.setdefault(key, row))))
+                parent[high] = low
+    roots = np.array([find(row) for row in range(size)], dtype=np.int64)
+    return np.unique(roots, return_inverse=True)[1].astype(np.int64)
+
+
+def check_copies(manifest: Manifest, pictures: Sequence[bytes]) -> Iterator[Problem]:
+    """The same picture under two labels, in two domains, or merely twice."""
+    rows_of: defaultdict[bytes, list[int]] = defaultdict(list)
+    for row, picture in enumerate(pictures):
+        rows_of[picture].append(row)
+    plain = []
+    for rows in rows_of.values():
+        if len(rows) == 1:
+            continue
+        paths = [manifest.paths[row] for row in rows]
+        labels = [manifest.classes[i] for i in np.unique(manifest.labels[rows])]
+        domains = [manifest.domain_names[i] for i in np.unique(manifest.domains[rows])]
+        if len(labels) > 1:
+            yield _problem(
+                "conflicting_labels",
+                paths[0],
+                f"The same picture has the labels {some(labels)}: {some(paths)}. "
+                "Keep it under the right one.",
+            )
+        if len(domains) > 1:
+            yield _problem(
+                "duplicate_across_domains",
+                paths[0],
+                f"The same picture is in the domains {some(domains)}: {some(paths)}. It flatters "
+                "the score of whichever is held out; keep it in one.",
+            )
+        if len(labels) == len(domains) == 1:
+            plain.append(paths)
+    if plain:
+        yield _problem(
+            "duplicate",
+            plain[0][0],
+            f"Found copies of {count(len(plain), 'picture')} within one class and domain: "
+            f"{some((' = '.join(paths[:3]) for paths in plain), 5)}. Copies form one group, so "
+            "they can stay.",
+            "note",
+        )
+
+
+def check_groups(manifest: Manifest, declared: Sequence[str | None]) -> Iterator[Problem]:
+    """A declared group in several domains, which holding out one of them must divide."""
+    first: dict[str, int] = {}
+    divided: dict[str, int] = {}
+    for row, group in enumerate(declared):
+        if group and manifest.domains[first.setdefault(group, row)] != manifest.domains[row]:
+            divided.setdefault(group, row)
+    if divided:
+        yield _problem(
+            "group_across_domains",
+            manifest.paths[next(iter(divided.values()))],
+            f"Found {count(len(divided), 'group')} in more than one domain: {some(list(divided))}. "
+            "That flatters the score of a held-out domain. Keep each in one, or if only their "
+            "names are equal, rename them.",
+        )
+
+
+def check_unsupported(unsupported: Iterable[tuple[str, str]]) -> Iterator[Problem]:
+    """One warning for each type of image that we cannot read."""
+    paths_of: defaultdict[str, list[str]] = defaultdict(list)
+    for path, kind in sorted(unsupported):
+        paths_of[kind].append(path)
+    for kind, paths in paths_of.items():
+        yield _problem(
+            "unsupported_format",
+            paths[0],
+            f"Left out {count(len(paths), f'{kind} file')}, a type that is not supported: "
+            f"{some(paths, 20)}. Convert to PNG or JPEG.",
+        )
+
+
+def check_classes(manifest: Manifest, declared: set[tuple[str, str]]) -> Iterator[Problem]:
+    """Classes and domains that are absent, empty, small or unequal."""
+    counts = class_counts(manifest)
+    classes, domains = manifest.classes, manifest.domain_names
+    if len(classes) < 2:
+        found = f"only the class '{classes[0]}'" if classes else "no readable image"
+        message = f"The data has {found}. Training needs images of at least two classes."
+        yield _problem("too_few_classes", ".", message, "error")
+
+    filled = {(domains[d], classes[c]) for d, c in np.argwhere(counts)}
+    for domain in sorted({domain for domain, _ in declared} - set(domains)):
+        message = f"The domain '{domain}' has no readable image, and is left out."
+        yield _problem("empty_domain", domain, message)
+    for domain, name in sorted(declared - filled):
+        if domain in domains:
+            fate = "" if name in classes else " No domain has any, so it is not in the class list."
+            yield _problem(
+                "empty_class",
+                f"{domain}/{name}" if len(domains) > 1 else name,
+                f"The class '{name}' has no images in '{domain}'.{fate} Add some, or remove it.",
+            )
+
+    if len(domains) > 1 and (counts > 0).sum(axis=0).max() == 1:
+        yield _problem(
+            "no_shared_classes",
+            ".",
+            f"No class occurs in two of the domains {some(domains)}. If their classes differ only "
+            "in name, declare aliases. If these are really classes with sub-folders, move them "
+            "into one folder for their domain.",
+        )
+    for domain, row in zip(domains, counts, strict=True):
+        absent = [classes[c] for c in np.flatnonzero(row == 0)]
+        if absent := [name for name in absent if (domain, name) not in declared]:
+            yield _problem(
+                "missing_class",
+                domain,
+                f"The domain '{domain}' has no images of {some(absent)}. If it has them under "
+                "another name, rename that class or declare an alias.",
+            )
+        if row.sum() < SMALL_DOMAIN:
+            yield _problem(
+                "small_domain",
+                domain,
+                f"The domain '{domain}' has only {count(row.sum())}, so a score on it means "
+                "little. Add images, or merge it with a similar domain.",
+            )
+    yield from _check_sizes(classes, counts.sum(axis=0))
+    yield from _check_numbers(classes)
+
+
+def _check_sizes(classes: tuple[str, ...], totals: Rows) -> Iterator[Problem]:
+    for name, total in zip(classes, totals, strict=True):
+        if total < SMALL_CLASS:
+            yield _problem(
+                "small_class",
+                name,
+                f"The class '{name}' has only {count(total)}, so its score means little. "
+                "Add images, or remove the class.",
+            )
+    if classes and totals.max() >= IMBALANCE * totals.min():
+        most, least = classes[totals.argmax()], classes[totals.argmin()]
+        yield _problem(
+            "imbalance",
+            least,
+            f"The classes are very unequal: '{most}' has {count(totals.max())} and '{least}' has "
+            f"{totals.min():,}. Judge by balanced accuracy, and consider class-balanced sampling.",
+        )
+
+
+def _check_numbers(classes: tuple[str, ...]) -> Iterator[Problem]:
+    """Spreadsheets turn 007 into 7, and 7 into 7.0, in some rows and not in others."""
+    alike: defaultdict[str, list[str]] = defaultdict(list)
+    for name in classes:
+        if match := re.fullmatch(r"0*(\d+)(?:[.,]0+)?", name):
+            alike[match[1]].append(name)
+    for names in alike.values():
+        if len(names) > 1:
+            yield _problem(
+                "similar_classes",
+                names[0],
+                f"{some(names)} are the same number but are read as different classes. "
+                "If they are one, spell them alike or declare an alias.",
+            )
+
+
+def _problem(
+    kind: str, path: str, message: str, severity: Literal["error", "warning", "note"] = "warning"
+) -> Problem:
+    return Problem(kind=kind, path=path, message=message, severity=severity)

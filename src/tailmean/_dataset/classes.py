@@ -1,0 +1,59 @@
+"""Leave whole classes out of a data set."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+
+from tailmean._core.errors import unknown
+from tailmean._core.manifest import Manifest, Problem
+from tailmean._dataset.names import match_classes
+from tailmean._dataset.reader import Dataset
+
+_SHARED = {"airplane", "bird", "car", "cat", "deer", "dog", "horse", "ship", "truck"}
+_CIFAR_AND_STL = {frozenset({*_SHARED, "frog"}), frozenset({*_SHARED, "monkey"})}
+
+
+def drop_classes(dataset: Dataset, names: Sequence[str]) -> Dataset:
+    """Without `names`. CIFAR-10 beside STL-10 loses `frog` and `monkey`, as is customary."""
+    manifest = dataset.manifest
+    lists = {
+        frozenset(manifest.classes[i] for i in np.unique(manifest.labels[manifest.domains == d]))
+        for d in range(len(manifest.domain_names))
+    }
+    names = [*names, *(("frog", "monkey") if lists == _CIFAR_AND_STL else ())]
+    dropped = match_classes(names, manifest.classes)
+    if not dropped:
+        return dataset
+    if -1 in dropped:
+        raise unknown("class in drop_classes:", names[dropped.index(-1)], manifest.classes)
+    rest = _subset(manifest, np.flatnonzero(~np.isin(manifest.labels, dropped)))
+    gone = sorted(set(manifest.classes) - set(rest.classes))
+    message = (
+        f"Left out of training and of every score: {', '.join(gone)} "
+        f"({len(manifest) - len(rest)} images). {len(rest.classes)} classes remain."
+    )
+    note = Problem(
+        kind="dropped_classes", path=str(manifest.root), message=message, severity="note"
+    )
+    stale = tuple(f"'{name}'" for name in gone)
+    others = [
+        p for p in dataset.problems
+        if p.kind != "missing_class" or not any(name in p.message for name in stale)
+    ]  # fmt: skip
+    return Dataset(rest, (*others, note))
+
+
+def _subset(manifest: Manifest, rows: np.ndarray) -> Manifest:
+    classes, labels = np.unique(manifest.labels[rows], return_inverse=True)
+    names, domains = np.unique(manifest.domains[rows], return_inverse=True)
+    return dataclasses.replace(
+        manifest,
+        paths=tuple(manifest.paths[row] for row in rows),
+        digests=tuple(manifest.digests[row] for row in rows),
+        labels=labels,
+        domains=domains,
+        groups=manifest.groups[rows],
+        classes=tuple(manifest.classes[i] for i in classes),
+        domain_names=tuple(manifest.domain_names[i] for i in names),
+    )

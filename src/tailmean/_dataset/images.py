@@ -1,0 +1,288 @@
+"""One image, from a file or from memory, as the upright 8-bit RGB picture that every verb sees.
+
+Nothing here changes Pillow's globals or the warning filters, so any thread may call it.
+"""
+
+import io
+import os
+import stat
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import ExifTags, Image, ImageFile
+
+from tailmean._core.errors import InputError
+from tailmean._dataset.formats import HEAD_BYTES, unsupported_type
+
+MAX_PIXELS = 250_000_000
+"""Above the 200 megapixels of the largest phone cameras."""
+MAX_FILE_BYTES = 2 * 2**30
+
+_FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "GIF", "BMP", "AVIF", "JPEG2000", "PPM")
+_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+_OTHER_BYTE_ORDER = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
+
+# Huge images are decoded one at a time, so that memory does not grow with the number of threads.
+_HUGE_PIXELS = 30_000_000
+_huge_image = threading.Lock()
+
+Image.init()
+
+
+class UnreadableImage(InputError):
+    """A file that cannot be shown as a picture. The message names the file and the cause."""
+
+    def __init__(self, path: str | os.PathLike[str], cause: str) -> None:
+        super().__init__(os.fspath(path), cause)
+        self.path = os.fspath(path)
+        self.cause = cause
+
+    def __str__(self) -> str:
+        return f"Cannot read '{self.path}': {self.cause}"
+
+
+def read_image(path: str | os.PathLike[str]) -> Image.Image:
+    """Read an image file as the upright 8-bit RGB picture that training and prediction see.
+
+    The content decides the format, not the suffix. EXIF orientation is applied, transparent
+    parts are laid on white, and an animation or a stack gives its first frame.
+
+    A 16-bit image is taken to have the fewest of 8, 10, 12, 14 or 16 bits that hold its brightest
+    sample, and the top 8 of those are kept. So 12-bit data in a 16-bit file keeps its contrast.
+
+    Raises `UnreadableImage`, which names the file and the cause.
+    """
+    return decode(path)
+
+
+def decode(path: str | os.PathLike[str], at_least: int | None = None) -> Image.Image:
+    """As `read_image`, but a JPEG may come back smaller, with both sides `at_least` pixels long."""
+    with open_image_file(path) as file:
+        return decode_file(file, path, at_least)
+
+
+@contextmanager
+def open_image_file(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
+    """The file's bytes. Whatever the file system refuses becomes an `UnreadableImage`."""
+    try:
+        if "\0" in os.fspath(path):
+            raise FileNotFoundError
+        status = Path(path).stat()
+        # Opening a named pipe would wait for ever.
+        if not stat.S_ISREG(status.st_mode):
+            raise UnreadableImage(path, "it is a folder or a device. Name an image file.")
+        if status.st_size == 0:
+            raise UnreadableImage(path, "the file is empty. Copy it again, or remove it.")
+        if status.st_size > MAX_FILE_BYTES:
+            raise UnreadableImage(
+                path, f"the file is past the limit of {MAX_FILE_BYTES >> 30} GiB. Scale it down."
+            )
+        with Path(path).open("rb") as file:
+            yield file
+    except FileNotFoundError as error:
+        raise UnreadableImage(path, "no such file. Correct the path or the link.") from error
+    except UnicodeEncodeError as error:
+        cause = "this locale cannot spell its name. Set PYTHONUTF8=1."
+        raise UnreadableImage(path, cause) from error
+    except OSError as error:
+        cause = f"{error.strerror or error}. Check the file and its permissions."
+        raise UnreadableImage(path, cause) from error
+
+
+def decode_file(file: IO[bytes], path: str | os.PathLike[str], at_least: int | None) -> Image.Image:
+    """`decode` for a file that is already open; `path` is for messages."""
+    try:
+        image = _identify(file, path)
+        if image.width * image.height > MAX_PIXELS:
+            raise UnreadableImage(
+                path,
+                f"{image.width} x {image.height} pixels is past the limit of "
+                f"{MAX_PIXELS // 10**6} megapixels. Scale it down, or cut it into tiles.",
+            )
+        if at_least:
+            image.draft(None, (at_least, at_least))
+        with _huge_image if image.width * image.height > _HUGE_PIXELS else nullcontext():
+            picture = _as_shown(image, lambda: _identify(file, path))
+    except (UnreadableImage, MemoryError):
+        raise
+    except Image.DecompressionBombError as error:
+        cause = "it is past Pillow's pixel limit for this format. Scale it down."
+        raise UnreadableImage(path, cause) from error
+    except Exception as error:
+        # Pillow's parsers report damage as OSError, SyntaxError, struct.error, EOFError and more.
+        cause = f"the file is truncated or damaged ({error}). Copy it again, or remove it."
+        raise UnreadableImage(path, cause) from error
+    picture.info = {}
+    return picture
+
+
+def to_rgb(image: Image.Image | NDArray[Any]) -> Image.Image:
+    """The rules of `read_image` for a PIL image or a uint8 array (H×W, or H×W×1, 3 or 4)."""
+    if isinstance(image, np.ndarray):
+        if image.dtype != np.uint8 or not is_image_shape(image.shape):
+            raise InputError(
+                f"An image array must be uint8 (0 to 255) and shaped H×W, H×W×1, H×W×3 or H×W×4, "
+                f"but this one is {image.dtype} with shape {image.shape}."
+            )
+        grey = image.ndim == 3 and image.shape[2] == 1
+        return _on_white(Image.fromarray(image[..., 0] if grey else image))
+    if not isinstance(image, Image.Image):
+        raise InputError(f"Expected a PIL image or a uint8 array, not {type(image).__name__}.")
+    if not image.width or not image.height:
+        raise InputError(f"The image has no pixels: its size is {image.size}.")
+    name = getattr(image, "filename", "") or "<PIL image>"
+    try:
+        reopen = None
+        file = getattr(image, "fp", None)
+        if file and ";16" in _raw_mode(image) and image.tell() == 0:
+            # Loading closes the file, and 16-bit colour takes a second pass over it.
+            file.seek(0)
+            content = file.read()
+            reopen = lambda: _identify(io.BytesIO(content), name)  # noqa: E731
+        picture = _as_shown(image, reopen)
+    except (OSError, SyntaxError, ValueError) as error:
+        raise UnreadableImage(name, f"it is damaged or closed ({error}).") from error
+    picture = picture.copy() if picture is image else picture
+    # A leftover orientation tag would turn the picture again on a second pass.
+    picture.info = {}
+    return picture
+
+
+def is_image_shape(shape: tuple[int, ...]) -> bool:
+    """Whether an array of this shape is one image with its channels last."""
+    return all(shape) and (len(shape) == 2 or (len(shape) == 3 and shape[2] in (1, 3, 4)))
+
+
+def _identify(file: IO[bytes], path: str | os.PathLike[str]) -> ImageFile.ImageFile:
+    # Image.open would refuse a 200-megapixel photo, and only a global can tell it otherwise.
+    file.seek(0)
+    head = file.read(HEAD_BYTES)
+    if kind := unsupported_type("", head):
+        raise UnreadableImage(path, f"{kind} is not supported. Convert it to PNG or JPEG.")
+    kind = unsupported_type(os.fspath(path))
+    for name in _FORMATS:
+        # Camera RAW files and slides are TIFFs whose first picture may be a mere thumbnail.
+        if kind and name == "TIFF":
+            continue
+        factory, accepts = Image.OPEN.get(name, (None, None))
+        if factory and accepts and accepts(head[:16]) is True:
+            file.seek(0)
+            return factory(file, "")
+    if kind:
+        raise UnreadableImage(path, f"{kind} is not supported. Convert it to PNG or JPEG.")
+    if head.startswith(b"version https://git-lfs"):
+        raise UnreadableImage(path, "it is a Git LFS pointer. Run 'git lfs pull'.")
+    raise UnreadableImage(path, "it is not an image in a known format. Replace it, or remove it.")
+
+
+def _as_shown(image: Image.Image, reopen: Callable[[], ImageFile.ImageFile] | None) -> Image.Image:
+    raw_mode = _raw_mode(image)
+    image.load()
+    turn = None
+    # Viewers show a picture whose metadata is damaged.
+    with suppress(Exception):
+        turn = _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    key = image.info.get("transparency")
+    if image.mode in ("I", "F") or image.mode.startswith("I;16"):
+        image = _from_deep(np.asarray(image)[..., None], None, key)
+    elif reopen and image.mode in ("RGB", "RGBA") and raw_mode[-4:-1] == ";16":
+        samples = _deep_colour(image, reopen(), raw_mode)
+        image = _from_deep(samples[..., :3], samples[..., 3] if image.mode == "RGBA" else None, key)
+    elif raw_mode in ("L;2", "L;4") and isinstance(key, int):
+        # Pillow stretches these samples to 8 bits, but not the value that means transparent.
+        top = 2 ** int(raw_mode[-1]) - 1
+        image = image.copy()
+        image.info["transparency"] = (key & top) * 255 // top
+    elif image.mode == "CMYK" and image.info.get("icc_profile"):
+        image = _through_profile(image)
+    image = _on_white(image)
+    return image if turn is None else image.transpose(turn)
+
+
+def _raw_mode(image: Image.Image) -> str:
+    """How a PNG or TIFF that is not yet loaded stores its samples, such as `RGB;16B`."""
+    tiles = getattr(image, "tile", None)
+    if not tiles or image.format not in ("PNG", "TIFF"):
+        return ""
+    return tiles[0].args if isinstance(tiles[0].args, str) else tiles[0].args[0]
+
+
+def _deep_colour(high: Image.Image, again: ImageFile.ImageFile, raw_mode: str) -> NDArray[Any]:
+    """All 16 bits of a colour image.
+
+    Pillow keeps the high byte alone, which leaves 12-bit data nearly black. Decoding the file
+    again in the other byte order gives the low byte.
+    """
+    if raw_mode == "LA;16B":
+        again.tile = [tile._replace(args="RGBA") for tile in again.tile]
+        low = np.asarray(again)[..., [1, 1, 1, 3]]
+    else:
+
+        def swapped(args: Any) -> Any:
+            if isinstance(args, str):
+                return args[:-1] + _OTHER_BYTE_ORDER[args[-1]]
+            return (swapped(args[0]), *args[1:])
+
+        again.tile = [tile._replace(args=swapped(tile.args)) for tile in again.tile]
+        low = np.asarray(again)
+    return np.asarray(high).astype(np.uint16) << 8 | low
+
+
+def _from_deep(colour: NDArray[Any], alpha: NDArray[Any] | None, key: Any) -> Image.Image:
+    """An 8-bit image from H×W×C samples, their 16-bit opacity and the transparent colour."""
+    bands = [_eight_bits(colour)]
+    if alpha is not None:
+        bands.append((alpha >> 8).astype(np.uint8))
+    elif key is not None:
+        bands.append((colour != key).any(axis=2).astype(np.uint8) * np.uint8(255))
+    pixels = np.dstack(bands)
+    return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+
+
+def _eight_bits(samples: NDArray[Any]) -> NDArray[np.uint8]:
+    if samples.dtype.kind == "f":
+        finite = samples[np.isfinite(samples)]
+        low, high = (float(finite.min()), float(finite.max())) if finite.size else (0.0, 0.0)
+        samples = np.nan_to_num(samples, nan=low, neginf=low, posinf=high)
+        if low >= 0 and high <= 1:
+            return np.rint(samples * 255).astype(np.uint8)
+    low, high = float(samples.min()), float(samples.max())
+    if low >= 0 and high < 2**16:
+        bits = next(bits for bits in (8, 10, 12, 14, 16) if high < 2**bits)
+        return (samples.astype(np.uint16, copy=False) >> (bits - 8)).astype(np.uint8)
+    return np.rint((samples.astype(np.float64) - low) * (255 / (high - low or 1))).astype(np.uint8)
+
+
+def _through_profile(image: Image.Image) -> Image.Image:
+    """Inks have no colour without their profile: the plain formula gives garish ones."""
+    from PIL import ImageCms
+
+    try:
+        profile = io.BytesIO(image.info["icc_profile"])
+        srgb = ImageCms.createProfile("sRGB")
+        return ImageCms.profileToProfile(image, profile, srgb, outputMode="RGB") or image
+    except ImageCms.PyCMSError:
+        return image
+
+
+def _on_white(image: Image.Image) -> Image.Image:
+    if not image.has_transparency_data:
+        return image if image.mode == "RGB" else image.convert("RGB")
+    layer = (image.convert("LA") if image.mode == "La" else image).convert("RGBA")
+    ground = Image.new("RGB", image.size, "white")
+    ground.paste(layer, mask=layer)
+    return ground

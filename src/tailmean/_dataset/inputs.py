@@ -1,0 +1,75 @@
+"""The images to predict on: labels are not needed, and none is opened until it is asked for."""
+
+import os
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import chain
+from pathlib import Path
+
+from PIL import Image
+
+from tailmean._core.errors import InputError
+from tailmean._dataset import formats
+from tailmean._dataset.arrays import image_header, is_foreign
+from tailmean._dataset.images import UnreadableImage, decode
+from tailmean._dataset.sources import ImageSource
+from tailmean._dataset.table import locate, table_paths
+from tailmean._dataset.walk import existing, walk
+
+Input = tuple[str, Callable[[int | None], Image.Image]]
+"""The path to show, and a function from `at_least` (see `decode`) to the picture."""
+
+
+def iter_inputs(target: str | os.PathLike[str]) -> Iterator[Input]:
+    """Each image of a file, a folder at any depth (sorted), a table or an array file (in order).
+
+    Paths are shown starting from `target`, or as the table spells them. An opener raises
+    `UnreadableImage`, so that one bad file costs one row. A target that is missing or holds no
+    image raises InputError here, before the first row.
+    """
+    path, shown = existing(target), Path(target)
+    suffix = formats.suffix_of(path.name)
+    if path.is_dir():
+        inputs = _folder(path, shown)
+    elif suffix == "npz":
+        inputs = _arrays(path, shown.as_posix())
+    elif suffix in formats.TABLE_SUFFIXES | formats.WORKBOOK_SUFFIXES and path.is_file():
+        source = ImageSource(path.parent)
+        inputs = ((c, partial(source.open, locate(path.parent, c))) for c in table_paths(path))
+    else:
+        inputs = iter([(shown.as_posix(), partial(decode, path))])
+    first = next(inputs, None)
+    if first is None:
+        raise InputError(
+            f"Found no images in '{shown}'. Name an image, a folder of images, a CSV with a "
+            "'path' column, or an .npz file."
+        )
+    return chain([first], inputs)
+
+
+def _folder(root: Path, shown: Path) -> Iterator[Input]:
+    for kind, path, detail in walk(root):
+        name = (shown / path).as_posix()
+        if kind == "image":
+            yield name, partial(decode, root / path)
+        elif kind == "unsupported":
+            cause = f"{detail} is not supported. Convert it to PNG or JPEG."
+            yield name, partial(_refuse, name, cause)
+        elif kind == "unreadable":
+            yield name, partial(_refuse, name, detail)
+        elif kind == "arrays" and not is_foreign(root / path):
+            try:
+                yield from _arrays(root / path, name)
+            except UnreadableImage as error:
+                yield name, partial(_refuse, name, error.cause)
+
+
+def _arrays(path: Path, shown: str) -> Iterator[Input]:
+    # A source of its own frees each file's images along with its last opener.
+    source = ImageSource(path.parent)
+    for index in range(image_header(path).shape[0]):
+        yield f"{shown}#{index}", partial(source.open, f"{path.name}#{index}")
+
+
+def _refuse(path: str, cause: str, at_least: int | None = None) -> Image.Image:
+    raise UnreadableImage(path, cause)

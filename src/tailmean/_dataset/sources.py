@@ -1,0 +1,57 @@
+"""The picture behind any path of a manifest."""
+
+import threading
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from tailmean._dataset.arrays import image_header, load_images, split_reference
+from tailmean._dataset.images import UnreadableImage, decode, to_rgb
+
+ARRAY_BUDGET = 2**30
+"""Bytes of array files that one source keeps in memory."""
+
+
+class ImageSource:
+    """Opens image files and rows of array files below `root`, from any thread.
+
+    Array files past the budget are mapped from temporary files. None is ever evicted: batches
+    draw from all domains at once, so each step would unpack a whole file again.
+    """
+
+    def __init__(self, root: Path, budget: int = ARRAY_BUDGET) -> None:
+        self.root = Path(root)
+        self._budget = budget
+        self._held = 0
+        self._arrays: dict[str, NDArray[np.uint8] | str] = {}
+        self._lock = threading.Lock()
+
+    def open(self, path: str, at_least: int | None = None) -> Image.Image:
+        """The upright RGB picture at `path`, a file or `name.npz#17`. See `decode`."""
+        file, index = split_reference(path)
+        if index is None:
+            return decode(self.root / path, at_least)
+        images = self._images(file)
+        if index >= len(images):
+            cause = f"the images of that file are numbered 0 to {len(images) - 1}."
+            raise UnreadableImage(self.root / path, cause)
+        return to_rgb(images[index])
+
+    def _images(self, file: str) -> NDArray[np.uint8]:
+        path = self.root / file
+        with self._lock:
+            if file not in self._arrays:
+                try:
+                    size = image_header(path).nbytes
+                    fits = self._held + size <= self._budget
+                    self._arrays[file] = load_images(path, in_memory=fits)
+                    self._held += size if fits else 0
+                except UnreadableImage as error:
+                    # Damage shows only at the end of unpacking, which no later row should repeat.
+                    self._arrays[file] = error.cause
+            images = self._arrays[file]
+        if isinstance(images, str):
+            raise UnreadableImage(path, images)
+        return images

@@ -1,0 +1,99 @@
+"""Open every image once: prove that it decodes, and fingerprint it."""
+
+import hashlib
+import os
+from collections import deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import NamedTuple
+
+from PIL import Image
+
+from tailmean._dataset.arrays import split_reference
+from tailmean._dataset.images import UnreadableImage, decode_file, open_image_file
+from tailmean._dataset.sources import ImageSource
+
+# A reduced JPEG still has all of its data parsed, so truncation shows. Those with a side under
+# twice this are decoded whole, and so match a lossless copy of themselves.
+_AT_LEAST = 512
+_CHUNK = 16
+_MAX_THREADS = 8
+
+
+class Fingerprints(NamedTuple):
+    """An image that decodes."""
+
+    digest: str
+    """Of the file's bytes, which unlike its pixels do not depend on the decoder's version."""
+    picture: bytes
+    """Of the decoded pixels: equal for copies, whatever their metadata or container."""
+
+
+class ReadFailure(NamedTuple):
+    """An image that does not decode. Holding the error itself would keep its frames alive."""
+
+    path: str
+    """The whole array file, where the fault is the file's."""
+    cause: str
+
+
+def verify(
+    root: Path, paths: Sequence[str], progress: Callable[[int, int], None] | None = None
+) -> list[Fingerprints | ReadFailure]:
+    """One result for each path. `progress(done, total)` is called on the caller's thread."""
+    source = ImageSource(root)
+    results: list[Fingerprints | ReadFailure] = []
+    pending: deque[Future[list[Fingerprints | ReadFailure]]] = deque()
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    # Rows of arrays need no decoding, so threads would only contend for the interpreter.
+    files = any(split_reference(path)[1] is None for path in paths)
+    threads = min(cores or 1, _MAX_THREADS) if files else 1
+
+    def check(chunk: Sequence[str]) -> list[Fingerprints | ReadFailure]:
+        return [_check(source, path) for path in chunk]
+
+    def collect() -> None:
+        results.extend(pending.popleft().result())
+        if progress:
+            progress(len(results), len(paths))
+
+    pool = ThreadPoolExecutor(threads)
+    try:
+        for start in range(0, len(paths), _CHUNK):
+            pending.append(pool.submit(check, paths[start : start + _CHUNK]))
+            if len(pending) > 4 * threads:
+                collect()
+        while pending:
+            collect()
+    finally:
+        pool.shutdown(cancel_futures=True)
+    return results
+
+
+def _check(source: ImageSource, path: str) -> Fingerprints | ReadFailure:
+    file, index = split_reference(path)
+    try:
+        if index is not None:
+            picture = _pixel_digest(source.open(path))
+            return Fingerprints(picture.hex(), picture)
+        with open_image_file(source.root / path) as opened:
+            picture = _pixel_digest(decode_file(opened, path, _AT_LEAST))
+            opened.seek(0)
+            digest = hashlib.sha256()
+            while block := opened.read(2**16):
+                digest.update(block)
+        return Fingerprints(digest.hexdigest()[:32], picture)
+    except UnreadableImage as error:
+        return ReadFailure(file if Path(error.path) == source.root / file else path, error.cause)
+
+
+def _pixel_digest(image: Image.Image) -> bytes:
+    width, height = image.size
+    digest = hashlib.sha256(f"{width}x{height}".encode())
+    # Strip by strip, so that a huge image is not held twice.
+    rows = max(1, 2**22 // width)
+    for top in range(0, height, rows):
+        box = (0, top, width, min(top + rows, height))
+        digest.update((image if rows >= height else image.crop(box)).tobytes())
+    return digest.digest()[:16]

@@ -1,0 +1,89 @@
+"""Training batches, balanced over domains and drawn from the seed and the step alone."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from tailmean._core.manifest import Rows
+from tailmean._core.recipe import Recipe
+from tailmean._features.cache import RowCache, to_device
+
+
+@dataclass(frozen=True, kw_only=True)
+class Batch:
+    """Equally many images of each of `domains`, one domain after another."""
+
+    inputs: torch.Tensor
+    labels: torch.Tensor
+    domains: torch.Tensor
+    """[domains in this batch] positions among the sources."""
+    rows: Rows
+
+
+class Sampler:
+    """Draws with replacement, so a domain smaller than a batch is no special case."""
+
+    def __init__(self, rows: Rows, labels: Rows, domains: Rows, recipe: Recipe) -> None:
+        self._pools = [rows[domains[rows] == d] for d in np.unique(domains[rows])]
+        self._cumulative = []
+        for pool in self._pools:
+            counts = np.bincount(labels[pool])
+            weights = 1 / counts[labels[pool]] if recipe.class_balanced else np.ones(len(pool))
+            self._cumulative.append(np.cumsum(weights))
+        self.domain_count = len(self._pools)
+        self._size = recipe.batch_size
+        self._per_step = min(self.domain_count, recipe.domains_per_step)
+
+    def draw(self, seed: int, step: int) -> tuple[Rows, Rows]:
+        """The rows, and the positions of the domains that they are from."""
+        rng = np.random.default_rng([seed, step])
+        chosen = np.sort(rng.permutation(self.domain_count)[: self._per_step])
+        rows = []
+        for domain in chosen:
+            cumulative = self._cumulative[domain]
+            picks = np.searchsorted(cumulative, rng.random(self._size) * cumulative[-1])
+            rows.append(self._pools[domain][picks])
+        return np.concatenate(rows), chosen
+
+
+@dataclass(frozen=True, kw_only=True)
+class Batches:
+    sampler: Sampler
+    labels: Rows
+    views: Sequence[RowCache]
+    """The plain images first, then each cached augmented view."""
+    augment: Callable[[torch.Tensor], torch.Tensor]
+    seed: int
+    device: torch.device
+
+    def at(self, step: int) -> Batch:
+        """Also seeds torch, so that the step's augmentation and dropout repeat after a resume."""
+        seed_torch(self.seed * 1_000_003 + step, self.device)
+        rows, domains = self.sampler.draw(self.seed, step)
+        if len(self.views) == 1:
+            inputs = self.views[0][rows]
+        else:
+            view = np.random.default_rng([self.seed, step, 1]).integers(
+                len(self.views), size=len(rows)
+            )
+            parts = torch.cat([self.views[v][rows[view == v]] for v in np.unique(view)])
+            back = np.argsort(np.argsort(view, kind="stable"))
+            inputs = parts[to_device(torch.from_numpy(back), self.device)]
+        return Batch(
+            inputs=self.augment(inputs),
+            labels=to_device(torch.from_numpy(self.labels[rows]), self.device),
+            domains=to_device(torch.from_numpy(domains), self.device),
+            rows=rows,
+        )
+
+
+def seed_torch(seed: int, device: torch.device) -> None:
+    """`torch.manual_seed` for one device, without its millisecond of bookkeeping."""
+    torch.default_generator.manual_seed(seed)
+    if device.type == "cuda":
+        torch.cuda.init()
+        torch.cuda.default_generators[device.index or 0].manual_seed(seed)
+    elif device.type == "mps":
+        torch.mps.manual_seed(seed)

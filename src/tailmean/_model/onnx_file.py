@@ -1,0 +1,82 @@
+"""One ONNX file that holds the whole model, checked before it is handed over."""
+
+import importlib.util
+import json
+import logging
+import sys
+import warnings
+from contextlib import redirect_stdout
+from pathlib import Path
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from numpy.typing import NDArray
+
+from tailmean._core.errors import InputError, TailmeanError, missing_extra
+from tailmean._core.progress import warn
+from tailmean._model.ensemble import Ensemble
+from tailmean._nets.fast import for_inference
+from tailmean._store import atomic
+
+TOLERANCE = 1e-4
+_MAX_BYTES = 2**31 - 2**24  # Protocol buffers end at 2 GiB.
+
+
+def write_onnx(ensemble: Ensemble, out: Path) -> float:
+    """Returns the largest difference between ONNX Runtime's probabilities and the model's."""
+    if not all(importlib.util.find_spec(name) for name in ("onnx", "onnxruntime", "onnxscript")):
+        raise missing_extra("export", "onnx")
+    card = ensemble.card
+    if set(card.members) != {"network"}:
+        raise InputError("Only networks can be exported, and this model is the classical ensemble.")
+    if sum(t.numel() * t.element_size() for t in ensemble.state_dict().values()) > _MAX_BYTES:
+        raise InputError("This model is over the 2 GiB of one ONNX file. Collapse it first.")
+    if card.architecture.trunk_precision == "int8":
+        warn("The file holds the trunk in float32, so it differs a little from this int8 model.")
+    import onnxruntime
+
+    net, size = for_inference(ensemble), card.architecture.image_size
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with warnings.catch_warnings(action="ignore"), redirect_stdout(sys.stderr):
+        program = torch.onnx.export(
+            net,
+            (_test_images(2, size),),  # A batch of one would be taken for a constant.
+            input_names=["images"],
+            output_names=["probabilities"],
+            dynamic_shapes=({0: torch.export.Dim("N")},),
+            dynamo=True,
+            verbose=False,
+        )
+    assert program is not None
+    for node in program.model.graph.all_nodes():
+        node.metadata_props.clear()  # Stack traces, with the paths of whoever exported.
+    program.model.producer_name, program.model.producer_version = "tailmean", None
+    program.model.metadata_props.update(
+        classes=json.dumps(list(card.classes)),
+        image_size=str(size),
+        interpolation=card.architecture.interpolation,
+    )
+    content = program.model_proto.SerializeToString()
+
+    session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
+    difference = 0.0
+    for count in (1, 5):
+        images = _test_images(count, size)
+        theirs: NDArray[np.float32] = session.run(None, {"images": images.numpy()})[0]
+        difference = float(np.max([difference, np.abs(theirs - ensemble(images).numpy()).max()]))
+    if not difference <= TOLERANCE:
+        raise TailmeanError(
+            f"ONNX Runtime differs from the model by {difference:.1e}, which is over {TOLERANCE}. "
+            "Nothing was written."
+        )
+    with atomic.replacing(out) as file:
+        file.write(content)
+    return difference
+
+
+def _test_images(count: int, size: int) -> torch.Tensor:
+    """Smooth blots of colour, which are nearer to pictures than white noise is."""
+    coarse = torch.rand(count, 3, 6, 6, generator=torch.Generator().manual_seed(count))
+    images = F.interpolate(coarse, size=size, mode="bilinear") * 255
+    return images.to(torch.uint8).permute(0, 2, 3, 1).contiguous()

@@ -1,0 +1,89 @@
+import numpy as np
+import pytest
+from data_files import noise, write_images
+
+from tailmean._core.errors import InputError
+from tailmean._dataset.images import UnreadableImage
+from tailmean._dataset.inputs import iter_inputs
+
+
+@pytest.fixture(autouse=True)
+def inside(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def outcomes(target):
+    """The size of each picture, or why there is none."""
+    found = []
+    for path, opener in iter_inputs(target):
+        try:
+            found.append((path, opener(None).size))
+        except UnreadableImage as error:
+            found.append((path, error.cause.split(".")[0]))
+    return found
+
+
+def test_one_file(tmp_path):
+    write_images(tmp_path, ["a.png"])
+    ((path, opener),) = iter_inputs("a.png")
+    assert path == "a.png" and np.array_equal(opener(4), noise("a.png"))
+
+
+def test_a_folder_is_sorted_and_a_bad_file_costs_one_row(tmp_path):
+    folder = write_images(tmp_path / "new", ["z.png", "b/c/d/1.JPG", ".hidden/1.png", "._z.png"])
+    for name in ("a.jpg", "c.heic", "cut.npz", "README.md"):
+        (folder / name).touch()
+    np.savez(folder / "b/rows.npz", images=noise(0, (2, 3, 4)))
+    np.savez(folder / "weights.npz", weights=np.zeros(2))
+    (folder / "b/loop").symlink_to(folder)
+    assert outcomes("new/") == [
+        ("new/a.jpg", "the file is empty"),
+        ("new/b/c/d/1.JPG", (8, 6)),
+        ("new/b/rows.npz#0", (4, 3)),
+        ("new/b/rows.npz#1", (4, 3)),
+        ("new/c.heic", "HEIC is not supported"),
+        ("new/cut.npz", "it is truncated, damaged or not an array file (File is not a zip file)"),
+        ("new/z.png", (8, 6)),
+    ]
+
+
+def test_a_folder_is_listed_only_when_the_walk_reaches_it(tmp_path):
+    inputs = iter_inputs(write_images(tmp_path, ["a/1.png", "b/1.png"]))
+    write_images(tmp_path, ["b/2.png"])
+    assert len(list(inputs)) == 3
+
+
+@pytest.mark.parametrize("header", ["path", "id;Path;label"])
+def test_a_table_needs_no_labels_and_keeps_its_order_and_spelling(tmp_path, header):
+    write_images(tmp_path, ["lists/img/b 1.png", "lists/a.png"])
+    cells = ["img\\b 1.png", "gone.png", "a.png"]
+    lines = cells if header == "path" else [f"1;{cell};" for cell in cells]
+    (tmp_path / "lists/t.csv").write_text("\n".join([header, *lines]))
+    assert outcomes("lists/t.csv") == list(
+        zip(cells, [(8, 6), "no such file", (8, 6)], strict=True)
+    )
+
+
+def test_an_array_file_needs_no_labels():
+    images = noise(0, (11, 3, 4, 3))
+    np.savez("a.npz", images=images)
+    paths, openers = zip(*iter_inputs("a.npz"), strict=True)
+    assert paths == tuple(f"a.npz#{i}" for i in range(11))
+    assert np.array_equal([opener(None) for opener in openers], images)
+
+
+@pytest.mark.parametrize(
+    ("target", "message"),
+    [
+        ("nowhere", "does not exist"),
+        ("", "path is empty"),
+        (".", "no images"),
+        ("header.csv", "no images"),
+        ("gap.csv", "row 3 has no path"),
+    ],
+)
+def test_a_faulty_target_is_refused_before_the_first_row(tmp_path, target, message):
+    (tmp_path / "header.csv").write_text("path\n")
+    (tmp_path / "gap.csv").write_text("path,id\na.png,1\n,2\n")
+    with pytest.raises(InputError, match=message):
+        iter_inputs(target)

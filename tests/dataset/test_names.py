@@ -1,0 +1,72 @@
+import pytest
+
+from tailmean._core.errors import InputError
+from tailmean._dataset.names import match_classes, name_key, unify_classes
+
+
+def unified(domains, aliases=None):
+    pairs = [(str(i), name) for i, names in enumerate(domains) for name in names.split()]
+    return unify_classes(pairs, aliases or {})
+
+
+def test_spellings_share_a_key_and_different_names_do_not():
+    assert name_key("\ufeff Cafe\u0301\u00a0 Noir") == name_key("café noir")
+    assert name_key("STRASSE") == name_key("straße")
+    assert len({name_key(name) for name in ("007", "7", "cafe", "café", "a b", "ab")}) == 6
+
+
+@pytest.mark.parametrize(
+    ("domains", "expected"),
+    [
+        (["automobile cat", "Car cat"], "Car"),
+        (["automobile cat", "automobile cat"], "automobile"),
+        (["automobile car", "car cat"], "automobile"),
+    ],
+)
+def test_automobile_is_car_only_across_domains(domains, expected):
+    assert unified(domains)[0]["automobile"] == expected
+
+
+@pytest.mark.parametrize("aliases", [{"car": "automobile"}, {"Automobile": "cat"}])
+def test_a_declared_alias_comes_before_the_built_in_one(aliases):
+    assert unified(["automobile cat", "car cat"], aliases)[0]["automobile"] != "car"
+
+
+def test_aliases_chain_and_may_rename():
+    shown, _ = unified(["pup Hound", "cat"], {"pup": "hound", "HOUND": "Dog"})
+    assert shown == {"pup": "Dog", "Hound": "Dog", "cat": "cat"}
+
+
+@pytest.mark.parametrize(
+    ("aliases", "message"),
+    [
+        ({"dgo": "cat"}, "'dgo'.*Valid choices: cat, dog"),
+        ({"dog": "cat", "cat": "dog"}, "circle"),
+        ({"dog": " "}, "empty"),
+    ],
+)
+def test_a_faulty_alias_is_refused(aliases, message):
+    with pytest.raises(InputError, match=message):
+        unified(["cat dog"], aliases)
+
+
+def test_two_cases_in_one_domain_are_a_warning():
+    _, (problem,) = unified(["A a b"])
+    assert problem.severity == "warning"
+
+
+@pytest.mark.parametrize(
+    ("names", "known", "aliases", "expected"),
+    [
+        (["Dog ", "frog", "cat"], ["cat", "dog"], None, [1, -1, 0]),
+        (["hound"], ["cat", "dog"], {"hound": "dog", "unused": "cat"}, [1]),
+        (["dog", "hound"], ["cat", "hound"], {"hound": "dog"}, [1, 1]),
+        (["hound"], ["hound", "dog"], {"hound": "dog"}, [1]),
+        (["automobile"], ["cat", "car"], {}, [1]),
+        (["car"], ["automobile", "cat"], {}, [0]),
+        (["automobile", "car"], ["cat", "car"], {}, [-1, 1]),
+        (["automobile"], ["car", "automobile"], {}, [1]),
+    ],
+)
+def test_names_are_matched_to_a_models_classes(names, known, aliases, expected):
+    assert match_classes(names, known, aliases) == expected

@@ -1,0 +1,69 @@
+import pytest
+import torch
+
+from tailmean import InputError
+from tailmean._core.recipe import Recipe
+from tailmean._features import augment
+from tailmean._features.tokens import token_augmentation
+
+
+@pytest.mark.parametrize("name", augment.AUGMENTATIONS)
+def test_each_augmentation_varies_by_image_and_stays_in_range(name):
+    torch.manual_seed(0)
+    images = torch.rand(1, 3, 16, 16).repeat(64, 1, 1, 1)
+    before = images.clone()
+    result = augment.AUGMENTATIONS[name](images)
+    assert torch.equal(images, before)
+    assert result.shape == images.shape
+    assert -1e-5 <= result.min() <= result.max() <= 1 + 1e-5
+    assert result.std(0).max() > 0.01
+
+
+def test_a_crop_keeps_70_to_100_percent_of_the_area():
+    torch.manual_seed(0)
+    ramp = torch.linspace(0, 1, 64)
+    images = torch.stack([ramp.expand(64, 64), ramp[:, None].expand(64, 64), torch.zeros(64, 64)])
+    result = augment.crop(images.repeat(200, 1, 1, 1))
+    width, height = (result.amax((2, 3)) - result.amin((2, 3)))[:, :2].T
+    assert 0.69 < (width * height).min() < 0.72
+    assert 0.97 < (width * height).max() <= 1
+    assert 0.74 < (width / height).min() < (width / height).max() < 1.35
+
+
+def test_jitter_leaves_grey_grey():
+    result = augment.jitter(torch.rand(8, 1, 4, 4).repeat(1, 3, 1, 1))
+    assert result.std(1).max() < 1e-5
+
+
+def test_flips_and_colour_changes_can_be_turned_off():
+    recipe = Recipe(augment=("flip", "jitter", "grey"), flip=False, colour=False)
+    images = torch.randint(256, (6, 8, 8, 3), dtype=torch.uint8)
+    result = augment.pixel_augmentation(recipe, ["randconv+invert"])(images)
+    torch.testing.assert_close(result, images.float())
+
+
+def test_the_huge_cnn_gets_an_even_share_of_each_augmentation():
+    images = torch.full((12, 8, 8, 3), 128, dtype=torch.uint8)
+    result = augment.pixel_augmentation(Recipe(augment=()), ["noise", "none", "none"])(images)
+    assert (result.flatten(1).std(1) > 0).sum() == 4
+
+
+def test_an_unknown_augmentation_lists_the_known():
+    with pytest.raises(InputError, match="Did you mean 'randconv'"):
+        augment.names_of(["blur+randcov"], Recipe())
+
+
+def test_token_dropout_keeps_the_prefix_and_distinct_patches():
+    tokens = torch.arange(22.0).view(1, 22, 1).repeat(5, 1, 4)
+    recipe = Recipe(token_keep=0.5, token_noise=0, token_style=0)
+    kept = token_augmentation(2, recipe)(tokens)[..., 0].round()
+    assert kept[:, :2].tolist() == [[0, 1]] * 5
+    assert [len(row.unique()) for row in kept] == [12] * 5
+
+
+def test_a_change_of_style_moves_tokens_only_where_the_domains_differ():
+    tokens = torch.ones(8, 5, 2)
+    tokens[4:, :, 0] = 3
+    moved = token_augmentation(1, Recipe(batch_size=4, token_noise=0))(tokens)
+    assert moved[:4, 0, 0].std() > 0
+    torch.testing.assert_close(moved[..., 1], torch.ones(8, 2))
