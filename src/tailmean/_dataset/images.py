@@ -5,10 +5,10 @@ Nothing here changes Pillow's globals or the warning filters, so any thread may 
 
 import io
 import os
+import re
 import stat
-import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import IO, Any
@@ -16,6 +16,15 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageFile
+from PIL.AvifImagePlugin import AvifImageFile
+from PIL.BmpImagePlugin import BmpImageFile
+from PIL.GifImagePlugin import GifImageFile
+from PIL.Jpeg2KImagePlugin import Jpeg2KImageFile
+from PIL.JpegImagePlugin import JpegImageFile
+from PIL.PngImagePlugin import PngImageFile
+from PIL.PpmImagePlugin import PpmImageFile
+from PIL.TiffImagePlugin import TiffImageFile
+from PIL.WebPImagePlugin import WebPImageFile
 
 from tailmean._core.errors import InputError
 from tailmean._dataset.formats import HEAD_BYTES, unsupported_type
@@ -24,7 +33,19 @@ MAX_PIXELS = 250_000_000
 """Above the 200 megapixels of the largest phone cameras."""
 MAX_FILE_BYTES = 2 * 2**30
 
-_FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "GIF", "BMP", "AVIF", "JPEG2000", "PPM")
+# By a file's first bytes. Image.open would refuse a 200-megapixel photo, and only a global can
+# tell it otherwise.
+_READERS: dict[bytes, type[ImageFile.ImageFile]] = {
+    rb"\xff\xd8\xff": JpegImageFile,
+    rb"\x89PNG\r\n\x1a\n": PngImageFile,
+    rb"RIFF....WEBPVP8": WebPImageFile,
+    rb"(II|MM)([*+]\0|\0[*+])": TiffImageFile,
+    rb"GIF8[79]a": GifImageFile,
+    rb"BM": BmpImageFile,
+    rb"....ftyp(avif|avis|mif1|msf1)": AvifImageFile,
+    rb"\xff\x4f\xff\x51|\0\0\0\x0cjP  ": Jpeg2KImageFile,
+    rb"P[1-6f]": PpmImageFile,
+}
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -34,13 +55,10 @@ _UPRIGHT = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
-_OTHER_BYTE_ORDER = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
 
 # Huge images are decoded one at a time, so that memory does not grow with the number of threads.
 _HUGE_PIXELS = 30_000_000
 _huge_image = threading.Lock()
-
-Image.init()
 
 
 class UnreadableImage(InputError):
@@ -76,7 +94,7 @@ def decode(path: str | os.PathLike[str], at_least: int | None = None) -> Image.I
 
 
 @contextmanager
-def open_image_file(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
+def open_image_file(path: str | os.PathLike[str]) -> Iterator[io.BufferedReader]:
     """The file's bytes. Whatever the file system refuses becomes an `UnreadableImage`."""
     try:
         if "\0" in os.fspath(path):
@@ -116,7 +134,7 @@ def decode_file(file: IO[bytes], path: str | os.PathLike[str], at_least: int | N
         if at_least:
             image.draft(None, (at_least, at_least))
         with _huge_image if image.width * image.height > _HUGE_PIXELS else nullcontext():
-            picture = _as_shown(image, lambda: _identify(file, path))
+            picture = _as_shown(image, file)
     except (UnreadableImage, MemoryError):
         raise
     except Image.DecompressionBombError as error:
@@ -146,15 +164,8 @@ def to_rgb(image: Image.Image | NDArray[Any]) -> Image.Image:
         raise InputError(f"The image has no pixels: its size is {image.size}.")
     name = getattr(image, "filename", "") or "<PIL image>"
     try:
-        reopen = None
-        file = getattr(image, "fp", None)
-        if file and ";16" in _raw_mode(image) and image.tell() == 0:
-            # Loading closes the file, and 16-bit colour takes a second pass over it.
-            file.seek(0)
-            content = file.read()
-            reopen = lambda: _identify(io.BytesIO(content), name)  # noqa: E731
-        picture = _as_shown(image, reopen)
-    except (OSError, SyntaxError, ValueError) as error:
+        picture = _as_shown(image, getattr(image, "fp", None))
+    except (OSError, SyntaxError, ValueError, RuntimeError) as error:
         raise UnreadableImage(name, f"it is damaged or closed ({error}).") from error
     picture = picture.copy() if picture is image else picture
     # A leftover orientation tag would turn the picture again on a second pass.
@@ -168,20 +179,16 @@ def is_image_shape(shape: tuple[int, ...]) -> bool:
 
 
 def _identify(file: IO[bytes], path: str | os.PathLike[str]) -> ImageFile.ImageFile:
-    # Image.open would refuse a 200-megapixel photo, and only a global can tell it otherwise.
     file.seek(0)
     head = file.read(HEAD_BYTES)
     if kind := unsupported_type("", head):
         raise UnreadableImage(path, f"{kind} is not supported. Convert it to PNG or JPEG.")
     kind = unsupported_type(os.fspath(path))
-    for name in _FORMATS:
+    for start, reader in _READERS.items():
         # Camera RAW files and slides are TIFFs whose first picture may be a mere thumbnail.
-        if kind and name == "TIFF":
-            continue
-        factory, accepts = Image.OPEN.get(name, (None, None))
-        if factory and accepts and accepts(head[:16]) is True:
+        if re.match(start, head, re.DOTALL) and not (kind and reader is TiffImageFile):
             file.seek(0)
-            return factory(file, "")
+            return reader(file)
     if kind:
         raise UnreadableImage(path, f"{kind} is not supported. Convert it to PNG or JPEG.")
     if head.startswith(b"version https://git-lfs"):
@@ -189,9 +196,14 @@ def _identify(file: IO[bytes], path: str | os.PathLike[str]) -> ImageFile.ImageF
     raise UnreadableImage(path, "it is not an image in a known format. Replace it, or remove it.")
 
 
-def _as_shown(image: Image.Image, reopen: Callable[[], ImageFile.ImageFile] | None) -> Image.Image:
-    raw_mode = _raw_mode(image)
-    image.load()
+def _as_shown(image: Image.Image, file: IO[bytes] | None) -> Image.Image:
+    """`file` holds the image, if that is not loaded yet."""
+    bits = _stored_bits(image, file) if file and not image.tell() else 8
+    samples = None
+    if file and bits == 16 and image.mode in ("RGB", "RGBA"):
+        samples = _deep_colour(image, file)
+    else:
+        image.load()
     turn = None
     # Viewers show a picture whose metadata is damaged.
     with suppress(Exception):
@@ -199,12 +211,12 @@ def _as_shown(image: Image.Image, reopen: Callable[[], ImageFile.ImageFile] | No
     key = image.info.get("transparency")
     if image.mode in ("I", "F") or image.mode.startswith("I;16"):
         image = _from_deep(np.asarray(image)[..., None], None, key)
-    elif reopen and image.mode in ("RGB", "RGBA") and raw_mode[-4:-1] == ";16":
-        samples = _deep_colour(image, reopen(), raw_mode)
-        image = _from_deep(samples[..., :3], samples[..., 3] if image.mode == "RGBA" else None, key)
-    elif raw_mode in ("L;2", "L;4") and isinstance(key, int):
+    elif samples is not None:
+        colour = samples[..., : 1 if samples.shape[2] < 3 else 3]
+        image = _from_deep(colour, samples[..., -1] if image.mode == "RGBA" else None, key)
+    elif image.mode == "L" and bits < 8 and isinstance(key, int):
         # Pillow stretches these samples to 8 bits, but not the value that means transparent.
-        top = 2 ** int(raw_mode[-1]) - 1
+        top = 2**bits - 1
         image = image.copy()
         image.info["transparency"] = (key & top) * 255 // top
     elif image.mode == "CMYK" and image.info.get("icc_profile"):
@@ -213,33 +225,25 @@ def _as_shown(image: Image.Image, reopen: Callable[[], ImageFile.ImageFile] | No
     return image if turn is None else image.transpose(turn)
 
 
-def _raw_mode(image: Image.Image) -> str:
-    """How a PNG or TIFF that is not yet loaded stores its samples, such as `RGB;16B`."""
-    tiles = getattr(image, "tile", None)
-    if not tiles or image.format not in ("PNG", "TIFF"):
-        return ""
-    return tiles[0].args if isinstance(tiles[0].args, str) else tiles[0].args[0]
+def _stored_bits(image: Image.Image, file: IO[bytes]) -> int:
+    """Of one sample."""
+    if isinstance(image, PngImageFile):
+        file.seek(24)
+        return file.read(1)[0]
+    tags = image.tag_v2 if isinstance(image, TiffImageFile) else {}
+    return int(np.max(tags.get(ExifTags.Base.BitsPerSample, 8)))
 
 
-def _deep_colour(high: Image.Image, again: ImageFile.ImageFile, raw_mode: str) -> NDArray[Any]:
-    """All 16 bits of a colour image.
+def _deep_colour(image: Image.Image, file: IO[bytes]) -> NDArray[Any]:
+    """[H, W, band]. Pillow keeps the high byte alone, which leaves 12-bit data nearly black."""
+    import imagecodecs
 
-    Pillow keeps the high byte alone, which leaves 12-bit data nearly black. Decoding the file
-    again in the other byte order gives the low byte.
-    """
-    if raw_mode == "LA;16B":
-        again.tile = [tile._replace(args="RGBA") for tile in again.tile]
-        low = np.asarray(again)[..., [1, 1, 1, 3]]
-    else:
-
-        def swapped(args: Any) -> Any:
-            if isinstance(args, str):
-                return args[:-1] + _OTHER_BYTE_ORDER[args[-1]]
-            return (swapped(args[0]), *args[1:])
-
-        again.tile = [tile._replace(args=swapped(tile.args)) for tile in again.tile]
-        low = np.asarray(again)
-    return np.asarray(high).astype(np.uint16) << 8 | low
+    file.seek(0)
+    if not isinstance(image, TiffImageFile):
+        return imagecodecs.png_decode(file.read())
+    samples = imagecodecs.tiff_decode(file.read())
+    planes = image.tag_v2.get(ExifTags.Base.PlanarConfiguration) == 2
+    return np.moveaxis(samples, 0, 2) if planes else samples
 
 
 def _from_deep(colour: NDArray[Any], alpha: NDArray[Any] | None, key: Any) -> Image.Image:

@@ -80,9 +80,7 @@ def _check(source: ImageSource, path: str) -> Fingerprints | ReadFailure:
         with open_image_file(source.root / path) as opened:
             picture = _pixel_digest(decode_file(opened, path, _AT_LEAST))
             opened.seek(0)
-            digest = hashlib.sha256()
-            while block := opened.read(2**16):
-                digest.update(block)
+            digest = hashlib.file_digest(opened, "sha256")
         return Fingerprints(digest.hexdigest()[:32], picture)
     except UnreadableImage as error:
         return ReadFailure(file if Path(error.path) == source.root / file else path, error.cause)
