@@ -6,6 +6,8 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Literal
 
 import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 
 from tailmean._core.manifest import Manifest, Problem, Rows
 from tailmean._dataset.listing import count, some
@@ -27,22 +29,12 @@ def merge_groups(size: int, *keyings: Iterable[Hashable]) -> Rows:
 
     Groups are numbered from 0 in order of their first row.
     """
-    parent = list(range(size))
-
-    def find(row: int) -> int:
-        while parent[row] != row:
-            parent[row] = parent[parent[row]]
-            row = parent[row]
-        return row
-
+    links: list[tuple[int, int]] = []
     for keys in keyings:
         first: dict[Hashable, int] = {}
-        for row, key in enumerate(keys):
-            if key:
-                low, high = sorted((find(row), find(first.setdefault(key, row))))
-                parent[high] = low
-    roots = np.array([find(row) for row in range(size)], dtype=np.int64)
-    return np.unique(roots, return_inverse=True)[1].astype(np.int64)
+        links += [(row, first.setdefault(key, row)) for row, key in enumerate(keys) if key]
+    graph = coo_array((np.ones(len(links)), np.array(links, int).reshape(-1, 2).T), (size, size))
+    return connected_components(graph, directed=False)[1].astype(np.int64)
 
 
 def check_copies(manifest: Manifest, pictures: Sequence[bytes]) -> Iterator[Problem]:

@@ -1,4 +1,7 @@
-"""Fetch one file over HTTP: resume it, verify it, and only then give it its name."""
+"""Fetch one file over HTTP: resume it, verify it, and only then give it its name.
+
+The transfer is ours because pooch and torchvision start a broken one again from its first byte.
+"""
 
 import hashlib
 import time

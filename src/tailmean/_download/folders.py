@@ -32,7 +32,7 @@ def domain_net(archives: Path, scratch: Path, progress: Progress) -> Path:
     files = [fetch(remote, archives, progress) for remote in addresses.DOMAIN_NET_IMAGES]
     folder, written = scratch / "images", set()
     for file in files:
-        written |= unpack(file, folder, progress, lambda name: [name] if name in listed else [])
+        written |= unpack(file, folder, progress, listed)
     _require_all(DOMAIN_NET, listed, written, archives)
     return folder
 
@@ -45,13 +45,14 @@ def terra_incognita(archives: Path, scratch: Path, progress: Progress) -> Path:
         places = _terra_places(scratch / "labels" / "eccv_18_annotation_files")
     except (ValueError, KeyError, TypeError) as error:
         raise _changed(TERRA_INCOGNITA, f"its annotations fail with {error!r}", archives) from error
-    folder = scratch / "images"
-    written = unpack(
-        fetch(addresses.TERRA_IMAGES, archives, progress),
-        folder,
-        progress,
-        lambda name: sorted(places.get(name.removeprefix("eccv_18_all_images_sm/"), ())),
-    )
+    folder, written = scratch / "images", set()
+    images = fetch(addresses.TERRA_IMAGES, archives, progress)
+    for name in unpack(images, scratch, progress, places):
+        for place in places[name]:
+            (folder / place).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(scratch / name, folder / place)
+            written.add(place)
+        (scratch / name).unlink()
     _require_all(TERRA_INCOGNITA, set().union(*places.values()), written, archives)
     return folder
 
@@ -70,7 +71,8 @@ def _terra_places(folder: Path) -> dict[str, set[str]]:
         ):
             continue
         if (label := categories[annotation["category_id"]]) in _TERRA_CLASSES:
-            places[image["file_name"]].add(f"{domain}/{label}/{image['file_name']}")
+            name = image["file_name"]
+            places[f"eccv_18_all_images_sm/{name}"].add(f"{domain}/{label}/{name}")
     return places
 
 

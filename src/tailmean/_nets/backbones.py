@@ -3,6 +3,7 @@
 import difflib
 import json
 import re
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,6 @@ import timm
 import torch
 from huggingface_hub import hf_hub_download
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
-from timm.layers import resample_abs_pos_embed
 from timm.models import list_pretrained, load_state_dict
 from torch import Tensor, nn
 
@@ -174,32 +174,21 @@ def _from_dinov2(weights: Weights) -> tuple[str, dict[str, Any], Weights]:
 
 def _fit(weights: Weights, net: nn.Module, backbone: str, architecture: Architecture) -> Weights:
     """Every tensor that the network needs. Only a classifier may be left over."""
-    wanted, fitted = net.state_dict(), dict(weights)
     patches: Any = getattr(net, "patch_embed", None)
-    if "pos_embed" in wanted and "pos_embed" in weights and hasattr(patches, "grid_size"):
-        if not min(patches.grid_size):
-            raise InputError(
-                f"{backbone} needs an --image-size of {patches.patch_size[0]} or more."
-            )
-        prefix = wanted["pos_embed"].shape[1] - patches.num_patches
-        if (
-            weights["pos_embed"].ndim == 3
-            and weights["pos_embed"].shape != wanted["pos_embed"].shape
-        ):
-            fitted["pos_embed"] = resample_abs_pos_embed(
-                weights["pos_embed"], list(patches.grid_size), num_prefix_tokens=prefix
-            )
-    for key in wanted:
-        if key.endswith("num_batches_tracked"):
-            fitted.setdefault(key, wanted[key])
+    if not min(getattr(patches, "grid_size", None) or [1]):
+        raise InputError(f"{backbone} needs an --image-size of {patches.patch_size[0]} or more.")
+    size = architecture.image_size
+    refusal = f"The weights of {backbone} do not fit {architecture.name} at {size} px"
+    # timm's own filter converts other layouts, and resizes position embeddings.
+    convert = getattr(sys.modules[type(net).__module__], "checkpoint_filter_fn", None)
+    try:
+        fitted = convert(dict(weights), net) if convert else weights
+        missing, extra = net.load_state_dict(fitted, strict=False)
+    except (RuntimeError, KeyError, ValueError, AssertionError, AttributeError) as error:
+        raise InputError(f"{refusal}: {str(error).splitlines()[-1].strip()}") from error
     heads = timm.get_pretrained_cfg_value(architecture.name, "classifier") or ()
     heads = ("classifier", heads) if isinstance(heads, str) else ("classifier", *heads)
     heads = tuple(name.partition(".")[0] for name in heads)
-    wrong = [key for key, t in wanted.items() if key not in fitted or fitted[key].shape != t.shape]
-    wrong += [key for key in fitted if key not in wanted and not key.startswith(heads)]
-    if wrong:
-        raise InputError(
-            f"The weights of {backbone} do not fit {architecture.name} at "
-            f"{architecture.image_size} px: {len(wrong)} tensors differ, such as {wrong[0]}."
-        )
-    return {key: fitted[key].to(tensor.dtype) for key, tensor in wanted.items()}
+    if wrong := missing + [key for key in extra if not key.startswith(heads)]:
+        raise InputError(f"{refusal}: {len(wrong)} tensors differ, such as {wrong[0]}.")
+    return net.state_dict()
