@@ -27,7 +27,7 @@ from synthetic import picture, write_data
 import tailmean
 from tailmean._api import runs  # noqa: F401 (imports are not timed, on either side)
 from tailmean._core.hardware import keep_freed_memory, step_precision
-from tailmean._core.recipe import Recipe
+from tailmean._core.recipe import Family
 from tailmean._dataset.images import decode
 from tailmean._features.pixels import in_threads
 from tailmean._nets.backbones import load_backbone
@@ -157,7 +157,7 @@ def bare_network(device: str) -> dict[str, Callable[[], object]]:
 def trunk_ratios() -> dict[str, float]:
     """The plain pass has a process, and so an allocator, of its own."""
     keep_freed_memory()
-    architecture, weights = load_backbone(Recipe())
+    architecture, weights = load_backbone(Family())
     trunk, _ = build(architecture, CLASSES, weights)
     default, int8 = (fast_trunk(trunk, p, torch.device("cpu")) for p in ("float32", "int8"))
     images = torch.from_numpy(np.stack([picture(i, (224, 224)) for i in range(baseline.BATCH)]))

@@ -22,7 +22,7 @@ from torch import Tensor
 from torch.utils import mkldnn
 
 from tailmean._core.hardware import keep_freed_memory
-from tailmean._core.recipe import Recipe
+from tailmean._core.recipe import Family
 from tailmean._dataset.sources import ImageSource
 from tailmean._dataset.split import sample
 from tailmean._features.pixels import Resize
@@ -122,7 +122,7 @@ def print_points(forms: dict[str, Form], run: RunFolder) -> None:
 def main() -> None:
     warnings.simplefilter("ignore")
     keep_freed_memory()
-    architecture, weights = load_backbone(Recipe())
+    architecture, weights = load_backbone(Family())
     trunk, _ = build(architecture, 1, weights)
     images = torch.from_numpy(np.stack([picture(i, (224, 224)) for i in range(BATCH)]))
     forms = forms_of(trunk, images)

@@ -4,7 +4,7 @@ from toy import DOMAINS, QUICK, accuracies, picture, tensor_files
 
 import tailmean
 from tailmean import InputError
-from tailmean._core.recipe import PRESETS
+from tailmean._core.presets import PRESETS
 from tailmean._store.run import RunFolder
 from tailmean._sweep.methods import all_methods
 
@@ -141,4 +141,4 @@ def test_a_recognised_data_set_gets_its_schedule(tmp_path, backbones, monkeypatc
     )
     settings = {"preset": "paper", "backbone": backbones["resnet"], "dry_run": True}
     recipe = tailmean.benchmark(tmp_path / "data", tmp_path / "run", **settings).summary["recipe"]
-    assert (recipe.steps, recipe.checkpoint_every) == (15_000, 1_000)
+    assert (recipe.training.steps, recipe.training.checkpoint_every) == (15_000, 1_000)

@@ -184,6 +184,7 @@ def test_a_tiny_domain_and_a_class_of_one_image_train_with_a_warning(sites, tmp_
         ({"combiner": "enm2", "retrain": True}, "trains on every image"),
         ({"methods": "soup"}, "start from the same weights"),
         ({"objectives": "miro"}, "pretrained"),
+        ({"objectives": "erm,corel"}, "Did you mean 'coral'"),
         ({"methods": "ent", "ent_features": "small-cnn"}, "pixels or a pretrained"),
         ({"ray": "auto", "device": "cuda:0"}, "auto, cpu or cuda"),
         ({"ray": "auto", "ray_gpus": 1}, "contradicts"),

@@ -1,11 +1,11 @@
-import dataclasses
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from tailmean import InputError
 from tailmean._core.job import Fold, Job, hyperparameters
-from tailmean._core.recipe import Recipe
+from tailmean._core.recipe import SETTINGS, Recipe
 from tailmean._core.settings import parse_assignments, read_settings_file, resolve
 
 
@@ -16,7 +16,11 @@ def test_a_settings_file_is_read_with_or_without_a_bom(tmp_path, encoding):
         'lr = 3e-4\r\nimage-size = 64\r\n[aliases]\r\n"été" = "b"\r\n'.encode(encoding)
     )
     recipe = resolve(read_settings_file(file))
-    assert (recipe.lr, recipe.image_size, recipe.aliases) == (3e-4, 64, {"été": "b"})
+    assert (recipe.ensembling.lr, recipe.family.image_size, recipe.naming.aliases) == (
+        3e-4,
+        64,
+        {"été": "b"},
+    )
 
 
 @pytest.mark.parametrize(
@@ -30,7 +34,11 @@ def test_a_settings_file_is_read_with_or_without_a_bom(tmp_path, encoding):
         ({"lr": "nan"}, "takes a number"),
         ({"lr": "0,001"}, "takes a number"),
         ({"flip": "maybe"}, "true or false"),
-        ({"objectives": "erm,corel"}, "Did you mean 'coral'"),
+        ({"lr": float("inf")}, "takes a number"),
+        ({"seed": 2**32}, "from 0 to 4294967295"),
+        ({"ablate_every": "2,0"}, "at least 1"),
+        ({"schedule": "cosin"}, "Did you mean 'cosine'"),
+        ({"backbone": 3}, "takes text"),
         ({"objectives": []}, "empty"),
         ({"backbone": "small-cnn"}, "--preset small-cnn"),
     ],
@@ -40,18 +48,42 @@ def test_a_wrong_setting_is_named(settings, message):
         resolve(settings)
 
 
+def test_numbers_may_be_spelt_in_any_usual_way():
+    settings = {"steps": "1e3", "members": np.int64(2), "lr": np.float32(0.5), "flip": np.False_}
+    flat = resolve(settings).flat()
+    assert [repr(flat[key]) for key in settings] == ["1000", "2", "0.5", "False"]
+
+
+def test_a_recipe_survives_its_flat_form():
+    recipe = resolve({"preset": "paper", "seed": 3})
+    assert Recipe.of(**recipe.flat()) == recipe
+    assert (recipe.splitting.seed, recipe.ensembling.seed, len(recipe.flat())) == (
+        3,
+        3,
+        len(SETTINGS),
+    )
+
+
 def test_assignments_take_lists_flags_and_aliases():
     texts = ["objectives=erm,coral", "ablate_start=[0, 5]", "flip=false", "aliases.a=b", "methods="]
     recipe = resolve(parse_assignments(texts))
-    assert recipe.objectives == ("erm", "coral")
-    assert (recipe.ablate_start, recipe.flip, recipe.aliases) == ((0, 5), False, {"a": "b"})
+    assert recipe.losses.objectives == ("erm", "coral")
+    assert (
+        recipe.averaging.ablate_start,
+        recipe.family.augmenting.flip,
+        recipe.naming.aliases,
+    ) == ((0, 5), False, {"a": "b"})
 
 
 def test_the_paper_preset_is_as_published():
     recipe = resolve({"preset": "paper"})
-    assert (recipe.backbone, recipe.batchnorm, recipe.lr) == ("resnet50.tv_in1k", "frozen", 5e-5)
-    assert (recipe.batch_size, recipe.t0, recipe.label_smoothing) == (32, 100, 0)
-    assert recipe.checkpoint_steps == [*range(300, 5000, 300), 5000]
+    assert (recipe.family.backbone, recipe.training.batchnorm, recipe.ensembling.lr) == (
+        "resnet50.tv_in1k",
+        "frozen",
+        5e-5,
+    )
+    assert (recipe.sampling.batch_size, recipe.t0, recipe.losses.label_smoothing) == (32, 100, 0)
+    assert recipe.training.checkpoint_steps == [*range(300, 5000, 300), 5000]
     fold = Fold(name="f", sources=("a",), targets=())
     members = [hyperparameters(recipe, Job(fold=fold, kind="member", index=i)) for i in range(6)]
     assert [(m.draw, m.trial) for m in members] == [(d, t) for d in range(3) for t in range(2)]
@@ -62,7 +94,10 @@ def test_the_paper_preset_is_as_published():
 
 
 def test_a_given_dropout_or_weight_decay_is_every_members_even_if_zero():
-    fold, recipe = Fold(name="f", sources=("a",), targets=()), Recipe(dropout=0, weight_decay=0.1)
+    fold, recipe = (
+        Fold(name="f", sources=("a",), targets=()),
+        Recipe.of(dropout=0, weight_decay=0.1),
+    )
     members = [hyperparameters(recipe, Job(fold=fold, kind="member", index=i)) for i in range(9)]
     assert {(m.dropout, m.weight_decay) for m in members} == {(0, 0.1)}
     assert len({m.lr for m in members}) == 9
@@ -70,4 +105,4 @@ def test_a_given_dropout_or_weight_decay_is_every_members_even_if_zero():
 
 def test_every_setting_is_documented():
     page = (Path(__file__).parents[2] / "docs" / "settings.md").read_text("utf-8")
-    assert [f.name for f in dataclasses.fields(Recipe) if f"`{f.name}`" not in page] == []
+    assert [name for name in SETTINGS if f"`{name}`" not in page] == []

@@ -6,7 +6,7 @@ from toy import manifest_of
 
 from tailmean import InputError
 from tailmean._core.job import Fold, derive_seed
-from tailmean._core.recipe import Recipe
+from tailmean._core.recipe import Sampling, Splitting
 from tailmean._dataset.split import domainbed_holdout, fold_labels, make_split
 from tailmean._features.batches import Sampler
 
@@ -22,7 +22,7 @@ def test_the_paper_split_is_domainbeds():
     assert (first[:3].tolist(), len(first)) == ([548, 677, 1997], 409)
     assert (last[:3] - sum(sizes[:3])).tolist() == [2181, 1642, 2965]
     fold = Fold(name="f", sources=("d3",), targets=("d0",))
-    split = make_split(manifest, fold, Recipe(split="domainbed", trials=2), 1)
+    split = make_split(manifest, fold, Splitting(split="domainbed", trials=2), 1)
     assert set(split.validation) == set(last)
 
 
@@ -35,7 +35,7 @@ def test_no_group_straddles_a_split_and_every_class_is_trained_on(rows, pooled):
     manifest = manifest_of(*np.array(rows).T)
     fold = Fold(name="f", sources=manifest.domain_names, targets=(), repeat=0 if pooled else None)
     try:
-        split = make_split(manifest, fold, Recipe(), 0)
+        split = make_split(manifest, fold, Splitting(), 0)
     except InputError:
         assume(False)
     parts = (split.training, split.validation, split.unseen)
@@ -49,12 +49,12 @@ def test_the_shares_are_met():
     manifest = manifest_of(np.tile(range(5), 200), np.repeat([0, 1], 500))
     fold = Fold(name="f", sources=("d0",), targets=("d1",))
     assert (
-        np.bincount(manifest.labels[make_split(manifest, fold, Recipe(), 0).validation]).tolist()
+        np.bincount(manifest.labels[make_split(manifest, fold, Splitting(), 0).validation]).tolist()
         == [20] * 5
     )
     pooled = [
         make_split(
-            manifest, Fold(name="f", sources=("d0", "d1"), targets=(), repeat=r), Recipe(), 0
+            manifest, Fold(name="f", sources=("d0", "d1"), targets=(), repeat=r), Splitting(), 0
         )
         for r in (0, 1)
     ]
@@ -64,14 +64,14 @@ def test_the_shares_are_met():
 
 def test_many_tiny_classes_still_give_a_fifth():
     manifest = manifest_of(np.repeat(range(100), 2), np.zeros(200, int))
-    split = make_split(manifest, Fold(name="f", sources=("d0",), targets=()), Recipe(), 0)
+    split = make_split(manifest, Fold(name="f", sources=("d0",), targets=()), Splitting(), 0)
     assert 35 <= len(split.validation) <= 45
 
 
 def test_one_group_cannot_be_split():
     manifest = manifest_of([0, 1] * 10, [0] * 20, [0] * 20)
     with pytest.raises(InputError, match="one group"):
-        make_split(manifest, Fold(name="f", sources=("d0",), targets=()), Recipe(), 0)
+        make_split(manifest, Fold(name="f", sources=("d0",), targets=()), Splitting(), 0)
 
 
 def test_a_class_of_the_unseen_domain_alone_gets_no_output():
@@ -82,7 +82,7 @@ def test_a_class_of_the_unseen_domain_alone_gets_no_output():
 
 def test_batches_are_balanced_over_domains_however_small_one_is():
     domains = np.repeat([0, 1, 2], [500, 3, 40])
-    sampler = Sampler(np.arange(543), np.zeros(543, int), domains, Recipe(batch_size=8))
+    sampler = Sampler(np.arange(543), np.zeros(543, int), domains, Sampling(batch_size=8))
     rows, _ = sampler.draw(seed=1, step=5)
     assert domains[rows].tolist() == [0] * 8 + [1] * 8 + [2] * 8
     assert (sampler.draw(1, 5)[0] == rows).all()
@@ -91,7 +91,7 @@ def test_batches_are_balanced_over_domains_however_small_one_is():
 
 def test_a_batch_is_bounded_with_many_domains_and_visits_them_all():
     domains = np.repeat(range(40), 5)
-    sampler = Sampler(np.arange(200), np.zeros(200, int), domains, Recipe(batch_size=32))
+    sampler = Sampler(np.arange(200), np.zeros(200, int), domains, Sampling(batch_size=32))
     draws = [sampler.draw(0, step)[0] for step in range(60)]
     assert {len(rows) for rows in draws} == {192}
     assert set(domains[np.concatenate(draws)]) == set(range(40))
@@ -100,6 +100,6 @@ def test_a_batch_is_bounded_with_many_domains_and_visits_them_all():
 @pytest.mark.parametrize(("balanced", "share"), [(False, 0.05), (True, 0.5)])
 def test_class_balanced_sampling_is_a_setting(balanced, share):
     labels = np.repeat([0, 1], [95, 5])
-    recipe = Recipe(batch_size=4000, class_balanced=balanced)
+    recipe = Sampling(batch_size=4000, class_balanced=balanced)
     rows, _ = Sampler(np.arange(100), labels, np.zeros(100, int), recipe).draw(0, 0)
     assert labels[rows].mean() == pytest.approx(share, abs=0.03)

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from tailmean import InputError
-from tailmean._core.recipe import Recipe
+from tailmean._core.recipe import Augmenting
 from tailmean._features import augment
 from tailmean._features.tokens import token_augmentation
 
@@ -36,7 +36,7 @@ def test_jitter_leaves_grey_grey():
 
 
 def test_flips_and_colour_changes_can_be_turned_off():
-    recipe = Recipe(augment=("flip", "jitter", "grey"), flip=False, colour=False)
+    recipe = Augmenting(augment=("flip", "jitter", "grey"), flip=False, colour=False)
     images = torch.randint(256, (6, 8, 8, 3), dtype=torch.uint8)
     result = augment.pixel_augmentation(recipe, ["randconv+invert"])(images)
     torch.testing.assert_close(result, images.float())
@@ -44,19 +44,19 @@ def test_flips_and_colour_changes_can_be_turned_off():
 
 def test_the_huge_cnn_gets_an_even_share_of_each_augmentation():
     images = torch.full((12, 8, 8, 3), 128, dtype=torch.uint8)
-    result = augment.pixel_augmentation(Recipe(augment=()), ["noise", "none", "none"])(images)
+    result = augment.pixel_augmentation(Augmenting(augment=()), ["noise", "none", "none"])(images)
     assert (result.flatten(1).std(1) > 0).sum() == 4
 
 
 def test_an_unknown_augmentation_lists_the_known():
     with pytest.raises(InputError, match="Did you mean 'randconv'"):
-        augment.names_of(["blur+randcov"], Recipe())
+        augment.names_of(["blur+randcov"], Augmenting())
 
 
 def test_token_dropout_keeps_the_prefix_and_distinct_patches():
     tokens = torch.arange(22.0).view(1, 22, 1).repeat(5, 1, 4)
-    recipe = Recipe(token_keep=0.5, token_noise=0, token_style=0)
-    kept = token_augmentation(2, recipe)(tokens)[..., 0].round()
+    recipe = Augmenting(token_keep=0.5, token_noise=0, token_style=0)
+    kept = token_augmentation(2, recipe, 16)(tokens)[..., 0].round()
     assert kept[:, :2].tolist() == [[0, 1]] * 5
     assert [len(row.unique()) for row in kept] == [12] * 5
 
@@ -64,6 +64,6 @@ def test_token_dropout_keeps_the_prefix_and_distinct_patches():
 def test_a_change_of_style_moves_tokens_only_where_the_domains_differ():
     tokens = torch.ones(8, 5, 2)
     tokens[4:, :, 0] = 3
-    moved = token_augmentation(1, Recipe(batch_size=4, token_noise=0))(tokens)
+    moved = token_augmentation(1, Augmenting(token_noise=0), 4)(tokens)
     assert moved[:4, 0, 0].std() > 0
     torch.testing.assert_close(moved[..., 1], torch.ones(8, 2))

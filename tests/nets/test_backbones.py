@@ -5,7 +5,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from tailmean import InputError
-from tailmean._core.recipe import Recipe
+from tailmean._core.recipe import Family
 from tailmean._core.settings import resolve
 from tailmean._nets.backbones import load_backbone
 from tailmean._nets.build import build, create
@@ -18,7 +18,7 @@ IMAGES = torch.randint(256, (6, 64, 64, 3), generator=torch.Generator().manual_s
 
 
 def local(folder, **settings):
-    return load_backbone(Recipe(backbone=str(folder), image_size=64, **settings))
+    return load_backbone(Family(backbone=str(folder), image_size=64, **settings))
 
 
 @pytest.mark.parametrize("family", ["vit", "resnet", "efficientnet"])
@@ -76,7 +76,7 @@ def test_batchnorm_is_folded_for_inference(backbones):
 
 
 def test_preprocessing_comes_from_the_backbone(backbones):
-    architecture, _ = load_backbone(Recipe(backbone=str(backbones["vit"])))
+    architecture, _ = load_backbone(Family(backbone=str(backbones["vit"])))
     assert (architecture.image_size, architecture.mean) == (160, [0.5, 0.5, 0.5])
 
 
@@ -101,15 +101,15 @@ def test_a_backbone_that_cannot_be_had_stops_the_run(monkeypatch):
 
     monkeypatch.setattr("tailmean._nets.backbones.hf_hub_download", offline)
     with pytest.raises(InputError, match=r"Cannot get the backbone.*no connection"):
-        load_backbone(Recipe(backbone="timm/resnet18.a1_in1k"))
+        load_backbone(Family(backbone="timm/resnet18.a1_in1k"))
     with pytest.raises(InputError, match=r"Did you mean resnet18\.a1_in1k"):
-        load_backbone(Recipe(backbone="resnet18.a1_in1"))
+        load_backbone(Family(backbone="resnet18.a1_in1"))
 
 
 @pytest.mark.parametrize("members", [1, 2, 5, 12])
 @pytest.mark.parametrize("classes", [2, 345])
 def test_the_huge_cnn_has_the_parameters_of_all_members(members, classes):
-    architecture, _ = load_backbone(resolve({"preset": "small-cnn"}))
+    architecture, _ = load_backbone(resolve({"preset": "small-cnn"}).family)
     one, huge = (
         small_cnn(a, classes) for a in (architecture, widened(architecture, classes, members))
     )

@@ -15,7 +15,7 @@ from toy import QUICK, TAILMEAN, flags, picture, tensor_files
 
 import tailmean
 from tailmean import InputError
-from tailmean._core.recipe import PRESETS
+from tailmean._core.presets import PRESETS
 from tailmean._store.job import JobFolder
 from tailmean._store.run import RunFolder
 
@@ -132,7 +132,10 @@ def test_a_run_keeps_the_defaults_that_it_began_with(sites, tmp_path, monkeypatc
     later = {"lr": 0.5, "label_smoothing": 0.3, "token_keep": 0.9}
     monkeypatch.setitem(PRESETS, "small-cnn", PRESETS["small-cnn"] | later)
     tailmean.train(sites, run, **QUICK | {"members": 3})
-    assert (RunFolder(run).recipe.lr, RunFolder(run).recipe.members) == (2e-3, 3)
+    assert (RunFolder(run).recipe.ensembling.lr, RunFolder(run).recipe.ensembling.members) == (
+        2e-3,
+        3,
+    )
     with pytest.raises(InputError, match=r"lr was 0\.002, now 0\.5"):
         tailmean.train(sites, run, **QUICK | {"members": 3, "lr": 0.5})
     with pytest.raises(InputError, match="steps was 12, now 1000"):
@@ -214,7 +217,7 @@ def test_a_format_1_run_gives_the_results_that_it_gave(tmp_path):
     assert [(r["method"], r["accuracy"]) for r in now["results"]] == [
         (r["method"], r["accuracy"]) for r in then["results"]
     ]
-    assert RunFolder(run).recipe.members == 2
+    assert RunFolder(run).recipe.ensembling.members == 2
 
 
 def test_a_mistyped_extension_can_be_taken_back(sites, tmp_path, monkeypatch):

@@ -11,7 +11,7 @@ from tailmean._nets.network import Branch
 from tailmean._training.objectives import Distil, make_objective
 from tailmean._training.probe import fit_probe
 
-RECIPE = Recipe(label_smoothing=0, steps=100)
+RECIPE = Recipe.of(label_smoothing=0, steps=100)
 LN2, LN3 = math.log(2), math.log(3)
 # The network is the identity, and every label is 0. Domain 0 gives it 1/2 twice, and domain 1
 # gives it 3/4 and 1/4.

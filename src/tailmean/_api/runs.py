@@ -150,13 +150,15 @@ def _run(
     devices = choose_devices("cpu" if ray else device)
     cache_limit = shards.cache_limit()
     if ray:
-        cluster.check_device(device, recipe)
+        cluster.check_device(device, recipe.cluster)
         cluster.require_reachable(ray)
     run.require_ours()
     if run.path.resolve().is_relative_to(Path(data).resolve()):
         raise InputError(f"--out {run.path} lies inside the data. Give a folder beside it.")
 
-    manifest = usable_manifest(data, recipe.aliases, recipe.drop_classes, skip_unreadable)
+    manifest = usable_manifest(
+        data, recipe.naming.aliases, recipe.naming.drop_classes, skip_unreadable
+    )
     if recipe.preset == "paper" and (known := recognise(manifest)):
         schedule = {"steps": known.steps, "checkpoint_every": known.checkpoint_every}
         published = {key: value for key, value in schedule.items() if key in defaults}
@@ -189,15 +191,17 @@ def _run(
             run.require_same(protocol, recipe, folds, manifest)
         run.record(protocol, recipe, defaults, folds, Path(data), manifest, backbones)
         run.results.unlink(missing_ok=True)
-        place = SharedFolders(
+        folders = SharedFolders(
             run=run.path, cache=cache, cache_limit=cache_limit, session=uuid.uuid4().hex
         )
         workers = None
         if ray:
             image = manifest.root / split_reference(manifest.paths[0])[0]
-            workers = stack.enter_context(cluster.on_cluster(place, recipe, image, device))
+            workers = stack.enter_context(
+                cluster.on_cluster(folders, recipe.cluster, image, device)
+            )
         elif len(devices) > 1:
-            workers = stack.enter_context(on_devices(place, devices))
+            workers = stack.enter_context(on_devices(folders, devices))
         return _finish(workspace, folds, execute(workspace, stages, workers))
 
 
@@ -205,7 +209,7 @@ def _finish(workspace: Workspace, folds: Sequence[Fold], failures: list[str]) ->
     run = workspace.run
     methods = all_methods(run)
     if run.protocol == "train" and methods[0].complete:
-        make_ensemble(workspace, methods[0], workspace.recipe.combiner).save(run.model)
+        make_ensemble(workspace, methods[0], workspace.recipe.wanted.combiner).save(run.model)
     summary = summarise(run, methods)
     atomic.write_json(run.results, summary)
     write_page(run, methods, summary, run.report)
@@ -218,7 +222,7 @@ def _finish(workspace: Workspace, folds: Sequence[Fold], failures: list[str]) ->
         if fold.fold in folds and not fold.members:
             raise TailmeanError(
                 f"Every member diverged ({summary['diverged'][0]}). Start a new run with a "
-                f"learning rate below {workspace.recipe.lr:g}: --set lr=..."
+                f"learning rate below {workspace.recipe.ensembling.lr:g}: --set lr=..."
             )
     return Run(run.path, summary)
 
@@ -228,19 +232,23 @@ def _names(given: str | Sequence[str] | None) -> Sequence[str]:
 
 
 def _check_idle_settings(recipe: Recipe, given: dict[str, Any], workspace: Workspace) -> None:
-    if recipe.t0 >= recipe.steps:
+    if recipe.t0 >= recipe.training.steps:
         warn(
-            f"Averaging starts at step {recipe.t0} of {recipe.steps}, so the averages are the "
+            f"Averaging starts at step {recipe.t0} of {recipe.training.steps}, so the averages are the "
             "online models. Lower average_start."
         )
-    needy = [name for name in recipe.objectives if name in ("coral", "miro")]
+    needy = [name for name in recipe.losses.objectives if name in ("coral", "miro")]
     if needy and not workspace.backbone("member").tunes_features:
         raise InputError(
             f"{needy[0]} acts on features, and only heads are trained here. Use --preset full, or "
             "tuned blocks of a ViT or a ResNet."
         )
     augments = {"augment", "member_augment"} & given.keys()
-    if augments and not recipe.views and not workspace.backbone("member").trunk.empty:
+    if (
+        augments
+        and not recipe.family.augmenting.views
+        and not workspace.backbone("member").trunk.empty
+    ):
         raise InputError(
             f"Behind a frozen trunk, {augments.pop()} needs cached views. "
             "Add --set views=1, or use --preset full."

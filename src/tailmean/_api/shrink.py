@@ -102,7 +102,12 @@ def _data_of(run: RunFolder, folder: Path, data: PathLike | None) -> Manifest:
         raise InputError(f"The run's data is no longer at {run.data}. Say where it is with --data.")
     recipe = run.recipe
     return run.moved_data(
-        usable_manifest(data or run.data, recipe.aliases, recipe.drop_classes, skip_unreadable=True)
+        usable_manifest(
+            data or run.data,
+            recipe.naming.aliases,
+            recipe.naming.drop_classes,
+            skip_unreadable=True,
+        )
     )
 
 
@@ -116,9 +121,9 @@ def _in_run(
 ) -> tuple[Ensemble, Scores]:
     """As one more job of the run, so it resumes."""
     stored = run.recipe
-    recipe = dataclasses.replace(stored, **typed({**changes, "methods": kind}))
+    recipe = stored.but(**typed({**changes, "methods": kind}))
     plan.check_recipe(run.protocol, recipe)
-    (fold,), (objective,) = run.folds, recipe.objectives
+    (fold,), (objective,) = run.folds, recipe.losses.objectives
     workspace = Workspace(run, recipe, manifest, shards.cache_root(), device)
     backbones = workspace.new_backbones()
     with run.writing():
@@ -131,7 +136,7 @@ def _in_run(
             "validation": methods.validation(name),
             "unseen": {t: methods.mean_accuracy(name, "unseen", t) for t in fold.targets},
         }
-        for name in (stored.combiner, kind)
+        for name in (stored.wanted.combiner, kind)
     ]
 
 

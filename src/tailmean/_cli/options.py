@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from tailmean._core.recipe import PRESETS
+from tailmean._core.presets import PRESETS
 from tailmean._core.settings import parse_assignments, typed
 
 Data = Annotated[

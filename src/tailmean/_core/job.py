@@ -74,27 +74,29 @@ def derive_seed(*parts: object) -> int:
 
 def hyperparameters(recipe: Recipe, job: Job) -> Hyperparameters:
     member = job.kind == "member"
-    draw, trial = divmod(job.index, recipe.trials) if member else (0, 0)
+    draw, trial = divmod(job.index, recipe.ensembling.trials) if member else (0, 0)
 
     def stream(name: str) -> np.random.Generator:
         # A seed per name, so that a new hyperparameter changes no other.
-        return np.random.default_rng(derive_seed(recipe.seed, draw, name))
+        return np.random.default_rng(derive_seed(recipe.ensembling.seed, draw, name))
 
-    lr, weight_decay, dropout = recipe.lr, 0.0, 0.0
-    if draw and recipe.search != "none":
+    lr, weight_decay, dropout = recipe.ensembling.lr, 0.0, 0.0
+    if draw and recipe.ensembling.search != "none":
         weight_decay = 10 ** stream("weight_decay").uniform(-6, -4)
         dropout = float(stream("dropout").choice([0.0, 0.1, 0.5]))
-        if recipe.search == "mild":
+        if recipe.ensembling.search == "mild":
             lr *= 2 ** stream("lr").uniform(-1, 1)
 
-    own = recipe.member_augment
-    numbers = [job.index] if member else range(recipe.members)
+    own = recipe.family.augmenting.member_augment
+    numbers = [job.index] if member else range(recipe.ensembling.members)
     return Hyperparameters(
-        seed=derive_seed(recipe.seed, job.fold.repeat, job.kind, job.index),
+        seed=derive_seed(recipe.ensembling.seed, job.fold.repeat, job.kind, job.index),
         trial=trial,
         draw=draw,
         lr=lr,
-        weight_decay=weight_decay if recipe.weight_decay < 0 else recipe.weight_decay,
-        dropout=dropout if recipe.dropout < 0 else recipe.dropout,
+        weight_decay=weight_decay
+        if recipe.ensembling.weight_decay < 0
+        else recipe.ensembling.weight_decay,
+        dropout=dropout if recipe.ensembling.dropout < 0 else recipe.ensembling.dropout,
         augment=tuple(own[i % len(own)] for i in numbers) if own else (),
     )

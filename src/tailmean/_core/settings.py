@@ -1,44 +1,22 @@
 """Turn flags, a settings file and keyword arguments into one checked recipe."""
 
-import dataclasses
-import math
+import functools
 import numbers
 import os
 import tomllib
 from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, Literal, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, get_args, get_origin
+
+from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from tailmean._core.errors import InputError, unknown
-from tailmean._core.recipe import PRESETS, Recipe
+from tailmean._core.presets import PRESETS
+from tailmean._core.recipe import SETTINGS, Recipe
 
-_TYPES = get_type_hints(Recipe)
 _MAX_FILE_BYTES = 1 << 20
-
-# Numbers that are not listed may be anything from 0 up.
-_RANGES: dict[str, tuple[float, float]] = {
-    "image_size": (0, 2048),
-    "tuned_blocks": (-1, math.inf),
-    "average_start": (-1, math.inf),
-    "seed": (0, 2**32 - 1),
-    "ray_cpus": (0.01, math.inf),
-    "ray_gpus": (-1, math.inf),
-    "lr": (1e-12, math.inf),
-    "mixup_alpha": (1e-6, math.inf),
-    "dropout": (-1, 0.95),
-    "weight_decay": (-1, math.inf),
-    "label_smoothing": (0, 0.95),
-    "average_start_share": (0, 1),
-    "ema_decay": (0, 0.999999),
-    "token_style": (0, 1),
-    "token_keep": (0.01, 1),
-    "validation_share": (0.01, 0.9),
-    **dict.fromkeys(
-        ("members", "steps", "checkpoints", "batch_size", "max_batch", "average_every",
-         "ablate_every", "trials", "repeats", "curve_images"),
-        (1, math.inf),
-    ),
-}  # fmt: skip
+_TAKES = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
 
 
 def read_settings_file(path: str | os.PathLike[str]) -> dict[str, Any]:
@@ -77,10 +55,10 @@ def typed(settings: Mapping[str, Any]) -> dict[str, Any]:
     result = {}
     for spelling, value in settings.items():
         key = spelling.replace("-", "_")
-        if key not in _TYPES:
-            raise unknown("setting", spelling, _TYPES)
+        if key not in SETTINGS:
+            raise unknown("setting", spelling, SETTINGS)
         if value is not None:
-            result[key] = _convert(key, value, _TYPES[key])
+            result[key] = _convert(key, value, SETTINGS[key])
     return result
 
 
@@ -90,14 +68,16 @@ def resolve(settings: Mapping[str, Any]) -> Recipe:
     preset = given.get("preset", "default")
     if preset not in PRESETS:
         raise unknown("preset", preset, PRESETS)
-    recipe = Recipe(**{**PRESETS[preset], **given})
+    recipe = Recipe.of(**{**PRESETS[preset], **given})
     if "checkpoints" in given and "checkpoint_every" not in given:
-        recipe = dataclasses.replace(recipe, checkpoint_every=0)
-    if not recipe.objectives:
+        recipe = recipe.but(checkpoint_every=0)
+    if not recipe.losses.objectives:
         raise InputError("The setting 'objectives' is empty. Name at least one, such as erm.")
-    if 0 < recipe.image_size < 8:
-        raise InputError(f"An image size of {recipe.image_size} is too small. Use 8 or more.")
-    if not recipe.pretrained and (recipe.tuned_blocks != -1 or recipe.batchnorm == "frozen"):
+    family = recipe.family
+    if 0 < family.image_size < 8:
+        raise InputError(f"An image size of {family.image_size} is too small. Use 8 or more.")
+    frozen = family.tuned_blocks != -1 or recipe.training.batchnorm == "frozen"
+    if frozen and not family.pretrained:
         raise InputError(
             "The backbone small-cnn is not pretrained, so no part of it can be frozen. "
             "Use --preset small-cnn."
@@ -108,48 +88,39 @@ def resolve(settings: Mapping[str, Any]) -> Recipe:
 def left_to_preset(given: Collection[str]) -> list[str]:
     """The settings that `given` does not decide."""
     decided = {*given, *(["checkpoint_every"] if "checkpoints" in given else [])}
-    return [key for key in _TYPES if key not in decided]
+    return [key for key in SETTINGS if key not in decided]
 
 
 def _convert(key: str, value: Any, kind: Any) -> Any:
-    origin = get_origin(kind)
-    if origin is tuple:
+    """pydantic checks one value. Lists and tables may also be typed as text."""
+    if get_origin(kind) is tuple:
         if isinstance(value, str):
             value = [part.strip(" '\"") for part in value.strip("[]").split(",") if part.strip()]
         items = value if isinstance(value, list | tuple) else [value]
         converted = tuple(_convert(key, item, get_args(kind)[0]) for item in items)
         return converted if key == "member_augment" else tuple(dict.fromkeys(converted))
-    if origin is dict:
+    if get_origin(kind) is dict:
         return _convert_aliases(value)
-    if origin is Literal:
-        if value not in get_args(kind):
-            raise unknown(f"value of '{key}':", value, get_args(kind))
-        return value
-    if kind is bool:
-        if str(value).lower() not in ("true", "false"):
-            raise InputError(f"The setting '{key}' takes true or false, not {value!r}.")
-        return str(value).lower() == "true"
-    if kind is str:
-        if not isinstance(value, str | os.PathLike):
-            raise InputError(f"The setting '{key}' takes text, not {value!r}.")
-        return os.fspath(value)
-    return _convert_number(key, value, kind)
-
-
-def _convert_number(key: str, value: Any, kind: type) -> float:
+    plain, *limits = get_args(kind) if get_origin(kind) is Annotated else (kind,)
+    spelt = os.fspath(value) if isinstance(value, os.PathLike) else value
+    if plain in (int, float) and isinstance(value, str | numbers.Real):
+        with suppress(ValueError):  # 1e3 is a whole number, and True is no number.
+            spelt = None if isinstance(value, bool) else float(value)
     try:
-        usable = isinstance(value, str | numbers.Real) and not isinstance(value, bool)
-        number = float(value) if usable else math.nan
-    except ValueError:
-        number = math.nan
-    if not math.isfinite(number) or (kind is int and not number.is_integer()):
-        wanted = "a whole number" if kind is int else "a number"
-        raise InputError(f"The setting '{key}' takes {wanted}, not {value!r}.")
-    low, high = _RANGES.get(key, (0, math.inf))
-    if not low <= number <= high:
-        allowed = f"at least {low}" if high == math.inf else f"from {low} to {high}"
-        raise InputError(f"The setting '{key}' must be {allowed}, not {value}.")
-    return int(number) if kind is int else number
+        return _validator(kind)(spelt)
+    except ValidationError as error:
+        if plain not in _TAKES:
+            raise unknown(f"value of '{key}':", value, get_args(kind)) from None
+        if not error.errors()[0]["type"].endswith("_than_equal"):
+            raise InputError(f"The setting '{key}' takes {_TAKES[plain]}, not {value!r}.") from None
+        low, high = limits[0].ge, getattr(limits[0], "le", None)
+        allowed = f"at least {low}" if high is None else f"from {low} to {high}"
+        raise InputError(f"The setting '{key}' must be {allowed}, not {value}.") from None
+
+
+@functools.cache
+def _validator(kind: Any) -> Any:
+    return TypeAdapter(kind, config=ConfigDict(allow_inf_nan=False)).validate_python
 
 
 def _convert_aliases(value: Any) -> dict[str, str]:

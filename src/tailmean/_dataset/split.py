@@ -8,7 +8,7 @@ import numpy as np
 from tailmean._core.errors import InputError
 from tailmean._core.job import Fold, derive_seed
 from tailmean._core.manifest import Manifest, Rows
-from tailmean._core.recipe import Recipe
+from tailmean._core.recipe import Splitting
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,22 +29,22 @@ def fold_labels(manifest: Manifest, fold: Fold) -> tuple[tuple[str, ...], Rows]:
     return tuple(manifest.classes[i] for i in present), column[manifest.labels]
 
 
-def make_split(manifest: Manifest, fold: Fold, recipe: Recipe, trial: int) -> Split:
+def make_split(manifest: Manifest, fold: Fold, splitting: Splitting, trial: int) -> Split:
     rows = manifest.rows_of(*fold.sources)
-    share = recipe.validation_share
+    share = splitting.validation_share
     if fold.repeat is not None:
-        rng = np.random.default_rng(derive_seed(recipe.seed, "in-domain", fold.repeat))
+        rng = np.random.default_rng(derive_seed(splitting.seed, "in-domain", fold.repeat))
         unseen = _hold_out(manifest, rows, 0.1, rng)
         rows, share = np.setdiff1d(rows, unseen), 1 / 9
     else:
         unseen = manifest.rows_of(*fold.targets)
 
-    if recipe.split == "domainbed" and fold.repeat is None:
-        trial_seed = recipe.seed * recipe.trials + trial
+    if splitting.split == "domainbed" and fold.repeat is None:
+        trial_seed = splitting.seed * splitting.trials + trial
         parts = [domainbed_holdout(manifest, name, trial_seed, share) for name in fold.sources]
         validation = np.sort(np.concatenate(parts))
     else:
-        rng = np.random.default_rng(derive_seed(recipe.seed, "validation", fold.repeat, trial))
+        rng = np.random.default_rng(derive_seed(splitting.seed, "validation", fold.repeat, trial))
         validation = _hold_out(manifest, rows, share, rng)
 
     if not len(validation) or (fold.repeat is not None and not len(unseen)):

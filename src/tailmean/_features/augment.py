@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from tailmean._core.errors import unknown
-from tailmean._core.recipe import Recipe
+from tailmean._core.recipe import Augmenting
 
 Augmentation = Callable[[Tensor], Tensor]
 
@@ -156,20 +156,20 @@ AUGMENTATIONS: dict[str, Augmentation] = {
 _COLOUR = {"invert", "randconv", "jitter", "grey"}
 
 
-def names_of(specs: Iterable[str], recipe: Recipe) -> list[str]:
+def names_of(specs: Iterable[str], augmenting: Augmenting) -> list[str]:
     """The augmentations that `specs` name and the recipe allows."""
     names = {name.strip() for spec in specs for name in spec.split("+")} - {"none"}
     for name in sorted(names - AUGMENTATIONS.keys()):
         raise unknown("augmentation", name, [*AUGMENTATIONS, "none"])
-    names -= set() if recipe.flip else {"flip"}
-    names -= set() if recipe.colour else _COLOUR
+    names -= set() if augmenting.flip else {"flip"}
+    names -= set() if augmenting.colour else _COLOUR
     return [name for name in AUGMENTATIONS if name in names]
 
 
-def pixel_augmentation(recipe: Recipe, own: Sequence[str]) -> Augmentation:
+def pixel_augmentation(augmenting: Augmenting, own: Sequence[str]) -> Augmentation:
     """From uint8 [N, H, W, 3] to floats in 0..255 of that shape. Each of `own` gets its share of
     the images, beside the recipe's common augmentations."""
-    shares = [names_of([*recipe.augment, spec], recipe) for spec in own or ["none"]]
+    shares = [names_of([*augmenting.augment, spec], augmenting) for spec in own or ["none"]]
     common = set(shares[0]).intersection(*shares)
 
     def apply(images: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from tailmean._core.manifest import Rows
-from tailmean._core.recipe import Recipe
+from tailmean._core.recipe import Sampling
 from tailmean._features.cache import RowCache, to_device
 
 
@@ -25,16 +25,16 @@ class Batch:
 class Sampler:
     """Draws with replacement, so a domain smaller than a batch is no special case."""
 
-    def __init__(self, rows: Rows, labels: Rows, domains: Rows, recipe: Recipe) -> None:
+    def __init__(self, rows: Rows, labels: Rows, domains: Rows, sampling: Sampling) -> None:
         self._pools = [rows[domains[rows] == d] for d in np.unique(domains[rows])]
         self._cumulative = []
         for pool in self._pools:
             counts = np.bincount(labels[pool])
-            weights = 1 / counts[labels[pool]] if recipe.class_balanced else np.ones(len(pool))
+            weights = 1 / counts[labels[pool]] if sampling.class_balanced else np.ones(len(pool))
             self._cumulative.append(np.cumsum(weights))
         self.domain_count = len(self._pools)
-        self._size = recipe.batch_size
-        self._per_step = min(self.domain_count, recipe.domains_per_step)
+        self._size = sampling.batch_size
+        self._per_step = min(self.domain_count, sampling.domains_per_step)
 
     def draw(self, seed: int, step: int) -> tuple[Rows, Rows]:
         """The rows, and the positions of the domains that they are from."""

@@ -1,35 +1,33 @@
 """Augmentation behind a frozen ViT trunk, on its cached tokens [N, token, width].
 
-The images come one domain after another, `batch_size` of each.
+The images come one domain after another, `per_domain` of each.
 """
 
 import torch
 from torch import Tensor
 
-from tailmean._core.recipe import Recipe
+from tailmean._core.recipe import Augmenting
 from tailmean._features.augment import Augmentation
 
 
-def token_augmentation(prefix: int, recipe: Recipe) -> Augmentation:
+def token_augmentation(prefix: int, augmenting: Augmenting, per_domain: int) -> Augmentation:
     """`prefix` tokens, the class token first, come before the patches."""
 
     def apply(tokens: Tensor) -> Tensor:
-        x = _subsample(tokens, prefix, recipe.token_keep).float()
+        x = _subsample(tokens, prefix, augmenting.token_keep).float()
         special, patches = x[:, :prefix], x[:, prefix:]
         mean = patches.mean(1, keepdim=True)
-        offset = torch.randn_like(mean) * x[:, :1].std(0, correction=0) * recipe.token_noise
+        offset = torch.randn_like(mean) * x[:, :1].std(0, correction=0) * augmenting.token_noise
 
         # MixStyle (Zhou et al. 2021): move the patches' statistics towards another image's.
         spread = patches.sub_(mean).square().mean(1, keepdim=True).add(1e-6).sqrt()
         other = torch.rand(len(x), device=x.device).argsort()
-        share = torch.rand_like(mean[..., :1]) * recipe.token_style
+        share = torch.rand_like(mean[..., :1]) * augmenting.token_style
         patches.mul_(spread.lerp(spread[other], share) / spread)
 
         # A new domain may lie further along the directions in which the sources differ.
-        centres = (
-            torch.cat([special, mean], 1).unflatten(0, (-1, min(len(x), recipe.batch_size))).mean(1)
-        )
-        weights = torch.randn(len(x), len(centres), device=x.device) * recipe.token_style
+        centres = torch.cat([special, mean], 1).unflatten(0, (-1, min(len(x), per_domain))).mean(1)
+        weights = torch.randn(len(x), len(centres), device=x.device) * augmenting.token_style
         offset = offset + torch.einsum("nd,dtw->ntw", weights, centres - centres.mean(0))
 
         special.add_(offset[:, :prefix])

@@ -11,12 +11,12 @@ from tailmean._model.ensemble import Weights
 
 def why_no_soup(recipe: Recipe) -> str | None:
     need = "A soup needs members that start from the same weights, but "
-    if not recipe.pretrained:
+    if not recipe.family.pretrained:
         return need + "these start from different random ones. Distil them instead."
-    if not recipe.probe:
-        fix = "--set probe=true" + " --set trials=1" * (recipe.trials > 1)
+    if not recipe.probing.probe:
+        fix = "--set probe=true" + " --set trials=1" * (recipe.ensembling.trials > 1)
         return need + f"each of these has its own random head. Train with {fix}."
-    if recipe.trials > 1:
+    if recipe.ensembling.trials > 1:
         return need + "each split has its own probe. Train with --set trials=1."
     return None
 

@@ -15,7 +15,7 @@ from timm.models import list_pretrained, load_state_dict
 from torch import Tensor, nn
 
 from tailmean._core.errors import InputError
-from tailmean._core.recipe import SMALL_CNN, Recipe
+from tailmean._core.recipe import SMALL_CNN, Family
 from tailmean._nets.build import PIXELS, create
 from tailmean._nets.network import Architecture
 
@@ -46,11 +46,11 @@ _CHOICES = (
 )
 
 
-def load_backbone(recipe: Recipe) -> tuple[Architecture, Weights]:
-    """The architecture at the recipe's image size, and weights that fit it exactly."""
-    backbone = recipe.backbone
+def load_backbone(family: Family) -> tuple[Architecture, Weights]:
+    """The architecture at the family's image size, and weights that fit it exactly."""
+    backbone = family.backbone
     if backbone in (SMALL_CNN, PIXELS):
-        size = recipe.image_size or 32
+        size = family.image_size or 32
         plain = Architecture(
             name=backbone, options={}, image_size=size, mean=[0.5] * 3, std=[0.25] * 3,
             interpolation="bilinear", tuned_blocks=-1 if backbone == SMALL_CNN else 0,
@@ -59,13 +59,13 @@ def load_backbone(recipe: Recipe) -> tuple[Architecture, Weights]:
 
     path = Path(backbone).expanduser()
     if path.exists():
-        name, config, weights = _from_disk(path, recipe.architecture)
+        name, config, weights = _from_disk(path, family.architecture)
     else:
         name, config, weights = _from_hub(backbone)
 
     native = config["input_size"][-1]
     resizable = not config.get("fixed_input_size") or name.startswith(("vit_", "deit"))
-    size = recipe.image_size or (min(native, 224) if resizable else native)
+    size = family.image_size or (min(native, 224) if resizable else native)
     sized = timm.get_pretrained_cfg_value(name, "fixed_input_size")
     architecture = Architecture(
         name=name,
@@ -74,8 +74,8 @@ def load_backbone(recipe: Recipe) -> tuple[Architecture, Weights]:
         mean=list(config["mean"]),
         std=list(config["std"]),
         interpolation=config["interpolation"],
-        tuned_blocks=recipe.tuned_blocks,
-        trunk_precision=recipe.trunk_precision,
+        tuned_blocks=family.tuned_blocks,
+        trunk_precision=family.trunk_precision,
     )
     try:
         net = create(architecture)

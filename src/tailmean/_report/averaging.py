@@ -154,8 +154,8 @@ def ablations(cases: Sequence[Case]) -> Section:
         "differ by less than their errors mean that the setting does not matter here.",
     )
     for key, values, used in (
-        ("start", recipe.ablate_start, recipe.t0),
-        ("every", recipe.ablate_every, recipe.average_every),
+        ("start", recipe.averaging.ablate_start, recipe.t0),
+        ("every", recipe.averaging.ablate_every, recipe.averaging.average_every),
     ):
         tracks = {value: f"{key}={value}" for value in values} | {used: "sma"}
         rows = []

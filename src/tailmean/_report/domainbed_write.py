@@ -39,7 +39,7 @@ def write_records(run: RunFolder, folds: Sequence[FoldMethods], out: Path) -> No
 def _record(fold: FoldMethods, method: str, predictor: Predictor, dataset: str) -> dict[str, Any]:
     manifest, recipe = fold.manifest, fold.recipe
     outcome = predictor.parts[0][0]
-    trial = recipe.seed * recipe.trials + outcome.facts["trial"]
+    trial = recipe.ensembling.seed * recipe.ensembling.trials + outcome.facts["trial"]
     names = (
         [fold.objective]
         if method == "online"
@@ -70,7 +70,8 @@ def _record(fold: FoldMethods, method: str, predictor: Predictor, dataset: str) 
             keep = fold.scored(rows, name)
             if unseen:
                 held = np.isin(
-                    rows, domainbed_holdout(manifest, name, trial, recipe.validation_share)
+                    rows,
+                    domainbed_holdout(manifest, name, trial, recipe.splitting.validation_share),
                 )
                 keep &= held == (side == "out")
             if keep.any():

@@ -17,7 +17,9 @@ from tailmean._sweep.methods import FoldMethods
 def write_page(run: RunFolder, folds: Sequence[FoldMethods], summary: Summary, out: Path) -> None:
     """The table holds every objective; the analyses are of the first."""
     recipe = run.recipe
-    shown = [fold for fold in folds if fold.complete and fold.objective == recipe.objectives[0]]
+    shown = [
+        fold for fold in folds if fold.complete and fold.objective == recipe.losses.objectives[0]
+    ]
     method = summary.get("model", {}).get("combiner", "eoa")
     cases = make_cases(shown, run.protocol)
     sections = [overview.results(summary, shown, method)]
@@ -42,8 +44,8 @@ def write_page(run: RunFolder, folds: Sequence[FoldMethods], summary: Summary, o
         ]
     about = (
         f"{run.manifest.root.name} · {run.protocol} · {len(run.manifest):,} images · preset "
-        f"{recipe.preset} · {Path(recipe.backbone).name} · {recipe.members} members · "
-        f"{recipe.objectives[0]}"
+        f"{recipe.preset} · {Path(recipe.family.backbone).name} · {recipe.ensembling.members} members · "
+        f"{recipe.losses.objectives[0]}"
     )
     atomic.write_text(
         out, _render(run.path.name, about, overview.answer(summary, cases, method), sections)

@@ -14,8 +14,8 @@ def setting_changes(old: Recipe, new: Recipe, *, may_shrink: bool) -> list[str]:
     """More members, objectives or methods only add jobs, so they are no change. An unfinished
     run may also shrink, so that a mistyped extension can be taken back."""
     changes = []
-    for key, before in vars(old).items():
-        after = getattr(new, key)
+    for key, before in old.flat().items():
+        after = new.flat()[key]
         if key in _FREE or (key == "members" and after > before):
             continue
         if may_shrink and key in ("members", "objectives"):

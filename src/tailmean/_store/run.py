@@ -72,7 +72,7 @@ class RunFolder:
 
     @property
     def recipe(self) -> Recipe:
-        return Recipe(**typed(self.head["recipe"]))
+        return Recipe.of(**typed(self.head["recipe"]))
 
     @property
     def defaults(self) -> list[str]:
@@ -151,8 +151,8 @@ class RunFolder:
         if not self.exists or (old := self.recipe).preset != recipe.preset:
             return recipe
         named = self.head["recipe"].keys() - self.defaults
-        kept = {key: getattr(old, key) for key in defaults if key not in named}
-        return dataclasses.replace(recipe, **kept)
+        kept = {key: value for key, value in old.flat().items() if key in set(defaults) - named}
+        return recipe.but(**kept)
 
     def require_same(
         self, protocol: str, recipe: Recipe, folds: Sequence[Fold], manifest: Manifest
@@ -196,7 +196,7 @@ class RunFolder:
         head = {
             "format": atomic.FORMAT,
             "protocol": protocol,
-            "recipe": dataclasses.asdict(recipe),
+            "recipe": recipe.flat(),
             "defaults": list(defaults),
             "folds": [
                 dataclasses.asdict(all_folds[name])

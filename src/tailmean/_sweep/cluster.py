@@ -16,7 +16,7 @@ from urllib.parse import urlsplit
 
 from tailmean._core.errors import InputError, missing_extra
 from tailmean._core.job import Job
-from tailmean._core.recipe import Recipe
+from tailmean._core.recipe import ClusterShare
 from tailmean._store import atomic
 from tailmean._sweep.worker import Fill, SharedFolders, Workers, work
 
@@ -40,13 +40,13 @@ def require_reachable(address: str) -> None:
         raise InputError(f"There is no Ray cluster at '{address}' ({error}). {_START}") from error
 
 
-def check_device(device: str | None, recipe: Recipe) -> None:
+def check_device(device: str | None, share: ClusterShare) -> None:
     if device not in (None, "auto", "cpu", "cuda"):
         raise InputError(
             f"With --ray, --device is auto, cpu or cuda, not '{device}': Ray places jobs."
         )
-    if (device == "cpu" and recipe.ray_gpus > 0) or (device == "cuda" and recipe.ray_gpus == 0):
-        raise InputError(f"--device {device} contradicts ray_gpus={recipe.ray_gpus:g}. Drop one.")
+    if (device == "cpu" and share.ray_gpus > 0) or (device == "cuda" and share.ray_gpus == 0):
+        raise InputError(f"--device {device} contradicts ray_gpus={share.ray_gpus:g}. Drop one.")
 
 
 @contextmanager
@@ -80,12 +80,12 @@ def joined(address: str) -> Iterator[None]:
 
 @contextmanager
 def on_cluster(
-    folders: SharedFolders, recipe: Recipe, image: Path, device: str | None
+    folders: SharedFolders, share: ClusterShare, image: Path, device: str | None
 ) -> Iterator[Workers]:
     """`image` is one file of the data, which every node must see."""
     import ray
 
-    gpus = recipe.ray_gpus
+    gpus = share.ray_gpus
     if gpus < 0:
         has_one = ray.cluster_resources().get("GPU", 0) > 0
         gpus = float(device == "cuda" or (device != "cpu" and has_one))
@@ -93,19 +93,19 @@ def on_cluster(
         node
         for node in ray.nodes()
         if node["Alive"]
-        and node["Resources"].get("CPU", 0) >= recipe.ray_cpus
+        and node["Resources"].get("CPU", 0) >= share.ray_cpus
         and node["Resources"].get("GPU", 0) >= gpus
     ]
     if not nodes:
         raise InputError(
-            f"No node of the cluster has {recipe.ray_cpus:g} CPUs and {gpus:g} GPUs for a job. "
+            f"No node of the cluster has {share.ray_cpus:g} CPUs and {gpus:g} GPUs for a job. "
             "Lower them with --set ray_cpus=N or ray_gpus=N, or add a node."
         )
     _require_shared(nodes, folders, image)
 
-    threads = max(1, int(recipe.ray_cpus))
+    threads = max(1, int(share.ray_cpus))
     remote = ray.remote(
-        num_cpus=recipe.ray_cpus, num_gpus=gpus, max_retries=RETRIES, retry_exceptions=True
+        num_cpus=share.ray_cpus, num_gpus=gpus, max_retries=RETRIES, retry_exceptions=True
     )(_work_here)
     references = []
 

@@ -33,17 +33,17 @@ def estimate(workspace: Workspace, jobs: Sequence[Job]) -> dict[str, Any]:
         recipe, split = recipe_of(job.kind, workspace.recipe), workspace.split(job.fold, 0)
         step, image, parameters = speeds[role_of(job.kind, workspace.recipe)]
         size = job.index if job.kind == "hcnn" else 1
-        tracks = 2 + recipe.wants("ema") + recipe.wants("swad")
-        tracks += len(recipe.ablate_start) + len(recipe.ablate_every)
-        curve = min(len(split.unseen), recipe.curve_images * len(job.fold.targets))
+        tracks = 2 + ("ema" in recipe.wanted) + ("swad" in recipe.wanted)
+        tracks += len(recipe.averaging.ablate_start) + len(recipe.averaging.ablate_every)
+        curve = min(len(split.unseen), recipe.splitting.curve_images * len(job.fold.targets))
         scored = len(split.unseen) + min(
-            len(split.training), recipe.curve_images * len(job.fold.sources)
+            len(split.training), recipe.splitting.curve_images * len(job.fold.sources)
         )
         if job.kind in ("probe", "ent", "soup"):
             seconds += image * len(workspace.manifest)
         else:
-            checked = len(recipe.checkpoint_steps) * (len(split.validation) + curve)
-            training = step * recipe.steps * (1 + recipe.retrain)
+            checked = len(recipe.training.checkpoint_steps) * (len(split.validation) + curve)
+            training = step * recipe.training.steps * (1 + recipe.training.retrain)
             seconds += size * (training + image * tracks * (checked + scored))
         if job.kind != "probe":
             logits = tracks * (scored + len(split.validation)) * len(workspace.manifest.classes)
@@ -61,7 +61,9 @@ def _speeds(workspace: Workspace, job: Job) -> tuple[float, float, int]:
     backbone = workspace.backbone(job.kind)
     recipe = recipe_of(job.kind, workspace.recipe)
     net, cache = backbone.branch(len(workspace.manifest.classes), 0), backbone.views[0]
-    count = recipe.batch_size * min(len(job.fold.sources), recipe.domains_per_step)
+    count = recipe.sampling.batch_size * min(
+        len(job.fold.sources), recipe.sampling.domains_per_step
+    )
     inputs = cache.example.repeat_interleave(max(count, cache.batch), 0)
     augment = backbone.augmentation(hyperparameters(recipe, job).augment)
     optimizer, scorer = torch.optim.Adam(net.parameters(), fused=True), for_inference(net)
@@ -69,7 +71,7 @@ def _speeds(workspace: Workspace, job: Job) -> tuple[float, float, int]:
 
     def step() -> torch.Tensor:
         batch = augment(inputs[:count])
-        with step_precision(recipe.precision, workspace.device), gradients:
+        with step_precision(recipe.training.precision, workspace.device), gradients:
             loss = net(batch).square().mean()
         loss.backward()
         optimizer.step()

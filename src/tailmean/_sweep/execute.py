@@ -60,8 +60,8 @@ def _work(job: Job, recipe: Recipe) -> int:
     """In steps, roughly."""
     own = recipe_of(job.kind, recipe)
     if job.kind in ("probe", "ent", "soup"):
-        return own.steps // 4 + 1
-    return own.steps * (1 + own.retrain)
+        return own.training.steps // 4 + 1
+    return own.training.steps * (1 + own.training.retrain)
 
 
 def _fill_caches(workspace: Workspace, jobs: Sequence[Job], workers: Workers | None) -> None:

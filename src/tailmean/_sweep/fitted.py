@@ -31,7 +31,7 @@ def make_soup(task: Task) -> None:
     def network(weights: Mapping[str, Tensor]) -> Branch:
         net = task.network(probed=False)
         net.load_state_dict(weights)
-        if task.recipe.batchnorm != "refresh":
+        if task.recipe.training.batchnorm != "refresh":
             return net
         batches = task.batches(task.split.training)
         return with_fresh_statistics(
@@ -43,7 +43,7 @@ def make_soup(task: Task) -> None:
         domains = task.manifest.domains[validation]
         return domain_mean_accuracy(logits.numpy(), task.labels[validation], domains)
 
-    if task.recipe.soup == "greedy":
+    if task.recipe.wanted.soup == "greedy":
         members = [members[i] for i in soup.greedy(members, validate)]
     net = network(soup.uniform(members))
     _finish_fixed(task, {"sma": for_inference(net)}, prefixed("sma", net.state_dict()))

@@ -55,7 +55,7 @@ class FoldMethods:
         own = {
             m: method_job(k, fold, recipe, objective)
             for m, k in _OWN_JOB.items()
-            if recipe.wants(m)
+            if m in recipe.wanted
         }
         jobs = member_jobs(fold, recipe, objective)
         states = {job: run.job(job).state() for job in [*jobs, *own.values()]}
@@ -73,7 +73,7 @@ class FoldMethods:
 
     @cached_property
     def names(self) -> list[str]:
-        wanted = [m for m in ORDER if m in ALWAYS or self.recipe.wants(m)]
+        wanted = [m for m in ORDER if m in ALWAYS or m in self.recipe.wanted]
         return [m for m in wanted if m not in _OWN_JOB or m in self.own]
 
     def predictors(self, method: str) -> list[Predictor]:
@@ -144,7 +144,7 @@ class FoldMethods:
 
     def _saw_validation(self, method: str) -> bool:
         """Retrained members have logits from before, but a soup of them has none."""
-        return self.recipe.retrain and method == "soup"
+        return self.recipe.training.retrain and method == "soup"
 
     def calibration(self, predictor: Predictor) -> Calibration:
         if self._saw_validation(predictor.parts[0][0].job.kind):
@@ -158,6 +158,6 @@ class FoldMethods:
 def all_methods(run: RunFolder) -> list[FoldMethods]:
     return [
         FoldMethods(run, fold, objective)
-        for objective in run.recipe.objectives
+        for objective in run.recipe.losses.objectives
         for fold in run.folds
     ]

@@ -1,12 +1,12 @@
 """From a protocol and a recipe to folds and jobs, and the refusals that need no training."""
 
-import dataclasses
 from collections.abc import Sequence
 
 from tailmean._core.errors import InputError, unknown
 from tailmean._core.job import IN_DOMAIN, Fold, Job, Kind, derive_seed
 from tailmean._core.manifest import Manifest
-from tailmean._core.recipe import PRESETS, SMALL_CNN, WHOLE_NETWORK, Recipe
+from tailmean._core.presets import PRESETS, WHOLE_NETWORK
+from tailmean._core.recipe import SMALL_CNN, Recipe
 from tailmean._dataset.names import name_key
 from tailmean._dataset.split import fold_labels, make_split
 from tailmean._features.augment import names_of
@@ -45,7 +45,7 @@ def make_folds(
             raise InputError("The in-domain protocol pools all domains, so it takes no --holdout.")
         return [
             Fold(name=f"pooled-{i}", sources=tuple(names), targets=(IN_DOMAIN,), repeat=i)
-            for i in range(recipe.repeats)
+            for i in range(recipe.splitting.repeats)
         ]
     if len(names) < 2:
         raise InputError(
@@ -78,50 +78,59 @@ def _domains(given: Sequence[str], names: Sequence[str]) -> tuple[str, ...]:
 
 def check_recipe(protocol: str, recipe: Recipe) -> None:
     """Refuse settings that cannot go together."""
-    names_of([*recipe.augment, *recipe.member_augment], recipe)
-    if protocol == "train" and len(recipe.objectives) > 1:
+    for objective in set(recipe.losses.objectives) - {"erm", "miro", *NEED_SEVERAL_DOMAINS}:
+        raise unknown("objective", objective, ("erm", "miro", *NEED_SEVERAL_DOMAINS))
+    names_of(
+        [*recipe.family.augmenting.augment, *recipe.family.augmenting.member_augment],
+        recipe.family.augmenting,
+    )
+    if protocol == "train" and len(recipe.losses.objectives) > 1:
         raise InputError(
             "train saves one model, so it takes one objective. Compare several with benchmark."
         )
-    if recipe.wants("soup") and (reason := why_no_soup(recipe)):
+    if "soup" in recipe.wanted and (reason := why_no_soup(recipe)):
         raise InputError(reason)
-    fitted = [name for name in META_LEARNERS if recipe.wants(name)]
-    fitted += ["a greedy soup"] if recipe.wants("soup") and recipe.soup == "greedy" else []
-    if fitted and (recipe.retrain or min(recipe.trials, recipe.members) > 1):
+    fitted = [name for name in META_LEARNERS if name in recipe.wanted]
+    fitted += (
+        ["a greedy soup"] if "soup" in recipe.wanted and recipe.wanted.soup == "greedy" else []
+    )
+    if fitted and (
+        recipe.training.retrain or min(recipe.ensembling.trials, recipe.ensembling.members) > 1
+    ):
         cause = (
             "retrain=true trains on every image"
-            if recipe.retrain
+            if recipe.training.retrain
             else "members with different splits train on each other's validation images"
         )
         raise InputError(
             f"{' and '.join(fitted)} must be fitted on images that no member trained on, but "
             f"{cause}. Use --set trials=1 and retrain=false, or leave it out of the methods."
         )
-    if recipe.wants("hcnn") and recipe.pretrained:
+    if "hcnn" in recipe.wanted and recipe.family.pretrained:
         raise InputError("hcnn is a widened small CNN. Use --preset small-cnn, or leave hcnn out.")
-    if recipe.wants("ent") and recipe.ent_features == SMALL_CNN:
+    if "ent" in recipe.wanted and recipe.wanted.ent_features == SMALL_CNN:
         raise InputError("ent_features takes pixels or a pretrained backbone, and not small-cnn.")
-    if recipe.retrain and recipe.wants("swad"):
+    if recipe.training.retrain and "swad" in recipe.wanted:
         raise InputError(
             "SWAD needs validation images, which retrain=true trains on. Use --set "
             "retrain=false, or leave swad out of the methods."
         )
-    if "miro" in recipe.objectives and not recipe.pretrained:
+    if "miro" in recipe.losses.objectives and not recipe.family.pretrained:
         raise InputError(
             "MIRO holds tuned blocks near pretrained ones. Use --preset default or full."
         )
-    if recipe.trunk_precision == "int8" and recipe.tuned_blocks == -1:
+    if recipe.family.trunk_precision == "int8" and recipe.family.tuned_blocks == -1:
         raise InputError("trunk_precision=int8 needs a frozen trunk. Use --preset default.")
-    if recipe.batch_size < 2 and {"coral", "irm"} & set(recipe.objectives):
+    if recipe.sampling.batch_size < 2 and {"coral", "irm"} & set(recipe.losses.objectives):
         raise InputError("CORAL and IRM need a --batch-size of 2 or more.")
-    if not recipe.pretrained and recipe.probe:
+    if not recipe.family.pretrained and recipe.probing.probe:
         raise InputError("A probe needs pretrained features. Use --set probe=false with small-cnn.")
 
 
 def check_folds(folds: Sequence[Fold], recipe: Recipe, manifest: Manifest) -> None:
     """Refuse folds that cannot be trained or scored."""
     for fold in folds:
-        several = [name for name in recipe.objectives if name in NEED_SEVERAL_DOMAINS]
+        several = [name for name in recipe.losses.objectives if name in NEED_SEVERAL_DOMAINS]
         if several and len(fold.sources) < 2:
             raise InputError(
                 f"The objective {several[0]} compares source domains, and there is only one "
@@ -138,12 +147,13 @@ def check_folds(folds: Sequence[Fold], recipe: Recipe, manifest: Manifest) -> No
                     f"'{target}' shares no class with {', '.join(fold.sources)}. If they name the "
                     "same things differently, say so with --set aliases.theirs=ours."
                 )
-        make_split(manifest, fold, recipe, 0)
+        make_split(manifest, fold, recipe.splitting, 0)
 
 
 def member_jobs(fold: Fold, recipe: Recipe, objective: str) -> list[Job]:
     return [
-        Job(fold=fold, kind="member", objective=objective, index=i) for i in range(recipe.members)
+        Job(fold=fold, kind="member", objective=objective, index=i)
+        for i in range(recipe.ensembling.members)
     ]
 
 
@@ -151,21 +161,25 @@ def method_job(kind: Kind, fold: Fold, recipe: Recipe, objective: str) -> Job:
     if kind == "ent":  # It has no objective and no members.
         return Job(fold=fold, kind=kind)
     variant = {
-        "soup": recipe.soup,
-        "distilled": f"{derive_seed(recipe.student, recipe.student_steps):x}",
+        "soup": recipe.wanted.soup,
+        "distilled": f"{derive_seed(recipe.wanted.student, recipe.wanted.student_steps):x}",
     }
     return Job(
         fold=fold,
         kind=kind,
         objective=objective,
-        index=recipe.members,
+        index=recipe.ensembling.members,
         variant=variant.get(kind, ""),
     )
 
 
 def make_stages(folds: Sequence[Fold], recipe: Recipe) -> list[list[Job]]:
     """The jobs of a stage are independent, and need those of the stages before."""
-    trials = range(min(recipe.trials, recipe.members)) if recipe.probe else ()
+    trials = (
+        range(min(recipe.ensembling.trials, recipe.ensembling.members))
+        if recipe.probing.probe
+        else ()
+    )
     probes = [Job(fold=fold, kind="probe", index=trial) for fold in folds for trial in trials]
     trained: list[Job] = []
     derived: list[Job] = []
@@ -173,41 +187,48 @@ def make_stages(folds: Sequence[Fold], recipe: Recipe) -> list[list[Job]]:
         ("hcnn", trained), ("ent", trained), ("soup", derived), ("distilled", derived),
     )  # fmt: skip
     for fold in folds:
-        for objective in recipe.objectives:
+        for objective in recipe.losses.objectives:
             trained += member_jobs(fold, recipe, objective)
             for kind, stage in kinds:
-                if recipe.wants(kind):
+                if kind in recipe.wanted:
                     stage.append(method_job(kind, fold, recipe, objective))
     return [list(dict.fromkeys(stage)) for stage in (probes, trained, derived) if stage]
 
 
 def role_of(kind: Kind, recipe: Recipe) -> str:
     """Which of the run's backbones a kind of job uses."""
-    if kind == "distilled" and recipe.student:
-        return f"student-{derive_seed(recipe.student):x}"
+    if kind == "distilled" and recipe.wanted.student:
+        return f"student-{derive_seed(recipe.wanted.student):x}"
     return "ent" if kind == "ent" else BACKBONE
 
 
 def recipe_of(kind: Kind, recipe: Recipe) -> Recipe:
     """The recipe as that kind of job sees it."""
     if kind == "ent":
-        size = recipe.image_size if recipe.pretrained and recipe.ent_features != PIXELS else 0
-        return dataclasses.replace(
-            recipe, backbone=recipe.ent_features, architecture="", image_size=size, tuned_blocks=0,
+        size = (
+            recipe.family.image_size
+            if recipe.family.pretrained and recipe.wanted.ent_features != PIXELS
+            else 0
+        )
+        return recipe.but(backbone=recipe.wanted.ent_features, architecture="", image_size=size, tuned_blocks=0,
             trunk_precision="float32", views=0,
         )  # fmt: skip
     if kind != "distilled":
         return recipe
     student = recipe
-    if recipe.student:
-        if (recipe.student != SMALL_CNN) != recipe.pretrained:
-            preset = PRESETS["default" if not recipe.pretrained else SMALL_CNN]
-            student = Recipe(**preset, seed=recipe.seed, flip=recipe.flip, colour=recipe.colour)
+    if recipe.wanted.student:
+        if (recipe.wanted.student != SMALL_CNN) != recipe.family.pretrained:
+            preset = PRESETS["default" if not recipe.family.pretrained else SMALL_CNN]
+            student = Recipe.of(
+                **preset,
+                seed=recipe.ensembling.seed,
+                flip=recipe.family.augmenting.flip,
+                colour=recipe.family.augmenting.colour,
+            )
         # Only DINOv2's features hold up in other domains while they are frozen.
-        whole = {} if "dinov2" in recipe.student.lower() else WHOLE_NETWORK
-        student = dataclasses.replace(student, backbone=recipe.student, architecture="", **whole)
-    return dataclasses.replace(
-        student, steps=recipe.student_steps or student.steps, methods=(), combiner="eoa",
+        whole = {} if "dinov2" in recipe.wanted.student.lower() else WHOLE_NETWORK
+        student = student.but(backbone=recipe.wanted.student, architecture="", **whole)
+    return student.but(steps=recipe.wanted.student_steps or student.training.steps, methods=(), combiner="eoa",
         retrain=False, ablate_start=(), ablate_every=(), snapshots=0,
     )  # fmt: skip
 
@@ -215,4 +236,6 @@ def recipe_of(kind: Kind, recipe: Recipe) -> Recipe:
 def roles(recipe: Recipe) -> dict[str, Kind]:
     """Each backbone that the recipe needs, and a kind of job that uses it."""
     kinds: tuple[Kind, ...] = ("distilled", "ent", "member")
-    return {role_of(kind, recipe): kind for kind in kinds if kind == "member" or recipe.wants(kind)}
+    return {
+        role_of(kind, recipe): kind for kind in kinds if kind == "member" or kind in recipe.wanted
+    }

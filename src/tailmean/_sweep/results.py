@@ -31,7 +31,7 @@ def summarise(run: RunFolder, folds: Sequence[FoldMethods]) -> dict[str, Any]:
     }
     if run.protocol == "train" and complete:
         (fold,) = folds
-        saved = fold.recipe.combiner
+        saved = fold.recipe.wanted.combiner
         summary["validation"] = {m: fold.validation(m) for m in fold.names}
         if saved in (*fold.names, "vote"):
             summary["model"] = {

@@ -23,7 +23,7 @@ def make_ensemble(workspace: Workspace, fold: FoldMethods, method: str) -> Ensem
     classical = job.kind == "ent"
     card = Card(
         classes=fold.classes,
-        aliases=fold.recipe.aliases,
+        aliases=fold.recipe.naming.aliases,
         architecture=architecture,
         members=[track if classical else "network" for _, track in predictor.parts],
         combiner=predictor.combiner_name,

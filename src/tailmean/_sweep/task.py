@@ -45,10 +45,12 @@ class Task:
         labels[self.split.unseen] = -1  # No job sees an unseen image's label.
         self.labels = labels
         self.rows: dict[str, Rows] = {
-            "training": sample(self.manifest, self.split.training, self.recipe.curve_images),
+            "training": sample(
+                self.manifest, self.split.training, self.recipe.splitting.curve_images
+            ),
             "validation": self.split.validation,
             "unseen": self.split.unseen,
-            "curve": sample(self.manifest, self.split.unseen, self.recipe.curve_images),
+            "curve": sample(self.manifest, self.split.unseen, self.recipe.splitting.curve_images),
         }
         for cache, rows in workspace.needed(job.kind, [job.fold]):
             cache.fill(rows)
@@ -60,8 +62,8 @@ class Task:
         if self.job.kind == "hcnn":
             architecture = widened(architecture, self.classes, self.job.index)
         net = self.backbone.branch(self.classes, self.hyper.seed, architecture)
-        if probed and self.recipe.probe:
-            if self.job.kind == "distilled" and self.workspace.recipe.student:
+        if probed and self.recipe.probing.probe:
+            if self.job.kind == "distilled" and self.workspace.recipe.wanted.student:
                 head, _ = self.fit_probe()
             else:
                 job = Job(fold=self.job.fold, kind="probe", index=self.hyper.trial)
@@ -73,7 +75,7 @@ class Task:
 
     def batches(self, rows: Rows) -> Batches:
         return Batches(
-            sampler=Sampler(rows, self.labels, self.manifest.domains, self.recipe),
+            sampler=Sampler(rows, self.labels, self.manifest.domains, self.recipe.sampling),
             labels=self.labels,
             views=self.backbone.views_for(self.hyper.augment),
             augment=self.backbone.augmentation(self.hyper.augment),
@@ -88,7 +90,7 @@ class Task:
         )
         weight, bias, penalty = fit_probe(
             features, self.labels[rows], self.manifest.domains[rows], self.classes,
-            self.recipe.probe_penalty, class_balanced=self.recipe.class_balanced,
+            self.recipe.probing.probe_penalty, class_balanced=self.recipe.sampling.class_balanced,
         )  # fmt: skip
         return {"weight": weight, "bias": bias}, penalty
 
@@ -130,7 +132,7 @@ class Task:
             {
                 "status": "done",
                 "selected": dict(selected),
-                "steps": self.recipe.checkpoint_steps,
+                "steps": self.recipe.training.checkpoint_steps,
                 "facts": facts,
             },
             logits={**logits, **prefixed("rows", self.rows)},

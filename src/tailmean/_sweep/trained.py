@@ -28,7 +28,7 @@ def train(task: Task) -> None:
         tracks = _trajectory(task, task.split.training, None, {}, under("now", resume)).tracks
         first, resume = tracks.logits(), {}
         chosen = tracks.selected
-    if task.recipe.retrain:
+    if task.recipe.training.retrain:
         everything = np.union1d(task.split.training, task.split.validation)
         tracks = _trajectory(task, everything, chosen, first, under("now", resume)).tracks
         first |= tracks.logits()  # The validation logits stay those from before.
@@ -55,8 +55,8 @@ def _trajectory(
     trajectory = Trajectory(net, objective, batches, tracks, recipe, task.hyper)
     if resume:
         trajectory.load_state_dict(resume)
-    before = recipe.steps if chosen else 0
-    last = max(chosen.values()) if chosen else recipe.steps
+    before = recipe.training.steps if chosen else 0
+    last = max(chosen.values()) if chosen else recipe.training.steps
     for step in trajectory.run(last, lambda step: task.on_step(before + step)):
         task.folder.commit(
             {

@@ -65,22 +65,25 @@ class Backbone:
         self._blank = torch.zeros(trunk_batch(device), size, size, 3, dtype=torch.uint8)
         example = self.run_trunk(self._blank)[0].cpu()
         if not example.isfinite().all():
-            raise InputError(f"The backbone {recipe.backbone} gives NaN: its weights are damaged.")
+            raise InputError(
+                f"The backbone {recipe.family.backbone} gives NaN: its weights are damaged."
+            )
 
         key = f"1 {self._resize}"  # The number is the version of how images are read.
         self._styles: list[str | None] = [None]
         if not self.trunk.empty:
             identity = atomic.checksum(atomic.serialise(weights))
             key += f" {identity} {json.dumps(dataclasses.asdict(architecture))} {device.type}"
-            self._styles += list(dict.fromkeys(recipe.member_augment or ["none"])) * recipe.views
+            self._styles += (
+                list(dict.fromkeys(recipe.family.augmenting.member_augment or ["none"]))
+                * recipe.family.augmenting.views
+            )
         self.views = []
         """The plain images, then `views` augmented ones for each of `member_augment`."""
         for i, style in enumerate(self._styles):
             view = ""
             if style is not None:
-                view = (
-                    f"{names_of([*recipe.augment, style], recipe)} {self._styles[:i].count(style)}"
-                )
+                view = f"{names_of([*recipe.family.augmenting.augment, style], recipe.family.augmenting)} {self._styles[:i].count(style)}"
             compute = partial(self._compute, view, style)
             self.views.append(
                 RowCache(cache, key + view, manifest.digests, example, compute, device)
@@ -97,7 +100,7 @@ class Backbone:
         )
         pixels = torch.from_numpy(np.stack(decoded))
         if style is not None:
-            augment = pixel_augmentation(self._recipe, [style])
+            augment = pixel_augmentation(self._recipe.family.augmenting, [style])
             with torch.random.fork_rng(devices=[]):
                 for i, row in enumerate(rows):
                     seed_torch(derive_seed(view, self._manifest.digests[row]), _CPU)
@@ -123,9 +126,13 @@ class Backbone:
 
     def augmentation(self, own: tuple[str, ...]) -> Augmentation:
         if self.trunk.empty:
-            return pixel_augmentation(self._recipe, own)
+            return pixel_augmentation(self._recipe.family.augmenting, own)
         if self.trunk.prefix_tokens is not None:
-            return token_augmentation(self.trunk.prefix_tokens, self._recipe)
+            return token_augmentation(
+                self.trunk.prefix_tokens,
+                self._recipe.family.augmenting,
+                self._recipe.sampling.batch_size,
+            )
         return lambda features: features
 
 
@@ -151,7 +158,7 @@ class Workspace:
                 fields, weights = self.run.backbone(role)
                 architecture = Architecture(**fields)
             else:
-                architecture, weights = load_backbone(recipe)
+                architecture, weights = load_backbone(recipe.family)
             self._backbones[role] = Backbone(
                 architecture, weights, recipe, self.manifest, self.cache, self.device
             )
@@ -174,7 +181,9 @@ class Workspace:
 
     def split(self, fold: Fold, trial: int) -> Split:
         if (fold, trial) not in self._splits:
-            self._splits[fold, trial] = make_split(self.manifest, fold, self.recipe, trial)
+            self._splits[fold, trial] = make_split(
+                self.manifest, fold, self.recipe.splitting, trial
+            )
         return self._splits[fold, trial]
 
     def needed(self, kind: Kind, folds: list[Fold]) -> list[tuple[RowCache, Rows]]:

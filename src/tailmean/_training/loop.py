@@ -48,10 +48,10 @@ class Trajectory:
 
     def _new_optimizer(self) -> torch.optim.Adam:
         net = self.net
-        probed = self._recipe.probe and len(net.stages) > 0
+        probed = self._recipe.probing.probe and len(net.stages) > 0
         groups = (
             ([*net.stages.parameters(), *net.pool.parameters()], 1.0),
-            ([*net.head.parameters()], self._recipe.head_lr if probed else 1.0),
+            ([*net.head.parameters()], self._recipe.probing.head_lr if probed else 1.0),
             ([*self._objective.parameters()], self._objective.lr_factor),
         )
         return torch.optim.Adam(
@@ -66,10 +66,10 @@ class Trajectory:
         net.dropout.p = self._hyper.dropout
         net.train()
         for norm in batchnorms(net):
-            norm.train(recipe.batchnorm != "frozen")
-        forward: Any = _Compiled(net) if recipe.compile else net
-        gradients = nullcontext() if recipe.compile else fast_gradients(net, device)
-        checkpoints = set(recipe.checkpoint_steps)
+            norm.train(recipe.training.batchnorm != "frozen")
+        forward: Any = _Compiled(net) if recipe.training.compile else net
+        gradients = nullcontext() if recipe.training.compile else fast_gradients(net, device)
+        checkpoints = set(recipe.training.checkpoint_steps)
         # Summed on the device and read at checkpoints: reading it each step would stall a GPU.
         total = torch.zeros((), device=device)
 
@@ -80,7 +80,7 @@ class Trajectory:
                 group["lr"] = self._hyper.lr * group["factor"] * lr_share(recipe, step)
 
             batch = self._batches.at(step)
-            with step_precision(recipe.precision, device), gradients:
+            with step_precision(recipe.training.precision, device), gradients:
                 loss = self._objective(forward, batch, step)
             loss.backward()
             self._optimizer.step()
@@ -121,6 +121,6 @@ class Trajectory:
 
 
 def lr_share(recipe: Recipe, step: int) -> float:
-    if recipe.schedule == "cosine":
-        return (1 + math.cos(math.pi * (step - 1) / recipe.steps)) / 2
+    if recipe.training.schedule == "cosine":
+        return (1 + math.cos(math.pi * (step - 1) / recipe.training.steps)) / 2
     return 1.0

@@ -27,7 +27,7 @@ class Erm(nn.Module):
         return self.risks(net(batch.inputs), batch).mean()
 
     def losses(self, logits: Tensor, labels: Tensor) -> Tensor:
-        smoothing = self.recipe.label_smoothing
+        smoothing = self.recipe.losses.label_smoothing
         return F.cross_entropy(logits, labels, reduction="none", label_smoothing=smoothing)
 
     def risks(self, logits: Tensor, batch: Batch) -> Tensor:
@@ -42,7 +42,9 @@ class Coral(Erm):
         features = net.features(batch.inputs)
         with torch.autocast(features.device.type, enabled=False):
             gap = coral_gap(features.float().view(len(batch.domains), -1, features.shape[1]))
-        return self.risks(net.classify(features), batch).mean() + self.recipe.coral_weight * gap
+        return (
+            self.risks(net.classify(features), batch).mean() + self.recipe.losses.coral_weight * gap
+        )
 
 
 def coral_gap(features: Tensor) -> Tensor:
@@ -65,7 +67,7 @@ class _Annealed(Erm):
 
     def __init__(self, recipe: Recipe, weight: float) -> None:
         super().__init__(recipe)
-        self.weight, self.fresh_optimizer_at = weight, recipe.steps // 10 + 1
+        self.weight, self.fresh_optimizer_at = weight, recipe.training.steps // 10 + 1
 
     def forward(self, net: Branch, batch: Batch, step: int) -> Tensor:
         logits = net(batch.inputs)
@@ -81,7 +83,7 @@ class Irm(_Annealed):
 
     def penalty(self, logits: Tensor, batch: Batch) -> Tensor:
         # The derivative of the loss of (scale * logits) at scale 1, in closed form.
-        smoothing, classes = self.recipe.label_smoothing, logits.shape[1]
+        smoothing, classes = self.recipe.losses.label_smoothing, logits.shape[1]
         hit = batch.labels[:, None] == torch.arange(classes, device=logits.device)
         target = hit * (1 - smoothing) + smoothing / classes
         derivatives = ((logits.softmax(1) - target) * logits).sum(1).view(len(batch.domains), -1)
@@ -107,7 +109,7 @@ class GroupDro(Erm):
     def forward(self, net: Branch, batch: Batch, step: int) -> Tensor:
         risks = self.risks(net(batch.inputs), batch)
         self.log_weights.index_add_(
-            0, batch.domains, risks.detach(), alpha=self.recipe.groupdro_eta
+            0, batch.domains, risks.detach(), alpha=self.recipe.losses.groupdro_eta
         )
         return (self.log_weights[batch.domains].softmax(0) * risks).sum()
 
@@ -116,7 +118,7 @@ class Mixup(Erm):
     """Each domain with the next in a random cycle. Behind a trunk, its outputs are mixed."""
 
     def forward(self, net: Branch, batch: Batch, step: int) -> Tensor:
-        count, alpha = len(batch.domains), torch.tensor(self.recipe.mixup_alpha)
+        count, alpha = len(batch.domains), torch.tensor(self.recipe.losses.mixup_alpha)
         inputs = batch.inputs.float().unflatten(0, (count, -1))
         labels = batch.labels.view(count, -1)
         cycle = torch.randperm(count).tolist()
@@ -162,7 +164,7 @@ class Miro(Erm):
         ):
             variance = F.softplus(raw) + self._FLOOR
             penalty = ((f.float() - f0).square() / variance + variance.log()).mean() / 2
-            loss = loss + self.recipe.miro_weight * penalty
+            loss = loss + self.recipe.losses.miro_weight * penalty
         return loss
 
 
@@ -185,8 +187,8 @@ def make_objective(name: str, recipe: Recipe, net: Branch, example: Tensor, doma
     makers: dict[str, Callable[[], Erm]] = {
         "erm": lambda: Erm(recipe),
         "coral": lambda: Coral(recipe),
-        "irm": lambda: Irm(recipe, recipe.irm_weight),
-        "vrex": lambda: Vrex(recipe, recipe.vrex_weight),
+        "irm": lambda: Irm(recipe, recipe.losses.irm_weight),
+        "vrex": lambda: Vrex(recipe, recipe.losses.vrex_weight),
         "groupdro": lambda: GroupDro(recipe, domains),
         "mixup": lambda: Mixup(recipe),
         "miro": lambda: Miro(recipe, net, example),

@@ -48,22 +48,27 @@ class Tracks:
         self._domains = domains[rows["validation"]]
         self._chosen = chosen
         self._averages: dict[str, MovingAverage] = {
-            "sma": MovingAverage(net, recipe.t0, recipe.average_every),
+            "sma": MovingAverage(net, recipe.t0, recipe.averaging.average_every),
             **{
-                f"start={s}": MovingAverage(net, s, recipe.average_every)
-                for s in recipe.ablate_start
+                f"start={s}": MovingAverage(net, s, recipe.averaging.average_every)
+                for s in recipe.averaging.ablate_start
             },
-            **{f"every={e}": MovingAverage(net, recipe.t0, e) for e in recipe.ablate_every},
+            **{
+                f"every={e}": MovingAverage(net, recipe.t0, e)
+                for e in recipe.averaging.ablate_every
+            },
         }
-        if recipe.wants("ema"):
-            self._averages["ema"] = ExponentialAverage(net, recipe.ema_decay)
-        if recipe.wants("swad"):
+        if "ema" in recipe.wanted:
+            self._averages["ema"] = ExponentialAverage(net, recipe.averaging.ema_decay)
+        if "swad" in recipe.wanted:
             self._averages["swad"] = Swad(net)
         self.names = ["online", *self._averages]
         self._snapshot_steps = set(
-            np.linspace(min(recipe.t0 + 1, recipe.steps), recipe.steps, recipe.snapshots).astype(
-                int
-            )
+            np.linspace(
+                min(recipe.t0 + 1, recipe.training.steps),
+                recipe.training.steps,
+                recipe.averaging.snapshots,
+            ).astype(int)
         )
         self._kept: dict[str, Tensor] = {}
         """Curves, snapshots, and each track's chosen step, weights and validation logits."""
@@ -110,7 +115,7 @@ class Tracks:
         if name == "online":
             return self._net
         net = self._averages[name].module
-        if self._recipe.batchnorm != "refresh":
+        if self._recipe.training.batchnorm != "refresh":
             return net
         inputs = (self._batches.at(step).inputs for step in range(1, REFRESH_BATCHES + 1))
         return with_fresh_statistics(net, inputs)
