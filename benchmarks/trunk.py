@@ -26,15 +26,15 @@ from tailmean._core.recipe import Family
 from tailmean._dataset.sources import ImageSource
 from tailmean._dataset.split import sample
 from tailmean._features.pixels import Resize
+from tailmean._jobs.workspace import Workspace
+from tailmean._model.saving import make_ensemble
 from tailmean._nets.backbones import load_backbone
 from tailmean._nets.build import build
 from tailmean._nets.fast import fast_trunk, trunk_batch
 from tailmean._nets.network import Trunk
+from tailmean._results.fold import fold_results
 from tailmean._store.run import RunFolder
 from tailmean._store.shards import cache_root
-from tailmean._sweep.methods import all_methods
-from tailmean._sweep.saving import make_ensemble
-from tailmean._sweep.workspace import Workspace
 
 Form = Callable[[Tensor], Tensor]
 CPU = torch.device("cpu")
@@ -98,13 +98,13 @@ def print_profile(form: Form, images: Tensor) -> None:
 
 def print_points(forms: dict[str, Form], run: RunFolder) -> None:
     """The members stay as they were trained, on the float32 trunk."""
-    workspace, manifest = Workspace(run, run.recipe, run.manifest, cache_root(), CPU), run.manifest
+    workspace, manifest = Workspace(run, run.manifest, cache_root(), CPU), run.manifest
     source = ImageSource(manifest.root)
     gains: dict[str, list[np.ndarray]] = {name: [] for name in forms}
-    for fold in all_methods(run):
+    for fold in fold_results(run):
         net, (saved,) = make_ensemble(workspace, fold, "eoa"), fold.predictors("eoa")
         resize = Resize(net.card.architecture.image_size, net.card.architecture.interpolation)
-        rows = sample(manifest, saved.rows["unseen"], PER_DOMAIN)
+        rows = sample(manifest.domains, saved.rows["unseen"], PER_DOMAIN)
         logits = saved.logits["unseen"][np.searchsorted(saved.rows["unseen"], rows)]
         before = logits.argmax(1) == fold.labels[rows]
         pixels = torch.from_numpy(np.stack([resize(source.open(manifest.paths[r])) for r in rows]))

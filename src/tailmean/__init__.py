@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from tailmean._api.data import cache, check, download
+    from tailmean._api.demo import demo
     from tailmean._api.models import evaluate, export, load, predict
     from tailmean._api.reports import report
-    from tailmean._api.runs import Run, benchmark, demo, train
+    from tailmean._api.runs import Run, benchmark, train
     from tailmean._api.shrink import collapse
     from tailmean._core.errors import InputError, TailmeanError
     from tailmean._dataset.images import read_image
@@ -43,7 +44,8 @@ _HOMES = {
     "_api.data": ("cache", "check", "download"),
     "_api.models": ("evaluate", "export", "load", "predict"),
     "_api.reports": ("report",),
-    "_api.runs": ("Run", "benchmark", "demo", "train"),
+    "_api.runs": ("Run", "benchmark", "train"),
+    "_api.demo": ("demo",),
     "_api.shrink": ("collapse",),
     "_core.errors": ("InputError", "TailmeanError"),
     "_dataset.images": ("read_image",),

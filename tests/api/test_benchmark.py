@@ -5,8 +5,8 @@ from toy import DOMAINS, QUICK, accuracies, picture, tensor_files
 import tailmean
 from tailmean import InputError
 from tailmean._core.presets import PRESETS
+from tailmean._results.fold import fold_results
 from tailmean._store.run import RunFolder
-from tailmean._sweep.methods import all_methods
 
 pytestmark = pytest.mark.usefixtures("no_page")
 
@@ -35,7 +35,7 @@ def test_a_dry_run_lists_jobs_and_writes_nothing(sites, tmp_path):
 def test_in_domain_pools_and_repeats(sites, tmp_path):
     run = tailmean.benchmark(sites, tmp_path / "run", protocol="in-domain", repeats=2, **QUICK)
     assert {(row["target"], row["n"]) for row in run.results} == {("in-domain", 2)}
-    first, second = (fold.members[0].rows for fold in all_methods(RunFolder(run)))
+    first, second = (fold.members[0].rows for fold in fold_results(RunFolder(run)))
     assert set(first["unseen"]) != set(second["unseen"])
     assert not set(first["unseen"]) & {*first["training"], *first["validation"]}
 
@@ -101,7 +101,7 @@ def test_one_source_gives_every_method_of_the_second_paper(sites, tmp_path):
     )
     scores = accuracies(run)
     assert set(scores) >= {(m, target) for m in (*methods, "eoa") for target in ("east", "south")}
-    (fold,) = all_methods(RunFolder(run))
+    (fold,) = fold_results(RunFolder(run))
     assert [member.facts["augment"] for member in fold.members] == [["blur"], ["randconv"]]
     best = max(fold.accuracy(p, "validation") for p in fold.predictors("online"))
     assert fold.mean_accuracy("best_member", "validation") == best
@@ -113,7 +113,9 @@ def test_cifar_and_stl_meet_in_nine_classes(tmp_path, capsys):
     write_arrays(tmp_path / "data/cifar10.npz", ["automobile", "frog", *both], 32, grey=False)
     write_arrays(tmp_path / "data/stl10.npz", [*both, "car", "monkey"], 20, grey=True)
     run = tailmean.benchmark(tmp_path / "data", tmp_path / "run", protocol="single-source", **QUICK)
-    assert {fold.classes for fold in all_methods(RunFolder(run))} == {tuple(sorted([*both, "car"]))}
+    assert {fold.classes for fold in fold_results(RunFolder(run))} == {
+        tuple(sorted([*both, "car"]))
+    }
     assert {row["images"] for row in run.results} == {54}
     assert "Left out of training and of every score: frog, monkey" in capsys.readouterr().err
 
@@ -136,9 +138,7 @@ def test_a_recognised_data_set_gets_its_schedule(tmp_path, backbones, monkeypatc
     ):
         (tmp_path / "data").mkdir(exist_ok=True)
         write_arrays(tmp_path / f"data/{name}.npz", ["a", "b"], 16 + number, grey=True)
-    monkeypatch.setattr(
-        "tailmean._api.runs.estimate", lambda workspace, _: {"recipe": workspace.recipe}
-    )
+    monkeypatch.setattr("tailmean._api.runs.estimate", lambda _, jobs: {"recipe": jobs[0].recipe})
     settings = {"preset": "paper", "backbone": backbones["resnet"], "dry_run": True}
     recipe = tailmean.benchmark(tmp_path / "data", tmp_path / "run", **settings).summary["recipe"]
     assert (recipe.training.steps, recipe.training.checkpoint_every) == (15_000, 1_000)

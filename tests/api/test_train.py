@@ -10,9 +10,9 @@ from toy import CLASSES, QUICK, accuracies, model_weights, tensor_files
 import tailmean
 from tailmean import InputError, TailmeanError
 from tailmean._model.ensemble import Ensemble
+from tailmean._results.fold import fold_results
 from tailmean._store.run import RunFolder
-from tailmean._sweep.methods import all_methods
-from tailmean._training.objectives import Erm
+from tailmean._training.objective import Objective
 
 pytestmark = pytest.mark.usefixtures("no_page")
 
@@ -26,7 +26,7 @@ def test_one_training_gives_the_four_rows_and_learns(cnn_run):
 
 def test_each_track_keeps_its_own_best_validation_checkpoint(vit_run, cnn_run):
     for run in (vit_run, cnn_run):
-        (fold,) = all_methods(RunFolder(run))
+        (fold,) = fold_results(RunFolder(run))
         for name in ("online", "sma"):
             for member, predictor in zip(fold.members, fold.predictors(name), strict=True):
                 curve = member.tracks[name].validation_curve
@@ -35,7 +35,7 @@ def test_each_track_keeps_its_own_best_validation_checkpoint(vit_run, cnn_run):
 
 
 def test_members_differ_but_share_a_split(vit_run):
-    first, second = all_methods(RunFolder(vit_run))[0].members
+    first, second = fold_results(RunFolder(vit_run))[0].members
     assert (first.rows["validation"] == second.rows["validation"]).all()
     assert all(first.facts[key] != second.facts[key] for key in ("seed", "lr"))
 
@@ -93,7 +93,7 @@ def test_the_saved_model_is_the_one_that_was_scored(
 ):
     settings = tuned | {"backbone": backbones[family], "steps": 6} | settings
     run = tailmean.train(sites, tmp_path / "run", holdout="south", **settings)
-    (fold,) = all_methods(RunFolder(run))
+    (fold,) = fold_results(RunFolder(run))
     (eoa,) = fold.predictors("eoa")
     expected = fold.calibration(eoa).probabilities(eoa.logits["unseen"])
     np.testing.assert_allclose(
@@ -136,9 +136,9 @@ def test_the_classical_ensemble_can_use_a_trunks_features(sites, backbones, tune
 def test_a_member_whose_loss_turns_nan_never_enters_the_ensemble(
     sites, tmp_path, monkeypatch, capsys
 ):
-    forward, calls = Erm.forward, iter(range(1000))
+    forward, calls = Objective.forward, iter(range(1000))
     monkeypatch.setattr(
-        Erm, "forward", lambda *a: forward(*a) * (torch.nan if next(calls) == 17 else 1)
+        Objective, "forward", lambda *a: forward(*a) * (torch.nan if next(calls) == 17 else 1)
     )
     run = tailmean.train(sites, tmp_path / "run", holdout="south", **QUICK)
     assert "member 2 is left out: its loss turned NaN" in capsys.readouterr().err
@@ -156,7 +156,7 @@ def test_running_out_of_memory_gives_advice(sites, tmp_path, monkeypatch):
     def exhausted(*_):
         raise torch.OutOfMemoryError
 
-    monkeypatch.setattr(Erm, "forward", exhausted)
+    monkeypatch.setattr(Objective, "forward", exhausted)
     with pytest.raises(TailmeanError, match="smaller --batch-size"):
         tailmean.train(sites, tmp_path / "run", **QUICK)
 
@@ -255,7 +255,7 @@ def test_a_group_in_two_domains_is_reported_and_never_straddles_validation(sites
         p["kind"] for p in tailmean.check(tmp_path / "list.csv")["problems"]
     ]
     run = RunFolder(tailmean.train(tmp_path / "list.csv", tmp_path / "run", **QUICK))
-    rows = all_methods(run)[0].members[0].rows
+    rows = fold_results(run)[0].members[0].rows
     training, validation = (
         {run.manifest.paths[r][-6:] for r in rows[part]} for part in ("training", "validation")
     )

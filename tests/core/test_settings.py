@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 from tailmean import InputError
-from tailmean._core.job import Fold, Job, hyperparameters
+from tailmean._core.job import Fold
 from tailmean._core.recipe import SETTINGS, Recipe
 from tailmean._core.settings import parse_assignments, read_settings_file, resolve
+from tailmean._jobs.member import Member
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -85,7 +86,7 @@ def test_the_paper_preset_is_as_published():
     assert (recipe.sampling.batch_size, recipe.t0, recipe.losses.label_smoothing) == (32, 100, 0)
     assert recipe.training.checkpoint_steps == [*range(300, 5000, 300), 5000]
     fold = Fold(name="f", sources=("a",), targets=())
-    members = [hyperparameters(recipe, Job(fold=fold, kind="member", index=i)) for i in range(6)]
+    members = [Member(fold=fold, index=i, recipe=recipe).hyper for i in range(6)]
     assert [(m.draw, m.trial) for m in members] == [(d, t) for d in range(3) for t in range(2)]
     assert len({m.seed for m in members}) == 6
     assert {m.lr for m in members} == {5e-5}
@@ -98,7 +99,7 @@ def test_a_given_dropout_or_weight_decay_is_every_members_even_if_zero():
         Fold(name="f", sources=("a",), targets=()),
         Recipe.of(dropout=0, weight_decay=0.1),
     )
-    members = [hyperparameters(recipe, Job(fold=fold, kind="member", index=i)) for i in range(9)]
+    members = [Member(fold=fold, index=i, recipe=recipe).hyper for i in range(9)]
     assert {(m.dropout, m.weight_decay) for m in members} == {(0, 0.1)}
     assert len({m.lr for m in members}) == 9
 

@@ -11,8 +11,8 @@ from toy import QUICK, accuracies
 import tailmean
 from tailmean import InputError, TailmeanError
 from tailmean._model.ensemble import Ensemble
+from tailmean._results.fold import fold_results
 from tailmean._store.run import RunFolder
-from tailmean._sweep.methods import all_methods
 from tailmean._training.objectives import Distil
 
 pytestmark = pytest.mark.usefixtures("no_page")
@@ -148,7 +148,7 @@ def test_a_student_may_have_another_backbone(
     taught, forward = [], Distil.forward
 
     def watched(self, net, batch, step):
-        taught.append((batch.rows, self._teacher(batch).float()))
+        taught.append((batch.rows, self._taught(batch).float()))
         return forward(self, net, batch, step)
 
     monkeypatch.setattr(Distil, "forward", watched)
@@ -162,7 +162,7 @@ def test_a_student_may_have_another_backbone(
     )
     architecture = Ensemble.load(tmp_path / "out").card.architecture
     assert (architecture.name, architecture.tuned_blocks) == (name, -1)
-    (eoa,) = all_methods(RunFolder(run))[0].predictors("eoa")
+    (eoa,) = fold_results(RunFolder(run))[0].predictors("eoa")
     teaching = dict(zip(eoa.rows["training"], eoa.logits["training"], strict=True))
     assert len(taught) == 2
     for rows, logits in taught:

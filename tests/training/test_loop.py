@@ -10,8 +10,8 @@ from torch import nn
 import tailmean
 from tailmean._features.batches import Sampler
 from tailmean._nets.network import Branch
+from tailmean._results.fold import fold_results
 from tailmean._store.run import RunFolder
-from tailmean._sweep.methods import all_methods
 from tailmean._training.inference import with_fresh_statistics
 from tailmean._training.loop import Trajectory
 
@@ -71,7 +71,7 @@ def test_retraining_uses_validation_rows_for_the_length_that_they_chose(
     monkeypatch.setattr("tailmean._training.tracks.domain_mean_accuracy", lambda *_: next(falling))
     settings = tuned | {"members": 1, "preset": "full"}
     run = tailmean.train(sites, tmp_path / "run", holdout="south", **settings)
-    (member,) = all_methods(RunFolder(run))[0].members
+    (member,) = fold_results(RunFolder(run))[0].members
     rows = np.stack([rows for rows, _ in drawn])
     assert len(rows) == 12 + 4
     assert not np.isin(rows[:12], member.rows["validation"]).any()

@@ -5,13 +5,12 @@ import pytest
 import torch
 from torch import nn
 
-from tailmean._core.recipe import Recipe
+from tailmean._core.recipe import Losses
 from tailmean._features.batches import Batch
 from tailmean._nets.network import Branch
-from tailmean._training.objectives import Distil, make_objective
+from tailmean._training.objectives import OBJECTIVES, Distil
 from tailmean._training.probe import fit_probe
 
-RECIPE = Recipe.of(label_smoothing=0, steps=100)
 LN2, LN3 = math.log(2), math.log(3)
 # The network is the identity, and every label is 0. Domain 0 gives it 1/2 twice, and domain 1
 # gives it 3/4 and 1/4.
@@ -34,7 +33,7 @@ def identity():
 
 
 def objective(name, net):
-    return make_objective(name, RECIPE, net, BATCH.inputs, 2)
+    return OBJECTIVES[name]()._begin(Losses(label_smoothing=0), 100, net, BATCH.inputs, 2)
 
 
 # Slopes are (p - 1) × logit: -LN3/4 and 3 LN3/4 in domain 1, and 0 in domain 0.
@@ -60,7 +59,7 @@ def test_the_loss_equals_the_value_worked_out_by_hand(name, step, expected):
 
 
 def test_the_optimizer_is_renewed_when_the_penalty_jumps():
-    steps = [objective(name, identity()).fresh_optimizer_at for name in ("irm", "vrex", "coral")]
+    steps = [objective(name, identity())._fresh_optimizer_at for name in ("irm", "vrex", "coral")]
     assert steps == [11, 11, None]
 
 
@@ -98,19 +97,19 @@ def test_miro_penalises_drift_from_the_pretrained_features():
     nn.init.constant_(net.stages[0].bias, 2)
     expected = ERM + 0.01 * (4 / 0.1 + math.log(0.1)) / 2
     assert loss(net, BATCH, 1).item() == pytest.approx(expected, rel=1e-5)
-    assert ([p.shape for p in loss.parameters()], loss.lr_factor) == ([(2,)], 10)
+    assert ([p.shape for p in loss.parameters()], loss._lr_factor) == ([(2,)], 10)
 
 
 def test_a_student_that_equals_its_teacher_has_no_gradient():
     net = identity()
-    Distil(RECIPE, lambda batch: batch.inputs)(net, BATCH, 1).backward()
+    Distil([nn.Identity()])(net, BATCH, 1).backward()
     assert net.head.weight.grad.abs().max() < 1e-6
 
 
 def test_distillation_is_the_cross_entropy_at_temperature_2():
     inputs = torch.tensor([[2 * LN3, 0]])  # Softened, it gives 3/4 and 1/4; the teacher, halves.
-    batch = Batch(inputs=inputs, labels=None, domains=None, rows=None)
-    loss = Distil(RECIPE, lambda _: torch.zeros(1, 2))(identity(), batch, 1)
+    batch = Batch(inputs=inputs, labels=None, domains=None, rows=np.arange(1))
+    loss = Distil(torch.zeros(1, 2))(identity(), batch, 1)
     assert loss.item() == pytest.approx(4 * RISKS[1])
 
 

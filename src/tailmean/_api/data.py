@@ -2,12 +2,13 @@
 
 import os
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
 from tailmean._core.manifest import Manifest
 from tailmean._core.progress import progress, say
+from tailmean._core.recipe import Naming
 from tailmean._dataset.classes import drop_classes
 from tailmean._dataset.known import count_problems
 from tailmean._dataset.reader import Dataset, read_dataset, require_usable, summary
@@ -21,7 +22,7 @@ def check(
     data: PathLike, *, aliases: Mapping[str, str] | None = None, skip_unreadable: bool = False
 ) -> dict[str, Any]:
     """What is in the data and what is wrong with it. `usable` says whether it can be trained on."""
-    return summary(_read(data, aliases or {}, (), skip_unreadable))
+    return summary(_read(data, Naming(aliases=dict(aliases or {})), skip_unreadable))
 
 
 def download(name: str, out: PathLike = "data") -> Path:
@@ -43,14 +44,10 @@ def cache(*, clear: bool = False) -> dict[str, Any]:
 
 
 def usable_manifest(
-    data: PathLike,
-    aliases: Mapping[str, str],
-    dropped: Sequence[str],
-    skip_unreadable: bool,
-    ignore: Collection[str] = (),
+    data: PathLike, naming: Naming, skip_unreadable: bool, ignore: Collection[str] = ()
 ) -> Manifest:
     """The same checks as `check`: errors are raised, and the rest is mentioned."""
-    dataset = _read(data, aliases, dropped, skip_unreadable)
+    dataset = _read(data, naming, skip_unreadable)
     require_usable(dataset, ignore)
     seen: Counter[str] = Counter()
     for problem in dataset.problems:
@@ -66,13 +63,12 @@ def manifest_to_score(
     data: PathLike, aliases: Mapping[str, str] | None = None, skip_unreadable: bool = False
 ) -> Manifest:
     """A score, unlike a training, can do with one class."""
-    return usable_manifest(data, aliases or {}, (), skip_unreadable, ("too_few_classes",))
+    naming = Naming(aliases=dict(aliases or {}))
+    return usable_manifest(data, naming, skip_unreadable, ("too_few_classes",))
 
 
-def _read(
-    data: PathLike, aliases: Mapping[str, str], dropped: Sequence[str], skip: bool
-) -> Dataset:
+def _read(data: PathLike, naming: Naming, skip: bool) -> Dataset:
     with progress("Checking images") as advance:
-        dataset = read_dataset(data, aliases=aliases, skip_unreadable=skip, progress=advance)
+        dataset = read_dataset(data, aliases=naming.aliases, skip_unreadable=skip, progress=advance)
     dataset = Dataset(dataset.manifest, (*dataset.problems, *count_problems(dataset.manifest)))
-    return drop_classes(dataset, dropped)
+    return drop_classes(dataset, naming.drop_classes)

@@ -9,7 +9,7 @@ from tailmean._core.errors import InputError, unknown
 from tailmean._core.progress import warn
 from tailmean._report import formats
 from tailmean._report.domainbed_read import is_sweep, read_sweep
-from tailmean._report.summary import result_tables, unfinished
+from tailmean._report.summary import result_tables, side_by_side, unfinished
 from tailmean._store import atomic
 from tailmean._store.run import RunFolder
 
@@ -49,10 +49,10 @@ def report(
 def _ours(run: RunFolder, out: Path | None, format: str) -> dict[str, Any]:
     from tailmean._report.domainbed_write import write_records
     from tailmean._report.page import write_page
-    from tailmean._sweep.methods import all_methods
-    from tailmean._sweep.results import summarise
+    from tailmean._results.fold import fold_results
+    from tailmean._results.summary import summarise
 
-    methods = all_methods(run)
+    methods = fold_results(run)
     summary = summarise(run, methods)
     if not summary["complete"]:
         warn(unfinished(summary))
@@ -61,7 +61,9 @@ def _ours(run: RunFolder, out: Path | None, format: str) -> dict[str, Any]:
     elif format == "domainbed":
         write_records(run, methods, out := out or run.domainbed)
     else:
-        return summary | _deliver(formats.RENDERERS[format](result_tables(summary)), out)
+        tables = result_tables(summary)
+        text = formats.RENDERERS[format]([side_by_side(tables)] if format == "csv" else tables)
+        return summary | _deliver(text, out)
     return summary | {"out": str(out)}
 
 

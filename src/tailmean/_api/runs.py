@@ -13,23 +13,25 @@ from tailmean._api.data import PathLike, usable_manifest
 from tailmean._core.errors import InputError, TailmeanError, unknown
 from tailmean._core.hardware import choose_devices, memory_advice
 from tailmean._core.job import Fold
-from tailmean._core.progress import say, warn
+from tailmean._core.progress import warn
 from tailmean._core.recipe import Recipe
 from tailmean._core.settings import left_to_preset, read_settings_file, resolve, typed
 from tailmean._dataset.arrays import split_reference
+from tailmean._dataset.folds import PROTOCOLS, check_fold, make_folds
 from tailmean._dataset.known import recognise
+from tailmean._executors import cluster
+from tailmean._executors.execute import execute
+from tailmean._executors.processes import on_devices
+from tailmean._executors.worker import SharedFolders
+from tailmean._jobs.estimate import estimate
+from tailmean._jobs.workspace import Workspace
+from tailmean._methods import plan
+from tailmean._model.saving import make_ensemble
 from tailmean._report.page import write_page
+from tailmean._results.fold import fold_results
+from tailmean._results.summary import summarise
 from tailmean._store import atomic, shards
 from tailmean._store.run import RunFolder
-from tailmean._sweep import cluster, plan
-from tailmean._sweep.estimate import estimate
-from tailmean._sweep.execute import execute
-from tailmean._sweep.methods import all_methods
-from tailmean._sweep.processes import on_devices
-from tailmean._sweep.results import summarise
-from tailmean._sweep.saving import make_ensemble
-from tailmean._sweep.worker import SharedFolders
-from tailmean._sweep.workspace import Workspace
 
 
 @dataclass(frozen=True)
@@ -89,40 +91,12 @@ def benchmark(
     **settings: Any,
 ) -> Run:
     """Measure every method on domains that it has not seen. Arguments are as for `train`."""
-    if protocol not in plan.PROTOCOLS:
-        raise unknown("protocol", protocol, plan.PROTOCOLS)
+    if protocol not in PROTOCOLS:
+        raise unknown("protocol", protocol, PROTOCOLS)
     return _run(
-        protocol,
-        data,
-        out,
-        holdout,
-        source,
-        device,
-        ray,
-        config,
-        skip_unreadable,
-        dry_run,
+        protocol, data, out, holdout, source, device, ray, config, skip_unreadable, dry_run,
         settings,
-    )
-
-
-def demo(out: PathLike = "tailmean-demo", *, device: str | None = None) -> Run:
-    """The whole job on built-in digits, with one rotation unseen. It downloads nothing."""
-    from tailmean._api.models import predict
-    from tailmean._dataset.demo import UNSEEN, write_demo_data
-
-    data, folder = Path(out) / "digits", Path(out) / "run"
-    if not data.is_dir() or any(not p.name.startswith(("rotated_", ".")) for p in data.iterdir()):
-        RunFolder(out).require_ours()
-    write_demo_data(data)
-    say(f"Handwritten digits in four rotations are in {data}. Training without {UNSEEN}.")
-    run = train(
-        data, folder, holdout=UNSEEN, device=device, preset="small-cnn", members=4, steps=200,
-        batch_size=16, augment=("affine",), member_augment=("rotate", "blur", "noise", "erase"),
-        methods=(),
     )  # fmt: skip
-    predict(run, data / UNSEEN, Path(out) / "predictions.csv", device=device)
-    return run
 
 
 @memory_advice()
@@ -156,17 +130,16 @@ def _run(
     if run.path.resolve().is_relative_to(Path(data).resolve()):
         raise InputError(f"--out {run.path} lies inside the data. Give a folder beside it.")
 
-    manifest = usable_manifest(
-        data, recipe.naming.aliases, recipe.naming.drop_classes, skip_unreadable
-    )
+    manifest = usable_manifest(data, recipe.naming, skip_unreadable)
     if recipe.preset == "paper" and (known := recognise(manifest)):
         schedule = {"steps": known.steps, "checkpoint_every": known.checkpoint_every}
         published = {key: value for key, value in schedule.items() if key in defaults}
         recipe = run.with_its_defaults(resolve(published | given), defaults)
-    folds = plan.make_folds(
-        protocol, manifest.domain_names, recipe, _names(holdout), _names(source)
+    folds = make_folds(
+        protocol, manifest.domain_names, recipe.splitting.repeats, _names(holdout), _names(source)
     )
-    plan.check_folds(folds, recipe, manifest)
+    for fold in folds:
+        check_fold(fold, manifest, recipe.splitting)
     if run.exists:
         run.require_same(protocol, recipe, folds, manifest)
         if len(manifest.domain_names) == 1:  # It was named after its folder, which may have moved.
@@ -175,13 +148,11 @@ def _run(
 
     own_cache = ray and not os.environ.get("TAILMEAN_CACHE")
     cache = run.shared_cache if own_cache else shards.cache_root()
-    workspace = Workspace(run, recipe, manifest, cache, devices[0])
-    backbones = workspace.new_backbones()
+    workspace, jobs = Workspace(run, manifest, cache, devices[0]), plan.make_jobs(folds, recipe)
+    backbones = plan.new_backbones(workspace, jobs)
     _check_idle_settings(recipe, given, workspace)
-    stages = plan.make_stages(folds, recipe)
     if dry_run:
-        costs = estimate(workspace, [job for stage in stages for job in stage])
-        return Run(run.path, {"complete": False, "results": [], **costs})
+        return Run(run.path, {"complete": False, "results": [], **estimate(workspace, jobs)})
 
     with ExitStack() as stack:
         if ray:
@@ -202,14 +173,14 @@ def _run(
             )
         elif len(devices) > 1:
             workers = stack.enter_context(on_devices(folders, devices))
-        return _finish(workspace, folds, execute(workspace, stages, workers))
+        return _finish(workspace, folds, execute(workspace, jobs, workers))
 
 
 def _finish(workspace: Workspace, folds: Sequence[Fold], failures: list[str]) -> Run:
     run = workspace.run
-    methods = all_methods(run)
+    methods = fold_results(run)
     if run.protocol == "train" and methods[0].complete:
-        make_ensemble(workspace, methods[0], workspace.recipe.wanted.combiner).save(run.model)
+        make_ensemble(workspace, methods[0], run.recipe.wanted.combiner).save(run.model)
     summary = summarise(run, methods)
     atomic.write_json(run.results, summary)
     write_page(run, methods, summary, run.report)
@@ -222,7 +193,7 @@ def _finish(workspace: Workspace, folds: Sequence[Fold], failures: list[str]) ->
         if fold.fold in folds and not fold.members:
             raise TailmeanError(
                 f"Every member diverged ({summary['diverged'][0]}). Start a new run with a "
-                f"learning rate below {workspace.recipe.ensembling.lr:g}: --set lr=..."
+                f"learning rate below {run.recipe.ensembling.lr:g}: --set lr=..."
             )
     return Run(run.path, summary)
 
@@ -234,21 +205,12 @@ def _names(given: str | Sequence[str] | None) -> Sequence[str]:
 def _check_idle_settings(recipe: Recipe, given: dict[str, Any], workspace: Workspace) -> None:
     if recipe.t0 >= recipe.training.steps:
         warn(
-            f"Averaging starts at step {recipe.t0} of {recipe.training.steps}, so the averages are the "
-            "online models. Lower average_start."
+            f"Averaging starts at step {recipe.t0} of {recipe.training.steps}, so the averages "
+            "are the online models. Lower average_start."
         )
-    needy = [name for name in recipe.losses.objectives if name in ("coral", "miro")]
-    if needy and not workspace.backbone("member").tunes_features:
-        raise InputError(
-            f"{needy[0]} acts on features, and only heads are trained here. Use --preset full, or "
-            "tuned blocks of a ViT or a ResNet."
-        )
-    augments = {"augment", "member_augment"} & given.keys()
-    if (
-        augments
-        and not recipe.family.augmenting.views
-        and not workspace.backbone("member").trunk.empty
-    ):
+    augments, family = {"augment", "member_augment"} & given.keys(), recipe.family
+    frozen = not workspace.features(family).backbone.trunk.empty
+    if augments and frozen and not family.augmenting.views:
         raise InputError(
             f"Behind a frozen trunk, {augments.pop()} needs cached views. "
             "Add --set views=1, or use --preset full."

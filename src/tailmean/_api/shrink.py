@@ -9,25 +9,24 @@ import torch
 from tailmean._api.data import PathLike, manifest_to_score, usable_manifest
 from tailmean._core.errors import InputError, unknown
 from tailmean._core.hardware import choose_devices, memory_advice
-from tailmean._core.job import Kind
 from tailmean._core.manifest import Manifest
 from tailmean._core.progress import warn
 from tailmean._core.settings import typed
+from tailmean._executors.execute import execute
+from tailmean._jobs.workspace import Workspace
+from tailmean._methods import plan
+from tailmean._methods.table import METHODS, mean_logits
 from tailmean._model.ensemble import Ensemble
 from tailmean._model.evaluation import evaluate_model
 from tailmean._model.model import Model
-from tailmean._model.soup import uniform
+from tailmean._model.saving import make_ensemble
+from tailmean._results.fold import FoldResults
 from tailmean._store import model as model_folder
 from tailmean._store import shards
 from tailmean._store.run import RunFolder
-from tailmean._sweep import plan
-from tailmean._sweep.execute import execute
-from tailmean._sweep.methods import FoldMethods
-from tailmean._sweep.saving import make_ensemble
-from tailmean._sweep.workspace import Workspace
+from tailmean._training.soup import uniform
 
-_KINDS: dict[str, Kind] = {"soup": "soup", "distill": "distilled"}
-_MEAN_LOGITS = ("eoa", "best_member")
+_KINDS = {"soup": "soup", "distill": "distilled"}
 Scores = list[dict[str, Any]]
 
 
@@ -62,7 +61,10 @@ def collapse(
         raise InputError(before.card.no_soup)
 
     # The calibration of any other combiner is on another scale than one network's logits.
-    can_be_alone = method == "soup" and not greedy and before.card.combiner in _MEAN_LOGITS
+    combiner = METHODS[before.card.combiner]
+    can_be_alone = (
+        method == "soup" and not greedy and combiner.formula is mean_logits and not combiner.learner
+    )
     try:
         manifest = _data_of(run, folder, data)
     except InputError as error:
@@ -100,20 +102,14 @@ def _data_of(run: RunFolder, folder: Path, data: PathLike | None) -> Manifest:
         )
     if not data and not run.data.exists():
         raise InputError(f"The run's data is no longer at {run.data}. Say where it is with --data.")
-    recipe = run.recipe
     return run.moved_data(
-        usable_manifest(
-            data or run.data,
-            recipe.naming.aliases,
-            recipe.naming.drop_classes,
-            skip_unreadable=True,
-        )
+        usable_manifest(data or run.data, run.recipe.naming, skip_unreadable=True)
     )
 
 
 def _in_run(
     run: RunFolder,
-    kind: Kind,
+    kind: str,
     changes: dict[str, Any],
     data: Path,
     manifest: Manifest,
@@ -124,12 +120,13 @@ def _in_run(
     recipe = stored.but(**typed({**changes, "methods": kind}))
     plan.check_recipe(run.protocol, recipe)
     (fold,), (objective,) = run.folds, recipe.losses.objectives
-    workspace = Workspace(run, recipe, manifest, shards.cache_root(), device)
-    backbones = workspace.new_backbones()
+    workspace = Workspace(run, manifest, shards.cache_root(), device)
+    jobs = plan.make_jobs([fold], recipe)
+    backbones = plan.new_backbones(workspace, jobs)
     with run.writing():
         run.record(run.protocol, stored, run.defaults, run.folds, data, manifest, backbones)
-        execute(workspace, plan.make_stages([fold], recipe), None)
-    methods = FoldMethods(run, fold, objective, recipe)
+        execute(workspace, jobs, None)
+    methods = FoldResults(run, fold, objective, recipe)
     ensemble = make_ensemble(workspace, methods, kind)
     return ensemble, [
         {

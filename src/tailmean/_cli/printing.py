@@ -14,6 +14,7 @@ from tailmean._core.progress import say
 from tailmean._core.text import duration, percent
 from tailmean._report.summary import result_tables
 from tailmean._report.table import Table
+from tailmean._scoring.metrics import METRICS
 
 Result = dict[str, Any]
 
@@ -90,10 +91,8 @@ def evaluation(result: Result) -> None:
     for key, name in (("per_class", "class"), ("per_domain", "domain")):
         rows = tuple((item, percent(rate)) for item, rate in result[key].items())
         _table(Table(f"By {name}", (name, "accuracy"), rows))
-    print(
-        f"Accuracy {percent(result['accuracy'])}% on {result['images']:,} images; "
-        f"balanced over classes {percent(result['balanced_accuracy'])}%."
-    )
+    scores = "; ".join(f"{m.title} {percent(result[key])}%" for key, m in METRICS.items())
+    print(f"{scores} on {result['images']:,} images.")
 
 
 def report(result: Result) -> None:

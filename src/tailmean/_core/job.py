@@ -1,21 +1,21 @@
 """The units of work: a fold names the domains, and a job is one thing trained on it."""
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 
-from tailmean._core.recipe import Recipe
+from tailmean._core.recipe import Ensembling
 
 IN_DOMAIN = "in-domain"
 """The protocol's name, and what its results call their target."""
 
-Kind = Literal["probe", "member", "hcnn", "ent", "soup", "distilled"]
-
 
 @dataclass(frozen=True, kw_only=True)
 class Fold:
+    """The domains to train on, and those that stay unseen."""
+
     name: str
     """Safe as a folder name, whatever the domains are called."""
     sources: tuple[str, ...]
@@ -33,9 +33,11 @@ class Fold:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Job:
+class JobId:
+    """What names a job's folder, and seeds its random choices."""
+
     fold: Fold
-    kind: Kind
+    kind: str
     objective: str = "erm"
     index: int = 0
     """A member's number, a probe's trial, or the member count that the job is made for."""
@@ -47,10 +49,13 @@ class Job:
         return f"{self.objective}-{self.kind}-{self.index}-{self.variant}".rstrip("-")
 
     @property
+    def title(self) -> str:
+        return self.kind
+
+    @property
     def label(self) -> str:
-        what = f"member {self.index + 1}" if self.kind == "member" else self.kind
         objective = "" if self.objective == "erm" else f" ({self.objective})"
-        return f"{self.fold.label}: {what}{objective}"
+        return f"{self.fold.label}: {self.title}{objective}"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,31 +77,30 @@ def derive_seed(*parts: object) -> int:
     return int(hashlib.md5(str(parts).encode(), usedforsecurity=False).hexdigest(), 16) % 2**31
 
 
-def hyperparameters(recipe: Recipe, job: Job) -> Hyperparameters:
-    member = job.kind == "member"
-    draw, trial = divmod(job.index, recipe.ensembling.trials) if member else (0, 0)
+def draw_hyperparameters(
+    job: JobId, member: int | None, ensembling: Ensembling, member_augment: Sequence[str]
+) -> Hyperparameters:
+    """A job that is no `member` gets the first draw, and a share of every augmentation."""
+    draw, trial = divmod(member or 0, ensembling.trials)
 
     def stream(name: str) -> np.random.Generator:
         # A seed per name, so that a new hyperparameter changes no other.
-        return np.random.default_rng(derive_seed(recipe.ensembling.seed, draw, name))
+        return np.random.default_rng(derive_seed(ensembling.seed, draw, name))
 
-    lr, weight_decay, dropout = recipe.ensembling.lr, 0.0, 0.0
-    if draw and recipe.ensembling.search != "none":
+    lr, weight_decay, dropout = ensembling.lr, 0.0, 0.0
+    if draw and ensembling.search != "none":
         weight_decay = 10 ** stream("weight_decay").uniform(-6, -4)
         dropout = float(stream("dropout").choice([0.0, 0.1, 0.5]))
-        if recipe.ensembling.search == "mild":
+        if ensembling.search == "mild":
             lr *= 2 ** stream("lr").uniform(-1, 1)
 
-    own = recipe.family.augmenting.member_augment
-    numbers = [job.index] if member else range(recipe.ensembling.members)
+    numbers = range(ensembling.members) if member is None else [member]
     return Hyperparameters(
-        seed=derive_seed(recipe.ensembling.seed, job.fold.repeat, job.kind, job.index),
+        seed=derive_seed(ensembling.seed, job.fold.repeat, job.kind, job.index),
         trial=trial,
         draw=draw,
         lr=lr,
-        weight_decay=weight_decay
-        if recipe.ensembling.weight_decay < 0
-        else recipe.ensembling.weight_decay,
-        dropout=dropout if recipe.ensembling.dropout < 0 else recipe.ensembling.dropout,
-        augment=tuple(own[i % len(own)] for i in numbers) if own else (),
+        weight_decay=weight_decay if ensembling.weight_decay < 0 else ensembling.weight_decay,
+        dropout=dropout if ensembling.dropout < 0 else ensembling.dropout,
+        augment=tuple(member_augment[i % len(member_augment)] for i in numbers if member_augment),
     )

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tailmean._core.job import Job
+from tailmean._core.job import JobId
 from tailmean._core.manifest import Rows
 
 Floats = NDArray[np.floating[Any]]
@@ -30,7 +30,9 @@ class Track:
 
 @dataclass(frozen=True, kw_only=True)
 class Outcome:
-    job: Job
+    """A finished job's logits, by track and part."""
+
+    job: JobId
     rows: dict[str, Rows]
     """The manifest rows of each of `PARTS`, and of `curve`. `training` is a sample."""
     tracks: dict[str, Track]

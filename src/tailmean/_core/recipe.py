@@ -193,7 +193,7 @@ class Wanted:
     student_steps: Whole = 0
     """0 is as many as a member of its kind takes."""
 
-    def __contains__(self, method: str) -> bool:
+    def __contains__(self, method: object) -> bool:
         return method in self.methods or method == self.combiner
 
 

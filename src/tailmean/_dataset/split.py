@@ -13,9 +13,43 @@ from tailmean._core.recipe import Splitting
 
 @dataclass(frozen=True, kw_only=True)
 class Split:
+    """Three disjoint sets of manifest rows."""
+
     training: Rows
     validation: Rows
     unseen: Rows
+
+
+@dataclass(frozen=True, kw_only=True)
+class FoldData:
+    """All that a job may know of its images."""
+
+    split: Split
+    classes: tuple[str, ...]
+    labels: Rows
+    """[manifest row] indices into `classes`, and -1 for every image that is not a source's."""
+    domains: Rows
+    """[manifest row]"""
+    scored: dict[str, Rows]
+    """The rows whose logits are kept: `training` (a sample), `validation`, `unseen`, `curve`."""
+
+
+def fold_data(manifest: Manifest, fold: Fold, splitting: Splitting, trial: int) -> FoldData:
+    split, (classes, known) = (
+        make_split(manifest, fold, splitting, trial),
+        fold_labels(manifest, fold),
+    )
+    labels, sources = np.full(len(manifest), -1), np.union1d(split.training, split.validation)
+    labels[sources] = known[sources]
+    scored = {
+        "training": sample(manifest.domains, split.training, splitting.curve_images),
+        "validation": split.validation,
+        "unseen": split.unseen,
+        "curve": sample(manifest.domains, split.unseen, splitting.curve_images),
+    }
+    return FoldData(
+        split=split, classes=classes, labels=labels, domains=manifest.domains, scored=scored
+    )
 
 
 def fold_labels(manifest: Manifest, fold: Fold) -> tuple[tuple[str, ...], Rows]:
@@ -63,10 +97,10 @@ def domainbed_holdout(manifest: Manifest, domain: str, trial: int, share: float)
     return rows[: int(share * len(rows))]
 
 
-def sample(manifest: Manifest, rows: Rows, per_domain: int) -> Rows:
+def sample(domains: Rows, rows: Rows, per_domain: int) -> Rows:
     """A fixed subset of at most `per_domain` rows from each domain."""
     shuffled = np.random.default_rng(0).permutation(rows)
-    domains = manifest.domains[shuffled]
+    domains = domains[shuffled]
     kept = [shuffled[domains == domain][:per_domain] for domain in np.unique(domains)]
     return np.sort(np.concatenate(kept)) if kept else rows
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
+from tailmean._core.hardware import seed_torch
 from tailmean._core.manifest import Rows
 from tailmean._core.recipe import Sampling
 from tailmean._features.cache import RowCache, to_device
@@ -16,10 +17,13 @@ class Batch:
     """Equally many images of each of `domains`, one domain after another."""
 
     inputs: torch.Tensor
+    """[image, ...] pixels in 0..255, or a frozen trunk's outputs."""
     labels: torch.Tensor
+    """[image] class indices."""
     domains: torch.Tensor
     """[domains in this batch] positions among the sources."""
     rows: Rows
+    """[image] rows of the manifest."""
 
 
 class Sampler:
@@ -50,6 +54,8 @@ class Sampler:
 
 @dataclass(frozen=True, kw_only=True)
 class Batches:
+    """The batch of any step of one trajectory. `labels` is [manifest row]."""
+
     sampler: Sampler
     labels: Rows
     views: Sequence[RowCache]
@@ -77,13 +83,3 @@ class Batches:
             domains=to_device(torch.from_numpy(domains), self.device),
             rows=rows,
         )
-
-
-def seed_torch(seed: int, device: torch.device) -> None:
-    """`torch.manual_seed` for one device, without its millisecond of bookkeeping."""
-    torch.default_generator.manual_seed(seed)
-    if device.type == "cuda":
-        torch.cuda.init()
-        torch.cuda.default_generators[device.index or 0].manual_seed(seed)
-    elif device.type == "mps":
-        torch.mps.manual_seed(seed)

@@ -10,12 +10,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from tailmean._core.tensors import prefixed, under
+from tailmean._methods.table import METHODS
 from tailmean._nets.build import build
 from tailmean._nets.classical import KINDS
 from tailmean._nets.network import Architecture
-from tailmean._scoring.combiners import make_combiner
 from tailmean._store import model as model_folder
-from tailmean._store.atomic import prefixed, under
 
 Weights = Mapping[str, Tensor]
 
@@ -43,6 +43,8 @@ class Ensemble(nn.Module):
         self, card: Card, trunk: Weights, members: Sequence[Weights], combiner: Weights
     ) -> None:
         super().__init__()
+        if card.combiner not in METHODS:
+            raise ValueError(f"there is no combiner '{card.combiner}'")
         self.card = card
         with torch.random.fork_rng(devices=[]):
             self.trunk, branch = build(card.architecture, len(card.classes))
@@ -52,7 +54,7 @@ class Ensemble(nn.Module):
             member = copy.deepcopy(branch) if kind == "network" else KINDS[kind](weights)
             member.load_state_dict(weights)
             self.members.append(member)
-        self.combiner = make_combiner(card.combiner, len(members), len(card.classes))
+        self.combiner = METHODS[card.combiner].combiner(len(members), len(card.classes))
         self.combiner.load_state_dict(combiner)
         self.eval().requires_grad_(False)
 

@@ -12,7 +12,7 @@ from tailmean._core.progress import progress, warn
 from tailmean._dataset.names import match_classes
 from tailmean._dataset.sources import ImageSource
 from tailmean._model.model import Model
-from tailmean._scoring.metrics import rates
+from tailmean._scoring.metrics import METRICS, rates
 
 
 def evaluate_model(model: Model, manifest: Manifest) -> dict[str, Any]:
@@ -31,18 +31,18 @@ def evaluate_model(model: Model, manifest: Manifest) -> dict[str, Any]:
 
     source = ImageSource(manifest.root)
     inputs = ((manifest.paths[r], partial(source.open, manifest.paths[r])) for r in rows)
-    right = np.zeros(len(rows), dtype=bool)
+    logits = np.zeros((len(rows), len(model.classes)), np.float32)
     with progress("Evaluating", len(rows)) as advance:
         for i, answer in enumerate(model._answers(inputs)):
             if answer.probabilities is None:
                 raise InputError(str(answer.error))
-            right[i] = answer.probabilities.argmax() == labels[rows[i]]
+            logits[i] = np.log(answer.probabilities.clip(min=1e-30))
             advance(i + 1)
+    right = logits.argmax(1) == labels[rows]
     per_class = rates(right, labels[rows])
     return {
         "images": len(rows),
-        "accuracy": float(right.mean()),
-        "balanced_accuracy": float(np.mean(list(per_class.values()))),
+        **{key: metric.score(logits, labels[rows]) for key, metric in METRICS.items()},
         "per_class": {model.classes[i]: rate for i, rate in per_class.items()},
         "per_domain": {
             manifest.domain_names[i]: rate

@@ -1,5 +1,6 @@
 """Build an architecture and cut it into a trunk and a branch."""
 
+import copy
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,8 +12,8 @@ from torch import Tensor, nn
 
 from tailmean._core.errors import InputError
 from tailmean._core.recipe import SMALL_CNN
-from tailmean._nets import vit
-from tailmean._nets.network import Architecture, Branch, Normalise, Trunk
+from tailmean._nets import int8, vit
+from tailmean._nets.network import Architecture, Branch, Normalise, Trunk, place
 from tailmean._nets.small_cnn import small_cnn
 
 PIXELS = "pixels"
@@ -89,3 +90,29 @@ def _width(net: nn.Module, size: int) -> int:
         raise InputError(
             f"This backbone does not take images of {size} px ({error}). Try another --image-size."
         ) from error
+
+
+class Backbone:
+    """An architecture with its pretrained `weights` (if any), cut for one family's members."""
+
+    def __init__(self, architecture: Architecture, weights: Mapping[str, Tensor]) -> None:
+        self.architecture, self.weights = architecture, weights
+        with torch.random.fork_rng(devices=[]):
+            self.trunk, self._branch = build(architecture, 1, weights or None)
+        self.tunes_features = len(self._branch.stages) > 0
+        if architecture.trunk_precision == "int8" and not int8.applies_to(self.trunk):
+            raise InputError(
+                "trunk_precision=int8 needs a frozen trunk of a plain vision transformer, such as "
+                "the default preset's. Leave it out here."
+            )
+
+    def branch(self, classes: int, seed: int, device: torch.device) -> Branch:
+        """A member at step 0. What is not pretrained is drawn from `seed`."""
+        torch.default_generator.manual_seed(seed)
+        if self.weights:
+            branch = copy.deepcopy(self._branch)
+            branch.head = nn.Linear(branch.head.in_features, classes)
+        else:
+            _, branch = build(self.architecture, classes)
+        place(branch, device)
+        return branch.eval()

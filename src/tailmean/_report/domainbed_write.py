@@ -10,15 +10,15 @@ import numpy as np
 from tailmean._core.errors import InputError
 from tailmean._dataset.known import recognise
 from tailmean._dataset.split import domainbed_holdout
+from tailmean._results.fold import FoldResults, Predictor
 from tailmean._store import atomic
 from tailmean._store.run import RunFolder
-from tailmean._sweep.methods import FoldMethods, Predictor
 
 _PREFIX = "tailmean-"
 _NAMES = {"eoa": "EoA", "vrex": "VREx", "groupdro": "GroupDRO", "mixup": "Mixup"}
 
 
-def write_records(run: RunFolder, folds: Sequence[FoldMethods], out: Path) -> None:
+def write_records(run: RunFolder, folds: Sequence[FoldResults], out: Path) -> None:
     if any(fold.fold.repeat is not None or not fold.fold.targets for fold in folds):
         raise InputError("DomainBed's records need an unseen domain, and this run has none.")
     if out.is_file() or any(not path.name.startswith(_PREFIX) for path in out.glob("*")):
@@ -36,7 +36,7 @@ def write_records(run: RunFolder, folds: Sequence[FoldMethods], out: Path) -> No
                 atomic.write_text(folder / "done", "done")
 
 
-def _record(fold: FoldMethods, method: str, predictor: Predictor, dataset: str) -> dict[str, Any]:
+def _record(fold: FoldResults, method: str, predictor: Predictor, dataset: str) -> dict[str, Any]:
     manifest, recipe = fold.manifest, fold.recipe
     outcome = predictor.parts[0][0]
     trial = recipe.ensembling.seed * recipe.ensembling.trials + outcome.facts["trial"]

@@ -5,29 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from tailmean._core.text import duration, percent
+from tailmean._jobs.job import Job
+from tailmean._methods.table import METHODS
 from tailmean._report.section import Case, Section
 from tailmean._report.summary import Summary, matrix, result_tables
 from tailmean._report.table import Table
+from tailmean._results.fold import FoldResults
 from tailmean._scoring.analyses import paired_gain
-from tailmean._sweep.methods import FoldMethods
-
-MEANINGS = {
-    "online": "one plain model",
-    "sma": "one model with its weights averaged along training",
-    "ensemble": "the plain models together",
-    "eoa": "the averaged models together",
-    "ema": "one model with an exponential average",
-    "swad": "one model averaged over the valley of its validation loss",
-    "soup": "one model with the members' mean weights",
-    "distilled": "one student of the ensemble",
-    "mean_member": "the plain members' mean score",
-    "best_member": "the plain member that is best on validation",
-    "ena": "the plain members' mean probabilities",
-    "enm": "a one-layer meta-learner over them",
-    "enm2": "a two-layer one",
-    "ent": "a forest, an SVM and a logistic regression",
-    "hcnn": "one CNN as large as all members",
-}
 
 
 def answer(summary: Summary, cases: Sequence[Case], method: str) -> list[str]:
@@ -72,8 +56,10 @@ def answer(summary: Summary, cases: Sequence[Case], method: str) -> list[str]:
     ]
 
 
-def results(summary: Summary, folds: Sequence[FoldMethods], method: str) -> Section:
-    meanings = "; ".join(f"{name} is {MEANINGS[name]}" for name in folds[0].names) if folds else ""
+def results(summary: Summary, folds: Sequence[FoldResults], method: str) -> Section:
+    meanings = (
+        "; ".join(f"{name} is {METHODS[name].meaning}" for name in folds[0].names) if folds else ""
+    )
     reading = f"Higher is better, and all methods are scored on the same images. {meanings}."
     section = Section("Results", reading.removesuffix(" ."), result_tables(summary))
     if folds and summary["protocol"] == "single-source":
@@ -81,7 +67,7 @@ def results(summary: Summary, folds: Sequence[FoldMethods], method: str) -> Sect
     return section
 
 
-def members_and_methods(folds: Sequence[FoldMethods]) -> Section:
+def members_and_methods(folds: Sequence[FoldResults]) -> Section:
     section = Section(
         "Every member and method",
         "A drop from training to validation is overfitting; a drop from validation to an unseen "
@@ -114,14 +100,18 @@ def members_and_methods(folds: Sequence[FoldMethods]) -> Section:
     return section
 
 
-def costs(folds: Sequence[FoldMethods]) -> Section:
+def costs(folds: Sequence[FoldResults]) -> Section:
     rows = []
     for method in folds[0].names:
         figures = []
         for fold in (fold for fold in folds if method in fold.names):
             for predictor in fold.predictors(method):
                 facts = list({id(o): o.facts for o, _ in predictor.parts}.values())
-                teachers = fold.members if method in ("soup", "distilled", "best_member") else []
+                job = predictor.parts[0][0].job
+                derived = METHODS[method].takes == "best" or (
+                    isinstance(job, Job) and fold.members[0].job in job.waits_for()
+                )
+                teachers = fold.members if derived else []
                 trained = {id(f): f["seconds"] for f in [*facts, *(m.facts for m in teachers)]}
                 running = facts[0]["trunk_seconds"] + sum(f["branch_seconds"] for f in facts)
                 figures.append(

@@ -9,12 +9,12 @@ from tailmean._report import averaging, overview, trust
 from tailmean._report.section import Section, make_cases
 from tailmean._report.summary import Summary
 from tailmean._report.table import Table
+from tailmean._results.fold import FoldResults
 from tailmean._store import atomic
 from tailmean._store.run import RunFolder
-from tailmean._sweep.methods import FoldMethods
 
 
-def write_page(run: RunFolder, folds: Sequence[FoldMethods], summary: Summary, out: Path) -> None:
+def write_page(run: RunFolder, folds: Sequence[FoldResults], summary: Summary, out: Path) -> None:
     """The table holds every objective; the analyses are of the first."""
     recipe = run.recipe
     shown = [
@@ -44,8 +44,8 @@ def write_page(run: RunFolder, folds: Sequence[FoldMethods], summary: Summary, o
         ]
     about = (
         f"{run.manifest.root.name} · {run.protocol} · {len(run.manifest):,} images · preset "
-        f"{recipe.preset} · {Path(recipe.family.backbone).name} · {recipe.ensembling.members} members · "
-        f"{recipe.losses.objectives[0]}"
+        f"{recipe.preset} · {Path(recipe.family.backbone).name} · "
+        f"{recipe.ensembling.members} members · {recipe.losses.objectives[0]}"
     )
     atomic.write_text(
         out, _render(run.path.name, about, overview.answer(summary, cases, method), sections)

@@ -9,7 +9,7 @@ from tailmean._core.logits import Floats, Outcome
 from tailmean._core.manifest import Rows
 from tailmean._report.figures import Picture
 from tailmean._report.table import Table
-from tailmean._sweep.methods import FoldMethods
+from tailmean._results.fold import FoldResults
 
 MAX_CHARTS = 12
 """Per kind of chart. Tables list every domain."""
@@ -28,7 +28,7 @@ class Section:
 class Case:
     """One unseen domain of one fold. Without a target, validation images stand in for it."""
 
-    fold: FoldMethods
+    fold: FoldResults
     target: str | None
     name: str
 
@@ -52,7 +52,7 @@ class Case:
         return (np.argmax(logits, -1) == self.fold.labels[rows[keep]]).sum(-1) / max(keep.sum(), 1)
 
 
-def make_cases(folds: Sequence[FoldMethods], protocol: str) -> list[Case]:
+def make_cases(folds: Sequence[FoldResults], protocol: str) -> list[Case]:
     cases = []
     for fold in folds:
         for target in fold.fold.targets:

@@ -1,20 +1,28 @@
 """The tables that follow from `results.json` alone."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tailmean._core.text import percent
 from tailmean._report.table import Table
+from tailmean._scoring.metrics import METRICS
 
 Summary = Mapping[str, Any]
 
 
-def cell(row: Summary | None) -> str:
-    return percent(row["accuracy"], row["stderr"]) if row else percent(None)
+def cell(row: Summary | None, metric: str = "accuracy") -> str:
+    """`stderr` is that of the accuracy."""
+    return percent(row[metric], row["stderr"] if metric == "accuracy" else None) if row else "–"
 
 
 def result_tables(summary: Summary) -> list[Table]:
-    results, train = summary["results"], summary["protocol"] == "train"
+    """One for each metric. Without an unseen domain there is only the validation accuracy."""
+    return [_table(summary, metric) for metric in (METRICS if summary["results"] else ["accuracy"])]
+
+
+def _table(summary: Summary, metric: str) -> Table:
+    results, first = summary["results"], metric == "accuracy"
+    train = first and summary["protocol"] == "train"
     single = summary["protocol"] == "single-source"
     several = len({row["objective"] for row in results}) > 1
 
@@ -37,8 +45,8 @@ def result_tables(summary: Summary) -> list[Table]:
                 f"{key[1]} ({key[0]})" if several else key[1],
                 *(["–".join(map(str, counts))] if columns else []),
                 *([percent(validation.get(key[1]))] if train else []),
-                *map(cell, found),
-                *([cell(averages.get(key))] if averaged else []),
+                *(cell(row, metric) for row in found),
+                *([cell(averages.get(key), metric)] if averaged else []),
             )
         )
     header = (
@@ -49,8 +57,19 @@ def result_tables(summary: Summary) -> list[Table]:
         *["average"] * averaged,
     )
     where = {"in-domain": "test images of the pooled domains"}.get(summary["protocol"])
-    title = f"Accuracy (%) on {where or ('unseen domains' if columns else 'validation images')}"
-    return [Table(title, header, tuple(rows), " ".join(notes(summary)))]
+    where = where or ("unseen domains" if columns else "validation images")
+    note = " ".join(notes(summary)) if first else ""
+    return Table(f"{METRICS[metric].title} (%) on {where}", header, tuple(rows), note)
+
+
+def side_by_side(tables: Sequence[Table]) -> Table:
+    """`result_tables` as one, for a program to read: further metrics become further columns."""
+    first, *others = tables
+    header, rows = first.header, first.rows
+    for metric, table in zip([*METRICS][1:], others, strict=False):
+        header += tuple(f"{name} {metric}" for name in table.header[2:])
+        rows = tuple(row + more[2:] for row, more in zip(rows, table.rows, strict=True))
+    return Table(first.title, header, rows, first.note)
 
 
 def unfinished(summary: Summary) -> str:

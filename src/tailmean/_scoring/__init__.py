@@ -1,1 +1,1 @@
-"""Selection, combiners, metrics and analyses: arrays in, numbers out."""
+"""Metrics, calibration and analyses: arrays in, numbers out."""

@@ -1,4 +1,7 @@
-"""Scores from logits [row, class] and labels. A label of -1 is left out."""
+"""Scores from logits [row, class] and labels, and the table of them."""
+
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -7,8 +10,26 @@ from tailmean._core.manifest import Rows
 
 
 def accuracy(logits: Floats, labels: Rows) -> float:
-    known = labels >= 0
-    return float((logits.argmax(-1) == labels)[known].mean())
+    return float((logits.argmax(-1) == labels).mean())
+
+
+def balanced_accuracy(logits: Floats, labels: Rows) -> float:
+    """The mean recall of the classes that have images."""
+    return domain_mean_accuracy(logits, labels, labels)
+
+
+class Metric(NamedTuple):
+    """A score between 0 and 1, which tables show in percent."""
+
+    title: str
+    score: Callable[[Floats, Rows], float]
+
+
+METRICS = {
+    "accuracy": Metric("Accuracy", accuracy),
+    "balanced_accuracy": Metric("Balanced accuracy", balanced_accuracy),
+}
+"""By JSON key. Each is in every row of the results, in their tables, and in `evaluate`."""
 
 
 def rates(right: np.ndarray, groups: Rows) -> dict[int, float]:

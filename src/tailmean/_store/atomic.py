@@ -127,13 +127,3 @@ def read_tensors(path: Path) -> dict[str, Any]:
     if not path.stem.endswith(checksum(content)):
         raise Damaged(path, "its checksum differs")
     return safetensors.torch.load(content)
-
-
-def prefixed(prefix: str, tensors: Mapping[str, Any]) -> dict[str, Any]:
-    return {f"{prefix}/{key}": value for key, value in tensors.items()}
-
-
-def under(prefix: str, tensors: Mapping[str, Any]) -> dict[str, Any]:
-    """The inverse of `prefixed`."""
-    start = f"{prefix}/"
-    return {key[len(start) :]: value for key, value in tensors.items() if key.startswith(start)}

@@ -1,21 +1,35 @@
 """One job's folder: a small state file that names the tensor files which count."""
 
-from collections.abc import Mapping
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from filelock import BaseFileLock, FileLock
 
-from tailmean._core.job import Job
+from tailmean._core.job import JobId
 from tailmean._core.logits import Outcome, Track
+from tailmean._core.tensors import under
 from tailmean._store import atomic
 
 
 class JobFolder:
     """`status` is `new`, `running`, `done`, or `diverged` (which is final too)."""
 
-    def __init__(self, path: Path, job: Job) -> None:
+    def __init__(self, path: Path, job: JobId) -> None:
         self.path, self.job = path, job
+        self._started = time.monotonic()
+
+    @contextmanager
+    def working(self) -> Iterator[None]:
+        """Hold the job. Its clock goes on from the last commit."""
+        with self.lock():
+            self._started = time.monotonic() - self.state().get("seconds", 0)
+            yield
+
+    def seconds(self) -> float:
+        return time.monotonic() - self._started
 
     def lock(self) -> BaseFileLock:
         self.path.mkdir(parents=True, exist_ok=True)
@@ -63,7 +77,7 @@ class JobFolder:
         arrays = {key: tensor.numpy() for key, tensor in self.tensors("logits").items()}
         tracks = {}
         for name, step in state["selected"].items():
-            own = atomic.under(name, arrays)
+            own = under(name, arrays)
             tracks[name] = Track(
                 step=step,
                 validation_curve=own.pop("validation_curve", None),
@@ -72,7 +86,7 @@ class JobFolder:
             )
         return Outcome(
             job=self.job,
-            rows=atomic.under("rows", arrays),
+            rows=under("rows", arrays),
             tracks=tracks,
             steps=state.get("steps", []),
             facts=state["facts"],

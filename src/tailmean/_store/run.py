@@ -15,7 +15,7 @@ import numpy as np
 from filelock import FileLock, Timeout
 
 from tailmean._core.errors import InputError
-from tailmean._core.job import Fold, Job
+from tailmean._core.job import Fold, JobId
 from tailmean._core.manifest import Manifest
 from tailmean._core.recipe import Recipe
 from tailmean._core.settings import typed
@@ -30,6 +30,8 @@ _NUMBERS = ("labels", "domains", "groups")
 
 
 class RunFolder:
+    """The paths of one run, and what its `run.json` and `manifest.json` say."""
+
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).absolute()
         self.model = self.path / "model"
@@ -95,7 +97,7 @@ class RunFolder:
         }
         return Manifest(root=Path(self.head["data"]["root"]), **columns)
 
-    def job(self, job: Job) -> JobFolder:
+    def job(self, job: JobId) -> JobFolder:
         return JobFolder(self.path / "jobs" / job.fold.name / job.name, job)
 
     def backbone(self, role: str) -> tuple[dict[str, Any], dict[str, Any]]:

@@ -8,10 +8,12 @@ import torch
 from torch import Tensor, nn
 
 from tailmean._core.manifest import Rows
+from tailmean._features.batches import Batches
 from tailmean._features.cache import RowCache
 from tailmean._nets.network import batchnorms
 
 M = TypeVar("M", bound=nn.Module)
+_REFRESH_BATCHES = 20
 
 
 @torch.no_grad()
@@ -40,3 +42,7 @@ def with_fresh_statistics(net: M, inputs: Iterable[Tensor]) -> M:
     for batch in inputs:
         net(batch)
     return net.eval()
+
+
+def refreshed(net: M, batches: Batches) -> M:
+    return with_fresh_statistics(net, (batches.at(i + 1).inputs for i in range(_REFRESH_BATCHES)))

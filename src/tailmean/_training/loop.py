@@ -8,14 +8,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from tailmean._core.errors import InputError
 from tailmean._core.hardware import step_precision
 from tailmean._core.job import Hyperparameters
-from tailmean._core.recipe import Recipe
-from tailmean._features.batches import Batches
+from tailmean._core.recipe import Probing, Training
+from tailmean._core.tensors import prefixed, under
+from tailmean._features.batches import Batch, Batches
 from tailmean._nets.network import Branch, batchnorms
 from tailmean._nets.winograd import fast_gradients
-from tailmean._store.atomic import prefixed, under
-from tailmean._training.objectives import Erm
+from tailmean._training.objective import Objective
 from tailmean._training.tracks import Diverged, Tracks
 
 
@@ -29,30 +30,55 @@ class _Compiled:
         return self.classify(self.features(inputs))
 
 
+def step_function(
+    net: Branch, objective: Objective, training: Training, device: torch.device
+) -> Callable[[Batch, int], Tensor]:
+    """From a batch and its step to the loss, with the gradients in place."""
+    net.train()
+    for norm in batchnorms(net):
+        norm.train(training.batchnorm != "frozen")
+    forward: Any = _Compiled(net) if training.compile else net
+    gradients = nullcontext() if training.compile else fast_gradients(net, device)
+
+    def backward(batch: Batch, step: int) -> Tensor:
+        with step_precision(training.precision, device), gradients:
+            loss = objective(forward, batch, step)
+        if not isinstance(loss, Tensor) or loss.numel() != 1 or not loss.requires_grad:
+            raise InputError(
+                f"{type(objective).__name__}.forward must return one number, as a tensor that "
+                "depends on the network. Take a mean, and do not call item() or detach()."
+            )
+        loss.backward()
+        return loss.detach().reshape(())
+
+    return backward
+
+
 class Trajectory:
     """One network's training. Its `state_dict` at a checkpoint continues it bit for bit."""
 
     def __init__(
         self,
         net: Branch,
-        objective: Erm,
+        objective: Objective,
         batches: Batches,
         tracks: Tracks,
-        recipe: Recipe,
+        training: Training,
+        probing: Probing,
         hyper: Hyperparameters,
     ) -> None:
         self.net, self.tracks, self.step = net, tracks, 0
         self._objective, self._batches = objective, batches
-        self._recipe, self._hyper = recipe, hyper
+        self._training, self._probing, self._hyper = training, probing, hyper
         self._optimizer = self._new_optimizer()
 
     def _new_optimizer(self) -> torch.optim.Adam:
         net = self.net
-        probed = self._recipe.probing.probe and len(net.stages) > 0
+        probed = self._probing.probe and len(net.stages) > 0
         groups = (
             ([*net.stages.parameters(), *net.pool.parameters()], 1.0),
-            ([*net.head.parameters()], self._recipe.probing.head_lr if probed else 1.0),
-            ([*self._objective.parameters()], self._objective.lr_factor),
+            ([*net.head.parameters()], self._probing.head_lr if probed else 1.0),
+            ([*self._objective.parameters()], self._objective._lr_factor),
         )
         return torch.optim.Adam(
             [{"params": parameters, "factor": factor} for parameters, factor in groups],
@@ -62,30 +88,22 @@ class Trajectory:
 
     def run(self, last: int, on_step: Callable[[int], None]) -> Iterator[int]:
         """Train up to step `last`, and yield after each checkpoint."""
-        net, recipe, device = self.net, self._recipe, self._batches.device
-        net.dropout.p = self._hyper.dropout
-        net.train()
-        for norm in batchnorms(net):
-            norm.train(recipe.training.batchnorm != "frozen")
-        forward: Any = _Compiled(net) if recipe.training.compile else net
-        gradients = nullcontext() if recipe.training.compile else fast_gradients(net, device)
-        checkpoints = set(recipe.training.checkpoint_steps)
+        training, device = self._training, self._batches.device
+        self.net.dropout.p = self._hyper.dropout
+        backward = step_function(self.net, self._objective, training, device)
+        checkpoints = set(training.checkpoint_steps)
         # Summed on the device and read at checkpoints: reading it each step would stall a GPU.
         total = torch.zeros((), device=device)
 
         for step in range(self.step + 1, last + 1):
-            if step == self._objective.fresh_optimizer_at:
+            if step == self._objective._fresh_optimizer_at:
                 self._optimizer = self._new_optimizer()
             for group in self._optimizer.param_groups:
-                group["lr"] = self._hyper.lr * group["factor"] * lr_share(recipe, step)
+                group["lr"] = self._hyper.lr * group["factor"] * lr_share(training, step)
 
-            batch = self._batches.at(step)
-            with step_precision(recipe.training.precision, device), gradients:
-                loss = self._objective(forward, batch, step)
-            loss.backward()
+            total += backward(self._batches.at(step), step)
             self._optimizer.step()
             self._optimizer.zero_grad()
-            total += loss.detach()
             self.tracks.update(step)
             self.step = step
             on_step(step)
@@ -120,7 +138,7 @@ class Trajectory:
         return {"net": self.net, "objective": self._objective, "tracks": self.tracks}
 
 
-def lr_share(recipe: Recipe, step: int) -> float:
-    if recipe.training.schedule == "cosine":
-        return (1 + math.cos(math.pi * (step - 1) / recipe.training.steps)) / 2
+def lr_share(training: Training, step: int) -> float:
+    if training.schedule == "cosine":
+        return (1 + math.cos(math.pi * (step - 1) / training.steps)) / 2
     return 1.0

@@ -1,50 +1,28 @@
-"""Objectives: modules from a batch to a loss. None of them knows of an optimizer or an average."""
+"""The built-in objectives, and their table."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Sequence
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from tailmean._core.recipe import Recipe
 from tailmean._features.batches import Batch
+from tailmean._features.cache import to_device
 from tailmean._nets.network import Branch
-
-NEED_SEVERAL_DOMAINS = ("coral", "irm", "vrex", "groupdro", "mixup")
-
-
-class Erm(nn.Module):
-    fresh_optimizer_at: int | None = None
-    lr_factor = 1.0
-    """Of the objective's own parameters."""
-
-    def __init__(self, recipe: Recipe) -> None:
-        super().__init__()
-        self.recipe = recipe
-
-    def forward(self, net: Branch, batch: Batch, step: int) -> Tensor:
-        return self.risks(net(batch.inputs), batch).mean()
-
-    def losses(self, logits: Tensor, labels: Tensor) -> Tensor:
-        smoothing = self.recipe.losses.label_smoothing
-        return F.cross_entropy(logits, labels, reduction="none", label_smoothing=smoothing)
-
-    def risks(self, logits: Tensor, batch: Batch) -> Tensor:
-        """[domain]"""
-        return self.losses(logits, batch.labels).view(len(batch.domains), -1).mean(1)
+from tailmean._training.objective import Objective
 
 
-class Coral(Erm):
+class Coral(Objective):
     """Sun and Saenko 2016."""
+
+    compares_domains = _needs_features = _needs_two_images = True
 
     def forward(self, net: Branch, batch: Batch, step: int) -> Tensor:
         features = net.features(batch.inputs)
         with torch.autocast(features.device.type, enabled=False):
             gap = coral_gap(features.float().view(len(batch.domains), -1, features.shape[1]))
-        return (
-            self.risks(net.classify(features), batch).mean() + self.recipe.losses.coral_weight * gap
-        )
+        return self.risks(net.classify(features), batch).mean() + self._settings.coral_weight * gap
 
 
 def coral_gap(features: Tensor) -> Tensor:
@@ -60,19 +38,23 @@ def _variance(values: Tensor) -> Tensor:
     return (values - values.mean(0)).square().mean() * len(values) / (len(values) - 1)
 
 
-class _Annealed(Erm):
+class _Annealed(Objective):
     """The penalty has weight 1 for a tenth of the steps. Adam's moments do not survive the jump."""
 
-    fresh_optimizer_at: int
+    compares_domains = True
+    _fresh_optimizer_at: int
 
-    def __init__(self, recipe: Recipe, weight: float) -> None:
-        super().__init__(recipe)
-        self.weight, self.fresh_optimizer_at = weight, recipe.training.steps // 10 + 1
+    def setup(self, net: Branch, example: Tensor, domains: int) -> None:
+        self._fresh_optimizer_at = self._steps // 10 + 1
 
     def forward(self, net: Branch, batch: Batch, step: int) -> Tensor:
         logits = net(batch.inputs)
-        weight = self.weight if step >= self.fresh_optimizer_at else 1.0
+        weight = self.weight if step >= self._fresh_optimizer_at else 1.0
         return self.risks(logits, batch).mean() + weight * self.penalty(logits, batch)
+
+    @property
+    def weight(self) -> float:
+        raise NotImplementedError
 
     def penalty(self, logits: Tensor, batch: Batch) -> Tensor:
         raise NotImplementedError
@@ -81,9 +63,15 @@ class _Annealed(Erm):
 class Irm(_Annealed):
     """Arjovsky et al. 2019, estimated from two halves of each domain as DomainBed does."""
 
+    _needs_two_images = True
+
+    @property
+    def weight(self) -> float:
+        return self._settings.irm_weight
+
     def penalty(self, logits: Tensor, batch: Batch) -> Tensor:
         # The derivative of the loss of (scale * logits) at scale 1, in closed form.
-        smoothing, classes = self.recipe.losses.label_smoothing, logits.shape[1]
+        smoothing, classes = self._settings.label_smoothing, logits.shape[1]
         hit = batch.labels[:, None] == torch.arange(classes, device=logits.device)
         target = hit * (1 - smoothing) + smoothing / classes
         derivatives = ((logits.softmax(1) - target) * logits).sum(1).view(len(batch.domains), -1)
@@ -93,32 +81,38 @@ class Irm(_Annealed):
 class Vrex(_Annealed):
     """Krueger et al. 2021."""
 
+    @property
+    def weight(self) -> float:
+        return self._settings.vrex_weight
+
     def penalty(self, logits: Tensor, batch: Batch) -> Tensor:
         return self.risks(logits, batch).var(correction=0)
 
 
-class GroupDro(Erm):
+class GroupDro(Objective):
     """Sagawa et al. 2020."""
 
+    compares_domains = True
     log_weights: Tensor
 
-    def __init__(self, recipe: Recipe, domains: int) -> None:
-        super().__init__(recipe)
+    def setup(self, net: Branch, example: Tensor, domains: int) -> None:
         self.register_buffer("log_weights", torch.zeros(domains))
 
     def forward(self, net: Branch, batch: Batch, step: int) -> Tensor:
         risks = self.risks(net(batch.inputs), batch)
         self.log_weights.index_add_(
-            0, batch.domains, risks.detach(), alpha=self.recipe.losses.groupdro_eta
+            0, batch.domains, risks.detach(), alpha=self._settings.groupdro_eta
         )
         return (self.log_weights[batch.domains].softmax(0) * risks).sum()
 
 
-class Mixup(Erm):
+class Mixup(Objective):
     """Each domain with the next in a random cycle. Behind a trunk, its outputs are mixed."""
 
+    compares_domains = True
+
     def forward(self, net: Branch, batch: Batch, step: int) -> Tensor:
-        count, alpha = len(batch.domains), torch.tensor(self.recipe.losses.mixup_alpha)
+        count, alpha = len(batch.domains), torch.tensor(self._settings.mixup_alpha)
         inputs = batch.inputs.float().unflatten(0, (count, -1))
         labels = batch.labels.view(count, -1)
         cycle = torch.randperm(count).tolist()
@@ -126,7 +120,7 @@ class Mixup(Erm):
         shares = torch.distributions.Beta(alpha, alpha).sample((count,)).tolist()
         mixed = [inputs[b].lerp(inputs[a], s) for (a, b), s in zip(pairs, shares, strict=True)]
         losses = [
-            s * self.losses(logits, labels[a]) + (1 - s) * self.losses(logits, labels[b])
+            s * self._losses(logits, labels[a]) + (1 - s) * self._losses(logits, labels[b])
             for (a, b), s, logits in zip(
                 pairs, shares, net(torch.cat(mixed)).chunk(count), strict=True
             )
@@ -134,14 +128,14 @@ class Mixup(Erm):
         return torch.cat(losses).mean()
 
 
-class Miro(Erm):
+class Miro(Objective):
     """Cha et al. 2022: each stage stays near the pretrained network's, as far as it is sure."""
 
-    lr_factor = 10.0
+    _needs_features = _needs_pretrained = True
+    _lr_factor = 10.0
     _FLOOR = 1e-5
 
-    def __init__(self, recipe: Recipe, net: Branch, example: Tensor) -> None:
-        super().__init__(recipe)
+    def setup(self, net: Branch, example: Tensor, domains: int) -> None:
         # In a tuple, so that it is neither trained nor saved.
         self._pretrained = (copy.deepcopy(net).eval().requires_grad_(False),)
         start = float(torch.tensor(0.1 - self._FLOOR).expm1().log())
@@ -164,33 +158,39 @@ class Miro(Erm):
         ):
             variance = F.softplus(raw) + self._FLOOR
             penalty = ((f.float() - f0).square() / variance + variance.log()).mean() / 2
-            loss = loss + self.recipe.losses.miro_weight * penalty
+            loss = loss + self._settings.miro_weight * penalty
         return loss
 
 
-class Distil(Erm):
-    """Match a teacher's softened probabilities (Hinton et al. 2015)."""
+class Distil(Objective):
+    """Match the softened mean logits of teachers (Hinton et al. 2015).
+
+    The teachers are networks that see the student's inputs, or else logits [manifest row, class].
+    """
 
     _TEMPERATURE = 2.0
 
-    def __init__(self, recipe: Recipe, teacher: Callable[[Batch], Tensor]) -> None:
-        super().__init__(recipe)
-        self._teacher = teacher
+    def __init__(self, teachers: Sequence[nn.Module] | Tensor) -> None:
+        super().__init__()
+        self._teachers = teachers
+
+    @torch.no_grad()
+    def _taught(self, batch: Batch) -> Tensor:
+        if isinstance(self._teachers, Tensor):
+            return to_device(self._teachers[batch.rows], batch.inputs.device)
+        return torch.stack([teacher(batch.inputs) for teacher in self._teachers]).mean(0)
 
     def forward(self, net: Branch, batch: Batch, step: int) -> Tensor:
-        with torch.no_grad():
-            target = (self._teacher(batch) / self._TEMPERATURE).softmax(1)
+        target = (self._taught(batch) / self._TEMPERATURE).softmax(1)
         return F.cross_entropy(net(batch.inputs) / self._TEMPERATURE, target) * self._TEMPERATURE**2
 
 
-def make_objective(name: str, recipe: Recipe, net: Branch, example: Tensor, domains: int) -> Erm:
-    makers: dict[str, Callable[[], Erm]] = {
-        "erm": lambda: Erm(recipe),
-        "coral": lambda: Coral(recipe),
-        "irm": lambda: Irm(recipe, recipe.losses.irm_weight),
-        "vrex": lambda: Vrex(recipe, recipe.losses.vrex_weight),
-        "groupdro": lambda: GroupDro(recipe, domains),
-        "mixup": lambda: Mixup(recipe),
-        "miro": lambda: Miro(recipe, net, example),
-    }
-    return makers[name]().to(example.device)
+OBJECTIVES: dict[str, type[Objective]] = {
+    "erm": Objective,
+    "coral": Coral,
+    "irm": Irm,
+    "vrex": Vrex,
+    "groupdro": GroupDro,
+    "mixup": Mixup,
+    "miro": Miro,
+}

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from tailmean._store.atomic import prefixed, under
+from tailmean._core.tensors import prefixed, under
 from tailmean._training.average import MovingAverage, blend
 
 START_PATIENCE, STOP_PATIENCE, TOLERANCE = 3, 6, 0.3

@@ -1,28 +1,26 @@
 """What watches a trajectory: the averages, their validation, and the checkpoint each keeps."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Container, Iterable, Mapping
 from typing import Any
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 from torch.func import functional_call
 
-from tailmean._core.manifest import Rows
-from tailmean._core.recipe import Recipe
+from tailmean._core.recipe import Averaging
+from tailmean._core.tensors import prefixed, under
+from tailmean._dataset.split import FoldData
 from tailmean._features.batches import Batches
 from tailmean._nets.fast import for_inference
 from tailmean._nets.network import Branch
 from tailmean._scoring.metrics import domain_mean_accuracy
-from tailmean._store.atomic import prefixed, under
 from tailmean._training.average import ExponentialAverage, MovingAverage
-from tailmean._training.inference import run_over, with_fresh_statistics
+from tailmean._training.inference import refreshed, run_over
 from tailmean._training.swad import Swad
 from tailmean._training.taylor import taylor_terms
 
-REFRESH_BATCHES = 20
 _TAYLOR_ROWS = 128
 
 
@@ -30,46 +28,43 @@ class Diverged(Exception):
     """The loss or the outputs are no longer finite."""
 
 
+def averagers(
+    net: Branch, averaging: Averaging, t0: int, wanted: Container[str]
+) -> dict[str, MovingAverage]:
+    """Each track but `online`, by name."""
+    averages = {"sma": MovingAverage(net, t0, averaging.average_every)}
+    for start in averaging.ablate_start:
+        averages[f"start={start}"] = MovingAverage(net, start, averaging.average_every)
+    averages |= {
+        f"every={every}": MovingAverage(net, t0, every) for every in averaging.ablate_every
+    }
+    if "ema" in wanted:
+        averages["ema"] = ExponentialAverage(net, averaging.ema_decay)
+    if "swad" in wanted:
+        averages["swad"] = Swad(net)
+    return averages
+
+
 class Tracks:
-    """Labels reach this class for training and validation rows only."""
+    """The online weights and each average of one network: their curves and chosen weights."""
 
     def __init__(
         self,
         net: Branch,
-        recipe: Recipe,
+        averages: Mapping[str, MovingAverage],
         batches: Batches,
-        rows: Mapping[str, Rows],
-        domains: Rows,
+        data: FoldData,
+        *,
+        refresh: bool,
+        snapshot_steps: Iterable[int],
         chosen: Mapping[str, int] | None = None,
     ) -> None:
         """`chosen` gives each track's step beforehand, and then nothing is validated."""
-        self._net, self._recipe, self._batches, self._rows = net, recipe, batches, rows
-        self._labels = batches.labels[rows["validation"]]
-        self._domains = domains[rows["validation"]]
-        self._chosen = chosen
-        self._averages: dict[str, MovingAverage] = {
-            "sma": MovingAverage(net, recipe.t0, recipe.averaging.average_every),
-            **{
-                f"start={s}": MovingAverage(net, s, recipe.averaging.average_every)
-                for s in recipe.averaging.ablate_start
-            },
-            **{
-                f"every={e}": MovingAverage(net, recipe.t0, e)
-                for e in recipe.averaging.ablate_every
-            },
-        }
-        if "ema" in recipe.wanted:
-            self._averages["ema"] = ExponentialAverage(net, recipe.averaging.ema_decay)
-        if "swad" in recipe.wanted:
-            self._averages["swad"] = Swad(net)
-        self.names = ["online", *self._averages]
-        self._snapshot_steps = set(
-            np.linspace(
-                min(recipe.t0 + 1, recipe.training.steps),
-                recipe.training.steps,
-                recipe.averaging.snapshots,
-            ).astype(int)
-        )
+        self._net, self._averages, self._batches, self._rows = net, averages, batches, data.scored
+        self._labels = data.labels[data.split.validation]
+        self._domains = data.domains[data.split.validation]
+        self._refresh, self._snapshot_steps, self._chosen = refresh, set(snapshot_steps), chosen
+        self.names = ["online", *averages]
         self._kept: dict[str, Tensor] = {}
         """Curves, snapshots, and each track's chosen step, weights and validation logits."""
 
@@ -115,10 +110,7 @@ class Tracks:
         if name == "online":
             return self._net
         net = self._averages[name].module
-        if self._recipe.training.batchnorm != "refresh":
-            return net
-        inputs = (self._batches.at(step).inputs for step in range(1, REFRESH_BATCHES + 1))
-        return with_fresh_statistics(net, inputs)
+        return refreshed(net, self._batches) if self._refresh else net
 
     def _choose(self, name: str, step: int, net: Branch) -> None:
         self._kept[f"step/{name}"] = torch.tensor(step)

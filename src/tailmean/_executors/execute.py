@@ -2,53 +2,46 @@
 
 import dataclasses
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, wait
 from contextlib import suppress
+from graphlib import TopologicalSorter
 
 import numpy as np
 
-from tailmean._core.job import Job
 from tailmean._core.progress import Advance, progress, warn
-from tailmean._core.recipe import Recipe
+from tailmean._executors.worker import Fill, Workers
 from tailmean._features.cache import warn_no_room
+from tailmean._jobs.job import Job
+from tailmean._jobs.workspace import Workspace
 from tailmean._store.atomic import Damaged
-from tailmean._sweep.jobs import run_job
-from tailmean._sweep.plan import recipe_of, role_of
-from tailmean._sweep.worker import Fill, Workers
-from tailmean._sweep.workspace import Workspace
 
 _SHOW_UP_SECONDS = 90  # NFS may go on denying for a minute that a new file is there.
 
 
-def execute(
-    workspace: Workspace, stages: Sequence[Sequence[Job]], workers: Workers | None
-) -> list[str]:
+def execute(workspace: Workspace, jobs: Sequence[Job], workers: Workers | None) -> list[str]:
     """Without `workers` jobs run in this process. Returns those that failed elsewhere, and why."""
     run = workspace.run
-    for job in (job for stage in stages for job in stage):
+    for job in jobs:
         if reason := run.job(job).repair():
             warn(f"{reason} It is trained again.")
-    stages = [[job for job in stage if not run.job(job).finished] for stage in stages]
-    pending = [job for stage in stages for job in stage]
+    pending = [job for job in jobs if not run.job(job).finished]
     if not pending:
         return []
     _fill_caches(workspace, pending, workers)
 
     failures: list[str] = []
-    work = {job: _work(job, workspace.recipe) for job in pending}
     done = 0
-    with progress("Training", sum(work.values())) as advance:
-        for stage in stages:
+    with progress("Training", sum(job.steps for job in pending)) as advance:
+        for stage in _stages(pending):
             if workers:
                 futures = {job: workers.submit(job) for job in stage}
                 failures += _watch(workspace, futures, done, advance)
-                done += sum(work[job] for job in stage)
             for job in stage:
                 if not workers:
                     advance(done, text=job.label)
-                    run_job(workspace, job, lambda step, before=done: advance(before + step))  # type: ignore[misc]
-                    done += work[job]
+                    job.run(workspace, lambda step, before=done: advance(before + step))  # type: ignore[misc]
+                done += job.steps
                 state = run.job(job).state()
                 if state["status"] == "diverged":
                     warn(f"{job.label} is left out: {state['reason']}. A lower lr may help.")
@@ -56,30 +49,33 @@ def execute(
     return failures
 
 
-def _work(job: Job, recipe: Recipe) -> int:
-    """In steps, roughly."""
-    own = recipe_of(job.kind, recipe)
-    if job.kind in ("probe", "ent", "soup"):
-        return own.training.steps // 4 + 1
-    return own.training.steps * (1 + own.training.retrain)
+def _stages(jobs: Iterable[Job]) -> Iterator[list[Job]]:
+    """The jobs of a stage are independent, and wait only for those of the stages before."""
+    graph = {job: job.waits_for() for job in jobs}
+    order = TopologicalSorter({job: set(before) & graph.keys() for job, before in graph.items()})
+    order.prepare()
+    while ready := set(order.get_ready()):
+        yield [job for job in graph if job in ready]
+        order.done(*ready)
 
 
 def _fill_caches(workspace: Workspace, jobs: Sequence[Job], workers: Workers | None) -> None:
     """Once for all jobs, which then only read."""
-    folds = list(dict.fromkeys(job.fold for job in jobs))
-    for kind in {role_of(job.kind, workspace.recipe): job.kind for job in jobs}.values():
-        text = "Decoding images" if workspace.backbone(kind).trunk.empty else "Running the trunk"
-        for view, (cache, rows) in enumerate(workspace.needed(kind, folds)):
+    sources = {name for job in jobs for name in job.fold.sources}
+    for family in dict.fromkeys(family for job in jobs for family in job.needs()):
+        features = workspace.features(family)
+        text = "Decoding images" if features.backbone.trunk.empty else "Running the trunk"
+        for view, rows in enumerate(features.needed(sources)):
             # Each kind of device has trunk outputs of its own, and workers skip what they have.
             alike = not workers or workers.device_type == workspace.device.type
-            missing = cache.missing(rows) if alike else rows
+            missing = features.views[view].missing(rows) if alike else rows
             if not len(missing):
                 continue
             with progress(f"{text}, view {view}" if view else text, len(missing)) as advance:
                 if workers:
-                    _fill_elsewhere(workers, Fill(kind=kind, view=view, rows=missing), advance)
+                    _fill_elsewhere(workers, Fill(family=family, view=view, rows=missing), advance)
                 else:
-                    cache.fill(missing, advance)
+                    features.views[view].fill(missing, advance)
 
 
 def _fill_elsewhere(workers: Workers, whole: Fill, advance: Advance) -> None:
@@ -101,9 +97,7 @@ def _watch(
     while waiting := wait(futures.values(), timeout=1).not_done:
         with suppress(OSError, Damaged):  # Over NFS, reading a file that is being replaced fails.
             steps = sum(
-                workspace.run.job(job).state().get("step", 0)
-                if future in waiting
-                else _work(job, workspace.recipe)
+                workspace.run.job(job).state().get("step", 0) if future in waiting else job.steps
                 for job, future in futures.items()
             )
             advance(before + steps, text=f"{len(futures) - len(waiting)} of {len(futures)} jobs")

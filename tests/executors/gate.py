@@ -6,9 +6,9 @@ from unittest.mock import patch
 import ray
 from filelock import FileLock
 
+from tailmean._executors import cluster
 from tailmean._store import shards
 from tailmean._store.job import JobFolder
-from tailmean._sweep import cluster
 
 PATIENCE = 300
 _work_here = cluster._work_here

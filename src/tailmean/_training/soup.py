@@ -1,24 +1,11 @@
 """One network from several, by averaging their weights (DiWA, Ramé et al. 2022)."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import torch
 from torch import Tensor
 
-from tailmean._core.recipe import Recipe
-from tailmean._model.ensemble import Weights
-
-
-def why_no_soup(recipe: Recipe) -> str | None:
-    need = "A soup needs members that start from the same weights, but "
-    if not recipe.family.pretrained:
-        return need + "these start from different random ones. Distil them instead."
-    if not recipe.probing.probe:
-        fix = "--set probe=true" + " --set trials=1" * (recipe.ensembling.trials > 1)
-        return need + f"each of these has its own random head. Train with {fix}."
-    if recipe.ensembling.trials > 1:
-        return need + "each split has its own probe. Train with --set trials=1."
-    return None
+Weights = Mapping[str, Tensor]
 
 
 def uniform(members: Sequence[Weights]) -> dict[str, Tensor]:

@@ -1,30 +1,9 @@
 import numpy as np
 import pytest
-from scipy.special import softmax
 
-from tailmean._model import soup
 from tailmean._scoring import analyses
 from tailmean._scoring.calibration import calibrate
-from tailmean._scoring.combiners import combine, fit_combiner, make_combiner
 from tailmean._scoring.metrics import domain_mean_accuracy, standard_error
-
-
-def test_eq_2_averages_logits_where_probabilities_give_another_class():
-    logits = np.array([[[10.0, 0]], [[0, 2]], [[0, 2]]], np.float32)
-    answers = {name: combine(make_combiner(name, 3, 2), logits) for name in ("eoa", "ena", "vote")}
-    assert {name: a.argmax() for name, a in answers.items()} == {"eoa": 0, "ena": 1, "vote": 1}
-    np.testing.assert_allclose(answers["eoa"], [[10 / 3, 4 / 3]])
-    np.testing.assert_allclose(np.exp(answers["ena"]), softmax(logits, -1).mean(0), rtol=1e-6)
-
-
-@pytest.mark.parametrize("name", ["enm", "enm2"])
-def test_a_meta_learner_learns_which_member_to_believe(name):
-    rng = np.random.default_rng(0)
-    labels = rng.integers(3, size=600)
-    noise = rng.integers(3, size=600)
-    logits = 5 * np.eye(3, dtype=np.float32)[np.stack([labels, noise, noise])]
-    combiner = fit_combiner(name, logits[:, :400], labels[:400])
-    assert (combine(combiner, logits[:, 400:]).argmax(1) == labels[400:]).mean() > 0.95
 
 
 def test_selection_weighs_domains_equally():
@@ -83,10 +62,3 @@ def test_coverage_and_reliability():
     kept = analyses.accuracy_by_coverage(confidence, right, np.array([0.5, 0.75, 1]))
     assert kept == pytest.approx([1, 2 / 3, 0.5])
     assert analyses.reliability(confidence, right, bins=2)[2] == pytest.approx((0.55 + 0.15) / 2)
-
-
-def test_a_greedy_soup_keeps_only_what_helps():
-    import torch
-
-    members = [{"w": torch.tensor(value)} for value in (9.0, 1.0, -1.2)]
-    assert soup.greedy(members, lambda weights: -abs(float(weights["w"]))) == [1, 2]

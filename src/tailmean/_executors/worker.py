@@ -9,18 +9,18 @@ from pathlib import Path
 import torch
 
 from tailmean._core.hardware import choose_devices, memory_advice
-from tailmean._core.job import Job, Kind
 from tailmean._core.manifest import Rows
+from tailmean._core.recipe import Family
+from tailmean._jobs.job import Job
+from tailmean._jobs.workspace import Workspace
 from tailmean._store.run import RunFolder
-from tailmean._sweep.jobs import run_job
-from tailmean._sweep.workspace import Workspace
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Fill:
     """Compute these rows of one cache."""
 
-    kind: Kind
+    family: Family
     view: int
     rows: Rows
 
@@ -60,9 +60,9 @@ def work(
         _current.clear()
         run = RunFolder.open(folders.run)
         chosen = choose_devices(device)[0]
-        _current[folders, device] = Workspace(run, run.recipe, run.manifest, folders.cache, chosen)
+        _current[folders, device] = Workspace(run, run.manifest, folders.cache, chosen)
     workspace = _current[folders, device]
     if isinstance(item, Fill):
-        return workspace.backbone(item.kind).views[item.view].fill(item.rows)
-    run_job(workspace, item)
+        return workspace.features(item.family).views[item.view].fill(item.rows)
+    item.run(workspace)
     return 0

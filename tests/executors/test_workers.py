@@ -15,14 +15,15 @@ from loky import BrokenProcessPool
 
 import tailmean
 from tailmean._core.errors import DeviceError, DeviceFull
-from tailmean._core.job import Fold, Job
+from tailmean._core.job import Fold
 from tailmean._dataset.images import UnreadableImage
+from tailmean._executors import execute, processes
+from tailmean._executors.worker import SharedFolders, Workers, work
+from tailmean._jobs.member import Member
+from tailmean._jobs.workspace import Workspace
 from tailmean._store.atomic import Damaged
 from tailmean._store.run import RunFolder
 from tailmean._store.shards import cache_root
-from tailmean._sweep import execute, processes
-from tailmean._sweep.worker import SharedFolders, Workers, work
-from tailmean._sweep.workspace import Workspace
 
 
 class InThisProcess(ThreadPoolExecutor):
@@ -224,8 +225,8 @@ def test_workers_on_another_kind_of_device_fill_their_own_cache_within_our_limit
         future.set_result(work(place, item, "cpu", torch.get_num_threads()))
         return future
 
-    ours = Workspace(run, run.recipe, run.manifest, cache_root(), torch.device("cpu"))
-    job = Job(fold=Fold(name="train", sources=("east",), targets=()), kind="member")
+    ours = Workspace(run, run.manifest, cache_root(), torch.device("cpu"))
+    job = Member(fold=Fold(name="train", sources=("east",), targets=()), recipe=run.recipe)
     execute._fill_caches(ours, [job], Workers(submit=submit, device_type="cpu"))
     assert not sent
     execute._fill_caches(ours, [job], Workers(submit=submit, device_type="cuda", fill_rows=60))

@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from tailmean._scoring.metrics import standard_error
+from tailmean._results.fold import FoldResults
+from tailmean._scoring.metrics import METRICS, standard_error
 from tailmean._store.run import RunFolder
-from tailmean._sweep.methods import FoldMethods
 
 
-def summarise(run: RunFolder, folds: Sequence[FoldMethods]) -> dict[str, Any]:
+def summarise(run: RunFolder, folds: Sequence[FoldResults]) -> dict[str, Any]:
     finished = [fold for fold in folds if fold.complete]
     # The repeats of the in-domain protocol share a key, and so a row.
-    cells: dict[tuple[str, str, tuple[str, ...], str], list[FoldMethods]] = defaultdict(list)
+    cells: dict[tuple[str, str, tuple[str, ...], str], list[FoldResults]] = defaultdict(list)
     for fold in finished:
         for target in fold.fold.targets:
             for method in fold.names:
@@ -33,7 +33,7 @@ def summarise(run: RunFolder, folds: Sequence[FoldMethods]) -> dict[str, Any]:
         (fold,) = folds
         saved = fold.recipe.wanted.combiner
         summary["validation"] = {m: fold.validation(m) for m in fold.names}
-        if saved in (*fold.names, "vote"):
+        if saved in fold.names:
             summary["model"] = {
                 "combiner": saved,
                 "validation": fold.validation(saved),
@@ -43,12 +43,14 @@ def summarise(run: RunFolder, folds: Sequence[FoldMethods]) -> dict[str, Any]:
 
 
 def _row(
-    objective: str, method: str, sources: tuple[str, ...], target: str, folds: list[FoldMethods]
+    objective: str, method: str, sources: tuple[str, ...], target: str, folds: list[FoldResults]
 ) -> dict[str, Any]:
     pairs = [(fold, predictor) for fold in folds for predictor in fold.predictors(method)]
-    scores = [fold.accuracy(predictor, "unseen", target) for fold, predictor in pairs]
-    if len(folds) > 1:  # Members of one repeat share its test images, so the repeat is the unit.
-        scores = [fold.mean_accuracy(method, "unseen", target) for fold in folds]
+    scores = {}
+    for key, metric in METRICS.items():
+        each = [[metric.score(*f.unseen(p, target)) for p in f.predictors(method)] for f in folds]
+        # Members of one repeat share its test images, so the repeat is the unit.
+        scores[key] = each[0] if len(folds) == 1 else [float(np.mean(e)) for e in each]
     validation = [v for fold in folds if (v := fold.validation(method)) is not None]
     first, predictor = pairs[0]
     manifest = first.manifest
@@ -58,9 +60,9 @@ def _row(
         "objective": objective,
         "sources": list(sources),
         "target": target,
-        "accuracy": float(np.mean(scores)),
-        "stderr": standard_error(scores),
-        "n": len(scores),
+        **{key: float(np.mean(values)) for key, values in scores.items()},
+        "stderr": standard_error(scores["accuracy"]),
+        "n": len(scores["accuracy"]),
         "images": int((first.labels[rows] >= 0).sum()),
         "left_out": dict(
             Counter(manifest.classes[i] for i in manifest.labels[rows[first.labels[rows] < 0]])
@@ -87,7 +89,7 @@ def _averages(results: list[dict[str, Any]]) -> list[dict[str, Any]]:
                 {
                     "method": method,
                     "objective": objective,
-                    "accuracy": float(np.mean([row["accuracy"] for row in rows])),
+                    **{key: float(np.mean([row[key] for row in rows])) for key in METRICS},
                     "stderr": None if None in errors else float(np.linalg.norm(errors) / size),
                 }
             )

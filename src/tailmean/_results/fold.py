@@ -5,33 +5,22 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import torch
 from torch import nn
 
-from tailmean._core.job import Fold, Kind
+from tailmean._core.job import Fold
 from tailmean._core.logits import PARTS, Floats, Outcome
 from tailmean._core.manifest import Rows
 from tailmean._core.recipe import Recipe
 from tailmean._dataset.split import fold_labels
+from tailmean._jobs.job import Job
+from tailmean._jobs.member import member_jobs
+from tailmean._methods.plan import method_jobs, method_names
+from tailmean._methods.stacker import Stacker
+from tailmean._methods.table import METHODS, Method
 from tailmean._scoring.calibration import Calibration, calibrate
-from tailmean._scoring.combiners import combine, fit_combiner
 from tailmean._scoring.metrics import accuracy, domain_mean_accuracy
 from tailmean._store.run import RunFolder
-from tailmean._sweep.plan import member_jobs, method_job
-
-ALWAYS = ("online", "sma", "ensemble", "eoa")
-ORDER = (*ALWAYS, "ema", "swad", "soup", "distilled", "mean_member", "best_member", "ena", "enm",
-         "enm2", "ent", "hcnn")  # fmt: skip
-_OWN_JOB: dict[str, Kind] = {"soup": "soup", "distilled": "distilled", "hcnn": "hcnn", "ent": "ent"}
-# The second paper's members are plain networks, so its methods read the online track.
-_EACH_MEMBER = {
-    "online": "online",
-    "mean_member": "online",
-    "sma": "sma",
-    "ema": "ema",
-    "swad": "swad",
-}
-_ALL_MEMBERS = {"eoa": "sma", "vote": "sma", "ensemble": "online", "ena": "online",
-                "enm": "online", "enm2": "online"}  # fmt: skip
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,21 +32,20 @@ class Predictor:
     combiner: nn.Module
     rows: dict[str, Rows]
     logits: dict[str, Floats]
+    """[row, class] for each of `PARTS`, as `rows` lists them."""
 
 
-class FoldMethods:
+class FoldResults:
+    """One objective's finished jobs in one fold, and each method's predictors and scores."""
+
     def __init__(
         self, run: RunFolder, fold: Fold, objective: str, recipe: Recipe | None = None
     ) -> None:
         self.fold, self.objective, self.manifest = fold, objective, run.manifest
         self.recipe = recipe = recipe or run.recipe
         self.classes, self.labels = fold_labels(self.manifest, fold)
-        own = {
-            m: method_job(k, fold, recipe, objective)
-            for m, k in _OWN_JOB.items()
-            if m in recipe.wanted
-        }
-        jobs = member_jobs(fold, recipe, objective)
+        own = method_jobs(fold, recipe, objective)
+        jobs: list[Job] = [*member_jobs(fold, recipe, objective)]
         states = {job: run.job(job).state() for job in [*jobs, *own.values()]}
         self.unfinished = [j for j, s in states.items() if s["status"] not in ("done", "diverged")]
         self.diverged = {j: s["reason"] for j, s in states.items() if s["status"] == "diverged"}
@@ -73,8 +61,8 @@ class FoldMethods:
 
     @cached_property
     def names(self) -> list[str]:
-        wanted = [m for m in ORDER if m in ALWAYS or m in self.recipe.wanted]
-        return [m for m in wanted if m not in _OWN_JOB or m in self.own]
+        names = method_names(self.recipe.wanted)
+        return [name for name in names if name in self.own or not METHODS[name].job]
 
     def predictors(self, method: str) -> list[Predictor]:
         """One for an ensemble, and one per member for a method that is their mean."""
@@ -82,35 +70,34 @@ class FoldMethods:
             self._predictors[method] = self._make(method)
         return self._predictors[method]
 
-    def _make(self, method: str) -> list[Predictor]:
-        if method in _ALL_MEMBERS:
-            return [self._combine([(m, _ALL_MEMBERS[method]) for m in self.members], method)]
-        if method == "best_member":
-            return [max(self.predictors("online"), key=lambda p: self.accuracy(p, "validation"))]
-        if method == "ent":
-            return [
-                self._combine([(self.own["ent"], kind) for kind in self.own["ent"].tracks], "ent")
-            ]
-        if method in _OWN_JOB:
-            return [
-                self._combine([(self.own[method], "online" if method == "hcnn" else "sma")], "eoa")
-            ]
-        return [self._combine([(m, _EACH_MEMBER.get(method, method))], "eoa") for m in self.members]
+    def _make(self, name: str) -> list[Predictor]:
+        method = METHODS.get(name) or Method("a further average of each member", name, "each")
+        outcomes = [self.own[name]] if method.job else self.members
+        parts = [(o, t) for o in outcomes for t in ([method.track] if method.track else o.tracks)]
+        if method.takes == "all":
+            alone = method.job and len(parts) == 1
+            return [self._combine(parts, "eoa" if alone else name)]
+        each = [self._combine([part], "eoa") for part in parts]
+        best = method.takes == "best"
+        return [max(each, key=lambda p: self.accuracy(p, "validation"))] if best else each
 
     def _combine(self, parts: Sequence[tuple[Outcome, str]], name: str) -> Predictor:
-        def stacked(these: Sequence[tuple[Outcome, str]], part: str) -> Floats:
-            return np.stack([outcome.tracks[track].logits[part] for outcome, track in these])
+        def stacked(these: Sequence[tuple[Outcome, str]], part: str) -> torch.Tensor:
+            return torch.from_numpy(np.stack([o.tracks[track].logits[part] for o, track in these]))
 
         trials = sorted({outcome.facts["trial"] for outcome, _ in parts})
         by_split = [[p for p in parts if p[0].facts["trial"] == trial] for trial in trials]
-        validation = by_split[0][0][0].rows["validation"]
-        combiner = fit_combiner(name, stacked(by_split[0], "validation"), self.labels[validation])
+        combiner = METHODS[name].combiner(len(parts), len(self.classes))
+        if isinstance(combiner, Stacker):
+            labels = self.labels[parts[0][0].rows["validation"]]
+            combiner.fit(stacked(parts, "validation"), torch.from_numpy(labels))
+        combiner.eval().requires_grad_(False)
         rows, logits = {}, {}
         for part in PARTS:
             # A source image is judged only by the members whose split gives it that part.
             groups = [parts] if part == "unseen" else by_split
             rows[part] = np.concatenate([group[0][0].rows[part] for group in groups])
-            logits[part] = np.concatenate([combine(combiner, stacked(g, part)) for g in groups])
+            logits[part] = np.concatenate([combiner(stacked(g, part)).numpy() for g in groups])
         return Predictor(
             parts=parts, combiner_name=name, combiner=combiner, rows=rows, logits=logits
         )
@@ -155,9 +142,9 @@ class FoldMethods:
         return self._calibrations[id(predictor)]
 
 
-def all_methods(run: RunFolder) -> list[FoldMethods]:
+def fold_results(run: RunFolder) -> list[FoldResults]:
     return [
-        FoldMethods(run, fold, objective)
+        FoldResults(run, fold, objective)
         for objective in run.recipe.losses.objectives
         for fold in run.folds
     ]

@@ -9,9 +9,9 @@ import torch
 from loky import BrokenProcessPool, ProcessPoolExecutor
 
 from tailmean._core.errors import DeviceError, DeviceFull
-from tailmean._core.job import Job
 from tailmean._core.progress import warn
-from tailmean._sweep.worker import Fill, SharedFolders, Workers, work
+from tailmean._executors.worker import Fill, SharedFolders, Workers, work
+from tailmean._jobs.job import Job
 
 _IDLE_SECONDS = 60
 

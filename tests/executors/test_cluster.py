@@ -8,7 +8,7 @@ import local_cluster
 import pytest
 
 from tailmean import InputError
-from tailmean._sweep.cluster import require_reachable
+from tailmean._executors.cluster import require_reachable
 
 ROOT = Path(__file__).parents[2]
 
@@ -33,7 +33,7 @@ def seen(sites, tuned, tmp_path_factory):
     if not local_cluster.namespace():
         pytest.skip("no network namespace with loopback alone can be made (unshare -n, ip)")
     folder = tmp_path_factory.mktemp("ray")
-    paths = os.pathsep.join(str(ROOT / name) for name in ("tests", "tests/sweep", "benchmarks"))
+    paths = os.pathsep.join(str(ROOT / name) for name in ("tests", "tests/executors", "benchmarks"))
     script = Path(__file__).with_name("on_ray.py")
     # Other tests filled their cache with more threads, which may change the last bits.
     env = {"PYTHONPATH": paths, "TAILMEAN_CACHE": str(folder / "first-cache")}

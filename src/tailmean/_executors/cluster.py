@@ -15,10 +15,10 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from tailmean._core.errors import InputError, missing_extra
-from tailmean._core.job import Job
 from tailmean._core.recipe import ClusterShare
+from tailmean._executors.worker import Fill, SharedFolders, Workers, work
+from tailmean._jobs.job import Job
 from tailmean._store import atomic
-from tailmean._sweep.worker import Fill, SharedFolders, Workers, work
 
 RETRIES = 3
 _CONNECT_SECONDS, _JOIN_SECONDS = 3, 20
@@ -115,8 +115,10 @@ def on_cluster(
 
     try:
         # Ray gives each task with a GPU a new process, since CUDA stays on its first device.
-        yield Workers(
-            submit=submit, device_type="cuda" if gpus else "cpu", fill_rows=4096 if gpus else 256
+        yield (
+            Workers(submit=submit, device_type="cuda", fill_rows=4096)
+            if gpus
+            else Workers(submit=submit, device_type="cpu")
         )
     finally:
         for reference in references:

@@ -1,0 +1,79 @@
+"""From a protocol to its folds, and the folds that cannot be trained or scored."""
+
+from collections.abc import Sequence
+
+from tailmean._core.errors import InputError, unknown
+from tailmean._core.job import IN_DOMAIN, Fold
+from tailmean._core.manifest import Manifest
+from tailmean._core.recipe import Splitting
+from tailmean._dataset.names import name_key
+from tailmean._dataset.split import fold_labels, make_split
+
+PROTOCOLS = ("leave-one-out", "single-source", IN_DOMAIN)
+
+
+def make_folds(
+    protocol: str, names: Sequence[str], repeats: int, holdout: Sequence[str], source: Sequence[str]
+) -> list[Fold]:
+    held, chosen = _domains(holdout, names), _domains(source, names)
+    if chosen and protocol != "single-source":
+        raise InputError("--source belongs to --protocol single-source. Add that, or drop it.")
+
+    def others(*these: str) -> tuple[str, ...]:
+        return tuple(name for name in names if name not in these)
+
+    if protocol == "train":
+        if not others(*held):
+            raise InputError(
+                f"--holdout names every domain ({', '.join(held)}). Keep one to train on."
+            )
+        return [Fold(name="train", sources=others(*held), targets=held)]
+    if protocol == IN_DOMAIN:
+        if held:
+            raise InputError("The in-domain protocol pools all domains, so it takes no --holdout.")
+        return [
+            Fold(name=f"pooled-{i}", sources=tuple(names), targets=(IN_DOMAIN,), repeat=i)
+            for i in range(repeats)
+        ]
+    if len(names) < 2:
+        raise InputError(
+            f"The {protocol} protocol needs two domains or more, and the data has one "
+            f"({names[0]}). Use --protocol in-domain, or add a domain."
+        )
+    if protocol == "single-source":
+        if held:
+            raise InputError(
+                "single-source scores on all other domains. Use --source, not --holdout."
+            )
+        return [
+            Fold(name=f"from-{names.index(name)}", sources=(name,), targets=others(name))
+            for name in chosen or names
+        ]
+    return [
+        Fold(name=f"without-{names.index(name)}", sources=others(name), targets=(name,))
+        for name in held or names
+    ]
+
+
+def _domains(given: Sequence[str], names: Sequence[str]) -> tuple[str, ...]:
+    by_key = {name_key(name): name for name in names}
+    for name in given:
+        if name_key(name) not in by_key:
+            raise unknown("domain", name, names)
+    wanted = {by_key[name_key(name)] for name in given}
+    return tuple(name for name in names if name in wanted)
+
+
+def check_fold(fold: Fold, manifest: Manifest, splitting: Splitting) -> None:
+    classes, labels = fold_labels(manifest, fold)
+    if len(classes) < 2:
+        raise InputError(
+            f"{', '.join(fold.sources)} has only the class '{classes[0]}'. Training needs two."
+        )
+    for target in fold.targets if fold.repeat is None else ():
+        if (labels[manifest.rows_of(target)] < 0).all():
+            raise InputError(
+                f"'{target}' shares no class with {', '.join(fold.sources)}. If they name the "
+                "same things differently, say so with --set aliases.theirs=ours."
+            )
+    make_split(manifest, fold, splitting, 0)

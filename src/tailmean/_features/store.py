@@ -1,0 +1,123 @@
+"""One family's inputs for one data set: each image decoded, through the trunk, and cached."""
+
+import dataclasses
+import json
+import time
+from functools import cached_property, partial
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tailmean._core.errors import InputError
+from tailmean._core.hardware import seed_torch
+from tailmean._core.job import Hyperparameters, derive_seed
+from tailmean._core.manifest import Manifest, Rows
+from tailmean._core.recipe import Family, Sampling
+from tailmean._dataset.sources import ImageSource
+from tailmean._dataset.split import FoldData
+from tailmean._features.augment import Augmentation, names_of, pixel_augmentation
+from tailmean._features.batches import Batches, Sampler
+from tailmean._features.cache import RowCache
+from tailmean._features.pixels import Resize, in_threads
+from tailmean._features.tokens import token_augmentation
+from tailmean._nets.build import Backbone
+from tailmean._nets.fast import fast_trunk, trunk_batch
+from tailmean._store import atomic
+
+
+class FeatureStore:
+    """`plain` holds [manifest row, ...] trunk outputs, or pixels where the trunk is empty.
+
+    `views` are `plain`, and then the augmented copies for each of `member_augment`.
+    """
+
+    def __init__(
+        self,
+        family: Family,
+        backbone: Backbone,
+        manifest: Manifest,
+        cache: Path,
+        device: torch.device,
+    ) -> None:
+        self.backbone, self.device = backbone, device
+        self._augmenting = augmenting = family.augmenting
+        self._manifest, self._source = manifest, ImageSource(manifest.root)
+        architecture, size = backbone.architecture, backbone.architecture.image_size
+        self._resize = Resize(size, architecture.interpolation)
+        self._trunk = fast_trunk(backbone.trunk, architecture.trunk_precision, device)
+        self._blank = torch.zeros(trunk_batch(device), size, size, 3, dtype=torch.uint8)
+        example = self._trunk(self._blank)[0].cpu()
+        if not example.isfinite().all():
+            raise InputError(f"The backbone {family.backbone} gives NaN: its weights are damaged.")
+
+        key = f"1 {self._resize}"  # The number is the version of how images are read.
+        self._styles: list[str | None] = [None]
+        if not backbone.trunk.empty:
+            identity = atomic.checksum(atomic.serialise(backbone.weights))
+            key += f" {identity} {json.dumps(dataclasses.asdict(architecture))} {device.type}"
+            self._styles += (
+                list(dict.fromkeys(augmenting.member_augment or ["none"])) * augmenting.views
+            )
+        self.views = []
+        for i, style in enumerate(self._styles):
+            view = ""
+            if style is not None:
+                names = names_of([*augmenting.augment, style], augmenting)
+                view = f"{names} {self._styles[:i].count(style)}"
+            compute = partial(self._compute, view, style)
+            self.views.append(
+                RowCache(cache, key + view, manifest.digests, example, compute, device)
+            )
+        self.plain = self.views[0]
+
+    def _compute(self, view: str, style: str | None, rows: Rows) -> Tensor:
+        paths, at_least = self._manifest.paths, self._resize.at_least
+        decoded = in_threads(
+            lambda row: self._resize(self._source.open(paths[row], at_least)), rows
+        )
+        pixels = torch.from_numpy(np.stack(decoded))
+        if style is not None:
+            augment = pixel_augmentation(self._augmenting, [style])
+            with torch.random.fork_rng(devices=[]):
+                for i, row in enumerate(rows):
+                    seed_torch(derive_seed(view, self._manifest.digests[row]), pixels.device)
+                    pixels[i] = augment(pixels[i : i + 1])[0].round()
+        return pixels if self.backbone.trunk.empty else self._trunk(pixels)
+
+    def needed(self, sources: set[str]) -> list[Rows]:
+        """For each view, the rows that training on these domains reads."""
+        augmented = [self._manifest.rows_of(*sources)] * (len(self.views) - 1)
+        return [np.arange(len(self._manifest)), *augmented]
+
+    def prepare(self, sources: set[str]) -> None:
+        for view, rows in zip(self.views, self.needed(sources), strict=True):
+            view.fill(rows)
+            if view is self.plain or self.device.type == "cuda":
+                view.hold(rows)
+
+    def batches(
+        self, data: FoldData, rows: Rows, sampling: Sampling, hyper: Hyperparameters
+    ) -> Batches:
+        styles, trunk = (None, *(hyper.augment or ["none"])), self.backbone.trunk
+        augment: Augmentation = torch.nn.Identity()
+        if trunk.empty:
+            augment = pixel_augmentation(self._augmenting, hyper.augment)
+        elif trunk.prefix_tokens is not None:
+            augment = token_augmentation(trunk.prefix_tokens, self._augmenting, sampling.batch_size)
+        return Batches(
+            sampler=Sampler(rows, data.labels, data.domains, sampling),
+            labels=data.labels,
+            views=[view for view, s in zip(self.views, self._styles, strict=True) if s in styles],
+            augment=augment,
+            seed=hyper.seed,
+            device=self.device,
+        )
+
+    @cached_property
+    def trunk_seconds(self) -> float:
+        """Per image."""
+        start = time.perf_counter()
+        self._trunk(self._blank).cpu()
+        return (time.perf_counter() - start) / len(self._blank)

@@ -1,0 +1,59 @@
+"""The job that fits a forest, an SVM and a logistic regression."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import torch
+
+from tailmean._core.errors import InputError
+from tailmean._core.job import Fold
+from tailmean._core.recipe import SMALL_CNN, Recipe
+from tailmean._core.tensors import prefixed
+from tailmean._dataset.split import sample
+from tailmean._jobs.job import Job, OnStep
+from tailmean._jobs.workspace import Workspace
+from tailmean._nets.build import PIXELS
+from tailmean._scoring.calibration import fit_temperature
+from tailmean._store.job import JobFolder
+from tailmean._training.inference import run_over
+from tailmean._training.tracks import Diverged
+
+
+@dataclass(frozen=True, kw_only=True)
+class Classical(Job):
+    """It has no objective and no members, so a fold has one."""
+
+    kind: str = "ent"
+
+    @classmethod
+    def for_members(cls, fold: Fold, recipe: Recipe, objective: str) -> Self:
+        backbone, family = recipe.wanted.ent_features, recipe.family
+        if backbone == SMALL_CNN:
+            raise InputError(
+                "ent_features takes pixels or a pretrained backbone, and not small-cnn."
+            )
+        own = recipe.but(
+            role="ent", backbone=backbone, architecture="", tuned_blocks=0, views=0,
+            image_size=family.image_size if family.pretrained and backbone != PIXELS else 0,
+            trunk_precision="float32",
+        )  # fmt: skip
+        return cls(fold=fold, recipe=own)
+
+    def _run(self, workspace: Workspace, folder: JobFolder, on_step: OnStep) -> None:
+        from tailmean._training.classical import MAX_ROWS, fit_classical
+
+        plain, data = self.features(workspace).plain, self.data(workspace)
+        rows = sample(data.domains, data.split.training, MAX_ROWS // len(self.fold.sources))
+        if len(np.unique(data.labels[rows])) < 2:
+            raise Diverged("its training images are all of one class")
+        (x,) = run_over([torch.nn.Identity()], plain, rows)
+        members = fit_classical(x.numpy(), data.labels[rows], len(data.classes), self.hyper.seed)
+        for member in members.values():
+            member.to(workspace.device)
+        # An SVM has margins and no probabilities. Validation sets their scale.
+        (margins,) = run_over([members["svm"]], plain, data.split.validation)
+        scale = fit_temperature(margins.numpy(), data.labels[data.split.validation])
+        members["svm"].get_buffer("sharpness").div_(scale)
+        weights = {k: v for n, m in members.items() for k, v in prefixed(n, m.state_dict()).items()}
+        self._finish(workspace, folder, members, weights)

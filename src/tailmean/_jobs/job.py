@@ -1,0 +1,135 @@
+"""What every job is: a value that names its folder, and can run itself in any process."""
+
+import dataclasses
+import os
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import ClassVar, Self
+
+import torch
+from torch import Tensor, nn
+
+from tailmean._core.errors import TailmeanError
+from tailmean._core.hardware import memory_advice
+from tailmean._core.job import Fold, Hyperparameters, JobId, draw_hyperparameters
+from tailmean._core.logits import PARTS
+from tailmean._core.progress import ignore
+from tailmean._core.recipe import Family, Recipe
+from tailmean._core.tensors import prefixed
+from tailmean._dataset.split import FoldData
+from tailmean._features.store import FeatureStore
+from tailmean._jobs.workspace import Workspace
+from tailmean._nets.build import Backbone
+from tailmean._nets.network import parameter_count
+from tailmean._store.job import JobFolder
+from tailmean._training.inference import run_over
+from tailmean._training.tracks import Diverged
+
+OnStep = Callable[[int], None]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job(JobId):
+    """A subclass gives `_run`, and whatever else differs from a job that stands alone."""
+
+    recipe: Recipe = field(compare=False)
+    """As this job sees it: a student, say, has a family and a length of its own."""
+    follows_trajectory: ClassVar[bool] = False
+
+    @classmethod
+    def for_members(cls, fold: Fold, recipe: Recipe, objective: str) -> Self:
+        """The job of a method that stands beside these members."""
+        raise NotImplementedError
+
+    def needs(self) -> list[Family]:
+        """The families whose features it reads, its own first."""
+        return [self.recipe.family]
+
+    def waits_for(self) -> Sequence["Job"]:
+        return ()
+
+    def check(self, workspace: Workspace) -> None:
+        """Refuse what cannot work, before anything is written."""
+
+    @property
+    def steps(self) -> int:
+        """Its share of a progress bar."""
+        training = self.recipe.training
+        whole = training.steps * (1 + training.retrain)
+        return whole if self.follows_trajectory else training.steps // 4 + 1
+
+    @property
+    def hyper(self) -> Hyperparameters:
+        return self._draw(None)
+
+    def _draw(self, member: int | None) -> Hyperparameters:
+        own = self.recipe.family.augmenting.member_augment
+        return draw_hyperparameters(self, member, self.recipe.ensembling, own)
+
+    def data(self, workspace: Workspace) -> FoldData:
+        return workspace.data(self.fold, self.recipe.splitting, self.hyper.trial)
+
+    def features(self, workspace: Workspace) -> FeatureStore:
+        return workspace.features(self.recipe.family)
+
+    def backbone(self, workspace: Workspace) -> Backbone:
+        return self.features(workspace).backbone
+
+    @memory_advice()
+    def run(self, workspace: Workspace, on_step: OnStep = ignore) -> None:
+        """To its end, from wherever it stopped."""
+        folder, device = workspace.run.job(self), workspace.device
+        with folder.working(), torch.random.fork_rng([device] if device.type == "cuda" else []):
+            if folder.finished:
+                return
+            for other in self.waits_for():
+                if not workspace.run.job(other).finished:
+                    raise TailmeanError(f"It needs {other.title}, which did not finish.")
+            for family in self.needs():
+                workspace.features(family).prepare(set(self.fold.sources))
+            try:
+                self._run(workspace, folder, on_step)
+            except Diverged as error:
+                folder.commit({"status": "diverged", "reason": str(error)})
+
+    def _run(self, workspace: Workspace, folder: JobFolder, on_step: OnStep) -> None:
+        raise NotImplementedError
+
+    def _finish(
+        self,
+        workspace: Workspace,
+        folder: JobFolder,
+        nets: Mapping[str, nn.Module],
+        weights: Mapping[str, Tensor],
+        selected: Mapping[str, int] | None = None,
+        logits: Mapping[str, Tensor] | None = None,
+    ) -> None:
+        """`nets` are timed. Without a trajectory's `logits` they are also scored, a track each."""
+        features, rows = self.features(workspace), self.data(workspace).scored
+        if logits is None:
+            outputs = {
+                part: run_over([*nets.values()], features.plain, rows[part]) for part in PARTS
+            }
+            logits = {f"{n}/{part}": outputs[part][i] for part in PARTS for i, n in enumerate(nets)}
+        if not all(t.isfinite().all() for k, t in logits.items() if k.endswith(PARTS)):
+            raise Diverged("its outputs are not finite")
+        timed, start = rows["training"][: features.plain.batch], time.perf_counter()
+        run_over([*nets.values()], features.plain, timed)
+        facts = {
+            **dataclasses.asdict(self.hyper),
+            "parameters": sum(map(parameter_count, nets.values())),
+            "branch_seconds": (time.perf_counter() - start) / len(timed),
+            "trunk_seconds": features.trunk_seconds,
+            "seconds": folder.seconds(),
+            "device": workspace.device.type,
+            "threads": torch.get_num_threads(),
+            "node": os.environ.get("TAILMEAN_NODE", ""),
+        }
+        state = {
+            "status": "done",
+            "selected": dict(selected or dict.fromkeys(nets, 0)),
+            "steps": self.recipe.training.checkpoint_steps,
+            "facts": facts,
+        }
+        folder.commit(state, logits={**logits, **prefixed("rows", rows)}, weights=weights)

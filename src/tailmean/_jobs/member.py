@@ -1,0 +1,39 @@
+"""The job that trains one member of an ensemble."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from tailmean._core.job import Fold, Hyperparameters
+from tailmean._core.recipe import Recipe
+from tailmean._core.tensors import under
+from tailmean._jobs.trained import Trained
+from tailmean._store.run import RunFolder
+from tailmean._training.tracks import Diverged
+
+
+@dataclass(frozen=True, kw_only=True)
+class Member(Trained):
+    kind: str = "member"
+
+    @property
+    def title(self) -> str:
+        return f"member {self.index + 1}"
+
+    @property
+    def hyper(self) -> Hyperparameters:
+        return self._draw(self.index)
+
+
+def member_jobs(fold: Fold, recipe: Recipe, objective: str) -> list[Member]:
+    numbers = range(recipe.ensembling.members)
+    return [Member(fold=fold, objective=objective, index=i, recipe=recipe) for i in numbers]
+
+
+def averages_of(members: Sequence[Member], run: RunFolder) -> list[dict[str, Tensor]]:
+    """The chosen weights of those that did not diverge."""
+    folders = [folder for folder in map(run.job, members) if folder.state()["status"] == "done"]
+    if not folders:
+        raise Diverged("all of its members diverged")
+    return [under("sma", folder.tensors("weights")) for folder in folders]

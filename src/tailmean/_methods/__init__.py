@@ -1,0 +1,1 @@
+"""The table of methods, and the plan of jobs that follows from it."""

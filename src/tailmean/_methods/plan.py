@@ -1,0 +1,94 @@
+"""From folds and a recipe to jobs, and the recipes that are refused before any training."""
+
+import dataclasses
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from tailmean._core.errors import InputError, unknown
+from tailmean._core.job import Fold
+from tailmean._core.recipe import Recipe, Wanted
+from tailmean._features.augment import names_of
+from tailmean._jobs.job import Job
+from tailmean._jobs.member import member_jobs
+from tailmean._jobs.workspace import Workspace
+from tailmean._methods.table import METHODS
+from tailmean._training.objectives import OBJECTIVES
+
+
+def method_names(wanted: Wanted) -> list[str]:
+    return [name for name, method in METHODS.items() if method.always or name in wanted]
+
+
+def method_jobs(fold: Fold, recipe: Recipe, objective: str) -> dict[str, Job]:
+    """Of the wanted methods that need more than the members."""
+    kinds = {name: METHODS[name].job for name in method_names(recipe.wanted)}
+    return {name: kind.for_members(fold, recipe, objective) for name, kind in kinds.items() if kind}
+
+
+def make_jobs(folds: Sequence[Fold], recipe: Recipe) -> list[Job]:
+    """Each job once, after those that it waits for."""
+    jobs: dict[Job, None] = {}
+
+    def add(these: Iterable[Job]) -> None:
+        for job in these:
+            if job not in jobs:
+                add(job.waits_for())
+                jobs[job] = None
+
+    for fold in folds:
+        for objective in recipe.losses.objectives:
+            add(member_jobs(fold, recipe, objective))
+            add(method_jobs(fold, recipe, objective).values())
+    return list(jobs)
+
+
+def check_recipe(protocol: str, recipe: Recipe) -> None:
+    """Refuse settings that cannot go together."""
+    wanted, retrain, augmenting = recipe.wanted, recipe.training.retrain, recipe.family.augmenting
+    names_of([*augmenting.augment, *augmenting.member_augment], augmenting)
+    savable = [name for name, method in METHODS.items() if method.savable]
+    for key, names, choices in (
+        ("objectives", recipe.losses.objectives, OBJECTIVES),
+        ("methods", wanted.methods, METHODS),
+        ("combiner", [wanted.combiner], savable),
+    ):
+        for name in (name for name in names if name not in choices):
+            raise unknown(f"value of '{key}':", name, choices)
+    if protocol == "train" and len(recipe.losses.objectives) > 1:
+        raise InputError(
+            "train saves one model, so it takes one objective. Compare several with benchmark."
+        )
+    method_jobs(Fold(name="", sources=(), targets=()), recipe, "erm")  # Each has its own refusals.
+    fitted = [name for name in method_names(wanted) if METHODS[name].learner]
+    fitted += ["a greedy soup"] if "soup" in wanted and wanted.soup == "greedy" else []
+    if fitted and (retrain or min(recipe.ensembling.trials, recipe.ensembling.members) > 1):
+        cause = (
+            "retrain=true trains on every image"
+            if retrain
+            else "members with different splits train on each other's validation images"
+        )
+        raise InputError(
+            f"{' and '.join(fitted)} must be fitted on images that no member trained on, but "
+            f"{cause}. Use --set trials=1 and retrain=false, or leave it out of the methods."
+        )
+    if retrain and "swad" in wanted:
+        raise InputError(
+            "SWAD needs validation images, which retrain=true trains on. Use --set "
+            "retrain=false, or leave swad out of the methods."
+        )
+    if recipe.probing.probe and not recipe.family.pretrained:
+        raise InputError("A probe needs pretrained features. Use --set probe=false with small-cnn.")
+
+
+def new_backbones(
+    workspace: Workspace, jobs: Sequence[Job]
+) -> dict[str, tuple[dict[str, Any], Any]]:
+    """Let each job refuse. Returns the architectures and weights that the run has yet to record."""
+    for job in jobs:
+        job.check(workspace)
+    loaded = {job.recipe.family.role: job.features(workspace).backbone for job in jobs}
+    return {
+        role: (dataclasses.asdict(backbone.architecture), backbone.weights)
+        for role, backbone in loaded.items()
+        if not workspace.run.has_backbone(role)
+    }

@@ -1,0 +1,41 @@
+"""The meta-learners of the second paper."""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+_HIDDEN, _STEPS, _BATCH = 64, 300, 512
+
+
+class Stacker(nn.Module):
+    """A perceptron over all members' probabilities. It starts as their mean."""
+
+    def __init__(self, members: int, classes: int, *, hidden: bool) -> None:
+        super().__init__()
+        width = max(_HIDDEN, classes) if hidden else classes
+        self.first = nn.Linear(members * classes, width)
+        self.second = nn.Linear(width, classes) if hidden else None
+        with torch.no_grad():
+            self.first.weight[:classes] = torch.eye(classes).repeat(1, members) / members
+            self.first.bias[:classes] = 0
+            if self.second is not None:
+                self.second.weight.copy_(torch.eye(classes, width))
+                self.second.bias.zero_()
+        self._gain = 4 + math.log(classes)  # So that a unanimous answer starts out as a sure one.
+
+    def forward(self, logits: Tensor) -> Tensor:
+        x = self.first(logits.softmax(-1).transpose(0, 1).flatten(1))
+        return self._gain * (x if self.second is None else self.second(x.relu()))
+
+    @torch.enable_grad()
+    def fit(self, logits: Tensor, labels: Tensor) -> None:
+        """`logits` are [member, row, class], on rows that no member trained on."""
+        optimizer = torch.optim.Adam(self.parameters(), lr=2e-3)
+        generator = torch.Generator().manual_seed(0)
+        for _ in range(_STEPS):
+            rows = torch.randperm(len(labels), generator=generator)[:_BATCH]
+            optimizer.zero_grad()
+            F.cross_entropy(self(logits[:, rows]), labels[rows]).backward()
+            optimizer.step()

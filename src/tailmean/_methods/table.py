@@ -1,0 +1,107 @@
+"""Every method. The plan, the results, the report and the saved model all read this table.
+
+A combiner goes from logits [member, row, class] to logits [row, class], and the same one serves
+results, prediction and ONNX.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+
+from tailmean._jobs.classical import Classical
+from tailmean._jobs.huge_cnn import HugeCnn
+from tailmean._jobs.job import Job
+from tailmean._jobs.soup import Soup
+from tailmean._jobs.student import Student
+from tailmean._methods.stacker import Stacker
+
+
+def mean_logits(logits: Tensor) -> Tensor:
+    """Eq. 2 of the Ensemble of Averages, before its softmax."""
+    return logits.mean(0)
+
+
+def mean_probabilities(logits: Tensor) -> Tensor:
+    return logits.softmax(-1).mean(0).clamp(min=1e-12).log()
+
+
+def vote(logits: Tensor) -> Tensor:
+    """The mean probability, worth less than one vote, breaks ties."""
+    classes = torch.arange(logits.shape[-1], device=logits.device)
+    votes = (logits.argmax(-1, keepdim=True) == classes).float().sum(0)
+    return (votes + 0.5 * logits.softmax(-1).mean(0)).clamp(min=1e-12).log()
+
+
+class _Formula(nn.Module):
+    def __init__(self, formula: Callable[[Tensor], Tensor]) -> None:
+        super().__init__()
+        self._formula = formula
+
+    def forward(self, logits: Tensor) -> Tensor:
+        return self._formula(logits)
+
+
+@dataclass(frozen=True)
+class Method:
+    """How one row of the results is made from finished jobs."""
+
+    meaning: str
+    track: str | None
+    """Which of a job's tracks it reads. None is all of them."""
+    takes: Literal["all", "each", "best"] = "all"
+    """The members together, the mean score of each alone, or the best on validation."""
+    formula: Callable[[Tensor], Tensor] = mean_logits
+    learner: Callable[[int, int], Stacker] | None = None
+    """In place of a formula: made for (members, classes), and fitted on validation."""
+    job: type[Job] | None = None
+    """The job that it reads in place of the members."""
+    always: bool = False
+    savable: bool = False
+    """Whether `combiner` may name it."""
+
+    def combiner(self, members: int, classes: int) -> nn.Module:
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(0)
+            return self.learner(members, classes) if self.learner else _Formula(self.formula)
+
+
+# The second paper's members are plain networks, so its methods read the online track.
+METHODS = {
+    "online": Method("one plain model", "online", "each", always=True),
+    "sma": Method("one model with its weights averaged along training", "sma", "each", always=True),
+    "ensemble": Method("the plain models together", "online", always=True),
+    "eoa": Method("the averaged models together", "sma", always=True, savable=True),
+    "ema": Method("one model with an exponential average", "ema", "each"),
+    "swad": Method("one model averaged over the valley of its validation loss", "swad", "each"),
+    "soup": Method("one model with the members' mean weights", "sma", job=Soup),
+    "distilled": Method("one student of the ensemble", "sma", job=Student),
+    "mean_member": Method("the plain members' mean score", "online", "each"),
+    "best_member": Method(
+        "the plain member that is best on validation", "online", "best", savable=True
+    ),
+    "ena": Method(
+        "the plain members' mean probabilities", "online", formula=mean_probabilities, savable=True
+    ),
+    "enm": Method(
+        "a one-layer meta-learner over them",
+        "online",
+        learner=partial(Stacker, hidden=False),
+        savable=True,
+    ),
+    "enm2": Method(
+        "a two-layer one", "online", learner=partial(Stacker, hidden=True), savable=True
+    ),
+    "vote": Method("the averaged models' majority", "sma", formula=vote, savable=True),
+    "ent": Method(
+        "a forest, an SVM and a logistic regression",
+        None,
+        formula=mean_probabilities,
+        job=Classical,
+        savable=True,
+    ),
+    "hcnn": Method("one CNN as large as all members", "online", job=HugeCnn, savable=True),
+}

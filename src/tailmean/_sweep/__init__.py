@@ -1,1 +1,0 @@
-"""From a recipe to jobs, and from finished jobs to results."""
