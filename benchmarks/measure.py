@@ -50,8 +50,8 @@ def side_by_side(calls: Mapping[str, Callable[[], object]], rounds: int) -> dict
 def in_turns(commands: Mapping[str, tuple[float | None, Sequence[object]]]) -> dict[str, float]:
     """`side_by_side` for long programs, given as (seconds a turn, Python's arguments).
 
-    One runs while the others are suspended. Each prints two readings of `time.time()` as JSON, and
-    is charged the part of its turns that lies between them.
+    One runs while the others are suspended. Each prints JSON that maps names, its own among them,
+    to two readings of `time.time()`. A name is charged the part of the turns between them.
     """
     children: dict[str, subprocess.Popen[bytes]] = {}
     turns: dict[str, list[tuple[float, float]]] = {name: [] for name in commands}
@@ -78,10 +78,10 @@ def in_turns(commands: Mapping[str, tuple[float | None, Sequence[object]]]) -> d
                 if child.returncode:
                     raise SystemExit(f"This failed: {' '.join(child.args)}")
                 if child.returncode == 0:
-                    first, last = json.loads(child.communicate()[0])
-                    seconds[name] = sum(
-                        max(0, min(b, last) - max(a, first)) for a, b in turns[name]
-                    )
+                    for span, (first, last) in json.loads(child.communicate()[0]).items():
+                        seconds[span] = sum(
+                            max(0, min(b, last) - max(a, first)) for a, b in turns[name]
+                        )
     finally:
         for child in children.values():
             if child.returncode is None:

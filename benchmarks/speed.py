@@ -48,7 +48,7 @@ def schedule(device: str) -> tuple[int, int]:
     return (6, 6) if device == "cpu" else (900, 300)
 
 
-def one_member(side: str, folder: Path, device: str) -> tuple[float, float]:
+def one_member(side: str, folder: Path, device: str) -> dict[str, tuple[float, float]]:
     """When it began and ended. Each side gets a process, and so an allocator, of its own."""
     (steps, every), start = schedule(device), time.time()
     if side == "baseline":
@@ -59,8 +59,12 @@ def one_member(side: str, folder: Path, device: str) -> tuple[float, float]:
             call()
         scored = 2 * (steps // every * (0.15 * images + every) + images / 4 + 3 * every)
         start = time.time()
-        for name in ["step"] * steps + ["score"] * round(scored / scored_at_once(device)):
-            calls[name]()
+        for _ in range(steps):
+            calls["step"]()
+        stepped = time.time()
+        for _ in range(round(scored / scored_at_once(device))):
+            calls["score"]()
+        return {side: (start, time.time()), "bare steps": (start, stepped)}
     else:
         os.environ["TAILMEAN_CACHE"] = str(folder / f"{side}-cache")
         tailmean.benchmark(
@@ -68,7 +72,7 @@ def one_member(side: str, folder: Path, device: str) -> tuple[float, float]:
             members=1, steps=steps, checkpoint_every=every, average_start=1, device=device,
             curve_images=every, compile=side == "compiled",  # 300 of them for the paper's 300.
         )  # fmt: skip
-    return start, time.time()
+    return {side: (start, time.time())}
 
 
 @contextmanager
@@ -92,7 +96,7 @@ def gpu_load(device: str) -> Iterator[list[tuple[float, float]]]:
 
 
 def member_ratios(folder: Path, device: str) -> dict[str, float]:
-    _, every = schedule(device)
+    steps, every = schedule(device)
     write_data(folder / "data", round(IMAGES_PER_STEP * every), 4, CLASSES, 227)
     baseline.network(BACKBONE, CLASSES, "cpu")  # So that neither side pays for the download.
 
@@ -113,15 +117,13 @@ def member_ratios(folder: Path, device: str) -> dict[str, float]:
     if "compiled" in seconds:
         ratios["member_speedup_compiled"] = seconds["baseline"] / seconds["compiled"]
 
-    calls = bare_network(device)
-    bare = side_by_side({"step": calls["step"]}, 1 if device == "cpu" else 21)
-    bare |= side_by_side({"update": calls["update"]}, 21)
+    update = side_by_side({"update": bare_network(device)["update"]}, 21)["update"]
     start = time.perf_counter()
     tailmean.report(folder / "tailmean")
     return ratios | {
         "member_speedup": seconds["baseline"] / ours,
         "member_time_over_bare": ours / seconds["bare"],
-        "average_share_of_step": bare["update"] / bare["step"],
+        "average_share_of_step": update * steps / seconds["bare steps"],
         "report_share_of_run": (time.perf_counter() - start) / ours,
     }
 
