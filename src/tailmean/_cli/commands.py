@@ -14,6 +14,7 @@ from tailmean._cli import options as o
 from tailmean._cli import printing
 from tailmean._core.errors import InputError
 from tailmean._core.progress import say
+from tailmean._core.settings import typed
 
 app = Typer(
     help="Image classifiers that hold up in a domain they have never seen.",
@@ -84,45 +85,24 @@ def check(
 
 
 @app.command()
+@o.with_training_flags
 def train(
-    data: o.Data,
-    out: o.RunOut = None,
-    preset: o.Preset = None,
-    backbone: o.Backbone = None,
-    members: o.Members = None,
-    steps: o.Steps = None,
-    image_size: o.ImageSize = None,
-    batch_size: o.BatchSize = None,
-    seed: o.Seed = None,
-    holdout: o.Holdout = None,
+    shared: dict[str, Any],
     combiner: Annotated[
-        str | None, Option(help="What to save: eoa, ena, enm, enm2, vote, ent, hcnn, best_member.")
+        str | None, Option(help="The method to save, such as eoa (the default), vote or enm.")
     ] = None,
-    device: o.Device = None,
-    ray: o.Ray = None,
-    config: o.Config = None,
-    assignments: o.Assignments = None,
-    alias: o.Aliases = None,
-    skip_unreadable: o.SkipUnreadable = False,
     as_json: o.Json = False,
 ) -> None:
     """Train an ensemble and save it. The same command resumes."""
-    settings = o.settings(
-        assignments, alias, preset=preset, backbone=backbone, members=members, steps=steps,
-        image_size=image_size, batch_size=batch_size, seed=seed, combiner=combiner,
-    )  # fmt: skip
     with _resumable():
-        run = tailmean.train(
-            data, out, holdout=holdout or (), device=device, ray=ray, config=config,
-            skip_unreadable=skip_unreadable, **settings,
-        )  # fmt: skip
+        run = tailmean.train(**shared | typed({"combiner": combiner}))
     _show(run.summary, as_json, lambda summary: printing.run(summary, run.path))
 
 
 @app.command()
+@o.with_training_flags
 def benchmark(
-    data: o.Data,
-    out: o.RunOut = None,
+    shared: dict[str, Any],
     protocol: Annotated[
         str, Option(help="leave-one-out, single-source or in-domain.")
     ] = "leave-one-out",
@@ -130,36 +110,14 @@ def benchmark(
         list[str] | None,
         Option(metavar="NAME", help="For single-source: only this one. Repeatable."),
     ] = None,
-    preset: o.Preset = None,
-    backbone: o.Backbone = None,
-    members: o.Members = None,
-    steps: o.Steps = None,
-    image_size: o.ImageSize = None,
-    batch_size: o.BatchSize = None,
-    seed: o.Seed = None,
-    holdout: o.Holdout = None,
-    device: o.Device = None,
-    ray: o.Ray = None,
-    config: o.Config = None,
-    assignments: o.Assignments = None,
-    alias: o.Aliases = None,
-    skip_unreadable: o.SkipUnreadable = False,
     dry_run: Annotated[
         bool, Option("--dry-run", help="List the jobs, and estimate time and disk.")
     ] = False,
     as_json: o.Json = False,
 ) -> None:
     """Measure how a model would do in a domain that it has not seen."""
-    settings = o.settings(
-        assignments, alias, preset=preset, backbone=backbone, members=members, steps=steps,
-        image_size=image_size, batch_size=batch_size, seed=seed,
-    )  # fmt: skip
     with _resumable():
-        run = tailmean.benchmark(
-            data, out, protocol=protocol, source=source or (), dry_run=dry_run,
-            holdout=holdout or (), device=device, ray=ray, config=config,
-            skip_unreadable=skip_unreadable, **settings,
-        )  # fmt: skip
+        run = tailmean.benchmark(protocol=protocol, source=source or (), dry_run=dry_run, **shared)
     _show(
         run.summary, as_json, printing.dry_run if dry_run else lambda s: printing.run(s, run.path)
     )

@@ -1,11 +1,14 @@
 """The flags that several commands share."""
 
+import inspect
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from tailmean._core.presets import PRESETS
+from tailmean._core.recipe import SETTINGS
 from tailmean._core.settings import parse_assignments, typed
 
 Data = Annotated[
@@ -13,26 +16,8 @@ Data = Annotated[
     Argument(help="A folder of <domain>/<class>/ or <class>/ folders or of .npz files, or a CSV."),
 ]
 ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A run folder, or its model/ folder.")]
-RunOut = Annotated[Path | None, Option(help="The run folder. By default one under runs/.")]
-Preset = Annotated[str | None, Option(help=f"{', '.join(PRESETS)}.")]
-Backbone = Annotated[
-    str | None, Option(help="A timm name, facebook/dinov2-small, or a weights file or folder.")
-]
-Members = Annotated[int | None, Option(help="Networks in the ensemble.")]
-Steps = Annotated[int | None, Option(help="Training steps per network.")]
-ImageSize = Annotated[int | None, Option(help="Pixels a side.")]
-BatchSize = Annotated[int | None, Option(help="Images per source domain and step.")]
-Seed = Annotated[int | None, Option(help="Of the split and of every member.")]
-Holdout = Annotated[
-    list[str] | None, Option(metavar="NAME", help="A domain to leave unseen. Repeatable.")
-]
 Device = Annotated[
     str | None, Option(help="auto, cpu, mps, cuda, or a list such as cuda:0,cuda:2.")
-]
-Ray = Annotated[str | None, Option(metavar="ADDRESS", help="Run the jobs on this Ray cluster.")]
-Config = Annotated[Path | None, Option(metavar="FILE.toml", help="A file of settings.")]
-Assignments = Annotated[
-    list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any setting. Repeatable.")
 ]
 Aliases = Annotated[
     list[str] | None,
@@ -48,9 +33,51 @@ def aliases(given: list[str] | None) -> dict[str, str]:
     return parse_assignments(f"aliases.{text}" for text in given or ()).get("aliases", {})
 
 
-def settings(
-    assignments: list[str] | None, alias: list[str] | None, **flags: Any
-) -> dict[str, Any]:
-    """Checked here too, so that a misspelt key is refused before torch is imported."""
-    texts = [*(assignments or ()), *(f"aliases.{text}" for text in alias or ())]
-    return typed(parse_assignments(texts)) | typed(flags)
+def _training_flags(
+    data: Data,
+    out: Annotated[Path | None, Option(help="The run folder. By default one under runs/.")] = None,
+    preset: Annotated[str | None, Option(help=f"{', '.join(PRESETS)}.")] = None,
+    backbone: Annotated[
+        str | None, Option(help="A timm name, facebook/dinov2-small, or a weights file or folder.")
+    ] = None,
+    members: Annotated[int | None, Option(help="Networks in the ensemble.")] = None,
+    steps: Annotated[int | None, Option(help="Training steps per network.")] = None,
+    image_size: Annotated[int | None, Option(help="Pixels a side.")] = None,
+    batch_size: Annotated[int | None, Option(help="Images per source domain and step.")] = None,
+    seed: Annotated[int | None, Option(help="Of the split and of every member.")] = None,
+    holdout: Annotated[
+        list[str] | None, Option(metavar="NAME", help="A domain to leave unseen. Repeatable.")
+    ] = None,
+    device: Device = None,
+    ray: Annotated[
+        str | None, Option(metavar="ADDRESS", help="Run the jobs on this Ray cluster.")
+    ] = None,
+    config: Annotated[Path | None, Option(metavar="FILE.toml", help="A file of settings.")] = None,
+    assignments: Annotated[
+        list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any setting. Repeatable.")
+    ] = None,
+    alias: Aliases = None,
+    skip_unreadable: SkipUnreadable = False,
+) -> None:
+    """Typer reads flags from a signature, and this one serves `train` and `benchmark`."""
+
+
+def with_training_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """The command's first argument gets those flags, as keyword arguments for its verb."""
+    shared = inspect.signature(_training_flags).parameters
+    _, *own = inspect.signature(command).parameters.values()
+
+    def run(**flags: Any) -> None:
+        given = {name: flags.pop(name) for name in shared}
+        texts = [
+            *(given.pop("assignments") or ()),
+            *(f"aliases.{a}" for a in given.pop("alias") or ()),
+        ]
+        # Checked here too, so that a misspelt key is refused before torch is imported.
+        named = typed({name: given.pop(name) for name in shared if name in SETTINGS})
+        command(given | typed(parse_assignments(texts)) | named, **flags)
+
+    run.__name__, run.__doc__ = command.__name__, command.__doc__
+    run.__signature__ = inspect.Signature([*shared.values(), *own])  # type: ignore[attr-defined]
+    run.__annotations__ = {p.name: p.annotation for p in (*shared.values(), *own)}
+    return run
