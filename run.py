@@ -44,8 +44,8 @@ def call(words: list[str], folder: Path | None = None) -> int:
 
 
 def main() -> int:
-    if sys.version_info < (3, 11):  # noqa: UP036
-        sys.exit("tailmean needs Python 3.11 or newer.")
+    if sys.version_info < (3, 11, 4):
+        sys.exit("tailmean needs Python 3.11.4 or newer.")
     task, *rest = sys.argv[1:] or ["--help"]
     set_up("[dev]" if task in ("test", "lint") else "")
     if task == "test":

@@ -17,11 +17,13 @@ if TYPE_CHECKING:
     from tailmean._dataset.images import read_image
     from tailmean._model.model import Model
     from tailmean._training.average import MovingAverage
+    from tailmean._training.objective import Objective
 
 __all__ = [
     "InputError",
     "Model",
     "MovingAverage",
+    "Objective",
     "Run",
     "TailmeanError",
     "benchmark",
@@ -51,6 +53,7 @@ _HOMES = {
     "_dataset.images": ("read_image",),
     "_model.model": ("Model",),
     "_training.average": ("MovingAverage",),
+    "_training.objective": ("Objective",),
 }
 
 

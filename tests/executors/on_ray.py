@@ -93,6 +93,10 @@ with local_cluster.start() as cluster:
     seen["threads"] = sorted({state["facts"]["threads"] for state in states("cluster")})
     seen["shards"] = len(list(folder.glob("fresh-cache/*/*.shard")))
 
+    (folder / "loss.py").write_text("import tailmean\nclass Own(tailmean.Objective): ...")
+    own = train("own", ray=address, objectives=f"{folder / 'loss.py'}:Own")
+    seen["own"] = sorted(file.replace("Own-", "erm-") for file in own["files"])
+
     # One job can never write its folder.
     (folder / "failing").mkdir()
     shutil.copytree(folder / "cluster", folder / "failing", dirs_exist_ok=True)

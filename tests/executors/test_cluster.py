@@ -46,6 +46,9 @@ class TestOnTwoNodes:
     def test_results_equal_a_local_runs(self, seen):
         assert seen["cluster"] == seen["local"]
 
+    def test_a_users_objective_reaches_the_nodes(self, seen):
+        assert seen["own"] == seen["local"]["files"]
+
     def test_both_nodes_work_with_their_share_of_threads(self, seen):
         assert (len(seen["nodes"]), seen["threads"]) == (2, [1])
 

@@ -32,6 +32,8 @@ from tailmean._results.fold import fold_results
 from tailmean._results.summary import summarise
 from tailmean._store import atomic, shards
 from tailmean._store.run import RunFolder
+from tailmean._training.objectives import OBJECTIVES
+from tailmean._training.own import OwnObjective, find_objectives
 
 
 @dataclass(frozen=True)
@@ -117,10 +119,15 @@ def _run(
     from_file, given = typed(read_settings_file(config) if config else {}), typed(settings)
     aliases = from_file.get("aliases", {}) | given.get("aliases", {})
     given = from_file | given | {"aliases": aliases}
+    own: dict[str, OwnObjective] = {}
+    if "objectives" in given:
+        given["objectives"], own = find_objectives(given["objectives"])
     name = Path(data).absolute().stem + ("" if protocol == "train" else f"-{protocol}")
     run, defaults = RunFolder(Path("runs") / name if out is None else out), left_to_preset(given)
-    recipe = run.with_its_defaults(resolve(given), defaults)
+    recipe = run.with_its_defaults(resolve(given), defaults).but(own=own)
     plan.check_recipe(protocol, recipe)
+    for objective in set(recipe.losses.objectives) - {*OBJECTIVES, *own}:
+        raise unknown("objective (your own is FILE.py:CLASS)", objective, OBJECTIVES)
     devices = choose_devices("cpu" if ray else device)
     cache_limit = shards.cache_limit()
     if ray:
@@ -134,7 +141,7 @@ def _run(
     if recipe.preset == "paper" and (known := recognise(manifest)):
         schedule = {"steps": known.steps, "checkpoint_every": known.checkpoint_every}
         published = {key: value for key, value in schedule.items() if key in defaults}
-        recipe = run.with_its_defaults(resolve(published | given), defaults)
+        recipe = run.with_its_defaults(resolve(published | given), defaults).but(own=own)
     folds = make_folds(
         protocol, manifest.domain_names, recipe.splitting.repeats, _names(holdout), _names(source)
     )

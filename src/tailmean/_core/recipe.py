@@ -168,6 +168,8 @@ class Losses:
     """The objectives, and their weights."""
 
     objectives: tuple[str, ...] = ("erm",)
+    own: Mapping[str, Any] = field(default_factory=dict, metadata={"setting": False})
+    """The code of those that are the user's, where this command was given it. Never stored."""
     label_smoothing: Annotated[float, Interval(ge=0, le=0.95)] = 0.1
     coral_weight: Amount = 1.0
     irm_weight: Amount = 100.0
@@ -237,10 +239,10 @@ class Recipe:
         return _grouped(cls, {"preset": "default", **settings})
 
     def flat(self) -> dict[str, Any]:
-        return _flat(self)
+        return {name: value for name, value in _flat(self).items() if name in SETTINGS}
 
     def but(self, **settings: Any) -> Self:
-        return self.of(**{**self.flat(), "role": self.family.role, **settings})
+        return self.of(**_flat(self) | settings)
 
     @property
     def t0(self) -> int:
@@ -275,7 +277,7 @@ def _flat(group: Any) -> dict[str, Any]:
     values: dict[str, Any] = {}
     for name, value in vars(group).items():
         values |= _flat(value) if dataclasses.is_dataclass(value) else {name: value}
-    return {name: value for name, value in values.items() if name in SETTINGS}
+    return values
 
 
 SETTINGS = setting_types()

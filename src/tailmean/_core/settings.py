@@ -99,6 +99,10 @@ def _convert(key: str, value: Any, kind: Any) -> Any:
         items = value if isinstance(value, list | tuple) else [value]
         converted = tuple(_convert(key, item, get_args(kind)[0]) for item in items)
         return converted if key == "member_augment" else tuple(dict.fromkeys(converted))
+    if key == "objectives" and not isinstance(value, str | os.PathLike):
+        if not isinstance(value, type):
+            raise InputError(f"'objectives' takes names or classes, not a {type(value).__name__}.")
+        return value
     if get_origin(kind) is dict:
         return _convert_aliases(value)
     plain, *limits = get_args(kind) if get_origin(kind) is Annotated else (kind,)

@@ -49,6 +49,12 @@ class Job(JobId):
     def waits_for(self) -> Sequence["Job"]:
         return ()
 
+    @property
+    def code(self) -> str | None:
+        """The digest of the user's objective, if it has one."""
+        own = self.recipe.losses.own.get(self.objective)
+        return own.digest if own else None
+
     def check(self, workspace: Workspace) -> None:
         """Refuse what cannot work, before anything is written."""
 
@@ -80,7 +86,10 @@ class Job(JobId):
     def run(self, workspace: Workspace, on_step: OnStep = ignore) -> None:
         """To its end, from wherever it stopped."""
         folder, device = workspace.run.job(self), workspace.device
-        with folder.working(), torch.random.fork_rng([device] if device.type == "cuda" else []):
+        with (
+            folder.working(self.code),
+            torch.random.fork_rng([device] if device.type == "cuda" else []),
+        ):
             if folder.finished:
                 return
             for other in self.waits_for():

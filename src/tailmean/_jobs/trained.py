@@ -36,11 +36,22 @@ class Trained(Job):
     def _head(self, workspace: Workspace) -> Mapping[str, Tensor]:
         return workspace.run.job(self._probe).tensors("head")
 
+    @property
+    def _loss_class(self) -> type[Objective]:
+        own = self.recipe.losses.own.get(self.objective)
+        if not own and self.objective not in OBJECTIVES:
+            raise InputError(
+                f"{self.label} needs the code of {self.objective}. Repeat the run's train command."
+            )
+        return own.kind if own else OBJECTIVES[self.objective]
+
     def _loss(self, workspace: Workspace, rows: Rows) -> Objective:
-        return OBJECTIVES[self.objective]()
+        return self._loss_class()
 
     def check(self, workspace: Workspace) -> None:
-        loss, name = OBJECTIVES[self.objective], self.objective
+        if workspace.run.job(self).finished:
+            return
+        loss, name = self._loss_class, self.objective
         if loss.compares_domains and len(self.fold.sources) < 2:
             raise InputError(
                 f"The objective {name} compares source domains, and there is only one "

@@ -12,7 +12,6 @@ from tailmean._jobs.job import Job
 from tailmean._jobs.member import member_jobs
 from tailmean._jobs.workspace import Workspace
 from tailmean._methods.table import METHODS
-from tailmean._training.objectives import OBJECTIVES
 
 
 def method_names(wanted: Wanted) -> list[str]:
@@ -48,7 +47,6 @@ def check_recipe(protocol: str, recipe: Recipe) -> None:
     names_of([*augmenting.augment, *augmenting.member_augment], augmenting)
     savable = [name for name, method in METHODS.items() if method.savable]
     for key, names, choices in (
-        ("objectives", recipe.losses.objectives, OBJECTIVES),
         ("methods", wanted.methods, METHODS),
         ("combiner", [wanted.combiner], savable),
     ):
@@ -86,6 +84,11 @@ def new_backbones(
     """Let each job refuse. Returns the architectures and weights that the run has yet to record."""
     for job in jobs:
         job.check(workspace)
+        if job.code and workspace.run.job(job).code not in (None, job.code):
+            raise InputError(
+                f"The code of {job.objective} has changed since {workspace.run.path} was started. "
+                "Restore it to continue that run, or give a new --out."
+            )
     loaded = {job.recipe.family.role: job.features(workspace).backbone for job in jobs}
     return {
         role: (dataclasses.asdict(backbone.architecture), backbone.weights)

@@ -20,11 +20,13 @@ class JobFolder:
     def __init__(self, path: Path, job: JobId) -> None:
         self.path, self.job = path, job
         self._started = time.monotonic()
+        self._stamp: dict[str, str] = {}
 
     @contextmanager
-    def working(self) -> Iterator[None]:
-        """Hold the job. Its clock goes on from the last commit."""
+    def working(self, code: str | None) -> Iterator[None]:
+        """Hold the job. Its clock goes on from the last commit, and commits note `code`."""
         with self.lock():
+            self._stamp = {"code": code} if code else {}
             self._started = time.monotonic() - self.state().get("seconds", 0)
             yield
 
@@ -43,10 +45,15 @@ class JobFolder:
     def finished(self) -> bool:
         return self.state()["status"] in ("done", "diverged")
 
+    @property
+    def code(self) -> str | None:
+        """The digest of the user's objective that it was started with."""
+        return self.state().get("code")
+
     def commit(self, state: Mapping[str, Any], **files: Mapping[str, Any]) -> None:
         """Write the tensors, then the state that points to them, then drop what it replaced."""
         names = {stem: atomic.write_tensors(self.path, stem, t) for stem, t in files.items()}
-        atomic.write_json(self.path / "state.json", {**state, "files": names})
+        atomic.write_json(self.path / "state.json", {**state, **self._stamp, "files": names})
         self._tidy()
 
     def _tidy(self) -> None:
