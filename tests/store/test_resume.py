@@ -220,6 +220,18 @@ def test_a_format_1_run_gives_the_results_that_it_gave(tmp_path):
     assert RunFolder(run).recipe.ensembling.members == 2
 
 
+def test_a_format_1_run_that_was_stopped_half_way_resumes(tmp_path):
+    """Its first member is done and its second is at step 4 of 8. Its backbone's file is gone."""
+    stopped = shutil.copytree(FORMAT_1 / "stopped", tmp_path / "stopped")
+    settings = json.loads((stopped / "settings.json").read_text())
+    done = tensor_files(stopped / "run/jobs/train/erm-member-0")
+    run = tailmean.train(stopped / "data", stopped / "run", **settings)
+    assert tensor_files(run.path / "jobs/train/erm-member-0") == done
+    images = [picture(label, 2, 99) for label in range(3)]
+    expected = json.loads(EXPECTED.read_text())["stopped"]  # From the same run, never stopped.
+    np.testing.assert_allclose(tailmean.load(run).predict_proba(images), expected, atol=1e-3)
+
+
 def test_a_mistyped_extension_can_be_taken_back(sites, tmp_path, monkeypatch):
     run = tailmean.train(sites, tmp_path / "run", **QUICK)
     with monkeypatch.context() as patch:
