@@ -73,9 +73,7 @@ def train(
     `settings` are `preset`, `backbone`, `members`, `steps`, `image_size`, `batch_size`, `seed`
     and all else in docs/settings.md. They override those in the `config` file.
     """
-    return _run(
-        "train", data, out, holdout, (), device, ray, config, skip_unreadable, False, settings
-    )
+    return _run(**locals())
 
 
 def benchmark(
@@ -95,25 +93,22 @@ def benchmark(
     """Measure every method on domains that it has not seen. Arguments are as for `train`."""
     if protocol not in PROTOCOLS:
         raise unknown("protocol", protocol, PROTOCOLS)
-    return _run(
-        protocol, data, out, holdout, source, device, ray, config, skip_unreadable, dry_run,
-        settings,
-    )  # fmt: skip
+    return _run(**locals())
 
 
 @memory_advice()
 def _run(
-    protocol: str,
     data: PathLike,
     out: PathLike | None,
     holdout: str | Sequence[str] | None,
-    source: str | Sequence[str] | None,
     device: str | None,
     ray: str | None,
     config: PathLike | None,
     skip_unreadable: bool,
-    dry_run: bool,
     settings: dict[str, Any],
+    protocol: str = "train",
+    source: str | Sequence[str] | None = (),
+    dry_run: bool = False,
 ) -> Run:
     # Everything that can be refused is, cheapest first, before anything is written.
     from_file, given = typed(read_settings_file(config) if config else {}), typed(settings)
@@ -142,9 +137,7 @@ def _run(
         schedule = {"steps": known.steps, "checkpoint_every": known.checkpoint_every}
         published = {key: value for key, value in schedule.items() if key in defaults}
         recipe = run.with_its_defaults(resolve(published | given), defaults).but(own=own)
-    folds = make_folds(
-        protocol, manifest.domain_names, recipe.splitting.repeats, _names(holdout), _names(source)
-    )
+    folds = make_folds(protocol, manifest.domain_names, recipe.splitting.repeats, holdout, source)
     for fold in folds:
         check_fold(fold, manifest, recipe.splitting)
     if run.exists:
@@ -169,15 +162,10 @@ def _run(
             run.require_same(protocol, recipe, folds, manifest)
         run.record(protocol, recipe, defaults, folds, Path(data), manifest, backbones)
         run.results.unlink(missing_ok=True)
-        folders = SharedFolders(
-            run=run.path, cache=cache, cache_limit=cache_limit, session=uuid.uuid4().hex
-        )
-        workers = None
+        folders, workers = SharedFolders(run.path, cache, cache_limit, uuid.uuid4().hex), None
         if ray:
             image = manifest.root / split_reference(manifest.paths[0])[0]
-            workers = stack.enter_context(
-                cluster.on_cluster(folders, recipe.cluster, image, device)
-            )
+            workers = stack.enter_context(cluster.workers(folders, recipe.cluster, image, device))
         elif len(devices) > 1:
             workers = stack.enter_context(on_devices(folders, devices))
         return _finish(workspace, folds, execute(workspace, jobs, workers))
@@ -203,10 +191,6 @@ def _finish(workspace: Workspace, folds: Sequence[Fold], failures: list[str]) ->
                 f"learning rate below {run.recipe.ensembling.lr:g}: --set lr=..."
             )
     return Run(run.path, summary)
-
-
-def _names(given: str | Sequence[str] | None) -> Sequence[str]:
-    return [given] if isinstance(given, str) else given or ()
 
 
 def _check_idle_settings(recipe: Recipe, given: dict[str, Any], workspace: Workspace) -> None:

@@ -2,8 +2,8 @@
 
 import json
 import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from inspect import Parameter, signature
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -25,81 +25,77 @@ app = Typer(
 )
 
 
+Shown = tuple[printing.Result, Callable[[printing.Result], None]]
+"""A verb's result, and how a person reads it."""
+_RESUMABLE = ("demo", "train", "benchmark", "collapse", "download")
+
+
 def _version(asked: bool) -> None:
     if asked:
         print(tailmean.__version__)
         raise Exit
 
 
+_VERSION = Option("--version", callback=_version, is_eager=True, help="Print the version.")
+
+
 @app.callback()
-def _main(
-    version: Annotated[
-        bool, Option("--version", callback=_version, is_eager=True, help="Print the version.")
-    ] = False,
-) -> None:
+def _main(version: Annotated[bool, _VERSION] = False) -> None:
     pass
 
 
-@contextmanager
-def _resumable() -> Iterator[None]:
-    try:
-        yield
-    except KeyboardInterrupt:
-        say("Stopped. What is done is saved: run the same command again to resume.")
-        raise Exit(130) from None
+def _command(verb: Callable[..., Shown]) -> None:
+    """Adds `--json`, of which `verb` is told only if it asks."""
+    own = dict(signature(verb).parameters)
+
+    def run(**flags: Any) -> None:
+        try:
+            result, plain = verb(**{name: flags[name] for name in own})
+        except KeyboardInterrupt:
+            if verb.__name__ in _RESUMABLE:
+                say("Stopped. What is done is saved: run the same command again to resume.")
+            raise Exit(130) from None
+        print(json.dumps(result, indent=1)) if flags["as_json"] else plain(result)
+        if result.get("usable") is False:
+            errors = [p["message"] for p in result["problems"] if p["severity"] == "error"]
+            raise InputError(f"This data cannot be trained on yet. {errors[0]}")
+
+    flag = Parameter("as_json", Parameter.POSITIONAL_OR_KEYWORD, default=False, annotation=o.Json)
+    app.command()(o.posing_as(verb, run, [*(own | {"as_json": flag}).values()]))
 
 
-def _show(result: dict[str, Any], as_json: bool, plain: Callable[[dict[str, Any]], None]) -> None:
-    if as_json:
-        print(json.dumps(result, indent=1))
-    else:
-        plain(result)
-
-
-@app.command()
+@_command
 def demo(
     out: Annotated[Path, Option(help="Where the data and the run go.")] = Path("tailmean-demo"),
     device: o.Device = None,
-    as_json: o.Json = False,
-) -> None:
+) -> Shown:
     """Do the whole job on built-in data, without a download."""
-    with _resumable():
-        run = tailmean.demo(out, device=device)
+    run = tailmean.demo(out, device=device)
     images = out / "digits" / run.results[0]["target"]
-    _show(run.summary, as_json, lambda summary: printing.run(summary, run.path, images))
+    return run.summary, lambda summary: printing.run(summary, run.path, images)
 
 
-@app.command()
-def check(
-    data: o.Data,
-    alias: o.Aliases = None,
-    skip_unreadable: o.SkipUnreadable = False,
-    as_json: o.Json = False,
-) -> None:
+@_command
+def check(data: o.Data, alias: o.Aliases = None, skip_unreadable: o.Skip = False) -> Shown:
     """Show what is in the data, and what is wrong with it."""
     result = tailmean.check(data, aliases=o.aliases(alias), skip_unreadable=skip_unreadable)
-    _show(result, as_json, printing.check)
-    if not result["usable"]:
-        errors = [p["message"] for p in result["problems"] if p["severity"] == "error"]
-        raise InputError(f"This data cannot be trained on yet. {errors[0]}")
+    return result, printing.check
 
 
-@app.command()
+@_command
 @o.with_training_flags
 def train(
     shared: dict[str, Any],
     combiner: Annotated[
         str | None, Option(help="The method to save, such as eoa (the default), vote or enm.")
     ] = None,
-    as_json: o.Json = False,
-) -> None:
+) -> Shown:
     """Train an ensemble and save it. The same command resumes."""
-    with _resumable():
-        run = tailmean.train(**shared | typed({"combiner": combiner}))
-    _show(run.summary, as_json, lambda summary: printing.run(summary, run.path))
+    run = tailmean.train(**shared | typed({"combiner": combiner}))
+    return run.summary, lambda summary: printing.run(summary, run.path)
 
 
-@app.command()
+@_command
 @o.with_training_flags
 def benchmark(
     shared: dict[str, Any],
@@ -107,40 +103,27 @@ def benchmark(
         str, Option(help="leave-one-out, single-source or in-domain.")
     ] = "leave-one-out",
     source: Annotated[
-        list[str] | None,
-        Option(metavar="NAME", help="For single-source: only this one. Repeatable."),
+        list[str] | None, Option(metavar="NAME", help="For single-source: this one. Repeatable.")
     ] = None,
-    dry_run: Annotated[
-        bool, Option("--dry-run", help="List the jobs, and estimate time and disk.")
-    ] = False,
-    as_json: o.Json = False,
-) -> None:
+    dry_run: Annotated[bool, Option("--dry-run", help="List the jobs, and their cost.")] = False,
+) -> Shown:
     """Measure how a model would do in a domain that it has not seen."""
-    with _resumable():
-        run = tailmean.benchmark(protocol=protocol, source=source or (), dry_run=dry_run, **shared)
-    _show(
-        run.summary, as_json, printing.dry_run if dry_run else lambda s: printing.run(s, run.path)
-    )
+    run = tailmean.benchmark(protocol=protocol, source=source or (), dry_run=dry_run, **shared)
+    return run.summary, printing.dry_run if dry_run else lambda s: printing.run(s, run.path)
 
 
-@app.command()
+@_command
 def predict(
     model: o.ModelPath,
-    images: Annotated[
-        Path, Argument(help="An image, a folder, a CSV with a path column, or an .npz.")
-    ],
-    out: Annotated[
-        Path | None, Option(help="The CSV to write. By default standard output.")
-    ] = None,
-    probabilities: Annotated[
-        bool, Option("--probabilities", help="Add a column per class.")
-    ] = False,
+    images: Annotated[Path, Argument(help="An image, a folder, a table of paths, or an .npz.")],
+    out: Annotated[Path | None, Option(help="The CSV to write, or else standard output.")] = None,
+    probabilities: Annotated[bool, Option("--probabilities", help="A column per class.")] = False,
     review: Annotated[
         float | None, Option(metavar="FRACTION", help="Mark this share of least certain images.")
     ] = None,
     device: o.Device = None,
     as_json: o.Json = False,
-) -> None:
+) -> Shown:
     """Label images."""
     with tempfile.TemporaryDirectory() as folder:
         # Standard output is the JSON object's alone, so without --out the rows go inside it.
@@ -150,26 +133,25 @@ def predict(
         )
         if inside:
             result |= {"out": None, "csv": inside.read_text("utf-8")}
-    _show(result, as_json, printing.predictions)
+    return result, printing.predictions
 
 
-@app.command()
+@_command
 def evaluate(
     model: o.ModelPath,
     data: o.Data,
     alias: o.Aliases = None,
-    skip_unreadable: o.SkipUnreadable = False,
+    skip_unreadable: o.Skip = False,
     device: o.Device = None,
-    as_json: o.Json = False,
-) -> None:
+) -> Shown:
     """Score a model on labelled data."""
     result = tailmean.evaluate(
         model, data, aliases=o.aliases(alias), skip_unreadable=skip_unreadable, device=device
     )
-    _show(result, as_json, printing.evaluation)
+    return result, printing.evaluation
 
 
-@app.command()
+@_command
 def report(
     run: Annotated[Path, Argument(help="A run folder, or a folder of DomainBed runs.")],
     out: Annotated[Path | None, Option(help="Where to write it.")] = None,
@@ -177,64 +159,48 @@ def report(
     selection: Annotated[
         str, Option(help="For DomainBed runs: training-domain, leave-one-out or oracle.")
     ] = "training-domain",
-    as_json: o.Json = False,
-) -> None:
+) -> Shown:
     """Turn saved logits into a page or a table. It runs no network."""
     result = tailmean.report(run, out, format=format, selection=selection)
-    if as_json and "protocol" in result:  # For our runs it is the object in results.json.
-        result = {key: value for key, value in result.items() if key not in ("out", "text")}
-    _show(result, as_json, printing.report)
+    hidden = ("out", "text") if "protocol" in result else ()  # Ours is the object in results.json.
+    return {k: v for k, v in result.items() if k not in hidden}, lambda _: printing.report(result)
 
 
-@app.command()
+@_command
 def collapse(
     model: o.ModelPath,
     out: Annotated[Path, Option(help="The new model folder.")],
     method: Annotated[str, Option(help="soup or distill.")] = "soup",
-    greedy: Annotated[
-        bool, Option("--greedy", help="Keep only members that help on validation.")
-    ] = False,
+    greedy: Annotated[bool, Option("--greedy", help="Keep only members that help.")] = False,
     backbone: Annotated[str | None, Option(help="The student's, if not the members' own.")] = None,
     steps: Annotated[int | None, Option(help="The student's training steps.")] = None,
     data: Annotated[Path | None, Option(help="Where the run's data now is.")] = None,
     device: o.Device = None,
-    as_json: o.Json = False,
-) -> None:
+) -> Shown:
     """Turn an ensemble into one network."""
-    with _resumable():
-        result = tailmean.collapse(
-            model, out, method=method, greedy=greedy, backbone=backbone, steps=steps, data=data,
-            device=device,
-        )  # fmt: skip
-    _show(result, as_json, printing.collapse)
+    return tailmean.collapse(**locals()), printing.collapse
 
 
-@app.command()
+@_command
 def export(
-    model: o.ModelPath,
-    out: Annotated[Path, Option(help="The file to write.")] = Path("model.onnx"),
-    as_json: o.Json = False,
-) -> None:
+    model: o.ModelPath, out: Annotated[Path, Option(help="The file to write.")] = Path("model.onnx")
+) -> Shown:
     """Write the model as one ONNX file."""
-    _show(tailmean.export(model, out), as_json, printing.export)
+    return tailmean.export(model, out), printing.export
 
 
-@app.command()
+@_command
 def download(
     name: Annotated[str, Argument(help="Such as mnist, cifar10 or domainnet.")],
     out: Annotated[Path, Option(help="The folder to put it in.")] = Path("data"),
-    as_json: o.Json = False,
-) -> None:
+) -> Shown:
     """Fetch a public data set, or say where to get it."""
-    with _resumable():
-        path = tailmean.download(name, out)
-    _show({"out": str(path)}, as_json, printing.report)
+    return {"out": str(tailmean.download(name, out))}, printing.report
 
 
-@app.command()
+@_command
 def cache(
     clear: Annotated[bool, Option("--clear", help="Empty it. No run is harmed.")] = False,
-    as_json: o.Json = False,
-) -> None:
+) -> Shown:
     """Show or clear the cache of decoded images and trunk outputs."""
-    _show(tailmean.cache(clear=clear), as_json, printing.cache)
+    return tailmean.cache(clear=clear), printing.cache

@@ -11,21 +11,14 @@ from tailmean._core.presets import PRESETS
 from tailmean._core.recipe import SETTINGS
 from tailmean._core.settings import parse_assignments, typed
 
-Data = Annotated[
-    Path,
-    Argument(help="A folder of <domain>/<class>/ or <class>/ folders or of .npz files, or a CSV."),
-]
+Data = Annotated[Path, Argument(help="A folder of [<domain>/]<class>/ or of .npz, or a table.")]
 ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A run folder, or its model/ folder.")]
-Device = Annotated[
-    str | None, Option(help="auto, cpu, mps, cuda, or a list such as cuda:0,cuda:2.")
-]
+Device = Annotated[str | None, Option(help="auto, cpu, mps, cuda, or a list: cuda:0,cuda:2.")]
 Aliases = Annotated[
     list[str] | None,
     Option("--alias", metavar="OLD=NEW", help="Read one class name as another. Repeatable."),
 ]
-SkipUnreadable = Annotated[
-    bool, Option("--skip-unreadable", help="Go on without the files that cannot be read.")
-]
+Skip = Annotated[bool, Option("--skip-unreadable", help="Leave out unreadable files.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object and nothing else.")]
 
 
@@ -49,35 +42,36 @@ def _training_flags(
         list[str] | None, Option(metavar="NAME", help="A domain to leave unseen. Repeatable.")
     ] = None,
     device: Device = None,
-    ray: Annotated[
-        str | None, Option(metavar="ADDRESS", help="Run the jobs on this Ray cluster.")
-    ] = None,
+    ray: Annotated[str | None, Option(metavar="ADDRESS", help="A Ray cluster to run on.")] = None,
     config: Annotated[Path | None, Option(metavar="FILE.toml", help="A file of settings.")] = None,
     assignments: Annotated[
         list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any setting. Repeatable.")
     ] = None,
     alias: Aliases = None,
-    skip_unreadable: SkipUnreadable = False,
+    skip_unreadable: Skip = False,
 ) -> None:
     """Typer reads flags from a signature, and this one serves `train` and `benchmark`."""
 
 
-def with_training_flags(command: Callable[..., None]) -> Callable[..., None]:
+def with_training_flags(command: Callable[..., Any]) -> Callable[..., Any]:
     """The command's first argument gets those flags, as keyword arguments for its verb."""
     shared = inspect.signature(_training_flags).parameters
     _, *own = inspect.signature(command).parameters.values()
 
-    def run(**flags: Any) -> None:
+    def run(**flags: Any) -> Any:
         given = {name: flags.pop(name) for name in shared}
-        texts = [
-            *(given.pop("assignments") or ()),
-            *(f"aliases.{a}" for a in given.pop("alias") or ()),
-        ]
+        texts = given.pop("assignments") or []
+        texts += [f"aliases.{text}" for text in given.pop("alias") or ()]
         # Checked here too, so that a misspelt key is refused before torch is imported.
         named = typed({name: given.pop(name) for name in shared if name in SETTINGS})
-        command(given | typed(parse_assignments(texts)) | named, **flags)
+        return command(given | typed(parse_assignments(texts)) | named, **flags)
 
+    return posing_as(command, run, [*shared.values(), *own])
+
+
+def posing_as(command: Any, run: Any, flags: list[inspect.Parameter]) -> Callable[..., Any]:
+    """`run` under the command's name and help, with the signature that Typer is to read."""
     run.__name__, run.__doc__ = command.__name__, command.__doc__
-    run.__signature__ = inspect.Signature([*shared.values(), *own])  # type: ignore[attr-defined]
-    run.__annotations__ = {p.name: p.annotation for p in (*shared.values(), *own)}
+    run.__signature__ = inspect.Signature(flags)
+    run.__annotations__ = {flag.name: flag.annotation for flag in flags}
     return run

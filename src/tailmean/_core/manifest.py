@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 Rows = NDArray[np.int64]
 """Indices into a manifest, or one integer per row of it."""
+Severity = Literal["error", "warning", "note"]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -38,7 +39,7 @@ class Manifest:
         return np.flatnonzero(np.isin(self.domains, [self.domain_names.index(n) for n in names]))
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Problem:
     """One finding about the data. Only an `error` stops training."""
 
@@ -46,4 +47,4 @@ class Problem:
     path: str
     message: str
     """The cause and the fix."""
-    severity: Literal["error", "warning", "note"]
+    severity: Severity = "warning"

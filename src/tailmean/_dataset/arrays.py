@@ -9,14 +9,13 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, Any
 
 import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from tailmean._core.errors import InputError, TailmeanError
-from tailmean._core.manifest import Problem
 from tailmean._dataset.images import MAX_PIXELS, UnreadableImage, is_image_shape
 from tailmean._dataset.listing import Entry, Listing, some
 from tailmean._dataset.names import tidy
@@ -25,18 +24,6 @@ MAX_ARRAY_BYTES = 16 * 2**30
 MAX_ARRAY_IMAGES = 5_000_000
 _MAX_LABEL_BYTES = 2**30
 _DAMAGE = (zipfile.BadZipFile, zlib.error, tokenize.TokenError, EOFError, ValueError, RuntimeError)
-
-
-class Header(NamedTuple):
-    """What an array says of itself before its data."""
-
-    shape: tuple[int, ...]
-    fortran_order: bool
-    dtype: np.dtype[Any]
-
-    @property
-    def nbytes(self) -> int:
-        return math.prod(self.shape) * self.dtype.itemsize
 
 
 def split_reference(path: str) -> tuple[str, int | None]:
@@ -56,29 +43,43 @@ def is_foreign(path: Path) -> bool:
         return False
 
 
-def image_header(path: Path) -> Header:
-    """The shape of the file's `images`, checked against the limits without unpacking them."""
+def image_shape(path: Path) -> tuple[int, ...]:
+    """Of the file's `images`, checked against the limits without unpacking them."""
     with _archive(path) as archive, _member(archive, path, "images") as file:
-        return _image_header(file, path)
+        shape, _, dtype = _header(file)
+    if dtype != np.uint8:
+        cause = f"'images' is {dtype}. Scale it to 0..255 and store it as uint8."
+    elif not is_image_shape(shape[1:]):
+        cause = f"'images' has shape {shape}. Store N×H×W, or N×H×W×3 with the channels last."
+    elif not shape[0]:
+        cause = "it holds no images. Remove it."
+    elif math.prod(shape) > MAX_ARRAY_BYTES or shape[0] > MAX_ARRAY_IMAGES:
+        cause = (
+            f"'images' has shape {shape}, past the limit of {MAX_ARRAY_BYTES >> 30} GiB and "
+            f"{MAX_ARRAY_IMAGES:,} images. Store fewer or smaller images, or image files."
+        )
+    elif shape[1] * shape[2] > MAX_PIXELS:
+        cause = f"its images are past the limit of {MAX_PIXELS // 10**6} megapixels. Scale down."
+    else:
+        return shape
+    raise UnreadableImage(path, cause)
 
 
 def load_images(path: Path, *, in_memory: bool) -> NDArray[np.uint8]:
-    """The file's `images`: in memory, or else mapped from a temporary file."""
+    """The `images` that `image_shape` has passed: in memory, or mapped from a temporary file."""
     with _archive(path) as archive, _member(archive, path, "images") as file:
-        header = _image_header(file, path)
         if in_memory:
-            file.seek(0)
             return npy.read_array(file, allow_pickle=False)
+        shape, fortran, _ = _header(file)
         try:
-            with tempfile.TemporaryFile() as unpacked:
-                shutil.copyfileobj(file, unpacked, 2**22)
-                unpacked.flush()
-                order: Any = "F" if header.fortran_order else "C"
-                return np.memmap(unpacked, np.uint8, "r", shape=header.shape, order=order)
+            with tempfile.TemporaryFile() as copy:
+                shutil.copyfileobj(file, copy, 2**22)
+                copy.flush()
+                return np.memmap(copy, np.uint8, "r", shape=shape, order="F" if fortran else "C")
         except OSError as error:
             raise TailmeanError(
                 f"Cannot unpack '{path}' into {tempfile.gettempdir()}: {error.strerror}. It needs "
-                f"{header.nbytes / 2**30:.1f} GiB there; free some, or set TMPDIR."
+                f"{math.prod(shape) / 2**30:.1f} GiB there; free some, or set TMPDIR."
             ) from error
 
 
@@ -89,10 +90,7 @@ def list_arrays(root: Path, names: list[str]) -> Listing:
         try:
             labels, classes = _labels(root / name)
         except UnreadableImage as error:
-            message = f"Cannot read '{name}': {error.cause}"
-            listing.problems.append(
-                Problem(kind="unreadable", path=name, message=message, severity="error")
-            )
+            listing.report("unreadable", name, f"Cannot read '{name}': {error.cause}", "error")
             continue
         domain = Path(name).stem
         listing.declared |= {(domain, label) for label in classes}
@@ -104,7 +102,7 @@ def list_arrays(root: Path, names: list[str]) -> Listing:
 
 def _labels(path: Path) -> tuple[list[str], list[str]]:
     """The class name of each image, and the file's own class list."""
-    size = image_header(path).shape[0]
+    size = image_shape(path)[0]
     with _archive(path) as archive:
         labels = _small_array(archive, path, "labels")
         named = "classes.npy" in archive.namelist()
@@ -165,44 +163,22 @@ def _member(archive: zipfile.ZipFile, path: Path, name: str) -> IO[bytes]:
     return archive.open(f"{name}.npy")
 
 
-def _header(file: IO[bytes]) -> Header:
+def _header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    """`numpy.load` would allocate the array before its shape could be refused."""
     first = npy.read_magic(file) == (1, 0)
-    return Header(*(npy.read_array_header_1_0 if first else npy.read_array_header_2_0)(file))
-
-
-def _image_header(file: IO[bytes], path: Path) -> Header:
-    header = _header(file)
-    shape = header.shape
-    if header.dtype != np.uint8:
-        cause = f"'images' is {header.dtype}. Scale it to 0..255 and store it as uint8."
-    elif not is_image_shape(shape[1:]):
-        cause = f"'images' has shape {shape}. Store N×H×W, or N×H×W×3 with the channels last."
-    elif not shape[0]:
-        cause = "it holds no images. Remove it."
-    elif header.nbytes > MAX_ARRAY_BYTES or shape[0] > MAX_ARRAY_IMAGES:
-        cause = (
-            f"'images' has shape {shape}, past the limit of {MAX_ARRAY_BYTES >> 30} GiB and "
-            f"{MAX_ARRAY_IMAGES:,} images. Store fewer or smaller images, or image files."
-        )
-    elif shape[1] * shape[2] > MAX_PIXELS:
-        cause = f"its images are past the limit of {MAX_PIXELS // 10**6} megapixels. Scale down."
-    else:
-        return header
-    raise UnreadableImage(path, cause)
+    return (npy.read_array_header_1_0 if first else npy.read_array_header_2_0)(file)
 
 
 def _small_array(archive: zipfile.ZipFile, path: Path, name: str) -> NDArray[Any]:
     with _member(archive, path, name) as file:
-        header = _header(file)
-        if header.dtype.hasobject:
-            raise UnreadableImage(
-                path,
-                f"'{name}' holds pickled Python objects, which are never loaded. "
-                f"Save numpy.array(list({name})) instead.",
+        shape, _, dtype = _header(file)
+        if dtype.hasobject:
+            cause = (
+                f"pickled Python objects, which are never loaded. Save numpy.array(list({name}))"
             )
-        if header.nbytes > _MAX_LABEL_BYTES or math.prod(header.shape) > MAX_ARRAY_IMAGES:
-            raise UnreadableImage(
-                path, f"'{name}' has shape {header.shape}, past the limit of one value an image."
-            )
+            raise UnreadableImage(path, f"'{name}' holds {cause} instead.")
+        if math.prod(shape) > min(MAX_ARRAY_IMAGES, _MAX_LABEL_BYTES // max(dtype.itemsize, 1)):
+            cause = f"'{name}' has shape {shape}, past the limit of one value an image."
+            raise UnreadableImage(path, cause)
         file.seek(0)
         return npy.read_array(file, allow_pickle=False)

@@ -3,7 +3,6 @@
 import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from typing import Literal
 
 import numpy as np
 from scipy.sparse import coo_array
@@ -50,14 +49,14 @@ def check_copies(manifest: Manifest, pictures: Sequence[bytes]) -> Iterator[Prob
         labels = [manifest.classes[i] for i in np.unique(manifest.labels[rows])]
         domains = [manifest.domain_names[i] for i in np.unique(manifest.domains[rows])]
         if len(labels) > 1:
-            yield _problem(
+            yield Problem(
                 "conflicting_labels",
                 paths[0],
                 f"The same picture has the labels {some(labels)}: {some(paths)}. "
                 "Keep it under the right one.",
             )
         if len(domains) > 1:
-            yield _problem(
+            yield Problem(
                 "duplicate_across_domains",
                 paths[0],
                 f"The same picture is in the domains {some(domains)}: {some(paths)}. It flatters "
@@ -66,7 +65,7 @@ def check_copies(manifest: Manifest, pictures: Sequence[bytes]) -> Iterator[Prob
         if len(labels) == len(domains) == 1:
             plain.append(paths)
     if plain:
-        yield _problem(
+        yield Problem(
             "duplicate",
             plain[0][0],
             f"Found copies of {count(len(plain), 'picture')} within one class and domain: "
@@ -84,7 +83,7 @@ def check_groups(manifest: Manifest, declared: Sequence[str | None]) -> Iterator
         if group and manifest.domains[first.setdefault(group, row)] != manifest.domains[row]:
             divided.setdefault(group, row)
     if divided:
-        yield _problem(
+        yield Problem(
             "group_across_domains",
             manifest.paths[next(iter(divided.values()))],
             f"Found {count(len(divided), 'group')} in more than one domain: {some(list(divided))}. "
@@ -99,7 +98,7 @@ def check_unsupported(unsupported: Iterable[tuple[str, str]]) -> Iterator[Proble
     for path, kind in sorted(unsupported):
         paths_of[kind].append(path)
     for kind, paths in paths_of.items():
-        yield _problem(
+        yield Problem(
             "unsupported_format",
             paths[0],
             f"Left out {count(len(paths), f'{kind} file')}, a type that is not supported: "
@@ -114,23 +113,23 @@ def check_classes(manifest: Manifest, declared: set[tuple[str, str]]) -> Iterato
     if len(classes) < 2:
         found = f"only the class '{classes[0]}'" if classes else "no readable image"
         message = f"The data has {found}. Training needs images of at least two classes."
-        yield _problem("too_few_classes", ".", message, "error")
+        yield Problem("too_few_classes", ".", message, "error")
 
     filled = {(domains[d], classes[c]) for d, c in np.argwhere(counts)}
     for domain in sorted({domain for domain, _ in declared} - set(domains)):
         message = f"The domain '{domain}' has no readable image, and is left out."
-        yield _problem("empty_domain", domain, message)
+        yield Problem("empty_domain", domain, message)
     for domain, name in sorted(declared - filled):
         if domain in domains:
             fate = "" if name in classes else " No domain has any, so it is not in the class list."
-            yield _problem(
+            yield Problem(
                 "empty_class",
                 f"{domain}/{name}" if len(domains) > 1 else name,
                 f"The class '{name}' has no images in '{domain}'.{fate} Add some, or remove it.",
             )
 
     if len(domains) > 1 and (counts > 0).sum(axis=0).max() == 1:
-        yield _problem(
+        yield Problem(
             "no_shared_classes",
             ".",
             f"No class occurs in two of the domains {some(domains)}. If their classes differ only "
@@ -140,14 +139,14 @@ def check_classes(manifest: Manifest, declared: set[tuple[str, str]]) -> Iterato
     for domain, row in zip(domains, counts, strict=True):
         absent = [classes[c] for c in np.flatnonzero(row == 0)]
         if absent := [name for name in absent if (domain, name) not in declared]:
-            yield _problem(
+            yield Problem(
                 "missing_class",
                 domain,
                 f"The domain '{domain}' has no images of {some(absent)}. If it has them under "
                 "another name, rename that class or declare an alias.",
             )
         if row.sum() < SMALL_DOMAIN:
-            yield _problem(
+            yield Problem(
                 "small_domain",
                 domain,
                 f"The domain '{domain}' has only {count(row.sum())}, so a score on it means "
@@ -160,7 +159,7 @@ def check_classes(manifest: Manifest, declared: set[tuple[str, str]]) -> Iterato
 def _check_sizes(classes: tuple[str, ...], totals: Rows) -> Iterator[Problem]:
     for name, total in zip(classes, totals, strict=True):
         if total < SMALL_CLASS:
-            yield _problem(
+            yield Problem(
                 "small_class",
                 name,
                 f"The class '{name}' has only {count(total)}, so its score means little. "
@@ -168,7 +167,7 @@ def _check_sizes(classes: tuple[str, ...], totals: Rows) -> Iterator[Problem]:
             )
     if classes and totals.max() >= IMBALANCE * totals.min():
         most, least = classes[totals.argmax()], classes[totals.argmin()]
-        yield _problem(
+        yield Problem(
             "imbalance",
             least,
             f"The classes are very unequal: '{most}' has {count(totals.max())} and '{least}' has "
@@ -184,15 +183,9 @@ def _check_numbers(classes: tuple[str, ...]) -> Iterator[Problem]:
             alike[match[1]].append(name)
     for names in alike.values():
         if len(names) > 1:
-            yield _problem(
+            yield Problem(
                 "similar_classes",
                 names[0],
                 f"{some(names)} are the same number but are read as different classes. "
                 "If they are one, spell them alike or declare an alias.",
             )
-
-
-def _problem(
-    kind: str, path: str, message: str, severity: Literal["error", "warning", "note"] = "warning"
-) -> Problem:
-    return Problem(kind=kind, path=path, message=message, severity=severity)

@@ -33,9 +33,7 @@ def drop_classes(dataset: Dataset, names: Sequence[str]) -> Dataset:
         f"Left out of training and of every score: {', '.join(gone)} "
         f"({len(manifest) - len(rest)} images). {len(rest.classes)} classes remain."
     )
-    note = Problem(
-        kind="dropped_classes", path=str(manifest.root), message=message, severity="note"
-    )
+    note = Problem("dropped_classes", str(manifest.root), message, "note")
     stale = tuple(f"'{name}'" for name in gone)
     others = [
         p for p in dataset.problems

@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from tailmean._core.errors import InputError
-from tailmean._core.manifest import Problem
 from tailmean._dataset.arrays import is_foreign, list_arrays
 from tailmean._dataset.listing import Entry, Listing, count, some
 from tailmean._dataset.names import name_key
@@ -49,30 +48,22 @@ def list_folder(root: Path) -> Listing:
     listing.unsupported += [(item.path, item.detail) for item in found["unsupported"]]
     for item in found["unreadable"]:
         message = f"Cannot read '{item.path}': {item.detail}"
-        listing.problems.append(
-            Problem(kind="unreadable", path=item.path, message=message, severity="error")
-        )
+        listing.report("unreadable", item.path, message, "error")
     for item in found["loop"]:
         message = f"'{item.path}' is a link that leads round in a loop; it was not followed."
-        listing.problems.append(
-            Problem(kind="link_loop", path=item.path, message=message, severity="note")
-        )
+        listing.report("link_loop", item.path, message, "note")
     return listing
 
 
 def _list_images(root: Path, images: dict[_Place, list[str]], folders: list[_Place]) -> Listing:
     listing = Listing(root)
-
-    def report(kind: str, path: str, message: str) -> None:
-        listing.problems.append(Problem(kind=kind, path=path, message=message, severity="warning"))
-
     # `places` says where each real folder would be if there were no split folders.
     places = {place: place for place in images}
     splits: list[str] = []
     for depth in (0, 1):
         folders = _drop_splits(root, places, folders, depth, splits)
     if splits:
-        report(
+        listing.report(
             "split_folders",
             splits[0],
             f"The layout has train/val/test folders ({some(splits)}). They are neither classes nor "
@@ -95,7 +86,7 @@ def _list_images(root: Path, images: dict[_Place, list[str]], folders: list[_Pla
     for real, paths in images.items():
         place = places[real]
         if len(place) < depth:
-            report(
+            listing.report(
                 "unlabelled",
                 paths[0],
                 f"Left out {count(len(paths))} in no class folder: {some(paths)}. "
@@ -109,7 +100,7 @@ def _list_images(root: Path, images: dict[_Place, list[str]], folders: list[_Pla
     for folder in sorted({p[:n] for p in sizes if len(p) >= depth for n in (1, depth)}):
         if name_key(folder[-1]) in _SPLITS:
             path, role = "/".join(folder), "class" if len(folder) == depth else "domain"
-            report(
+            listing.report(
                 "split_name",
                 path,
                 f"'{path}' is read as a {role}, like the folders beside it. If it is part of a "
@@ -118,15 +109,15 @@ def _list_images(root: Path, images: dict[_Place, list[str]], folders: list[_Pla
     if depth == 2:
         named = {domain for domain, _ in listing.declared}
         for (domain,) in sorted({f for f in folders if len(f) == 1 and f[0] not in named}):
-            report("empty_domain", domain, f"'{domain}' has no class folders, and is left out.")
+            listing.report(
+                "empty_domain", domain, f"'{domain}' has no class folders, and is left out."
+            )
     elif nested := sorted({"/".join(place[:2]) for place in sizes if len(place) > 1}):
         message = (
             f"Read as one domain of <class>/ folders, so sub-folders ({some(nested)}) belong to "
             "their class. If they are the classes, put every image into <domain>/<class>/."
         )
-        listing.problems.append(
-            Problem(kind="subfolders", path=nested[0], message=message, severity="note")
-        )
+        listing.report("subfolders", nested[0], message, "note")
     return listing
 
 

@@ -10,10 +10,11 @@ from tailmean._dataset.names import name_key
 from tailmean._dataset.split import fold_labels, make_split
 
 PROTOCOLS = ("leave-one-out", "single-source", IN_DOMAIN)
+Named = str | Sequence[str] | None
 
 
 def make_folds(
-    protocol: str, names: Sequence[str], repeats: int, holdout: Sequence[str], source: Sequence[str]
+    protocol: str, names: Sequence[str], repeats: int, holdout: Named, source: Named
 ) -> list[Fold]:
     held, chosen = _domains(holdout, names), _domains(source, names)
     if chosen and protocol != "single-source":
@@ -24,9 +25,7 @@ def make_folds(
 
     if protocol == "train":
         if not others(*held):
-            raise InputError(
-                f"--holdout names every domain ({', '.join(held)}). Keep one to train on."
-            )
+            raise InputError(f"--holdout names every domain ({', '.join(held)}). Leave one.")
         return [Fold(name="train", sources=others(*held), targets=held)]
     if protocol == IN_DOMAIN:
         if held:
@@ -42,9 +41,7 @@ def make_folds(
         )
     if protocol == "single-source":
         if held:
-            raise InputError(
-                "single-source scores on all other domains. Use --source, not --holdout."
-            )
+            raise InputError("single-source scores on all others. Use --source, not --holdout.")
         return [
             Fold(name=f"from-{names.index(name)}", sources=(name,), targets=others(name))
             for name in chosen or names
@@ -55,7 +52,8 @@ def make_folds(
     ]
 
 
-def _domains(given: Sequence[str], names: Sequence[str]) -> tuple[str, ...]:
+def _domains(named: Named, names: Sequence[str]) -> tuple[str, ...]:
+    given = [named] if isinstance(named, str) else named or ()
     by_key = {name_key(name): name for name in names}
     for name in given:
         if name_key(name) not in by_key:

@@ -10,7 +10,7 @@ from PIL import Image
 
 from tailmean._core.errors import InputError
 from tailmean._dataset import formats
-from tailmean._dataset.arrays import image_header, is_foreign
+from tailmean._dataset.arrays import image_shape, is_foreign
 from tailmean._dataset.images import UnreadableImage, decode
 from tailmean._dataset.sources import ImageSource
 from tailmean._dataset.table import locate, table_paths
@@ -67,7 +67,7 @@ def _folder(root: Path, shown: Path) -> Iterator[Input]:
 def _arrays(path: Path, shown: str) -> Iterator[Input]:
     # A source of its own frees each file's images along with its last opener.
     source = ImageSource(path.parent)
-    for index in range(image_header(path).shape[0]):
+    for index in range(image_shape(path)[0]):
         yield f"{shown}#{index}", partial(source.open, f"{path.name}#{index}")
 
 

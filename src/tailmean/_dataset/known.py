@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from tailmean._core.manifest import Manifest, Problem
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class KnownDataset:
     name: str
     """As DomainBed spells it."""
@@ -20,33 +20,14 @@ class KnownDataset:
     """What users get from DomainBed's download script, where that is known to differ."""
 
 
-PACS = KnownDataset(
-    name="PACS", domains=("art_painting", "cartoon", "photo", "sketch"), classes=7, images=9_991
-)
-VLCS = KnownDataset(
-    name="VLCS", domains=("Caltech101", "LabelMe", "SUN09", "VOC2007"), classes=5, images=10_729
-)
-OFFICE_HOME = KnownDataset(
-    name="OfficeHome",
-    domains=("Art", "Clipart", "Product", "Real World"),
-    classes=65,
-    images=15_588,
-)
-TERRA_INCOGNITA = KnownDataset(
-    name="TerraIncognita",
-    domains=("location_100", "location_38", "location_43", "location_46"),
-    classes=10,
-    images=24_788,
-    rebuilt_images=24_330,  # Reported at github.com/khanrc/miro/issues/9.
-)
-DOMAIN_NET = KnownDataset(
-    name="DomainNet",
-    domains=("clipart", "infograph", "painting", "quickdraw", "real", "sketch"),
-    classes=345,
-    images=586_575,
-    steps=15_000,
-    checkpoint_every=1_000,
-)
+PACS = KnownDataset("PACS", ("art_painting", "cartoon", "photo", "sketch"), 7, 9_991)
+VLCS = KnownDataset("VLCS", ("Caltech101", "LabelMe", "SUN09", "VOC2007"), 5, 10_729)
+OFFICE_HOME = KnownDataset("OfficeHome", ("Art", "Clipart", "Product", "Real World"), 65, 15_588)
+_CAMERAS = ("location_100", "location_38", "location_43", "location_46")
+# The rebuilt count is reported at github.com/khanrc/miro/issues/9.
+TERRA_INCOGNITA = KnownDataset("TerraIncognita", _CAMERAS, 10, 24_788, rebuilt_images=24_330)
+_STYLES = ("clipart", "infograph", "painting", "quickdraw", "real", "sketch")
+DOMAIN_NET = KnownDataset("DomainNet", _STYLES, 345, 586_575, steps=15_000, checkpoint_every=1_000)
 KNOWN = (PACS, VLCS, OFFICE_HOME, TERRA_INCOGNITA, DOMAIN_NET)
 
 
@@ -72,9 +53,7 @@ def count_problems(manifest: Manifest) -> list[Problem]:
         f"This looks like {known.name}, which is published with {known.images:,} images in "
         f"{known.classes} classes, but it has {images:,} in {classes}. {advice}"
     )
-    return [
-        Problem(kind="count_differs", path=str(manifest.root), message=message, severity="warning")
-    ]
+    return [Problem("count_differs", str(manifest.root), message)]
 
 
 def _spellings(names: tuple[str, ...]) -> list[str]:

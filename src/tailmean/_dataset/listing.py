@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from tailmean._core.manifest import Problem
+from tailmean._core.manifest import Problem, Severity
 
 
 class Entry(NamedTuple):
@@ -30,6 +30,9 @@ class Listing:
     unsupported: list[tuple[str, str]] = field(default_factory=list)
     """(path, type) of images that we cannot read."""
     problems: list[Problem] = field(default_factory=list)
+
+    def report(self, kind: str, path: str, message: str, severity: Severity = "warning") -> None:
+        self.problems.append(Problem(kind, path, message, severity))
 
 
 def some(names: Iterable[str], most: int = 8) -> str:

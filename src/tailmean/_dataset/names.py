@@ -51,7 +51,7 @@ def unify_domains(uses: Mapping[str, int]) -> tuple[dict[str, str], list[Problem
         shown |= dict.fromkeys(spellings, name)
         if len(spellings) > 1:
             message = f"{some(spellings)} are read as one domain, '{name}'."
-            problems.append(Problem(kind="spelling", path=name, message=message, severity="note"))
+            problems.append(Problem("spelling", name, message, "note"))
     return shown, problems
 
 
@@ -75,14 +75,7 @@ def unify_classes(
         doubtful = len(cased) > len({domain for domain, _ in cased})
         if doubtful:
             message += " If they are different classes, make the names differ by more than case."
-        problems.append(
-            Problem(
-                kind="spelling",
-                path=names[key],
-                message=message,
-                severity="warning" if doubtful else "note",
-            )
-        )
+        problems.append(Problem("spelling", names[key], message, "warning" if doubtful else "note"))
 
     meaning = _resolve(aliases)
     targets = {name_key(name) for name in aliases.values()}
@@ -100,9 +93,7 @@ def unify_classes(
         shown |= dict.fromkeys(same, name)
         if name != names[key]:
             message = f"The class '{names[key]}' is read as '{name}'."
-            problems.append(
-                Problem(kind="alias", path=names[key], message=message, severity="note")
-            )
+            problems.append(Problem("alias", names[key], message, "note"))
     return shown, problems
 
 

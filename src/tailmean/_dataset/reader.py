@@ -5,12 +5,12 @@ from collections import Counter
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
 from tailmean._core.errors import InputError
-from tailmean._core.manifest import Manifest, Problem
+from tailmean._core.manifest import Manifest, Problem, Severity
 from tailmean._dataset import checks, formats
 from tailmean._dataset.arrays import list_arrays, split_reference
 from tailmean._dataset.folders import list_folder
@@ -19,8 +19,6 @@ from tailmean._dataset.names import name_key, unify_classes, unify_domains
 from tailmean._dataset.table import list_table
 from tailmean._dataset.verify import Fingerprints, ReadFailure, verify
 from tailmean._dataset.walk import existing
-
-_SEVERITIES = ("error", "warning", "note")
 
 
 @dataclass(frozen=True)
@@ -55,8 +53,7 @@ def read_dataset(
         if isinstance(result, ReadFailure):
             row = f" (row {entry.line})" if entry.line else ""
             message = f"Cannot read '{result.path}'{row}: {result.cause}"
-            fault = Problem(kind="unreadable", path=result.path, message=message, severity="error")
-            faults.setdefault(result.path, fault)
+            faults.setdefault(result.path, Problem("unreadable", result.path, message, "error"))
         else:
             kept.append((entry, result))
     manifest = _manifest(listing.root, kept)
@@ -73,7 +70,7 @@ def read_dataset(
         problems = [
             replace(p, severity="warning") if p.kind == "unreadable" else p for p in problems
         ]
-    problems.sort(key=lambda problem: _SEVERITIES.index(problem.severity))
+    problems.sort(key=lambda problem: get_args(Severity).index(problem.severity))
     return Dataset(manifest, tuple(problems))
 
 

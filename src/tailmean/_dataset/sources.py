@@ -1,5 +1,6 @@
 """The picture behind any path of a manifest."""
 
+import math
 import threading
 from pathlib import Path
 
@@ -7,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from tailmean._dataset.arrays import image_header, load_images, split_reference
+from tailmean._dataset.arrays import image_shape, load_images, split_reference
 from tailmean._dataset.images import UnreadableImage, decode, to_rgb
 
 ARRAY_BUDGET = 2**30
@@ -44,7 +45,7 @@ class ImageSource:
         with self._lock:
             if file not in self._arrays:
                 try:
-                    size = image_header(path).nbytes
+                    size = math.prod(image_shape(path))
                     fits = self._held + size <= self._budget
                     self._arrays[file] = load_images(path, in_memory=fits)
                     self._held += size if fits else 0

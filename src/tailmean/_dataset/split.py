@@ -20,7 +20,7 @@ class Split:
     unseen: Rows
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class FoldData:
     """All that a job may know of its images."""
 
@@ -35,10 +35,8 @@ class FoldData:
 
 
 def fold_data(manifest: Manifest, fold: Fold, splitting: Splitting, trial: int) -> FoldData:
-    split, (classes, known) = (
-        make_split(manifest, fold, splitting, trial),
-        fold_labels(manifest, fold),
-    )
+    split = make_split(manifest, fold, splitting, trial)
+    classes, known = fold_labels(manifest, fold)
     labels, sources = np.full(len(manifest), -1), np.union1d(split.training, split.validation)
     labels[sources] = known[sources]
     scored = {
@@ -47,9 +45,7 @@ def fold_data(manifest: Manifest, fold: Fold, splitting: Splitting, trial: int) 
         "unseen": split.unseen,
         "curve": sample(manifest.domains, split.unseen, splitting.curve_images),
     }
-    return FoldData(
-        split=split, classes=classes, labels=labels, domains=manifest.domains, scored=scored
-    )
+    return FoldData(split, classes, labels, manifest.domains, scored)
 
 
 def fold_labels(manifest: Manifest, fold: Fold) -> tuple[tuple[str, ...], Rows]:

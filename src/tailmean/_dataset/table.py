@@ -6,12 +6,13 @@ import re
 import unicodedata
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
+from io import StringIO
 from itertools import islice
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from tailmean._core.errors import InputError
-from tailmean._core.manifest import Problem
 from tailmean._dataset import formats
 from tailmean._dataset.listing import Entry, Listing, some
 from tailmean._dataset.names import name_key, tidy
@@ -32,7 +33,6 @@ _LOOKALIKES = {
     "group": ("groups", "groupid", "patient", "patientid", "subject", "slide", "slideid"),
 }
 _SPREADSHEET_ERRORS = frozenset({"#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!"})
-_LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
 
 
 class _Header(NamedTuple):
@@ -78,9 +78,7 @@ def list_table(table: Path) -> Listing:
         for cell in header.cells:
             if column not in header.columns and _column_key(cell) in lookalikes:
                 message = f"The column '{cell}' is ignored. To use it, rename it to '{column}'."
-                listing.problems.append(
-                    Problem(kind="unused_column", path=table.name, message=message, severity="note")
-                )
+                listing.report("unused_column", table.name, message, "note")
     return listing
 
 
@@ -136,7 +134,7 @@ def _text(table: Path) -> str:
 
 def _lines(text: str) -> Iterator[str]:
     # str.splitlines would also break at form feeds and U+2028, which may stand inside a cell.
-    return (match.group() for match in _LINE.finditer(text))
+    return StringIO(text, newline="")
 
 
 def _column_key(cell: str) -> str:
@@ -194,20 +192,14 @@ def _records(table: Path, text: str, header: _Header) -> Iterator[tuple[int, lis
             yield line
 
     line = header.line + 1
+    read = partial(csv.reader, delimiter=header.delimiter, skipinitialspace=True)
     try:
         # Strict parsing would refuse a space after a closing quote.
-        for cells in csv.reader(feed(), delimiter=header.delimiter, skipinitialspace=True):
+        for cells in read(feed()):
             if len(taken) > 1:
                 # Lenient parsing lets an unclosed quote swallow the rows below it.
                 padded = re.sub(r'" +(?=[,;|\t\r\n]|$)', '"', "".join(taken))
-                list(
-                    csv.reader(
-                        _lines(padded),
-                        delimiter=header.delimiter,
-                        skipinitialspace=True,
-                        strict=True,
-                    )
-                )
+                list(read(_lines(padded), strict=True))
             yield line, cells
             line += len(taken)
             taken.clear()

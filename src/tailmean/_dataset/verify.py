@@ -2,9 +2,8 @@
 
 import hashlib
 import os
-from collections import deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -44,28 +43,17 @@ def verify(
     """One result for each path. `progress(done, total)` is called on the caller's thread."""
     source = ImageSource(root)
     results: list[Fingerprints | ReadFailure] = []
-    pending: deque[Future[list[Fingerprints | ReadFailure]]] = deque()
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     # Rows of arrays need no decoding, so threads would only contend for the interpreter.
     files = any(split_reference(path)[1] is None for path in paths)
     threads = min(cores or 1, _MAX_THREADS) if files else 1
-
-    def check(chunk: Sequence[str]) -> list[Fingerprints | ReadFailure]:
-        return [_check(source, path) for path in chunk]
-
-    def collect() -> None:
-        results.extend(pending.popleft().result())
-        if progress:
-            progress(len(results), len(paths))
-
+    chunks = (paths[start : start + _CHUNK] for start in range(0, len(paths), _CHUNK))
     pool = ThreadPoolExecutor(threads)
     try:
-        for start in range(0, len(paths), _CHUNK):
-            pending.append(pool.submit(check, paths[start : start + _CHUNK]))
-            if len(pending) > 4 * threads:
-                collect()
-        while pending:
-            collect()
+        for part in pool.map(lambda chunk: [_check(source, path) for path in chunk], chunks):
+            results += part
+            if progress:
+                progress(len(results), len(paths))
     finally:
         pool.shutdown(cancel_futures=True)
     return results

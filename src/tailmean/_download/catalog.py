@@ -2,44 +2,29 @@
 
 import shutil
 from collections.abc import Callable
-from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from tailmean._core.errors import InputError, TailmeanError, unknown
-from tailmean._dataset.known import OFFICE_HOME, PACS, VLCS
-from tailmean._download import addresses, arrays, folders
+from tailmean._core.progress import ignore
+from tailmean._download import arrays, folders
+from tailmean._download.addresses import BY_HAND, DRIVE
 from tailmean._download.fetch import Progress
 
 Build = Callable[[Path, Path, Progress], Path]
 """Given a folder for downloads, which outlives a failure, and an empty one, make the data set."""
 
-# The data set, its page, its archive, the folder in that archive, and DomainBed's name for it.
-_BY_HAND = {
-    "pacs": (PACS, addresses.PACS_PAGE, addresses.PACS_ARCHIVE, "kfold", "PACS"),
-    "vlcs": (VLCS, addresses.VLCS_PAGE, addresses.VLCS_ARCHIVE, "VLCS", "VLCS"),
-    "officehome": (
-        OFFICE_HOME,
-        addresses.OFFICE_HOME_PAGE,
-        addresses.OFFICE_HOME_ARCHIVE,
-        "OfficeHomeDataset_10072016",
-        "office_home",
-    ),
-}
 _FETCHED: dict[str, tuple[str, Build]] = {
     "terraincognita": ("terra_incognita", folders.terra_incognita),
     "domainnet": ("domain_net", folders.domain_net),
-    "mnist": ("mnist.npz", arrays.mnist),
-    "usps": ("usps.npz", arrays.usps),
-    "svhn": ("svhn.npz", arrays.svhn),
-    "cifar10": ("cifar10.npz", arrays.cifar10),
-    "stl10": ("stl10.npz", arrays.stl10),
+    **{name: (f"{name}.npz", partial(arrays.build, name)) for name in arrays.NAMES},
 }
-NAMES = (*_BY_HAND, *_FETCHED)
+NAMES = (*BY_HAND, *_FETCHED)
 
 
-def download(name: str, out: Path, progress: Progress | None = None) -> Path:
+def download(name: str, out: Path, progress: Progress = ignore) -> Path:
     """Fetch a data set into `out` and return its folder or `.npz` file.
 
     `progress` is called with a label, the bytes done, and their total where it is known.
@@ -47,7 +32,7 @@ def download(name: str, out: Path, progress: Progress | None = None) -> Path:
     key = "".join(filter(str.isalnum, name.lower()))  # "CIFAR-10" and "domain_net" will do.
     if key not in NAMES:
         raise unknown("data set", name, NAMES)
-    if key in _BY_HAND:
+    if key in BY_HAND:
         raise _instructions(key, out)
     final_name, build = _FETCHED[key]
     # Beside the result, so that the last step is a rename within one file system.
@@ -61,7 +46,7 @@ def download(name: str, out: Path, progress: Progress | None = None) -> Path:
         ) from error
     try:
         with FileLock(work / "lock", timeout=0):
-            _make(build, work, final, progress or (lambda label, done, total: None))
+            _make(build, work, final, progress)
     except Timeout as error:
         raise InputError(
             f"Another process is downloading {key} into {out}. Wait for it, or stop it."
@@ -77,8 +62,7 @@ def download(name: str, out: Path, progress: Progress | None = None) -> Path:
 
 def _make(build: Build, work: Path, final: Path, progress: Progress) -> None:
     scratch = work / "scratch"
-    with suppress(FileNotFoundError):
-        shutil.rmtree(scratch)  # A killed process leaves half-written files here.
+    shutil.rmtree(scratch, ignore_errors=True)  # A killed process leaves half-written files here.
     scratch.mkdir()
     try:
         made = build(work / "archives", scratch, progress)
@@ -97,10 +81,10 @@ def _require_free(final: Path) -> None:
 
 
 def _instructions(key: str, out: Path) -> InputError:
-    known, page, archive, unpacked, folder = _BY_HAND[key]
+    known, page, archive, unpacked, folder = BY_HAND[key]
     return InputError(
         f"{known.name} has no stable public address, so it must be fetched with a browser.\n"
-        f"1. Get the archive that DomainBed uses: {archive}\n"
+        f"1. Get the archive that DomainBed uses: {DRIVE}{archive}\n"
         f"   (the data set's page: {page})\n"
         f"2. Unpack it, and move its folder '{unpacked}' to {out / folder}\n"
         f"The layout is {out / folder / '<domain>' / '<class>' / '<image>'}, with the domains "

@@ -3,6 +3,7 @@
 import json
 import shutil
 from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 
 from tailmean._core.errors import InputError, TailmeanError
@@ -65,10 +66,7 @@ def _terra_places(folder: Path) -> dict[str, set[str]]:
     places = defaultdict(set)
     for annotation in (item for split in splits for item in split["annotations"]):
         image = images.get(annotation["image_id"])
-        if (
-            image is None
-            or (domain := f"location_{image['location']}") not in TERRA_INCOGNITA.domains
-        ):
+        if not image or (domain := f"location_{image['location']}") not in TERRA_INCOGNITA.domains:
             continue
         if (label := categories[annotation["category_id"]]) in _TERRA_CLASSES:
             name = image["file_name"]
@@ -76,7 +74,7 @@ def _terra_places(folder: Path) -> dict[str, set[str]]:
     return places
 
 
-def _require_space(archives: Path, remotes: tuple[RemoteFile, ...]) -> None:
+def _require_space(archives: Path, remotes: Sequence[RemoteFile]) -> None:
     # Photographs barely compress, so at worst the unpacked copy is as large again.
     needed = 2 * sum(remote.size or 0 for remote in remotes)
     needed -= sum(file.stat().st_size for file in archives.iterdir())

@@ -79,7 +79,7 @@ def joined(address: str) -> Iterator[None]:
 
 
 @contextmanager
-def on_cluster(
+def workers(
     folders: SharedFolders, share: ClusterShare, image: Path, device: str | None
 ) -> Iterator[Workers]:
     """`image` is one file of the data, which every node must see."""
@@ -89,13 +89,8 @@ def on_cluster(
     if gpus < 0:
         has_one = ray.cluster_resources().get("GPU", 0) > 0
         gpus = float(device == "cuda" or (device != "cpu" and has_one))
-    nodes = [
-        node
-        for node in ray.nodes()
-        if node["Alive"]
-        and node["Resources"].get("CPU", 0) >= share.ray_cpus
-        and node["Resources"].get("GPU", 0) >= gpus
-    ]
+    needs, alive = {"CPU": share.ray_cpus, "GPU": gpus}, (n for n in ray.nodes() if n["Alive"])
+    nodes = [n for n in alive if all(n["Resources"].get(k, 0) >= v for k, v in needs.items())]
     if not nodes:
         raise InputError(
             f"No node of the cluster has {share.ray_cpus:g} CPUs and {gpus:g} GPUs for a job. "
@@ -115,11 +110,8 @@ def on_cluster(
 
     try:
         # Ray gives each task with a GPU a new process, since CUDA stays on its first device.
-        yield (
-            Workers(submit=submit, device_type="cuda", fill_rows=4096)
-            if gpus
-            else Workers(submit=submit, device_type="cpu")
-        )
+        kind, rows = ("cuda", 4096) if gpus else ("cpu", Workers.fill_rows)
+        yield Workers(submit=submit, device_type=kind, fill_rows=rows)
     finally:
         for reference in references:
             with suppress(Exception):
@@ -137,10 +129,7 @@ def _require_shared(nodes: list[dict[str, Any]], folders: SharedFolders, image: 
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
     # A fresh mark, since a folder of the same name on a node's own disk is not shared.
-    marks = [
-        folder / f".{folders.session}{atomic.TEMPORARY}" for folder in (folders.run, folders.cache)
-    ]
-
+    marks = [f / f".{folders.session}{atomic.TEMPORARY}" for f in (folders.run, folders.cache)]
     version = metadata.version("tailmean")
 
     def look(paths: list[str]) -> str | None:
@@ -160,16 +149,9 @@ def _require_shared(nodes: list[dict[str, Any]], folders: SharedFolders, image: 
     try:
         for mark in marks:
             atomic.write_text(mark, "")
-        answers = ray.get(
-            [
-                ray.remote(num_cpus=0)(look)
-                .options(
-                    scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
-                )
-                .remote([str(path) for path in (image, *marks)])
-                for node in nodes
-            ]
-        )
+        task, paths = ray.remote(num_cpus=0)(look), [str(path) for path in (image, *marks)]
+        places = [NodeAffinitySchedulingStrategy(node["NodeID"], soft=False) for node in nodes]
+        answers = ray.get([task.options(scheduling_strategy=p).remote(paths) for p in places])
     finally:
         for mark in marks:
             mark.unlink(missing_ok=True)

@@ -25,7 +25,7 @@ class Fill:
     rows: Rows
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class SharedFolders:
     """Where a worker finds everything."""
 

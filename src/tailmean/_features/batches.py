@@ -12,7 +12,7 @@ from tailmean._core.recipe import Sampling
 from tailmean._features.cache import RowCache, to_device
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Batch:
     """Equally many images of each of `domains`, one domain after another."""
 

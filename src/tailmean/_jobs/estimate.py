@@ -36,9 +36,8 @@ def estimate(workspace: Workspace, jobs: Sequence[Job]) -> dict[str, Any]:
         sizes = {part: len(rows) for part, rows in job.data(workspace).scored.items()}
         scored = sizes["training"] + sizes["unseen"]
         if job.follows_trajectory:
-            checked = len(job.recipe.training.checkpoint_steps) * (
-                sizes["validation"] + sizes["curve"]
-            )
+            checkpoints = len(job.recipe.training.checkpoint_steps)
+            checked = checkpoints * (sizes["validation"] + sizes["curve"])
             seconds += step * job.steps + image * tracks * (checked + scored)
             logits = tracks * (scored + sizes["validation"]) * len(workspace.manifest.classes)
             run_bytes += 4 * (parameters + logits)
@@ -57,9 +56,8 @@ def _speeds(workspace: Workspace, job: Job) -> tuple[float, float, int, int]:
     features, data, recipe = job.features(workspace), job.data(workspace), job.recipe
     net = job.backbone(workspace).branch(len(data.classes), 0, workspace.device)
     augment = features.batches(data, data.split.training, recipe.sampling, job.hyper).augment
-    count = recipe.sampling.batch_size * min(
-        len(job.fold.sources), recipe.sampling.domains_per_step
-    )
+    domains = min(len(job.fold.sources), recipe.sampling.domains_per_step)
+    count = recipe.sampling.batch_size * domains
     plain, scorer = features.plain, for_inference(net)
     inputs = plain.example.repeat_interleave(max(count, plain.batch), 0)
     zeros = torch.zeros(count, dtype=torch.long, device=workspace.device)
@@ -68,10 +66,7 @@ def _speeds(workspace: Workspace, job: Job) -> tuple[float, float, int, int]:
     optimizer = torch.optim.Adam(net.parameters(), fused=True)
 
     def step() -> torch.Tensor:
-        rows = data.split.training
-        loss = backward(
-            Batch(inputs=augment(inputs[:count]), labels=zeros, domains=zeros[:1], rows=rows), 1
-        )
+        loss = backward(Batch(augment(inputs[:count]), zeros, zeros[:1], data.split.training), 1)
         optimizer.step()
         return loss
 

@@ -86,10 +86,7 @@ class Job(JobId):
     def run(self, workspace: Workspace, on_step: OnStep = ignore) -> None:
         """To its end, from wherever it stopped."""
         folder, device = workspace.run.job(self), workspace.device
-        with (
-            folder.working(self.code),
-            torch.random.fork_rng([device] if device.type == "cuda" else []),
-        ):
+        with folder.working(self.code), torch.random.fork_rng([device] * (device.type == "cuda")):
             if folder.finished:
                 return
             for other in self.waits_for():
@@ -117,9 +114,7 @@ class Job(JobId):
         """`nets` are timed. Without a trajectory's `logits` they are also scored, a track each."""
         features, rows = self.features(workspace), self.data(workspace).scored
         if logits is None:
-            outputs = {
-                part: run_over([*nets.values()], features.plain, rows[part]) for part in PARTS
-            }
+            outputs = {p: run_over([*nets.values()], features.plain, rows[p]) for p in PARTS}
             logits = {f"{n}/{part}": outputs[part][i] for part in PARTS for i, n in enumerate(nets)}
         if not all(t.isfinite().all() for k, t in logits.items() if k.endswith(PARTS)):
             raise Diverged("its outputs are not finite")

@@ -57,10 +57,8 @@ class Soup(Job):
 
 
 def why_no_soup(recipe: Recipe) -> str | None:
-    need, trials = (
-        "A soup needs members that start from the same weights, but ",
-        recipe.ensembling.trials,
-    )
+    need = "A soup needs members that start from the same weights, but "
+    trials = recipe.ensembling.trials
     if not recipe.family.pretrained:
         return need + "these start from different random ones. Distil them instead."
     if not recipe.probing.probe:

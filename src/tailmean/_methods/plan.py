@@ -46,12 +46,10 @@ def check_recipe(protocol: str, recipe: Recipe) -> None:
     wanted, retrain, augmenting = recipe.wanted, recipe.training.retrain, recipe.family.augmenting
     names_of([*augmenting.augment, *augmenting.member_augment], augmenting)
     savable = [name for name, method in METHODS.items() if method.savable]
-    for key, names, choices in (
-        ("methods", wanted.methods, METHODS),
-        ("combiner", [wanted.combiner], savable),
-    ):
-        for name in (name for name in names if name not in choices):
-            raise unknown(f"value of '{key}':", name, choices)
+    for name in (name for name in wanted.methods if name not in METHODS):
+        raise unknown("value of 'methods':", name, METHODS)
+    if wanted.combiner not in savable:
+        raise unknown("value of 'combiner':", wanted.combiner, savable)
     if protocol == "train" and len(recipe.losses.objectives) > 1:
         raise InputError(
             "train saves one model, so it takes one objective. Compare several with benchmark."
@@ -78,9 +76,7 @@ def check_recipe(protocol: str, recipe: Recipe) -> None:
         raise InputError("A probe needs pretrained features. Use --set probe=false with small-cnn.")
 
 
-def new_backbones(
-    workspace: Workspace, jobs: Sequence[Job]
-) -> dict[str, tuple[dict[str, Any], Any]]:
+def new_backbones(workspace: Workspace, jobs: Sequence[Job]) -> dict[str, tuple[Any, Any]]:
     """Let each job refuse. Returns the architectures and weights that the run has yet to record."""
     for job in jobs:
         job.check(workspace)

@@ -69,39 +69,27 @@ class Method:
             return self.learner(members, classes) if self.learner else _Formula(self.formula)
 
 
+_saved = partial(Method, savable=True)
+_ONE_LAYER, _TWO_LAYERS = (partial(Stacker, hidden=hidden) for hidden in (False, True))
+
 # The second paper's members are plain networks, so its methods read the online track.
 METHODS = {
     "online": Method("one plain model", "online", "each", always=True),
     "sma": Method("one model with its weights averaged along training", "sma", "each", always=True),
     "ensemble": Method("the plain models together", "online", always=True),
-    "eoa": Method("the averaged models together", "sma", always=True, savable=True),
+    "eoa": _saved("the averaged models together", "sma", always=True),
     "ema": Method("one model with an exponential average", "ema", "each"),
     "swad": Method("one model averaged over the valley of its validation loss", "swad", "each"),
     "soup": Method("one model with the members' mean weights", "sma", job=Soup),
     "distilled": Method("one student of the ensemble", "sma", job=Student),
     "mean_member": Method("the plain members' mean score", "online", "each"),
-    "best_member": Method(
-        "the plain member that is best on validation", "online", "best", savable=True
+    "best_member": _saved("the plain member that is best on validation", "online", "best"),
+    "ena": _saved("the plain members' mean probabilities", "online", "all", mean_probabilities),
+    "enm": _saved("a one-layer meta-learner over them", "online", learner=_ONE_LAYER),
+    "enm2": _saved("a two-layer one", "online", learner=_TWO_LAYERS),
+    "vote": _saved("the averaged models' majority", "sma", "all", vote),
+    "ent": _saved(
+        "a forest, an SVM and a logistic regression", None, "all", mean_probabilities, job=Classical
     ),
-    "ena": Method(
-        "the plain members' mean probabilities", "online", formula=mean_probabilities, savable=True
-    ),
-    "enm": Method(
-        "a one-layer meta-learner over them",
-        "online",
-        learner=partial(Stacker, hidden=False),
-        savable=True,
-    ),
-    "enm2": Method(
-        "a two-layer one", "online", learner=partial(Stacker, hidden=True), savable=True
-    ),
-    "vote": Method("the averaged models' majority", "sma", formula=vote, savable=True),
-    "ent": Method(
-        "a forest, an SVM and a logistic regression",
-        None,
-        formula=mean_probabilities,
-        job=Classical,
-        savable=True,
-    ),
-    "hcnn": Method("one CNN as large as all members", "online", job=HugeCnn, savable=True),
+    "hcnn": _saved("one CNN as large as all members", "online", job=HugeCnn),
 }

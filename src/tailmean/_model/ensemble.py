@@ -5,7 +5,6 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -80,15 +79,10 @@ class Ensemble(nn.Module):
     def load(cls, folder: Path) -> "Ensemble":
         fields, weights = model_folder.read(folder)
         try:
-            values: dict[str, Any] = {
-                **fields,
-                "architecture": Architecture(**fields["architecture"]),
-            }
-            card = Card(**values)
+            card = Card(architecture=Architecture(**fields.pop("architecture")), **fields)
             count = len({key.partition("/")[0] for key in under("member", weights)})
             members = [under(f"member/{i}", weights) for i in range(count)]
             return cls(card, under("trunk", weights), members, under("combiner", weights))
         except (KeyError, TypeError, ValueError, RuntimeError) as error:
-            raise model_folder.damaged(
-                folder, f"it does not fit its weights: {error}"[:300]
-            ) from error
+            why = f"it does not fit its weights: {error}"[:300]
+            raise model_folder.damaged(folder, why) from error

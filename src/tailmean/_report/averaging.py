@@ -55,7 +55,7 @@ def _correlations(values: Sequence[float | None]) -> str:
 def rank_correlation(cases: Sequence[Case]) -> Section:
     within, across = [], []
     for case in cases:
-        fold, members = case.fold, case.fold.members
+        members = case.fold.members
         cells = [
             _correlations(
                 [analyses.spearman(_validation(g, track), case.curve(g, track)) for g in groups]
@@ -64,21 +64,9 @@ def rank_correlation(cases: Sequence[Case]) -> Section:
             for track in _TRACKS
         ]
         within.append((case.name, *cells))
-        scores = [
-            [
-                [fold.accuracy(p, part, case.target) for p in fold.predictors(track)]
-                for part in ("validation", "unseen")
-            ]
-            for track in _TRACKS
-        ]
+        scores = [(case.scores(track, "validation"), case.scores(track)) for track in _TRACKS]
         across.append((case.name, *(_correlations([analyses.spearman(*pair)]) for pair in scores)))
-    header = (
-        "unseen",
-        "online member",
-        "averaged member",
-        "online ensemble",
-        "ensemble of averages",
-    )
+    header = ("unseen", "online member", "averaged member", "ensemble", "ensemble of averages")
     return Section(
         "Does validation tell which model is best?",
         "Spearman correlation of validation with unseen accuracy. Near 1, the best on validation "
@@ -139,10 +127,8 @@ def taylor_term(cases: Sequence[Case]) -> Section:
         values = np.concatenate(found, axis=1)
         with drawing(section.pictures, fold.fold.label, "value", "images") as axes:
             bins = np.histogram_bin_edges(values, 40).tolist()
-            axes.hist(values[0], bins, color=COLOURS["sma"], alpha=0.7, label="logit")
-            axes.hist(
-                values[1], bins, color=COLOURS["online"], alpha=0.7, label="second-order term"
-            )
+            for i, (track, label) in enumerate((("sma", "logit"), ("online", "second-order term"))):
+                axes.hist(values[i], bins, color=COLOURS[track], alpha=0.7, label=label)
     return section
 
 
@@ -160,21 +146,12 @@ def ablations(cases: Sequence[Case]) -> Section:
         tracks = {value: f"{key}={value}" for value in values} | {used: "sma"}
         rows = []
         for value, track in sorted(tracks.items()):
-            cells = []
-            for case in cases:
-                scores = [
-                    case.fold.accuracy(p, case.part, case.target)
-                    for p in case.fold.predictors(track)
-                ]
-                cells.append(percent(float(np.mean(scores)), standard_error(scores)))
+            scores = (case.scores(track) for case in cases)
+            cells = [percent(float(np.mean(each)), standard_error(each)) for each in scores]
             rows.append((f"{value}{' (used)' * (value == used)}", *cells))
         if values:
             header = (key, *(case.name for case in cases))
-            section.tables.append(
-                Table(f"Members' accuracy (%) by average_{key}", header, tuple(rows))
-            )
+            section.tables += [Table(f"Members' accuracy (%) by average_{key}", header, (*rows,))]
     if not section.tables:
-        section.reading = (
-            "Not measured. Train with --set ablate_start=0,200 --set ablate_every=10,50."
-        )
+        section.reading = "Not measured. Train with --set ablate_start=0,200 or ablate_every=10,50."
     return section

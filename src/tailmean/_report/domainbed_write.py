@@ -29,10 +29,8 @@ def write_records(run: RunFolder, folds: Sequence[FoldResults], out: Path) -> No
         for method in fold.names:
             for number, predictor in enumerate(fold.predictors(method)):
                 folder = out / f"{_PREFIX}{fold.fold.name}-{fold.objective}-{method}-{number}"
-                record = _record(fold, method, predictor, dataset)
-                atomic.write_text(
-                    folder / "results.jsonl", json.dumps(record, sort_keys=True) + "\n"
-                )
+                record = json.dumps(_record(fold, method, predictor, dataset), sort_keys=True)
+                atomic.write_text(folder / "results.jsonl", record + "\n")
                 atomic.write_text(folder / "done", "done")
 
 
@@ -40,13 +38,8 @@ def _record(fold: FoldResults, method: str, predictor: Predictor, dataset: str) 
     manifest, recipe = fold.manifest, fold.recipe
     outcome = predictor.parts[0][0]
     trial = recipe.ensembling.seed * recipe.ensembling.trials + outcome.facts["trial"]
-    names = (
-        [fold.objective]
-        if method == "online"
-        else [method]
-        if fold.objective == "erm"
-        else [fold.objective, method]
-    )
+    names = [name for name in (fold.objective, method) if name not in ("erm", "online")] or ["erm"]
+    drawn = ("lr", "weight_decay", "dropout") if len(predictor.parts) == 1 else ()
     record: dict[str, Any] = {
         "step": max(o.tracks[track].step for o, track in predictor.parts),
         "args": {
@@ -56,11 +49,7 @@ def _record(fold: FoldResults, method: str, predictor: Predictor, dataset: str) 
             "trial_seed": trial,
             "hparams_seed": outcome.facts["draw"],
         },
-        "hparams": {
-            key: outcome.facts[key]
-            for key in ("lr", "weight_decay", "dropout")
-            if len(predictor.parts) == 1
-        },
+        "hparams": {key: outcome.facts[key] for key in drawn},
     }
     for index, name in enumerate(manifest.domain_names):
         unseen = name in fold.fold.targets
@@ -69,11 +58,8 @@ def _record(fold: FoldResults, method: str, predictor: Predictor, dataset: str) 
             rows, logits = predictor.rows[key], predictor.logits[key]
             keep = fold.scored(rows, name)
             if unseen:
-                held = np.isin(
-                    rows,
-                    domainbed_holdout(manifest, name, trial, recipe.splitting.validation_share),
-                )
-                keep &= held == (side == "out")
+                held = domainbed_holdout(manifest, name, trial, recipe.splitting.validation_share)
+                keep &= np.isin(rows, held) == (side == "out")
             if keep.any():
                 right = logits[keep].argmax(1) == fold.labels[rows[keep]]
                 record[f"env{index}_{side}_acc"] = float(right.mean())

@@ -69,23 +69,13 @@ def comma_separated(tables: Sequence[Table]) -> str:
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     for number, table in enumerate(tables):
-        width = range(1, len(table.header))
-        split = {i for i in width if any(" ± " in row[i] for row in table.rows)}
-        header = [table.header[0]]
-        for i in width:
-            header += [table.header[i], *[f"{table.header[i]} stderr"] * (i in split)]
-        rows = [
-            [
-                row[0],
-                *(
-                    part
-                    for i in width
-                    for part in row[i].partition(" ± ")[: 1 + 2 * (i in split) : 2]
-                ),
-            ]
-            for row in table.rows
-        ]
-        lines = [*[[]] * bool(number), header, *rows]
+        columns: list[Sequence[str]] = []
+        for i, (name, *cells) in enumerate(zip(table.header, *table.rows, strict=True)):
+            means, marks, errors = zip(*(c.partition(" ± ") for c in [name, *cells]), strict=True)
+            split = i and any(marks[1:])
+            columns.append([name, *(means[1:] if split else cells)])
+            columns += [[f"{name} stderr", *errors[1:]]] if split else []
+        lines = [*[()] * bool(number), *zip(*columns, strict=True)]
         writer.writerows([spreadsheet_safe("" if c == "–" else c) for c in line] for line in lines)
     return text.getvalue()
 

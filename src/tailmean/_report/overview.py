@@ -43,9 +43,7 @@ def answer(summary: Summary, cases: Sequence[Case], method: str) -> list[str]:
     differences = []
     for case in cases:
         (_, ours, labels), (_, plain, _) = case.answers(method), case.answers("online")
-        differences.append(
-            (ours.argmax(-1) == labels).mean(0) - (plain.argmax(-1) == labels).mean(0)
-        )
+        differences.append(np.subtract(*((x.argmax(-1) == labels).mean(0) for x in (ours, plain))))
     gain, low, high = (100 * value for value in paired_gain(differences))
     doubt = " That includes zero, so it may be chance." if low <= 0 <= high else ""
     return [
@@ -57,9 +55,7 @@ def answer(summary: Summary, cases: Sequence[Case], method: str) -> list[str]:
 
 
 def results(summary: Summary, folds: Sequence[FoldResults], method: str) -> Section:
-    meanings = (
-        "; ".join(f"{name} is {METHODS[name].meaning}" for name in folds[0].names) if folds else ""
-    )
+    meanings = "; ".join(f"{m} is {METHODS[m].meaning}" for fold in folds[:1] for m in fold.names)
     reading = f"Higher is better, and all methods are scored on the same images. {meanings}."
     section = Section("Results", reading.removesuffix(" ."), result_tables(summary))
     if folds and summary["protocol"] == "single-source":
@@ -74,11 +70,8 @@ def members_and_methods(folds: Sequence[FoldResults]) -> Section:
         "domain is the shift. Training accuracy is on a sample, without augmentation.",
     )
     for fold in folds:
-        parts = [
-            ("training", None),
-            ("validation", None),
-            *(("unseen", t) for t in fold.fold.targets),
-        ]
+        unseen = [("unseen", target) for target in fold.fold.targets]
+        parts = [("training", None), ("validation", None), *unseen]
         rows = []
         for member, *both in zip(
             fold.members, fold.predictors("online"), fold.predictors("sma"), strict=True
@@ -88,13 +81,8 @@ def members_and_methods(folds: Sequence[FoldResults]) -> Section:
                 scores = (percent(fold.accuracy(predictor, *part)) for part in parts)
                 rows.append((f"member {member.job.index + 1}{own}{label}", *scores))
         for method in fold.names:
-            means = (
-                fold.validation(method)
-                if part == "validation"
-                else fold.mean_accuracy(method, part, target)
-                for part, target in parts
-            )
-            rows.append((method, *map(percent, means)))
+            means = [fold.mean_accuracy(method, *part) for part in parts]
+            rows.append((method, *map(percent, (means[0], fold.validation(method), *means[2:]))))
         header = ("", "training", "validation", *fold.fold.targets)
         section.tables.append(Table(f"Accuracy (%), {fold.fold.label}", header, tuple(rows)))
     return section

@@ -44,6 +44,11 @@ class Case:
         logits = np.stack([predictor.logits[self.part][keep] for predictor in predictors])
         return rows[keep], logits, self.fold.labels[rows[keep]]
 
+    def scores(self, method: str, part: str | None = None) -> list[float]:
+        """The accuracy of each of the method's predictors."""
+        fold = self.fold
+        return [fold.accuracy(p, part or self.part, self.target) for p in fold.predictors(method)]
+
     def curve(self, members: Sequence[Outcome], track: str) -> Floats:
         """[checkpoint] unseen accuracy of these members' ensemble."""
         rows = members[0].rows["curve"]

@@ -49,13 +49,8 @@ def _table(summary: Summary, metric: str) -> Table:
                 *([cell(averages.get(key), metric)] if averaged else []),
             )
         )
-    header = (
-        "method",
-        *["n"] * bool(columns),
-        *["validation"] * train,
-        *columns,
-        *["average"] * averaged,
-    )
+    before = ["method"] + ["n"] * bool(columns) + ["validation"] * train
+    header = (*before, *columns, *["average"] * averaged)
     where = {"in-domain": "test images of the pooled domains"}.get(summary["protocol"])
     where = where or ("unseen domains" if columns else "validation images")
     note = " ".join(notes(summary)) if first else ""

@@ -76,23 +76,13 @@ def confidence(answers: Sequence[CalibratedAnswers]) -> Section:
             scores = map(percent, (v.right.mean(), *kept, error, v.estimate))
             rows.append((v.name, *scores, f"{100 * (v.estimate - v.right.mean()):+.1f}"))
         axes.axline((100, 100), slope=1, color="grey", lw=0.8, ls="--")
-    with drawing(
-        section.pictures, "Accuracy against coverage", "coverage (%)", "accuracy (%)"
-    ) as axes:
+    with drawing(section.pictures, "Accuracy by coverage", "coverage (%)", "accuracy (%)") as axes:
         for v in answers:
             scores_kept = analyses.accuracy_by_coverage(v.confidence, v.right, shares)
             # The space keeps a name that starts with an underscore in the legend.
             axes.plot(100 * shares, 100 * scores_kept, label=f" {v.name}")
-    header = (
-        "",
-        "accuracy",
-        "at 90% coverage",
-        "at 80%",
-        "calibration error",
-        "estimate",
-        "its error",
-    )
-    section.tables.append(Table("In percent", header, tuple(rows)))
+    header = ("accuracy", "at 90% coverage", "at 80%", "calibration error", "estimate", "its error")
+    section.tables.append(Table("In percent", ("", *header), tuple(rows)))
     return section
 
 
@@ -103,12 +93,10 @@ def mistakes(answers: Sequence[CalibratedAnswers]) -> Section:
         "image that the training data lacks.",
     )
     manifest = answers[0].fold.manifest
-    source = ImageSource(manifest.root)
+    source, each = ImageSource(manifest.root), max(1, _MISTAKES // len(answers))
     for v in answers[:_MISTAKES]:
         wrong = np.flatnonzero(~v.right)
-        for i in wrong[np.argsort(-v.confidence[wrong], kind="stable")][
-            : max(1, _MISTAKES // len(answers))
-        ]:
+        for i in wrong[np.argsort(-v.confidence[wrong], kind="stable")][:each]:
             path, classes = manifest.paths[v.rows[i]], v.fold.classes
             said = f"{classes[v.predicted[i]]} ({percent(v.confidence[i])}%)"
             picture = Picture(f"{classes[v.labels[i]]}, taken for {said}\n{path}", thumbnail=True)

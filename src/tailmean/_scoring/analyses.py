@@ -21,9 +21,7 @@ def paired_gain(differences: Sequence[Floats]) -> tuple[float, float, float]:
     for domain in differences:
         # Resampling images is drawing how often each distinct value comes up.
         values, counts = np.unique(domain, return_counts=True)
-        means += (
-            rng.multinomial(len(domain), counts / len(domain), _RESAMPLES) @ values / len(domain)
-        )
+        means += rng.multinomial(n := len(domain), counts / n, _RESAMPLES) @ values / n
     low, high = np.quantile(means / len(differences), [0.025, 0.975])
     return float(np.mean([domain.mean() for domain in differences])), float(low), float(high)
 
@@ -75,7 +73,5 @@ def reliability(
 
 def accuracy_by_coverage(confidence: Floats, right: np.ndarray, shares: Floats) -> Floats:
     """The accuracy on the most confident `shares` of the images."""
-    running = np.cumsum(right[np.argsort(-confidence, kind="stable")]) / np.arange(
-        1, len(right) + 1
-    )
+    running = right[np.argsort(-confidence, kind="stable")].cumsum() / (np.arange(len(right)) + 1)
     return running[np.ceil(shares * len(right) - 1e-9).astype(int).clip(1, len(right)) - 1]

@@ -33,10 +33,8 @@ def fit_temperature(logits: Floats, labels: Rows) -> float:
 
     def loss(log_temperature: float) -> float:
         logs = log_softmax(wide / math.exp(log_temperature), axis=1)
-        return (
-            -(1 - doubt) * logs[np.arange(len(labels)), labels].mean()
-            - doubt * logs.clip(min=-50).mean()
-        )
+        right = logs[np.arange(len(labels)), labels].mean()
+        return -(1 - doubt) * right - doubt * logs.clip(min=-50).mean()
 
     return math.exp(minimize_scalar(loss, bounds=(-3, 3), method="bounded").x)
 

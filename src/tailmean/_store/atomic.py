@@ -97,12 +97,8 @@ def serialise(tensors: Mapping[str, Any]) -> bytes:
     import torch
 
     # Copies, because safetensors refuses tensors that share memory or are channels-last.
-    return safetensors.torch.save(
-        {
-            key: torch.as_tensor(t).detach().to("cpu", copy=True).contiguous()
-            for key, t in tensors.items()
-        }
-    )
+    copies = {k: torch.as_tensor(t).detach().to("cpu", copy=True) for k, t in tensors.items()}
+    return safetensors.torch.save({key: t.contiguous() for key, t in copies.items()})
 
 
 def write_tensors(folder: Path, stem: str, tensors: Mapping[str, Any]) -> str:

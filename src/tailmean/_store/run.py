@@ -191,19 +191,14 @@ class RunFolder:
         if not old or manifest.paths != self.manifest.paths:
             atomic.write_json(self.path / "manifest.json", _columns(manifest))
         all_folds = {f.name: f for f in [*(self.folds if old else ()), *folds]}
-        files = {
-            role: atomic.write_tensors(self.path, role, weights)
-            for role, (_, weights) in backbones.items()
-        }
+        files = {role: atomic.write_tensors(self.path, role, b[1]) for role, b in backbones.items()}
+        ordered = sorted(all_folds, key=lambda name: (len(name), name))
         head = {
             "format": atomic.FORMAT,
             "protocol": protocol,
             "recipe": recipe.flat(),
             "defaults": list(defaults),
-            "folds": [
-                dataclasses.asdict(all_folds[name])
-                for name in sorted(all_folds, key=lambda name: (len(name), name))
-            ],
+            "folds": [dataclasses.asdict(all_folds[name]) for name in ordered],
             "data": {
                 "fingerprint": _fingerprint(manifest),
                 "path": str(data.absolute()),

@@ -49,14 +49,12 @@ class _Annealed(Objective):
 
     def forward(self, net: Branch, batch: Batch, step: int) -> Tensor:
         logits = net(batch.inputs)
-        weight = self.weight if step >= self._fresh_optimizer_at else 1.0
-        return self.risks(logits, batch).mean() + weight * self.penalty(logits, batch)
+        weight, penalty = self.penalty(logits, batch)
+        weight = weight if step >= self._fresh_optimizer_at else 1.0
+        return self.risks(logits, batch).mean() + weight * penalty
 
-    @property
-    def weight(self) -> float:
-        raise NotImplementedError
-
-    def penalty(self, logits: Tensor, batch: Batch) -> Tensor:
+    def penalty(self, logits: Tensor, batch: Batch) -> tuple[float, Tensor]:
+        """Its full weight, and its value."""
         raise NotImplementedError
 
 
@@ -65,28 +63,21 @@ class Irm(_Annealed):
 
     _needs_two_images = True
 
-    @property
-    def weight(self) -> float:
-        return self._settings.irm_weight
-
-    def penalty(self, logits: Tensor, batch: Batch) -> Tensor:
+    def penalty(self, logits: Tensor, batch: Batch) -> tuple[float, Tensor]:
         # The derivative of the loss of (scale * logits) at scale 1, in closed form.
         smoothing, classes = self._settings.label_smoothing, logits.shape[1]
         hit = batch.labels[:, None] == torch.arange(classes, device=logits.device)
         target = hit * (1 - smoothing) + smoothing / classes
         derivatives = ((logits.softmax(1) - target) * logits).sum(1).view(len(batch.domains), -1)
-        return (derivatives[:, ::2].mean(1) * derivatives[:, 1::2].mean(1)).mean()
+        halves = derivatives[:, ::2].mean(1) * derivatives[:, 1::2].mean(1)
+        return self._settings.irm_weight, halves.mean()
 
 
 class Vrex(_Annealed):
     """Krueger et al. 2021."""
 
-    @property
-    def weight(self) -> float:
-        return self._settings.vrex_weight
-
-    def penalty(self, logits: Tensor, batch: Batch) -> Tensor:
-        return self.risks(logits, batch).var(correction=0)
+    def penalty(self, logits: Tensor, batch: Batch) -> tuple[float, Tensor]:
+        return self._settings.vrex_weight, self.risks(logits, batch).var(correction=0)
 
 
 class GroupDro(Objective):

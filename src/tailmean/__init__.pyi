@@ -1,0 +1,21 @@
+from ._api.data import cache as cache
+from ._api.data import check as check
+from ._api.data import download as download
+from ._api.demo import demo as demo
+from ._api.models import evaluate as evaluate
+from ._api.models import export as export
+from ._api.models import load as load
+from ._api.models import predict as predict
+from ._api.reports import report as report
+from ._api.runs import Run as Run
+from ._api.runs import benchmark as benchmark
+from ._api.runs import train as train
+from ._api.shrink import collapse as collapse
+from ._core.errors import InputError as InputError
+from ._core.errors import TailmeanError as TailmeanError
+from ._dataset.images import read_image as read_image
+from ._model.model import Model as Model
+from ._training.average import MovingAverage as MovingAverage
+from ._training.objective import Objective as Objective
+
+__version__: str
