@@ -49,9 +49,8 @@ class _Annealed(Objective):
 
     def forward(self, net: Branch, batch: Batch, step: int) -> Tensor:
         logits = net(batch.inputs)
-        weight, penalty = self.penalty(logits, batch)
-        weight = weight if step >= self._fresh_optimizer_at else 1.0
-        return self.risks(logits, batch).mean() + weight * penalty
+        risk, (weight, penalty) = self.risks(logits, batch).mean(), self.penalty(logits, batch)
+        return risk + (weight if step >= self._fresh_optimizer_at else 1.0) * penalty
 
     def penalty(self, logits: Tensor, batch: Batch) -> tuple[float, Tensor]:
         """Its full weight, and its value."""
