@@ -86,7 +86,26 @@ def backbones(tmp_path_factory):
 def tuned(backbones):
     """Quick settings for the default preset."""
     sizes = {"members": 2, "steps": 12, "checkpoints": 3, "batch_size": 6, "image_size": 48}
-    return {"backbone": backbones["vit"], "device": "cpu", "precision": "float32", **sizes}
+    return {
+        "backbone": backbones["vit"],
+        "device": "cpu",
+        "precision": "float32",
+        "held_out": 0,
+        **sizes,
+    }
+
+
+@pytest.fixture(scope="session")
+def mixed(tuned, backbones, tmp_path_factory):
+    """Quick settings for three families."""
+    text = toy.write_siglip(tmp_path_factory.mktemp("siglip"))
+    cnn = {"backbone": backbones["resnet"], "image_size": 32}
+    return tuned | {"families": "cnn,text", "cnn": cnn, "text": {"backbone": text}, "held_out": 4}
+
+
+@pytest.fixture(scope="session")
+def mixed_run(sites, mixed, tmp_path_factory):
+    return tailmean.train(sites, tmp_path_factory.mktemp("mix") / "run", holdout="south", **mixed)
 
 
 @pytest.fixture(scope="session")

@@ -20,6 +20,7 @@ QUICK = {
     "augment": ("noise",),
     "member_augment": (),
     "methods": (),
+    "held_out": 0,
     "device": "cpu",
     "precision": "float32",  # `auto` differs between CPUs.
 }
@@ -42,6 +43,50 @@ def write_sites(root, per_class=12):
             for i in range(per_class):
                 Image.fromarray(picture(c, d, i)).save(root / domain / name / f"{i:02}.png")
     return root
+
+
+def write_siglip(folder):
+    """A random SigLIP of one block, in the layout of the published one."""
+    import torch
+    from safetensors.torch import save_file
+
+    mlp = {"mlp.fc1": (256, 64), "mlp.fc2": (64, 256)}
+    block = {f"self_attn.{p}_proj": (64, 64) for p in ("q", "k", "v", "out")}
+    block |= {"layer_norm1": (64,), "layer_norm2": (64,), **mlp}
+    layers = {
+        f"{t}_model.encoder.layers.0.{k}": s for t in ("text", "vision") for k, s in block.items()
+    }
+    head = {"attention.out_proj": (64, 64), "layernorm": (64,), **mlp}
+    layers |= {f"vision_model.head.{key}": shape for key, shape in head.items()}
+    layers |= {
+        "vision_model.embeddings.patch_embedding": (64, 3, 8, 8),
+        "text_model.head": (64, 64),
+    }
+    layers |= {"vision_model.post_layernorm": (64,), "text_model.final_layer_norm": (64,)}
+    shapes = {f"{k}.weight": s for k, s in layers.items()}
+    shapes |= {f"{k}.bias": s[:1] for k, s in layers.items()}
+    shapes["vision_model.embeddings.position_embedding.weight"] = (4, 64)
+    shapes["vision_model.head.probe"] = (1, 1, 64)
+    shapes["vision_model.head.attention.in_proj_weight"] = (192, 64)
+    shapes["vision_model.head.attention.in_proj_bias"] = (192,)
+    shapes["text_model.embeddings.position_embedding.weight"] = (16, 64)
+    shapes["text_model.embeddings.token_embedding.weight"] = (8, 64)
+    generator = torch.Generator().manual_seed(0)
+    weights = {k: 0.1 * torch.randn(s, generator=generator) for k, s in shapes.items()}
+    save_file(
+        {k: w + ("norm" in k and "weight" in k) for k, w in weights.items()},
+        folder / "model.safetensors",
+    )
+    words = {word: i for i, word in enumerate(["<pad>", "?", *CLASSES, "stripe"])}
+    model = {"type": "WordLevel", "vocab": words, "unk_token": "?"}
+    tokenizer = {
+        "version": "1.0",
+        "added_tokens": [],
+        "pre_tokenizer": {"type": "Whitespace"},
+        "model": model,
+    }
+    (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
+    return folder
 
 
 def manifest_of(labels, domains, groups=None):

@@ -105,7 +105,7 @@ def test_batchnorm_stays_frozen_in_a_pretrained_network(sites, backbones, tuned,
     settings = tuned | {"backbone": backbones["resnet"], "preset": "full", "members": 1}
     run = tailmean.train(sites, tmp_path / "run", **settings)
     _, start = RunFolder(run).backbone("backbone")
-    convolution, norm, *_ = Ensemble.load(run.path / "model").members[0].stages[0][1]
+    convolution, norm, *_ = Ensemble.load(run.path / "model").families[0].member[0].stages[0][1]
     assert torch.equal(norm.running_var, start["conv1.1.running_var"])
     assert not torch.equal(convolution.weight, start["conv1.0.weight"])
 
@@ -207,11 +207,20 @@ def test_real_pacs_images_with_the_default_backbone(shared, tmp_path):
             (tmp_path / "pacs" / folder.parent.name / folder.name).mkdir(parents=True)
             for file in sorted(folder.iterdir())[:6]:
                 shutil.copy(file, tmp_path / "pacs" / folder.parent.name / folder.name)
-    settings = {"members": 2, "steps": 20, "image_size": 140, "device": "cpu"}
+    settings = {
+        "members": 2,
+        "steps": 20,
+        "image_size": 140,
+        "held_out": 0,
+        "cnn.steps": 2,
+        "device": "cpu",
+    }
     settings["precision"] = "float32"
     run = tailmean.train(tmp_path / "pacs", tmp_path / "run", holdout="art_painting", **settings)
     score = tailmean.evaluate(run, tmp_path / "pacs" / "art_painting")["accuracy"]
-    assert score == accuracies(run)["eoa", "art_painting"] > 0.85
+    assert score == accuracies(run)["eoa", "art_painting"]
+    (main,) = [r for r in run.summary["results"] if (r["method"], r["family"]) == ("eoa", "main")]
+    assert main["accuracy"] > 0.85
     pytest.importorskip("onnxruntime")
     assert tailmean.export(run, tmp_path / "model.onnx")["max_difference"] <= 1e-4
 

@@ -28,7 +28,11 @@ def test_a_settings_file_is_read_with_or_without_a_bom(tmp_path, encoding):
     ("settings", "message"),
     [
         ({"memebrs": 3}, "Did you mean 'members'"),
-        ({"preset": "ful"}, "default, full, paper, small-cnn"),
+        ({"preset": "ful"}, "fast, default, best, full, paper, small-cnn"),
+        ({"cnn.lrr": 1}, "Did you mean 'cnn.lr'"),
+        ({"cnn.members": 0}, "'cnn.members' must be"),
+        ({"preset": "fast", "cnn.lr": 1}, "families=cnn"),
+        ({"families": "vit"}, "cnn, text"),
         ({"members": 0}, "at least 1"),
         ({"members": 2.5}, "whole number"),
         ({"members": True}, "whole number"),
@@ -102,6 +106,24 @@ def test_a_given_dropout_or_weight_decay_is_every_members_even_if_zero():
     members = [Member(fold=fold, index=i, recipe=recipe).hyper for i in range(9)]
     assert {(m.dropout, m.weight_decay) for m in members} == {(0, 0.1)}
     assert len({m.lr for m in members}) == 9
+
+
+def test_a_named_backbone_is_one_family():
+    assert [len(resolve({"preset": p}).per_family()) for p in ("fast", "default", "best")] == [
+        1,
+        2,
+        3,
+    ]
+    assert len(resolve({"preset": "best", "backbone": "resnet18"}).per_family()) == 1
+
+
+def test_plain_settings_reach_every_family_unless_they_describe_one_network():
+    given = {"members": 2, "steps": 7, "lr": 0.5, "image_size": 112, "cnn": {"batch_size": 3}}
+    main, cnn = (each.flat() for each in resolve(given).per_family())
+    keys = ("members", "steps", "lr", "image_size", "batch_size")
+    assert [main[key] for key in keys] == [2, 7, 0.5, 112, 16]
+    assert [cnn[key] for key in keys] == [2, 7, 1e-3, 64, 3]
+    assert Recipe.of(**resolve(given).flat()) == resolve(given)
 
 
 def test_every_setting_is_documented():

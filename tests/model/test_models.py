@@ -110,10 +110,10 @@ def test_evaluation_matches_classes_by_name(cnn_run, sites, tmp_path):
 def test_a_soup_is_the_mean_of_the_members(vit_run, sites, tmp_path):
     run = shutil.copytree(vit_run.path, tmp_path / "run")
     lone = shutil.copytree(run / "model", tmp_path / "lone")
-    first, second = (member.state_dict() for member in Ensemble.load(lone).members)
+    first, second = (member.state_dict() for member in Ensemble.load(lone).families[0].member)
     for name, model in (("a", run), ("b", lone)):
         result = tailmean.collapse(model, tmp_path / name, data=sites)
-        (soup,) = Ensemble.load(tmp_path / name).members
+        (soup,) = Ensemble.load(tmp_path / name).families[0].member
         torch.testing.assert_close(
             soup.state_dict(), {k: (first[k] + second[k]) / 2 for k in first}
         )
@@ -160,7 +160,7 @@ def test_a_student_may_have_another_backbone(
         backbone=str(backbones.get(student, student)),
         steps=2,
     )
-    architecture = Ensemble.load(tmp_path / "out").card.architecture
+    architecture = Ensemble.load(tmp_path / "out").card.families[0].architecture
     assert (architecture.name, architecture.tuned_blocks) == (name, -1)
     (eoa,) = fold_results(RunFolder(run))[0].predictors("eoa")
     teaching = dict(zip(eoa.rows["training"], eoa.logits["training"], strict=True))

@@ -1,7 +1,9 @@
 import shutil
 
+import numpy as np
 import pytest
 import torch
+from PIL import Image
 from safetensors.torch import load_file, save_file
 
 from tailmean import InputError
@@ -10,7 +12,7 @@ from tailmean._core.settings import resolve
 from tailmean._nets.backbones import load_backbone
 from tailmean._nets.build import build, create
 from tailmean._nets.fast import fast_trunk, for_inference
-from tailmean._nets.network import Normalise, batchnorms, parameter_count
+from tailmean._nets.network import Normalise, Resample, batchnorms, parameter_count
 from tailmean._nets.small_cnn import small_cnn, widened
 
 CPU = torch.device("cpu")
@@ -114,3 +116,16 @@ def test_the_huge_cnn_has_the_parameters_of_all_members(members, classes):
         small_cnn(a, classes) for a in (architecture, widened(architecture, classes, members))
     )
     assert parameter_count(huge) == pytest.approx(members * parameter_count(one), rel=0.05)
+
+
+@pytest.mark.parametrize(("before", "after"), [(224, 64), (48, 32), (24, 32)])
+def test_another_familys_picture_is_resampled_as_pillow_would(before, after):
+    coarse = Image.fromarray(
+        np.random.default_rng(0).integers(256, size=(12, 12, 3), dtype=np.uint8)
+    )
+    image = coarse.resize((before, before), Image.Resampling.BICUBIC)
+    ours = Resample(before, after)(torch.tensor(np.asarray(image))[None])[0]
+    assert (
+        np.abs(ours.int().numpy() - image.resize((after, after), Image.Resampling.BILINEAR)).max()
+        <= 2
+    )

@@ -180,7 +180,7 @@ def edit(path, **changes):
         (lambda card, weights: card.unlink(), "has no model.json"),
         (lambda card, weights: edit(card, classes=["a", "b"]), "model.json is damaged"),
         (lambda card, weights: edit(card, members=["network"]), "model.json is damaged"),
-        (lambda card, weights: edit(card, format=2), "upgrade tailmean"),
+        (lambda card, weights: edit(card, format=3), "upgrade tailmean"),
     ],
 )
 def test_a_damaged_or_newer_model_is_refused_by_name(cnn_run, tmp_path, damage, message):
@@ -192,9 +192,9 @@ def test_a_damaged_or_newer_model_is_refused_by_name(cnn_run, tmp_path, damage, 
 
 def test_a_newer_run_is_refused(cnn_run, tmp_path):
     folder = shutil.copytree(cnn_run.path, tmp_path / "run")
-    edit(folder / "run.json", format=2)
+    edit(folder / "run.json", format=3)
     for verb in (tailmean.report, tailmean.load):
-        with pytest.raises(InputError, match="format 2"):
+        with pytest.raises(InputError, match="format 3"):
             verb(folder)
 
 

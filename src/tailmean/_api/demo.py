@@ -20,7 +20,7 @@ def demo(out: PathLike = "tailmean-demo", *, device: str | None = None) -> Run:
     run = train(
         data, folder, holdout=UNSEEN, device=device, preset="small-cnn", members=4, steps=200,
         batch_size=16, augment=("affine",), member_augment=("rotate", "blur", "noise", "erase"),
-        methods=(),
+        methods=(), held_out=0,
     )  # fmt: skip
     predict(run, data / UNSEEN, Path(out) / "predictions.csv", device=device)
     return run

@@ -77,6 +77,6 @@ def export(model: PathLike, out: PathLike = "model.onnx") -> dict[str, Any]:
     return {
         "out": str(Path(out)),
         "classes": list(ensemble.card.classes),
-        "image_size": ensemble.card.architecture.image_size,
+        "image_size": ensemble.card.resize.size,
         "max_difference": difference,
     }

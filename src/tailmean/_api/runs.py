@@ -15,7 +15,7 @@ from tailmean._core.hardware import choose_devices, memory_advice
 from tailmean._core.job import Fold
 from tailmean._core.progress import warn
 from tailmean._core.recipe import Recipe
-from tailmean._core.settings import left_to_preset, read_settings_file, resolve, typed
+from tailmean._core.settings import TABLES, left_to_preset, read_settings_file, resolve, typed
 from tailmean._dataset.arrays import split_reference
 from tailmean._dataset.folds import PROTOCOLS, check_fold, make_folds
 from tailmean._dataset.known import recognise
@@ -50,8 +50,8 @@ class Run:
 
     @property
     def results(self) -> list[dict[str, Any]]:
-        """One row per method and unseen domain."""
-        return self.summary["results"]
+        """One row per method and unseen domain. Single families' rows are in `summary`."""
+        return [row for row in self.summary["results"] if not row["family"]]
 
     def __fspath__(self) -> str:
         return str(self.path)
@@ -112,8 +112,8 @@ def _run(
 ) -> Run:
     # Everything that can be refused is, cheapest first, before anything is written.
     from_file, given = typed(read_settings_file(config) if config else {}), typed(settings)
-    aliases = from_file.get("aliases", {}) | given.get("aliases", {})
-    given = from_file | given | {"aliases": aliases}
+    tables = {key: from_file.get(key, {}) | given.get(key, {}) for key in TABLES}
+    given = from_file | given | tables
     own: dict[str, OwnObjective] = {}
     if "objectives" in given:
         given["objectives"], own = find_objectives(given["objectives"])

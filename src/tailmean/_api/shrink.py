@@ -16,7 +16,7 @@ from tailmean._executors.execute import execute
 from tailmean._jobs.workspace import Workspace
 from tailmean._methods import plan
 from tailmean._methods.table import METHODS, mean_logits
-from tailmean._model.ensemble import Ensemble
+from tailmean._model.ensemble import Ensemble, FamilyCard, family_weights
 from tailmean._model.evaluation import evaluate_model
 from tailmean._model.model import Model
 from tailmean._model.saving import make_ensemble
@@ -59,6 +59,11 @@ def collapse(
     before, run = Ensemble.load(folder), RunFolder(folder.parent)
     if method == "soup" and before.card.no_soup:
         raise InputError(before.card.no_soup)
+    if method == "soup" and len(before.card.families) > 1:
+        warn(
+            "A soup stays within one family, the main one. With --method distill, one network "
+            "learns from all of them."
+        )
 
     # The calibration of any other combiner is on another scale than one network's logits.
     combiner = METHODS[before.card.combiner]
@@ -85,7 +90,7 @@ def collapse(
         after, scores = _in_run(run, _KINDS[method], changes, where, manifest, chosen)
     after.save(Path(out))
     for ensemble, score in zip((before, after), scores, strict=True):
-        score["members"] = len(ensemble.members)
+        score["members"] = ensemble.card.networks
         score["images_per_second"] = Model(ensemble, chosen)._images_per_second()
     return {"out": str(Path(out)), "method": method, "before": scores[0], "after": scores[1]}
 
@@ -140,9 +145,11 @@ def _in_run(
 def _alone(
     before: Ensemble, data: PathLike | None, device: torch.device
 ) -> tuple[Ensemble, Scores]:
-    card = dataclasses.replace(before.card, members=["network"], combiner="eoa")
-    weights = uniform([member.state_dict() for member in before.members])
-    after = Ensemble(card, before.trunk.state_dict(), [weights], {})
+    main, net = before.card.families[0], before.families[0]
+    family = FamilyCard(architecture=main.architecture, members=["network"])
+    card = dataclasses.replace(before.card, families=[family], combiner="eoa")
+    weights = uniform([member.state_dict() for member in net.member])
+    after = Ensemble(card, [family_weights(net.trunk.state_dict(), [weights], {})])
     manifest = manifest_to_score(data) if data else None
     return after, [
         {

@@ -12,7 +12,7 @@ from rich.text import Text
 
 from tailmean._core.progress import say
 from tailmean._core.text import duration, percent
-from tailmean._report.summary import result_tables
+from tailmean._report.summary import expectation, family_tables, result_tables
 from tailmean._report.table import Table
 from tailmean._scoring.metrics import METRICS
 
@@ -37,7 +37,9 @@ def _typed(path: Path) -> str:
 
 
 def run(summary: Result, path: Path, images: Path = Path("NEW_IMAGES")) -> None:
-    for table in result_tables(summary):
+    if "expected" in summary:
+        print(f"\n{expectation(summary)}")
+    for table in (*result_tables(summary), *family_tables(summary)):
         _table(table)
     print(f"Report: {_typed(path / 'report.html')}")
     if "model" in summary:

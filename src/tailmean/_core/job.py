@@ -33,6 +33,15 @@ class Fold:
 
 
 @dataclass(frozen=True, kw_only=True)
+class InnerFold(Fold):
+    """Some of a fold's sources. How they do on the other sources is evidence about a new site."""
+
+    @property
+    def label(self) -> str:
+        return f"trial from {', '.join(self.sources)}" if len(self.sources) < 4 else self.name
+
+
+@dataclass(frozen=True, kw_only=True)
 class JobId:
     """What names a job's folder, and seeds its random choices."""
 
@@ -43,10 +52,12 @@ class JobId:
     """A member's number, a probe's trial, or the member count that the job is made for."""
     variant: str = ""
     """Tells soups and students of different settings apart."""
+    family: str = ""
+    """Empty for the main one."""
 
     @property
     def name(self) -> str:
-        return f"{self.objective}-{self.kind}-{self.index}-{self.variant}".rstrip("-")
+        return f"{self.family}-{self.objective}-{self.kind}-{self.index}-{self.variant}".strip("-")
 
     @property
     def title(self) -> str:
@@ -55,7 +66,7 @@ class JobId:
     @property
     def label(self) -> str:
         objective = "" if self.objective == "erm" else f" ({self.objective})"
-        return f"{self.fold.label}: {self.title}{objective}"
+        return f"{self.fold.label}: {f'{self.family} {self.title}'.lstrip()}{objective}"
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,10 +5,12 @@ from typing import Any
 from tailmean._core.recipe import SMALL_CNN
 
 WHOLE_NETWORK: dict[str, Any] = {"tuned_blocks": -1, "head_lr": 1.0, "trunk_precision": "float32"}
-_WHOLE = {**WHOLE_NETWORK, "batch_size": 32, "class_balanced": False}
+_WHOLE = {**WHOLE_NETWORK, "batch_size": 32, "class_balanced": False, "held_out": 4}
 
 PRESETS: dict[str, dict[str, Any]] = {
-    "default": {},
+    "fast": {"held_out": 4},
+    "default": {"held_out": 4, "families": ("cnn",)},
+    "best": {"held_out": 4, "families": ("cnn", "text")},
     "full": {**_WHOLE, "steps": 2000, "checkpoints": 10, "lr": 1e-5, "retrain": True},
     "paper": {
         **_WHOLE,
@@ -43,3 +45,39 @@ PRESETS: dict[str, dict[str, Any]] = {
         "methods": ("ena", "enm", "enm2", "ent", "hcnn", "best_member", "mean_member"),
     },
 }
+
+# Settings that describe one network. Typed without a prefix, they are the main family's alone.
+_PLAIN = {"architecture": "", "trunk_precision": "float32", "views": 0, "member_augment": ()}
+_PLAIN |= {"stages": 0, "standardise": False, "from_names": False, "test_invariances": False}
+
+FAMILIES: dict[str, dict[str, Any]] = {
+    "cnn": {
+        **_PLAIN,
+        "backbone": "resnet18.a1_in1k",
+        "image_size": 64,
+        "stages": 3,
+        "standardise": True,
+        "tuned_blocks": -1,
+        "augment": ("flip", "turn", "zoom", "recolour", "soften"),
+        "test_invariances": True,
+        "probe": False,
+        "head_lr": 1.0,
+        "batchnorm": "train",
+        "lr": 1e-3,
+        "members": 3,
+        "search": "none",
+        "max_batch": 32,
+        "checkpoints": 2,
+        "average_start_share": 1 / 3,
+    },
+    "text": {
+        **_PLAIN,
+        "backbone": "google/siglip2-base-patch16-224",
+        "image_size": 0,
+        "tuned_blocks": 0,
+        "from_names": True,
+        "probe_penalty": 0.0,
+    },
+}
+SHARED = ("members", "search", "max_batch", "checkpoints", "average_start_share")
+"""Of a family's own defaults, those that yield to a setting which is typed without a prefix."""

@@ -12,6 +12,8 @@ from typing import Annotated, Any, Literal, Self
 from annotated_types import Ge, Interval
 
 SMALL_CNN = "small-cnn"
+MAIN = "main"
+"""The family that the plain settings describe."""
 
 Count = Annotated[int, Ge(1)]
 Whole = Annotated[int, Ge(0)]
@@ -31,6 +33,8 @@ class Augmenting:
     colour: bool = True
     views: Whole = 0
     """Augmented copies of each training image to run through the trunk and cache."""
+    test_invariances: bool = False
+    """Drop mirrors, quarter turns or colour changes where the sources speak against them."""
     token_keep: Annotated[float, Interval(ge=0.01, le=1)] = 0.3
     """The share of a ViT trunk's patch tokens that a training step sees."""
     token_style: Share = 1.0
@@ -53,9 +57,19 @@ class Family:
     """How many of the last blocks each member tunes. -1 is the whole network."""
     trunk_precision: Literal["float32", "int8"] = "float32"
     """Of a frozen ViT trunk, in training and in prediction."""
+    stages: Annotated[int, Interval(ge=0, le=4)] = 0
+    """How many of a ResNet's four stages to use. 0 is all."""
+    standardise: bool = False
+    """Give each channel of each image zero mean and unit contrast."""
     augmenting: Augmenting = field(default_factory=Augmenting)
     role: str = field(default="backbone", metadata={"setting": False})
     """The name under which a run keeps this family's pretrained weights."""
+    beside: "Family | None" = field(default=None, metadata={"setting": False})
+    """The run's main family, whose pictures this one shares."""
+
+    @property
+    def name(self) -> str:
+        return self.role if self.beside else MAIN
 
     @property
     def pretrained(self) -> bool:
@@ -102,6 +116,8 @@ class Probing:
     """Start every member's head from one linear probe."""
     probe_penalty: Amount = 0.0
     """The probe's L2 penalty. 0 chooses it by holding out one source domain at a time."""
+    from_names: bool = False
+    """Fit a head that starts from the text embeddings of the class names, and train no further."""
     head_lr: Amount = 0.0
     """The learning rate of a head that starts from the probe, as a share of `lr`."""
 
@@ -205,6 +221,19 @@ class Naming:
 
     aliases: dict[str, str] = field(default_factory=dict)
     drop_classes: tuple[str, ...] = ()
+    descriptions: dict[str, str] = field(default_factory=dict)
+    """What a class looks like, in words, for a head that starts from the class names."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Mixing:
+    """The families beside the main one, and the evidence that weighs them."""
+
+    families: tuple[Literal["cnn", "text"], ...] = ()
+    held_out: Annotated[int, Interval(ge=0, le=100)] = 0
+    """At most how many times source domains are held out, to weigh families and for `expected`."""
+    of_families: Mapping[str, Any] = field(default_factory=dict, metadata={"setting": False})
+    """Their own settings, under keys such as `cnn.lr`."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -231,15 +260,33 @@ class Recipe:
     losses: Losses
     wanted: Wanted
     naming: Naming
+    mixing: Mixing
     cluster: ClusterShare
 
     @classmethod
     def of(cls, **settings: Any) -> Self:
         """From flat names, unchecked."""
-        return _grouped(cls, {"preset": "default", **settings})
+        dotted = {key: value for key, value in settings.items() if "." in key}
+        own = {**settings.get("of_families", {}), **dotted}
+        return _grouped(cls, {"preset": "default", **settings, "of_families": own})
 
     def flat(self) -> dict[str, Any]:
-        return {name: value for name, value in _flat(self).items() if name in SETTINGS}
+        plain = {name: value for name, value in _flat(self).items() if name in SETTINGS}
+        return plain | {k: v for name in self.mixing.families for k, v in self._own(name).items()}
+
+    def _own(self, name: str) -> dict[str, Any]:
+        return {k: v for k, v in self.mixing.of_families.items() if k.startswith(f"{name}.")}
+
+    def per_family(self) -> list[Self]:
+        """The recipe as each family's jobs see it, the main family's first."""
+        alone = self.but(families=())
+        return [alone] + [
+            alone.but(
+                role=name, beside=self.family,
+                **{key.partition(".")[2]: value for key, value in self._own(name).items()},
+            )
+            for name in self.mixing.families
+        ]  # fmt: skip
 
     def but(self, **settings: Any) -> Self:
         return self.of(**_flat(self) | settings)
@@ -275,9 +322,17 @@ def _grouped(group: Any, settings: Mapping[str, Any]) -> Any:
 
 def _flat(group: Any) -> dict[str, Any]:
     values: dict[str, Any] = {}
-    for name, value in vars(group).items():
-        values |= _flat(value) if dataclasses.is_dataclass(value) else {name: value}
+    for part in dataclasses.fields(group):
+        value = getattr(group, part.name)
+        values |= _flat(value) if dataclasses.is_dataclass(part.type) else {part.name: value}
     return values
 
 
 SETTINGS = setting_types()
+FAMILY_SETTINGS = [
+    name
+    for group in (Family, Ensembling, Probing, Sampling, Training)
+    for name in setting_types(group)
+    if name not in ("seed", "trials", "retrain")
+] + ["average_start", "average_start_share", "average_every", "label_smoothing"]
+"""Those that a family may have of its own."""

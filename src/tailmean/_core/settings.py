@@ -12,10 +12,12 @@ from typing import Annotated, Any, get_args, get_origin
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from tailmean._core.errors import InputError, unknown
-from tailmean._core.presets import PRESETS
-from tailmean._core.recipe import SETTINGS, Recipe
+from tailmean._core.presets import FAMILIES, PRESETS, SHARED
+from tailmean._core.recipe import FAMILY_SETTINGS, SETTINGS, Recipe
 
+TABLES = ("aliases", "descriptions")
 _MAX_FILE_BYTES = 1 << 20
+_OF_FAMILIES = [f"{family}.{key}" for family in FAMILIES for key in FAMILY_SETTINGS]
 _TAKES = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
 
 
@@ -37,14 +39,15 @@ def read_settings_file(path: str | os.PathLike[str]) -> dict[str, Any]:
 
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
-    """`key=value` texts as settings. `aliases.old=new` adds one alias."""
+    """`key=value` texts as settings. `aliases.old=new` adds one entry to that table."""
     settings: dict[str, Any] = {}
     for text in assignments:
         key, equals, value = (part.strip() for part in text.partition("="))
         if not equals:
             raise InputError(f"--set takes key=value, such as lr=1e-4, but got '{text}'.")
-        if key.startswith("aliases."):
-            settings.setdefault("aliases", {})[key.removeprefix("aliases.")] = value
+        table, dot, entry = key.partition(".")
+        if dot and table in TABLES:
+            settings.setdefault(table, {})[entry] = value
         else:
             settings[key] = value
     return settings
@@ -52,13 +55,16 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
 
 def typed(settings: Mapping[str, Any]) -> dict[str, Any]:
     """The settings under their proper keys, each converted to its type and within its range."""
-    result = {}
+    result: dict[str, Any] = {}
     for spelling, value in settings.items():
         key = spelling.replace("-", "_")
-        if key not in SETTINGS:
-            raise unknown("setting", spelling, SETTINGS)
-        if value is not None:
-            result[key] = _convert(key, value, SETTINGS[key])
+        if key in FAMILIES and isinstance(value, Mapping):
+            result |= typed({f"{key}.{name}": each for name, each in value.items()})
+        elif key not in SETTINGS and key not in _OF_FAMILIES:
+            own = [name for name in _OF_FAMILIES if name.startswith(key.partition(".")[0] + ".")]
+            raise unknown("setting", spelling, own or SETTINGS)
+        elif value is not None:
+            result[key] = _convert(key, value, SETTINGS[key.rpartition(".")[2]])
     return result
 
 
@@ -68,27 +74,42 @@ def resolve(settings: Mapping[str, Any]) -> Recipe:
     preset = given.get("preset", "default")
     if preset not in PRESETS:
         raise unknown("preset", preset, PRESETS)
-    recipe = Recipe.of(**{**PRESETS[preset], **given})
+    chosen = {**PRESETS[preset], **({"families": ()} if "backbone" in given else {}), **given}
     if "checkpoints" in given and "checkpoint_every" not in given:
-        recipe = recipe.but(checkpoint_every=0)
+        chosen["checkpoint_every"] = 0
+    families = chosen.get("families", ())
+    for name in {key.partition(".")[0] for key in given if "." in key}.difference(families):
+        raise InputError(
+            f"There are settings for the family '{name}', which this run does not have. Add it "
+            f"with --set families={','.join([*families, name])}."
+        )
+    own = {
+        f"{name}.{key}": given.get(key, value) if key in SHARED else value
+        for name in families
+        for key, value in FAMILIES[name].items()
+    }
+    recipe = Recipe.of(**own | chosen)
     if not recipe.losses.objectives:
         raise InputError("The setting 'objectives' is empty. Name at least one, such as erm.")
-    family = recipe.family
-    if 0 < family.image_size < 8:
-        raise InputError(f"An image size of {family.image_size} is too small. Use 8 or more.")
-    frozen = family.tuned_blocks != -1 or recipe.training.batchnorm == "frozen"
-    if frozen and not family.pretrained:
-        raise InputError(
-            "The backbone small-cnn is not pretrained, so no part of it can be frozen. "
-            "Use --preset small-cnn."
-        )
+    for each in recipe.per_family():
+        family = each.family
+        if 0 < family.image_size < 8:
+            raise InputError(f"An image size of {family.image_size} is too small. Use 8 or more.")
+        frozen = family.tuned_blocks != -1 or each.training.batchnorm == "frozen"
+        if frozen and not family.pretrained:
+            raise InputError(
+                "The backbone small-cnn is not pretrained, so no part of it can be frozen. "
+                "Use --preset small-cnn."
+            )
     return recipe
 
 
 def left_to_preset(given: Collection[str]) -> list[str]:
     """The settings that `given` does not decide."""
     decided = {*given, *(["checkpoint_every"] if "checkpoints" in given else [])}
-    return [key for key in SETTINGS if key not in decided]
+    decided |= {f"{name}.{key}" for name in FAMILIES for key in SHARED if key in given}
+    of_families = [f"{name}.{key}" for name, own in FAMILIES.items() for key in own]
+    return [key for key in [*SETTINGS, *of_families] if key not in decided]
 
 
 def _convert(key: str, value: Any, kind: Any) -> Any:
@@ -98,13 +119,13 @@ def _convert(key: str, value: Any, kind: Any) -> Any:
             value = [part.strip(" '\"") for part in value.strip("[]").split(",") if part.strip()]
         items = value if isinstance(value, list | tuple) else [value]
         converted = tuple(_convert(key, item, get_args(kind)[0]) for item in items)
-        return converted if key == "member_augment" else tuple(dict.fromkeys(converted))
+        return converted if key.endswith("member_augment") else tuple(dict.fromkeys(converted))
     if key == "objectives" and not isinstance(value, str | os.PathLike):
         if not isinstance(value, type):
             raise InputError(f"'objectives' takes names or classes, not a {type(value).__name__}.")
         return value
     if get_origin(kind) is dict:
-        return _convert_aliases(value)
+        return _convert_table(key, value)
     plain, *limits = get_args(kind) if get_origin(kind) is Annotated else (kind,)
     spelt = os.fspath(value) if isinstance(value, os.PathLike) else value
     if plain in (int, float) and isinstance(value, str | numbers.Real):
@@ -127,13 +148,15 @@ def _validator(kind: Any) -> Any:
     return TypeAdapter(kind, config=ConfigDict(allow_inf_nan=False)).validate_python
 
 
-def _convert_aliases(value: Any) -> dict[str, str]:
+def _convert_table(key: str, value: Any) -> dict[str, str]:
     if isinstance(value, str):
         pairs = [part.partition("=") for part in value.strip("{}").split(",") if part.strip()]
         value = {old.strip(" '\""): new.strip(" '\"") for old, _, new in pairs}
     if not isinstance(value, Mapping) or not all(isinstance(v, str) and v for v in value.values()):
-        raise InputError(
-            "The setting 'aliases' maps class names to class names, such as "
-            "--set aliases.automobile=car."
+        what, example = (
+            ("class names", "automobile=car") if key == "aliases" else ("text", "n02='a red fox'")
         )
-    return dict(value)
+        raise InputError(
+            f"The setting '{key}' maps class names to {what}, such as --set {key}.{example}."
+        )
+    return {str(name): text for name, text in value.items()}

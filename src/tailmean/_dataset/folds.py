@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from tailmean._core.errors import InputError, unknown
-from tailmean._core.job import IN_DOMAIN, Fold
+from tailmean._core.job import IN_DOMAIN, Fold, InnerFold, derive_seed
 from tailmean._core.manifest import Manifest
 from tailmean._core.recipe import Splitting
 from tailmean._dataset.names import name_key
@@ -52,6 +52,18 @@ def make_folds(
     ]
 
 
+def inner_folds(fold: Fold, most: int) -> dict[tuple[str, ...], InnerFold]:
+    """By the sources that each holds out. Folds of a benchmark share those with equal sources."""
+    count = min(most, len(fold.sources)) if len(fold.sources) > 1 and fold.repeat is None else 0
+    folds = {}
+    for held in (fold.sources[i :: max(count, 2)] for i in range(count)):
+        sources = tuple(name for name in fold.sources if name not in held)
+        targets = tuple(sorted(held if fold.name == "train" else held + fold.targets))
+        name = f"trial-{derive_seed(sources, targets):08x}"
+        folds[held] = InnerFold(name=name, sources=sources, targets=targets)
+    return folds
+
+
 def _domains(named: Named, names: Sequence[str]) -> tuple[str, ...]:
     given = [named] if isinstance(named, str) else named or ()
     by_key = {name_key(name): name for name in names}
@@ -68,7 +80,7 @@ def check_fold(fold: Fold, manifest: Manifest, splitting: Splitting) -> None:
         raise InputError(
             f"{', '.join(fold.sources)} has only the class '{classes[0]}'. Training needs two."
         )
-    for target in fold.targets if fold.repeat is None else ():
+    for target in fold.targets if fold.repeat is None and type(fold) is Fold else ():
         if (labels[manifest.rows_of(target)] < 0).all():
             raise InputError(
                 f"'{target}' shares no class with {', '.join(fold.sources)}. If they name the "

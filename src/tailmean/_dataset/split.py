@@ -6,9 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from tailmean._core.errors import InputError
-from tailmean._core.job import Fold, derive_seed
+from tailmean._core.job import Fold, InnerFold, derive_seed
 from tailmean._core.manifest import Manifest, Rows
 from tailmean._core.recipe import Splitting
+
+_INNER_IMAGES = 600
+"""Per held-out source: more would say little beside the spread between sources."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,6 +71,8 @@ def make_split(manifest: Manifest, fold: Fold, splitting: Splitting, trial: int)
         rows, share = np.setdiff1d(rows, unseen), 1 / 9
     else:
         unseen = manifest.rows_of(*fold.targets)
+        if isinstance(fold, InnerFold):
+            unseen = sample(manifest.domains, unseen, _INNER_IMAGES)
 
     if splitting.split == "domainbed" and fold.repeat is None:
         trial_seed = splitting.seed * splitting.trials + trial

@@ -2,6 +2,7 @@
 
 import dataclasses
 import time
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, wait
 from contextlib import suppress
@@ -9,9 +10,12 @@ from graphlib import TopologicalSorter
 
 import numpy as np
 
+from tailmean._core.manifest import Rows
 from tailmean._core.progress import Advance, progress, warn
+from tailmean._core.recipe import Family
 from tailmean._executors.worker import Fill, Workers
 from tailmean._features.cache import warn_no_room
+from tailmean._features.pixels import Pictures
 from tailmean._jobs.job import Job
 from tailmean._jobs.workspace import Workspace
 from tailmean._store.atomic import Damaged
@@ -62,23 +66,28 @@ def _stages(jobs: Iterable[Job]) -> Iterator[list[Job]]:
 def _fill_caches(workspace: Workspace, jobs: Sequence[Job], workers: Workers | None) -> None:
     """Once for all jobs, which then only read."""
     sources = {name for job in jobs for name in job.fold.sources}
+    # Each kind of device has trunk outputs of its own, and workers skip what they have.
+    alike = not workers or workers.device_type == workspace.device.type
+    passes: dict[tuple[Pictures, bool], dict[tuple[Family, int], Rows]] = defaultdict(dict)
     for family in dict.fromkeys(family for job in jobs for family in job.needs()):
         features = workspace.features(family)
-        text = "Decoding images" if features.backbone.trunk.empty else "Running the trunk"
         for view, rows in enumerate(features.needed(sources)):
-            # Each kind of device has trunk outputs of its own, and workers skip what they have.
-            alike = not workers or workers.device_type == workspace.device.type
-            missing = features.views[view].missing(rows) if alike else rows
-            if not len(missing):
-                continue
-            with progress(f"{text}, view {view}" if view else text, len(missing)) as advance:
-                if workers:
-                    _fill_elsewhere(workers, Fill(family=family, view=view, rows=missing), advance)
-                else:
-                    features.views[view].fill(missing, advance)
+            if len(missing := features.views[view].missing(rows) if alike else rows):
+                passes[features.pictures, view > 0][family, view] = missing
+    for (_, augmented), views in passes.items():
+        rows = np.unique(np.concatenate([*views.values()]))
+        decoding = all(workspace.features(family).backbone.trunk.empty for family, _ in views)
+        text = "Decoding images" if decoding else "Running the trunk" + ", augmented" * augmented
+        with progress(text, len(rows)) as advance:
+            if workers:
+                left = _fill_elsewhere(workers, Fill(views=[*views], rows=rows), advance)
+            else:
+                left = workspace.fill([*views], rows, advance)
+        if left:
+            warn_no_room(left)
 
 
-def _fill_elsewhere(workers: Workers, whole: Fill, advance: Advance) -> None:
+def _fill_elsewhere(workers: Workers, whole: Fill, advance: Advance) -> int:
     count = len(whole.rows)
     parts = np.array_split(whole.rows, -(-count // workers.fill_rows))
     futures = [workers.submit(dataclasses.replace(whole, rows=part)) for part in parts]
@@ -86,8 +95,7 @@ def _fill_elsewhere(workers: Workers, whole: Fill, advance: Advance) -> None:
         advance(count * (1 - len(waiting) / len(futures)))
     advance(count)
     # A part that fails is left to the jobs, which then report the cause.
-    if left := sum(future.result() for future in futures if not future.exception()):
-        warn_no_room(left)
+    return sum(future.result() for future in futures if not future.exception())
 
 
 def _watch(

@@ -1,7 +1,7 @@
 """Work as it is sent to another process: a GPU's own, or a Ray worker."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +10,7 @@ import torch
 
 from tailmean._core.hardware import choose_devices, memory_advice
 from tailmean._core.manifest import Rows
+from tailmean._core.progress import ignore
 from tailmean._core.recipe import Family
 from tailmean._jobs.job import Job
 from tailmean._jobs.workspace import Workspace
@@ -18,10 +19,9 @@ from tailmean._store.run import RunFolder
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Fill:
-    """Compute these rows of one cache."""
+    """Compute these rows of each family's numbered view."""
 
-    family: Family
-    view: int
+    views: Sequence[tuple[Family, int]]
     rows: Rows
 
 
@@ -63,6 +63,6 @@ def work(
         _current[folders, device] = Workspace(run, run.manifest, folders.cache, chosen)
     workspace = _current[folders, device]
     if isinstance(item, Fill):
-        return workspace.features(item.family).views[item.view].fill(item.rows)
+        return workspace.fill(item.views, item.rows, ignore)
     item.run(workspace)
     return 0

@@ -2,7 +2,7 @@
 parameters per image, and never reads a value back."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 
 import torch
 import torch.nn.functional as F
@@ -71,6 +71,28 @@ def flip(x: Tensor) -> Tensor:
     return _sometimes(x, x.flip(3), 0.5)
 
 
+def turn(x: Tensor) -> Tensor:
+    """By a multiple of 90 degrees."""
+    x = _sometimes(x, x.rot90(1, (2, 3)), 0.5)
+    return _sometimes(x, x.flip(2, 3), 0.5)
+
+
+def zoom(x: Tensor) -> Tensor:
+    """By up to 1.5 either way, with a little rotation, stretch and shift."""
+    angle, scale = _uniform(x, -1, 1) * math.radians(15), _uniform(x, -0.4, 0.4).exp()
+    cos, sin, wide = angle.cos(), angle.sin(), scale * _uniform(x, -0.12, 0.12).exp()
+    left, top = _uniform(x, -0.15, 0.15), _uniform(x, -0.15, 0.15)
+    return _warp(x, wide * cos, -wide * sin, left, scale * sin, scale * cos, top)
+
+
+def recolour(x: Tensor) -> Tensor:
+    """A gamma for each channel, then a mix of the channels: another stain or another sensor."""
+    noise = torch.randn(len(x), 3, 4, device=x.device)
+    x = x.clamp(min=1e-4) ** (_uniform(x, -0.5, 0.5) + 0.2 * noise[..., 3:, None]).exp()
+    mix = torch.eye(3, device=x.device) + noise[..., :3] * _uniform(x, 0, 0.3)[:, 0]
+    return (mix @ x.flatten(2)).view(x.shape)
+
+
 def jitter(x: Tensor) -> Tensor:
     """Brightness, contrast, saturation and hue, each by up to 0.3."""
     x = (x * _uniform(x, 0.7, 1.3)).clamp_(0, 1)
@@ -120,6 +142,10 @@ def blur(x: Tensor) -> Tensor:
     return _filter(x, kernel.repeat_interleave(3, 0, output_size=3 * len(x)), 3 * len(x))
 
 
+def soften(x: Tensor) -> Tensor:
+    return _sometimes(x, blur(x), 0.4)
+
+
 def noise(x: Tensor) -> Tensor:
     return (x + torch.randn_like(x) * _uniform(x, 0, 0.1)).clamp_(0, 1)
 
@@ -150,37 +176,46 @@ def clutter(x: Tensor) -> Tensor:
 # In the order in which they apply: shape, then colour, then the camera's faults.
 AUGMENTATIONS: dict[str, Augmentation] = {
     f.__name__: f
-    for f in (flip, clutter, crop, affine, rotate, shift, erase, invert, randconv, jitter, grey,
-              blur, noise)
+    for f in (flip, turn, clutter, crop, affine, zoom, rotate, shift, erase, invert, randconv,
+              recolour, jitter, grey, blur, soften, noise)
 }  # fmt: skip
-_COLOUR = {"invert", "randconv", "jitter", "grey"}
+_COLOUR = {"invert", "randconv", "recolour", "jitter", "grey"}
+ASSUMING = {"mirror": {"flip"}, "turn": {"turn"}, "colour": _COLOUR}
+"""The augmentations that take each invariance for granted."""
 
 
-def names_of(specs: Iterable[str], augmenting: Augmenting) -> list[str]:
-    """The augmentations that `specs` name and the recipe allows."""
+def names_of(
+    specs: Iterable[str], augmenting: Augmenting, refuted: Collection[str] = ()
+) -> list[str]:
+    """The augmentations that `specs` name, and that the recipe and the data allow."""
     names = {name.strip() for spec in specs for name in spec.split("+")} - {"none"}
     for name in sorted(names - AUGMENTATIONS.keys()):
         raise unknown("augmentation", name, [*AUGMENTATIONS, "none"])
-    names -= set() if augmenting.flip else {"flip"}
+    names -= set() if augmenting.flip else {"flip", "turn"}
+    names = names.difference(*(ASSUMING[invariance] for invariance in refuted))
     names -= set() if augmenting.colour else _COLOUR
     return [name for name in AUGMENTATIONS if name in names]
 
 
-def pixel_augmentation(augmenting: Augmenting, own: Sequence[str]) -> Augmentation:
+def pixel_augmentation(
+    augmenting: Augmenting, own: Sequence[str], refuted: Collection[str] = ()
+) -> Augmentation:
     """From uint8 [N, H, W, 3] to floats in 0..255 of that shape. Each of `own` gets its share of
     the images, beside the recipe's common augmentations."""
-    shares = [names_of([*augmenting.augment, spec], augmenting) for spec in own or ["none"]]
+    shares = [
+        names_of([*augmenting.augment, spec], augmenting, refuted) for spec in own or ["none"]
+    ]
     common = set(shares[0]).intersection(*shares)
 
     def apply(images: Tensor) -> Tensor:
         x = images.permute(0, 3, 1, 2).contiguous() / 255
-        turn = int(torch.randint(len(shares), ()))
+        first = int(torch.randint(len(shares), ()))
         for name, augmentation in AUGMENTATIONS.items():
             if name in common:
                 x = augmentation(x)
                 continue
             for i, share in enumerate(shares):
-                part = slice((i + turn) % len(shares), None, len(shares))
+                part = slice((i + first) % len(shares), None, len(shares))
                 if name in share and len(x[part]):
                     x[part] = augmentation(x[part])
         return x.mul_(255).permute(0, 2, 3, 1)

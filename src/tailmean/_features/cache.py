@@ -64,7 +64,6 @@ class RowCache:
             values = self._compute(part).cpu().contiguous().numpy()
             if not self._shards.add([self._digests[row] for row in part], values):
                 self._full = True
-                warn_no_room(len(missing) - start)
                 return len(missing) - start
             advance(start + len(part), len(missing))
         return 0

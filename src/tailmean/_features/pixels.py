@@ -1,7 +1,8 @@
 """The one way from an image to the square of bytes that a network sees."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -9,6 +10,9 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from PIL import Image
+
+from tailmean._core.manifest import Manifest, Rows
+from tailmean._dataset.sources import ImageSource
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -29,6 +33,31 @@ class Resize:
     def __call__(self, image: Image.Image) -> NDArray[np.uint8]:
         method = Image.Resampling[self.interpolation.upper()]
         return np.asarray(image.resize((self.size, self.size), method))
+
+
+class Pictures:
+    """A manifest's images as uint8 [row, size, size, 3]. While `kept`, each is read once."""
+
+    def __init__(self, manifest: Manifest, resize: Resize) -> None:
+        self.resize, self._manifest, self._source = resize, manifest, ImageSource(manifest.root)
+        self._kept: dict[int, NDArray[np.uint8]] | None = None
+
+    @contextmanager
+    def kept(self) -> Iterator[None]:
+        self._kept = {}
+        try:
+            yield
+        finally:
+            self._kept = None
+
+    def __getitem__(self, rows: Rows) -> torch.Tensor:
+        known = {} if self._kept is None else self._kept
+        new = [row for row in rows if row not in known]
+        known.update(zip(new, in_threads(self._read, new), strict=True))
+        return torch.from_numpy(np.stack([known[row] for row in rows]))
+
+    def _read(self, row: int) -> NDArray[np.uint8]:
+        return self.resize(self._source.open(self._manifest.paths[row], self.resize.at_least))
 
 
 def in_threads(work: Callable[[T], R], items: Iterable[T]) -> list[R]:

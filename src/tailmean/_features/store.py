@@ -1,8 +1,8 @@
 """One family's inputs for one data set: each image decoded, through the trunk, and cached."""
 
-import dataclasses
 import json
 import time
+from collections.abc import Collection
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -15,12 +15,11 @@ from tailmean._core.hardware import seed_torch
 from tailmean._core.job import Hyperparameters, derive_seed
 from tailmean._core.manifest import Manifest, Rows
 from tailmean._core.recipe import Family, Sampling
-from tailmean._dataset.sources import ImageSource
 from tailmean._dataset.split import FoldData
 from tailmean._features.augment import Augmentation, names_of, pixel_augmentation
 from tailmean._features.batches import Batches, Sampler
 from tailmean._features.cache import RowCache
-from tailmean._features.pixels import Resize, in_threads
+from tailmean._features.pixels import Pictures
 from tailmean._features.tokens import token_augmentation
 from tailmean._nets.build import Backbone
 from tailmean._nets.fast import fast_trunk, trunk_batch
@@ -38,25 +37,25 @@ class FeatureStore:
         family: Family,
         backbone: Backbone,
         manifest: Manifest,
+        pictures: Pictures,
         cache: Path,
         device: torch.device,
     ) -> None:
         self.backbone, self.device = backbone, device
         self._augmenting = augmenting = family.augmenting
-        self._manifest, self._source = manifest, ImageSource(manifest.root)
-        architecture, size = backbone.architecture, backbone.architecture.image_size
-        self._resize = Resize(size, architecture.interpolation)
+        self._manifest, self.pictures = manifest, pictures
+        architecture, size = backbone.architecture, pictures.resize.size
         self._trunk = fast_trunk(backbone.trunk, architecture.trunk_precision, device)
         self._blank = torch.zeros(trunk_batch(device), size, size, 3, dtype=torch.uint8)
         example = self._trunk(self._blank)[0].cpu()
         if not example.isfinite().all():
             raise InputError(f"The backbone {family.backbone} gives NaN: its weights are damaged.")
 
-        key = f"1 {self._resize}"  # The number is the version of how images are read.
+        key = f"1 {pictures.resize}"  # The number is the version of how images are read.
         self._styles: list[str | None] = [None]
         if not backbone.trunk.empty:
             identity = atomic.checksum(atomic.serialise(backbone.weights))
-            key += f" {identity} {json.dumps(dataclasses.asdict(architecture))} {device.type}"
+            key += f" {identity} {json.dumps(architecture.stored())} {device.type}"
             self._styles += (
                 list(dict.fromkeys(augmenting.member_augment or ["none"])) * augmenting.views
             )
@@ -73,18 +72,14 @@ class FeatureStore:
         self.plain = self.views[0]
 
     def _compute(self, view: str, style: str | None, rows: Rows) -> Tensor:
-        paths, at_least = self._manifest.paths, self._resize.at_least
-        decoded = in_threads(
-            lambda row: self._resize(self._source.open(paths[row], at_least)), rows
-        )
-        pixels = torch.from_numpy(np.stack(decoded))
+        pixels = self.pictures[rows]
         if style is not None:
             augment = pixel_augmentation(self._augmenting, [style])
             with torch.random.fork_rng(devices=[]):
                 for i, row in enumerate(rows):
                     seed_torch(derive_seed(view, self._manifest.digests[row]), pixels.device)
                     pixels[i] = augment(pixels[i : i + 1])[0].round()
-        return pixels if self.backbone.trunk.empty else self._trunk(pixels)
+        return self._trunk(pixels)
 
     def needed(self, sources: set[str]) -> list[Rows]:
         """For each view, the rows that training on these domains reads."""
@@ -98,12 +93,18 @@ class FeatureStore:
                 view.hold(rows)
 
     def batches(
-        self, data: FoldData, rows: Rows, sampling: Sampling, hyper: Hyperparameters
+        self,
+        data: FoldData,
+        rows: Rows,
+        sampling: Sampling,
+        hyper: Hyperparameters,
+        refuted: Collection[str] = (),
     ) -> Batches:
+        """`refuted` are the invariances that the data does not have."""
         styles, trunk = (None, *(hyper.augment or ["none"])), self.backbone.trunk
         augment: Augmentation = torch.nn.Identity()
         if trunk.empty:
-            augment = pixel_augmentation(self._augmenting, hyper.augment)
+            augment = pixel_augmentation(self._augmenting, hyper.augment, refuted)
         elif trunk.prefix_tokens is not None:
             augment = token_augmentation(trunk.prefix_tokens, self._augmenting, sampling.batch_size)
         return Batches(

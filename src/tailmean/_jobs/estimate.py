@@ -29,7 +29,7 @@ def estimate(workspace: Workspace, jobs: Sequence[Job]) -> dict[str, Any]:
             cache_bytes += missing * view.row_bytes
 
     speeds = {}
-    for job in pending:
+    for job in (job for job in pending if not job.obstacle(workspace)):
         if (network := repr(job.backbone(workspace).architecture)) not in speeds:
             speeds[network] = _speeds(workspace, job)
         step, image, parameters, tracks = speeds[network]
@@ -42,7 +42,7 @@ def estimate(workspace: Workspace, jobs: Sequence[Job]) -> dict[str, Any]:
             logits = tracks * (scored + sizes["validation"]) * len(workspace.manifest.classes)
             run_bytes += 4 * (parameters + logits)
         else:
-            seconds += image * len(workspace.manifest)
+            seconds += image * min(len(workspace.manifest), job.images_at_most)
     return {
         "jobs": [{"name": job.label, "finished": job not in pending} for job in jobs],
         "seconds": seconds,

@@ -1,22 +1,24 @@
 """What every job is: a value that names its folder, and can run itself in any process."""
 
 import dataclasses
+import math
 import os
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor, nn
 
-from tailmean._core.errors import TailmeanError
+from tailmean._core.errors import InputError, TailmeanError
 from tailmean._core.hardware import memory_advice
-from tailmean._core.job import Fold, Hyperparameters, JobId, draw_hyperparameters
+from tailmean._core.job import Fold, Hyperparameters, InnerFold, JobId, draw_hyperparameters
 from tailmean._core.logits import PARTS
 from tailmean._core.progress import ignore
 from tailmean._core.recipe import Family, Recipe
 from tailmean._core.tensors import prefixed
+from tailmean._dataset.folds import check_fold
 from tailmean._dataset.split import FoldData
 from tailmean._features.store import FeatureStore
 from tailmean._jobs.workspace import Workspace
@@ -36,6 +38,12 @@ class Job(JobId):
     recipe: Recipe = field(compare=False)
     """As this job sees it: a student, say, has a family and a length of its own."""
     follows_trajectory: ClassVar[bool] = False
+    images_at_most: ClassVar[float] = math.inf
+    """Without a trajectory it costs about one pass over the images, or over this many."""
+
+    def __post_init__(self) -> None:
+        if self.recipe.family.beside:
+            object.__setattr__(self, "family", self.recipe.family.name)
 
     @classmethod
     def for_members(cls, fold: Fold, recipe: Recipe, objective: str) -> Self:
@@ -57,6 +65,20 @@ class Job(JobId):
 
     def check(self, workspace: Workspace) -> None:
         """Refuse what cannot work, before anything is written."""
+
+    def pretrained(self, workspace: Workspace) -> dict[str, tuple[dict[str, Any], Any]]:
+        """What the run must keep so that this job needs no hub: by role, a shape and weights."""
+        backbone = self.features(workspace).backbone
+        return {self.recipe.family.role: (backbone.architecture.stored(), backbone.weights)}
+
+    def obstacle(self, workspace: Workspace) -> str | None:
+        """Why it is skipped: some of a fold's sources may be too few images or classes."""
+        try:
+            if isinstance(self.fold, InnerFold):
+                check_fold(self.fold, workspace.manifest, self.recipe.splitting)
+        except InputError as error:
+            return str(error)
+        return None
 
     @property
     def steps(self) -> int:
@@ -88,6 +110,9 @@ class Job(JobId):
         folder, device = workspace.run.job(self), workspace.device
         with folder.working(self.code), torch.random.fork_rng([device] * (device.type == "cuda")):
             if folder.finished:
+                return
+            if reason := self.obstacle(workspace):
+                folder.commit({"status": "skipped", "reason": reason})
                 return
             for other in self.waits_for():
                 if not workspace.run.job(other).finished:

@@ -8,6 +8,8 @@ from torch import Tensor
 from tailmean._core.job import Fold, Hyperparameters
 from tailmean._core.recipe import Recipe
 from tailmean._core.tensors import under
+from tailmean._jobs.job import Job
+from tailmean._jobs.named import Named
 from tailmean._jobs.trained import Trained
 from tailmean._store.run import RunFolder
 from tailmean._training.tracks import Diverged
@@ -26,12 +28,16 @@ class Member(Trained):
         return self._draw(self.index)
 
 
-def member_jobs(fold: Fold, recipe: Recipe, objective: str) -> list[Member]:
+def member_jobs(fold: Fold, recipe: Recipe, objective: str) -> list[Job]:
+    """Of the recipe's own family."""
+    if recipe.probing.from_names:
+        splits = range(recipe.ensembling.trials)
+        return [Named(fold=fold, index=i, recipe=recipe) for i in splits]
     numbers = range(recipe.ensembling.members)
     return [Member(fold=fold, objective=objective, index=i, recipe=recipe) for i in numbers]
 
 
-def averages_of(members: Sequence[Member], run: RunFolder) -> list[dict[str, Tensor]]:
+def averages_of(members: Sequence[Job], run: RunFolder) -> list[dict[str, Tensor]]:
     """The chosen weights of those that did not diverge."""
     folders = [folder for folder in map(run.job, members) if folder.state()["status"] == "done"]
     if not folders:

@@ -35,7 +35,11 @@ class Probe(Job):
 
 
 def fit_head(
-    features: FeatureStore, data: FoldData, probing: Probing, sampling: Sampling
+    features: FeatureStore,
+    data: FoldData,
+    probing: Probing,
+    sampling: Sampling,
+    prior: Tensor | None = None,
 ) -> tuple[dict[str, Tensor], float]:
     """A linear layer's state, and the penalty that it was fitted with."""
     sources = len(set(data.domains[data.split.training]))
@@ -44,6 +48,6 @@ def fit_head(
     (pooled,) = run_over([net.features], features.plain, rows)
     weight, bias, penalty = fit_probe(
         pooled, data.labels[rows], data.domains[rows], len(data.classes), probing.probe_penalty,
-        class_balanced=sampling.class_balanced,
+        class_balanced=sampling.class_balanced, prior=prior,
     )  # fmt: skip
     return {"weight": weight, "bias": bias}, penalty

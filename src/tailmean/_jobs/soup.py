@@ -11,7 +11,7 @@ from tailmean._core.job import Fold
 from tailmean._core.recipe import Recipe
 from tailmean._core.tensors import prefixed
 from tailmean._jobs.job import Job, OnStep
-from tailmean._jobs.member import Member, averages_of, member_jobs
+from tailmean._jobs.member import averages_of, member_jobs
 from tailmean._jobs.workspace import Workspace
 from tailmean._nets.fast import for_inference
 from tailmean._nets.network import Branch
@@ -32,7 +32,7 @@ class Soup(Job):
         members, variant = recipe.ensembling.members, recipe.wanted.soup
         return cls(fold=fold, objective=objective, index=members, variant=variant, recipe=recipe)
 
-    def waits_for(self) -> list[Member]:
+    def waits_for(self) -> list[Job]:
         return member_jobs(self.fold, self.recipe, self.objective)
 
     def _run(self, workspace: Workspace, folder: JobFolder, on_step: OnStep) -> None:

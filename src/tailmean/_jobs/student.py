@@ -1,31 +1,35 @@
 """The job that distils an ensemble into one network."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Self
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from tailmean._core.job import Fold, derive_seed
 from tailmean._core.manifest import Rows
 from tailmean._core.presets import PRESETS, WHOLE_NETWORK
 from tailmean._core.recipe import SMALL_CNN, Family, Recipe
+from tailmean._jobs.evidence import evidence_jobs, weigh
 from tailmean._jobs.job import Job
-from tailmean._jobs.member import Member, averages_of, member_jobs
+from tailmean._jobs.member import averages_of, member_jobs
 from tailmean._jobs.probe import fit_head
 from tailmean._jobs.trained import Trained
 from tailmean._jobs.workspace import Workspace
 from tailmean._nets.fast import for_inference
+from tailmean._scoring.mixing import factors
 from tailmean._training.inference import run_over
 from tailmean._training.objective import Objective
 from tailmean._training.objectives import Distil
+from tailmean._training.tracks import Diverged
 
 
 @dataclass(frozen=True, kw_only=True)
 class Student(Trained):
     kind: str = "distilled"
-    teachers: Sequence[Member] = field(compare=False)
+    taught_by: Recipe = field(compare=False)
 
     @classmethod
     def for_members(cls, fold: Fold, recipe: Recipe, objective: str) -> Self:
@@ -36,35 +40,52 @@ class Student(Trained):
             index=recipe.ensembling.members,
             variant=f"{derive_seed(wanted.student, wanted.student_steps):x}",
             recipe=_recipe_of_student(recipe),
-            teachers=member_jobs(fold, recipe, objective),
+            taught_by=recipe,
         )
 
     def needs(self) -> list[Family]:
-        return list(dict.fromkeys(job.recipe.family for job in (self, *self.teachers)))
+        return list(dict.fromkeys(r.family for r in (self.recipe, *self.taught_by.per_family())))
 
     def waits_for(self) -> Sequence[Job]:
-        return self.teachers
+        teachers = [member_jobs(self.fold, r, self.objective) for r in self.taught_by.per_family()]
+        trials = evidence_jobs(self.fold, self.taught_by).values()
+        return [job for jobs in (*teachers, *trials) for job in jobs]
 
     def check(self, workspace: Workspace) -> None:
         """The objective that names it is its teachers'."""
 
     def _head(self, workspace: Workspace) -> Mapping[str, Tensor]:
-        if self.recipe.family == self.teachers[0].recipe.family:
+        if self.recipe.family == self.taught_by.family:
             return super()._head(workspace)
         features, data = self.features(workspace), self.data(workspace)
         return fit_head(features, data, self.recipe.probing, self.recipe.sampling)[0]
 
     def _loss(self, workspace: Workspace, rows: Rows) -> Objective:
-        first, nets = self.teachers[0], []
-        for weights in averages_of(self.teachers, workspace.run):
-            net = first.network(workspace)
+        if len(self.needs()) == 1:  # Teachers and student can look at the same augmented input.
+            return Distil(self._teachers(workspace, self.taught_by))
+        data, taught, validation = self.data(workspace), {}, []
+        for recipe in self.taught_by.per_family():
+            with suppress(*[Diverged] * bool(recipe.family.beside)):
+                nets, plain = (
+                    self._teachers(workspace, recipe),
+                    workspace.features(recipe.family).plain,
+                )
+                taught[recipe.family.name] = torch.stack(run_over(nets, plain, rows)).mean(0)
+                validation += [torch.stack(run_over(nets, plain, data.split.validation)).mean(0)]
+        weights = weigh(workspace.run, self.fold, self.taught_by).weights
+        each = factors([weights[name] for name in taught], [v.numpy() for v in validation])
+        logits = torch.zeros(len(workspace.manifest), len(data.classes))
+        for factor, family in zip(each, taught.values(), strict=True):
+            logits[rows] += factor * family
+        return Distil(logits)
+
+    def _teachers(self, workspace: Workspace, recipe: Recipe) -> list[nn.Module]:
+        classes, nets = len(self.data(workspace).classes), []
+        for weights in averages_of(member_jobs(self.fold, recipe, self.objective), workspace.run):
+            net = workspace.features(recipe.family).backbone.branch(classes, 0, workspace.device)
             net.load_state_dict(weights)
             nets.append(for_inference(net))
-        if len(self.needs()) == 1:  # Teachers and student can look at the same augmented input.
-            return Distil(nets)
-        logits = torch.zeros(len(workspace.manifest), len(self.data(workspace).classes))
-        logits[rows] = torch.stack(run_over(nets, first.features(workspace).plain, rows)).mean(0)
-        return Distil(logits)
+        return [*nets]
 
 
 def _recipe_of_student(members: Recipe) -> Recipe:
@@ -84,5 +105,5 @@ def _recipe_of_student(members: Recipe) -> Recipe:
     }
     return recipe.but(
         steps=members.wanted.student_steps or recipe.training.steps, methods=(), combiner="eoa",
-        retrain=False, ablate_start=(), ablate_every=(), snapshots=0, **split,
+        families=(), retrain=False, ablate_start=(), ablate_every=(), snapshots=0, **split,
     )  # fmt: skip

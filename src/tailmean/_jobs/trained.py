@@ -8,14 +8,17 @@ import numpy as np
 from torch import Tensor
 
 from tailmean._core.errors import InputError
+from tailmean._core.job import InnerFold
 from tailmean._core.manifest import Rows
 from tailmean._core.tensors import prefixed, under
+from tailmean._jobs.invariances import Invariances
 from tailmean._jobs.job import Job, OnStep
 from tailmean._jobs.probe import Probe
 from tailmean._jobs.workspace import Workspace
 from tailmean._nets.fast import for_inference
-from tailmean._nets.network import Branch
+from tailmean._nets.network import Branch, keep_colour
 from tailmean._store.job import JobFolder
+from tailmean._store.run import RunFolder
 from tailmean._training.loop import Trajectory
 from tailmean._training.objective import Objective
 from tailmean._training.objectives import OBJECTIVES
@@ -27,10 +30,19 @@ class Trained(Job):
     follows_trajectory: ClassVar[bool] = True
 
     def waits_for(self) -> Sequence[Job]:
-        return [self._probe] if self.recipe.probing.probe else []
+        tested = self.recipe.family.augmenting.test_invariances
+        return [self._probe] * self.recipe.probing.probe + [self._invariances] * tested
 
     @property
-    def _probe(self) -> Probe:
+    def _invariances(self) -> Job:
+        return Invariances(fold=self.fold, recipe=self.recipe)
+
+    def refuted(self, run: RunFolder) -> list[str]:
+        """The invariances that its sources do not have."""
+        return run.job(self._invariances).state().get("refuted", [])
+
+    @property
+    def _probe(self) -> Job:
         return Probe(fold=self.fold, index=self.hyper.trial, recipe=self.recipe)
 
     def _head(self, workspace: Workspace) -> Mapping[str, Tensor]:
@@ -96,7 +108,8 @@ class Trained(Job):
             tracks = follow(np.union1d(split.training, split.validation))
             logits |= tracks.logits()  # The validation logits stay those from before.
         # A benchmark keeps the averages alone, for soups and students.
-        kept = ("sma", "online") if workspace.run.protocol == "train" else ("sma",)
+        kept: tuple[str, ...] = ("sma", "online") if workspace.run.protocol == "train" else ("sma",)
+        kept = () if isinstance(self.fold, InnerFold) else kept
         weights = {k: v for name in kept for k, v in prefixed(name, tracks.weights(name)).items()}
         nets = {"sma": for_inference(self.network(workspace))}
         self._finish(workspace, folder, nets, weights, chosen, logits)
@@ -108,7 +121,10 @@ class Trained(Job):
         net, steps = self.network(workspace), recipe.training.steps
         if recipe.probing.probe:
             net.head.load_state_dict(self._head(workspace))
-        batches = features.batches(data, rows, recipe.sampling, self.hyper)
+        refuted = self.refuted(workspace.run)
+        if "colour" in refuted or not recipe.family.augmenting.colour:
+            keep_colour(net)
+        batches = features.batches(data, rows, recipe.sampling, self.hyper, refuted)
         objective = self._loss(workspace, rows)._begin(
             recipe.losses, steps, net, features.plain.example, batches.sampler.domain_count
         )

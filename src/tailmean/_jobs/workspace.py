@@ -1,19 +1,28 @@
 """What the jobs of one process share: each family's features, and each fold's data."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import torch
 
 from tailmean._core.hardware import keep_freed_memory
 from tailmean._core.job import Fold
-from tailmean._core.manifest import Manifest
+from tailmean._core.manifest import Manifest, Rows
+from tailmean._core.progress import Advance
 from tailmean._core.recipe import Family, Splitting
 from tailmean._dataset.split import FoldData, fold_data
+from tailmean._features.pixels import Pictures, Resize
 from tailmean._features.store import FeatureStore
 from tailmean._nets.backbones import load_backbone
 from tailmean._nets.build import Backbone
 from tailmean._nets.network import Architecture
 from tailmean._store.run import RunFolder
+
+_DECODED_BYTES = 128 << 20
+
+
+def _scaled(advance: Advance, before: float, share: float) -> Advance:
+    return lambda done, total: advance(before + share * done / total)
 
 
 class Workspace:
@@ -28,6 +37,9 @@ class Workspace:
             torch.backends.cudnn.benchmark = True
         self.run, self.manifest, self.cache, self.device = run, manifest, cache, device
         self._stores: dict[str, FeatureStore] = {}
+        self._pictures: dict[Resize, Pictures] = {}
+        self.embeddings: dict[str, torch.Tensor] = {}
+        """Of class names, by role, until the run has recorded them."""
         self._data: dict[tuple[Fold, Splitting, int], FoldData] = {}
 
     def features(self, family: Family) -> FeatureStore:
@@ -37,11 +49,29 @@ class Workspace:
                 fields, weights = self.run.backbone(family.role)
                 backbone = Backbone(Architecture(**fields), weights)
             else:
-                backbone = Backbone(*load_backbone(family))
+                main = self.features(family.beside).backbone.architecture if family.beside else None
+                backbone = Backbone(*load_backbone(family, main))
+            shape = backbone.architecture
+            resize = Resize(shape.picture_size or shape.image_size, shape.interpolation)
+            pictures = self._pictures.setdefault(resize, Pictures(self.manifest, resize))
             self._stores[family.role] = FeatureStore(
-                family, backbone, self.manifest, self.cache, self.device
+                family, backbone, self.manifest, pictures, self.cache, self.device
             )
         return self._stores[family.role]
+
+    def fill(self, views: Sequence[tuple[Family, int]], rows: Rows, advance: Advance) -> int:
+        """Cache these rows of these views, decoding each image once. Returns how many don't fit."""
+        stores = [self.features(family) for family, _ in views]
+        size = max(16, _DECODED_BYTES // (3 * stores[0].pictures.resize.size ** 2))
+        left = 0
+        for start in range(0, len(rows), size):
+            part, lefts = rows[start : start + size], []
+            with stores[0].pictures.kept():
+                for i, (store, (_, view)) in enumerate(zip(stores, views, strict=True)):
+                    share, before = len(part) / len(views), start + len(part) * i / len(views)
+                    lefts.append(store.views[view].fill(part, _scaled(advance, before, share)))
+            left += max(lefts)
+        return left
 
     def data(self, fold: Fold, splitting: Splitting, trial: int) -> FoldData:
         if (key := (fold, splitting, trial)) not in self._data:

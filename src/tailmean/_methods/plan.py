@@ -1,6 +1,5 @@
 """From folds and a recipe to jobs, and the recipes that are refused before any training."""
 
-import dataclasses
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -8,6 +7,7 @@ from tailmean._core.errors import InputError, unknown
 from tailmean._core.job import Fold
 from tailmean._core.recipe import Recipe, Wanted
 from tailmean._features.augment import names_of
+from tailmean._jobs.evidence import evidence_jobs
 from tailmean._jobs.job import Job
 from tailmean._jobs.member import member_jobs
 from tailmean._jobs.workspace import Workspace
@@ -36,15 +36,24 @@ def make_jobs(folds: Sequence[Fold], recipe: Recipe) -> list[Job]:
 
     for fold in folds:
         for objective in recipe.losses.objectives:
-            add(member_jobs(fold, recipe, objective))
+            for each in recipe.per_family():
+                add(member_jobs(fold, each, objective))
             add(method_jobs(fold, recipe, objective).values())
+        for trial in evidence_jobs(fold, recipe).values():
+            add(trial)
     return list(jobs)
 
 
 def check_recipe(protocol: str, recipe: Recipe) -> None:
     """Refuse settings that cannot go together."""
-    wanted, retrain, augmenting = recipe.wanted, recipe.training.retrain, recipe.family.augmenting
-    names_of([*augmenting.augment, *augmenting.member_augment], augmenting)
+    wanted, retrain = recipe.wanted, recipe.training.retrain
+    for each in recipe.per_family():
+        augmenting = each.family.augmenting
+        names_of([*augmenting.augment, *augmenting.member_augment], augmenting)
+        if each.probing.probe and not each.family.pretrained:
+            raise InputError("A probe needs pretrained features. Use probe=false with small-cnn.")
+    if recipe.naming.descriptions and not any(r.probing.from_names for r in recipe.per_family()):
+        raise InputError("Only the text family reads descriptions. Add --preset best.")
     savable = [name for name, method in METHODS.items() if method.savable]
     for name in (name for name in wanted.methods if name not in METHODS):
         raise unknown("value of 'methods':", name, METHODS)
@@ -72,8 +81,6 @@ def check_recipe(protocol: str, recipe: Recipe) -> None:
             "SWAD needs validation images, which retrain=true trains on. Use --set "
             "retrain=false, or leave swad out of the methods."
         )
-    if recipe.probing.probe and not recipe.family.pretrained:
-        raise InputError("A probe needs pretrained features. Use --set probe=false with small-cnn.")
 
 
 def new_backbones(workspace: Workspace, jobs: Sequence[Job]) -> dict[str, tuple[Any, Any]]:
@@ -85,9 +92,5 @@ def new_backbones(workspace: Workspace, jobs: Sequence[Job]) -> dict[str, tuple[
                 f"The code of {job.objective} has changed since {workspace.run.path} was started. "
                 "Restore it to continue that run, or give a new --out."
             )
-    loaded = {job.recipe.family.role: job.features(workspace).backbone for job in jobs}
-    return {
-        role: (dataclasses.asdict(backbone.architecture), backbone.weights)
-        for role, backbone in loaded.items()
-        if not workspace.run.has_backbone(role)
-    }
+    needed = {role: value for job in jobs for role, value in job.pretrained(workspace).items()}
+    return {role: value for role, value in needed.items() if not workspace.run.has_backbone(role)}

@@ -18,7 +18,7 @@ from tailmean._core.errors import InputError
 from tailmean._core.hardware import keep_freed_memory, memory_advice
 from tailmean._dataset.images import UnreadableImage, decode, to_rgb
 from tailmean._dataset.inputs import Input, iter_inputs
-from tailmean._features.pixels import Resize, in_threads
+from tailmean._features.pixels import in_threads
 from tailmean._model.ensemble import Ensemble
 from tailmean._nets.fast import fast_trunk, for_inference
 from tailmean._nets.network import place
@@ -41,15 +41,15 @@ class Model:
     @memory_advice()
     def __init__(self, ensemble: Ensemble, device: torch.device) -> None:
         keep_freed_memory()
-        self._card = ensemble.card
-        architecture = self._card.architecture
-        self._resize = Resize(architecture.image_size, architecture.interpolation)
-        self._trunk = fast_trunk(ensemble.trunk, architecture.trunk_precision, device)
-        self._net = for_inference(ensemble)
-        del self._net.trunk
+        self._card, self._resize = ensemble.card, ensemble.card.resize
+        self._trunks = [
+            fast_trunk(family.trunk, card.architecture.trunk_precision, device)
+            for card, family in zip(self._card.families, ensemble.families, strict=True)
+        ]
+        self._net = for_inference(ensemble, without=[f.trunk for f in ensemble.families])
         place(self._net, device)
         pixels = 8 * 224**2 * (1 if device.type == "cpu" else 16)
-        self._batch = max(4, min(256, pixels // architecture.image_size**2 // 4 * 4))
+        self._batch = max(4, min(256, pixels // self._resize.size**2 // 4 * 4))
 
     @property
     def classes(self) -> list[str]:
@@ -96,9 +96,9 @@ class Model:
     @memory_advice()
     @torch.no_grad()
     def _run(self, pixels: NDArray[np.uint8]) -> tuple[NDArray[np.float32], list[float]]:
-        logits = self._net.member_logits(self._trunk(torch.from_numpy(pixels)))
+        logits = self._net.member_logits([t(torch.from_numpy(pixels)) for t in self._trunks])
         probabilities = self._net.probabilities(logits)
-        agreement = (logits.argmax(-1) == probabilities.argmax(-1)).float().mean(0)
+        agreement = (torch.cat(logits).argmax(-1) == probabilities.argmax(-1)).float().mean(0)
         return probabilities.cpu().numpy(), agreement.tolist()
 
     def _images_per_second(self) -> float:

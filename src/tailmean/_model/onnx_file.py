@@ -28,15 +28,15 @@ def write_onnx(ensemble: Ensemble, out: Path) -> float:
     if not all(importlib.util.find_spec(name) for name in ("onnx", "onnxruntime", "onnxscript")):
         raise missing_extra("export", "onnx")
     card = ensemble.card
-    if set(card.members) != {"network"}:
+    if set(card.families[0].members) != {"network"}:
         raise InputError("Only networks can be exported, and this model is the classical ensemble.")
     if sum(t.numel() * t.element_size() for t in ensemble.state_dict().values()) > _MAX_BYTES:
         raise InputError("This model is over the 2 GiB of one ONNX file. Collapse it first.")
-    if card.architecture.trunk_precision == "int8":
+    if any(family.architecture.trunk_precision == "int8" for family in card.families):
         warn("The file holds the trunk in float32, so it differs a little from this int8 model.")
     import onnxruntime
 
-    net, size = for_inference(ensemble), card.architecture.image_size
+    net, size = for_inference(ensemble), card.resize.size
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"), redirect_stdout(sys.stderr):
         program = torch.onnx.export(
@@ -55,7 +55,7 @@ def write_onnx(ensemble: Ensemble, out: Path) -> float:
     program.model.metadata_props.update(
         classes=json.dumps(list(card.classes)),
         image_size=str(size),
-        interpolation=card.architecture.interpolation,
+        interpolation=card.resize.interpolation,
     )
     content = program.model_proto.SerializeToString()
 

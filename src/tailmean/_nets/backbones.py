@@ -4,6 +4,9 @@ import difflib
 import json
 import re
 import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +19,7 @@ from torch import Tensor, nn
 
 from tailmean._core.errors import InputError
 from tailmean._core.recipe import SMALL_CNN, Family
+from tailmean._nets import siglip
 from tailmean._nets.build import PIXELS, create
 from tailmean._nets.network import Architecture
 
@@ -46,8 +50,35 @@ _CHOICES = (
 )
 
 
-def load_backbone(family: Family) -> tuple[Architecture, Weights]:
-    """The architecture at the family's image size, and weights that fit it exactly."""
+def load_backbone(family: Family, main: Architecture | None = None) -> tuple[Architecture, Weights]:
+    """The architecture at the family's image size, and weights that fit it exactly.
+
+    A family beside the `main` one starts from that one's picture, so an image is decoded once.
+    """
+    architecture, weights = _load(family)
+    if main:
+        size = main.image_size * (main.image_size != architecture.image_size)
+        architecture = replace(architecture, picture_size=size, interpolation=main.interpolation)
+    return architecture, weights
+
+
+def embed_texts(backbone: str, texts: Sequence[str]) -> Tensor:
+    """[text, width], in the space of the backbone's pooled image features."""
+    folder, names = Path(backbone).expanduser(), ("model.safetensors", "tokenizer.json")
+    if backbone == siglip.REPOSITORY and not folder.exists():
+        with _hub_errors(backbone):
+            weights, tokenizer = (Path(_download(backbone, name)) for name in names)
+    else:
+        weights, tokenizer = (folder / name for name in names)
+    if not (weights.is_file() and tokenizer.is_file() and siglip.is_siglip(weights)):
+        raise InputError(
+            f"A head that starts from class names needs {siglip.REPOSITORY}, or a folder with its "
+            f"{' and '.join(names)}. {backbone} is neither."
+        )
+    return siglip.embed_texts(weights, tokenizer, texts)
+
+
+def _load(family: Family) -> tuple[Architecture, Weights]:
     backbone = family.backbone
     if backbone in (SMALL_CNN, PIXELS):
         size = family.image_size or 32
@@ -76,6 +107,8 @@ def load_backbone(family: Family) -> tuple[Architecture, Weights]:
         interpolation=config["interpolation"],
         tuned_blocks=family.tuned_blocks,
         trunk_precision=family.trunk_precision,
+        stages=family.stages,
+        standardise=family.standardise,
     )
     try:
         net = create(architecture)
@@ -86,11 +119,14 @@ def load_backbone(family: Family) -> tuple[Architecture, Weights]:
 
 def _from_hub(backbone: str) -> tuple[str, dict[str, Any], Weights]:
     tagged = backbone.removeprefix("hf-hub:").removeprefix("hf_hub:").removeprefix("timm/")
+    if tagged == siglip.REPOSITORY:
+        with _hub_errors(backbone):
+            return siglip.image_tower(_download(tagged))
     dinov2 = tagged in [f"facebook/dinov2-{size}" for size in _DINOV2_WIDTHS.values()]
     config = {} if dinov2 else _timm_config(tagged)
     if not dinov2 and not any(config.get(key) for key in ("hf_hub_id", "url")):
         raise InputError(f"timm has no pretrained weights for '{backbone}'. {_CHOICES}")
-    try:
+    with _hub_errors(backbone):
         if dinov2:
             return _from_dinov2(load_state_dict(_download(tagged)))
         if config.get("hf_hub_id") == f"timm/{config['architecture']}.{config.get('tag')}" and (
@@ -99,21 +135,27 @@ def _from_hub(backbone: str) -> tuple[str, dict[str, Any], Weights]:
             weights = load_state_dict(_download(config["hf_hub_id"]))
         else:  # Weights in another project's layout, which timm knows how to convert.
             weights = timm.create_model(tagged, pretrained=True).state_dict()
+    return config["architecture"], config, weights
+
+
+@contextmanager
+def _hub_errors(backbone: str) -> Iterator[None]:
+    try:
+        yield
     except Exception as error:  # The hub's client raises a dozen unrelated types.
         raise InputError(
             f"Cannot get the backbone '{backbone}' ({type(error).__name__}: "
             f"{str(error).partition(chr(10))[0][:160]}). Check the connection, give a local "
             "weights file with --backbone, or use --preset small-cnn, which needs no download."
         ) from error
-    return config["architecture"], config, weights
 
 
-def _download(repository: str) -> str:
+def _download(repository: str, name: str = "model.safetensors") -> str:
     """A copy already on disk needs no network."""
     try:
-        return hf_hub_download(repository, "model.safetensors", local_files_only=True)
+        return hf_hub_download(repository, name, local_files_only=True)
     except FileNotFoundError:
-        return hf_hub_download(repository, "model.safetensors")
+        return hf_hub_download(repository, name)
 
 
 def _timm_config(name: str) -> dict[str, Any]:
@@ -134,6 +176,8 @@ def _from_disk(path: Path, architecture: str) -> tuple[str, dict[str, Any], Weig
         raise InputError(f"{path} holds no weights file ({', '.join(_SUFFIXES)}).")
     file, card = files[0], files[0].with_name("config.json")
     try:
+        if file.suffix == ".safetensors" and siglip.is_siglip(file):
+            return siglip.image_tower(file)
         weights = load_state_dict(str(file))  # Tensors only: it runs no pickled code.
         described = json.loads(card.read_bytes()) if card.exists() and not architecture else {}
     except Exception as error:

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 import timm
 import torch
@@ -13,7 +13,15 @@ from torch import Tensor, nn
 from tailmean._core.errors import InputError
 from tailmean._core.recipe import SMALL_CNN
 from tailmean._nets import int8, vit
-from tailmean._nets.network import Architecture, Branch, Normalise, Trunk, place
+from tailmean._nets.network import (
+    Architecture,
+    Branch,
+    Normalise,
+    Resample,
+    StandardiseChannels,
+    Trunk,
+    place,
+)
 from tailmean._nets.small_cnn import small_cnn
 
 PIXELS = "pixels"
@@ -40,6 +48,15 @@ def build(
     architecture: Architecture, classes: int, weights: Mapping[str, Tensor] | None = None
 ) -> tuple[Trunk, Branch]:
     """`weights` are the backbone's. Without them the caller loads a saved model's."""
+    trunk, branch = _cut(architecture, classes, weights)
+    if architecture.picture_size:
+        trunk.resample = Resample(architecture.picture_size, architecture.image_size)
+    return trunk, branch
+
+
+def _cut(
+    architecture: Architecture, classes: int, weights: Mapping[str, Tensor] | None
+) -> tuple[Trunk, Branch]:
     if architecture.name == SMALL_CNN:
         return Trunk(), small_cnn(architecture, classes)
     if architecture.name == PIXELS:
@@ -63,11 +80,17 @@ def build(
         stem = nn.Sequential(*(net.conv1 if deep else [net.conv1]), net.bn1, net.act1, net.maxpool)
         stages = [list(net.get_submodule(f"layer{n}").children()) for n in range(1, 5)]
         pool = net.global_pool
+        if architecture.stages:
+            stages = stages[: architecture.stages]
+            width = cast(int, net.feature_info[architecture.stages]["num_chs"])
     else:
         stem, stages, pool, tuned = _Uncut(net), [], nn.Identity(), min(tuned, 0)
         width = _width(stem, architecture.image_size)
 
-    stem = nn.Sequential(Normalise(architecture), stem)
+    if architecture.stages and type(net) is not ResNet:
+        raise InputError(f"The setting 'stages' shortens a ResNet, not a {architecture.name}.")
+    standardise = [StandardiseChannels()] if architecture.standardise else []
+    stem = nn.Sequential(Normalise(architecture), *standardise, stem)
     blocks = [block for stage in stages for block in stage]
     if tuned == -1:
         return Trunk(), Branch([stem, *(nn.Sequential(*s) for s in stages)], pool, width, classes)

@@ -1,7 +1,7 @@
 """Faster forms of networks that are no longer trained."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from itertools import pairwise
 from typing import TypeVar
 
@@ -16,9 +16,10 @@ from tailmean._nets.network import Trunk, place
 M = TypeVar("M", bound=nn.Module)
 
 
-def for_inference(module: M) -> M:
+def for_inference(module: M, without: Iterable[nn.Module] = ()) -> M:
     """A frozen copy with each BatchNorm folded into the convolution before it."""
-    module = copy.deepcopy(module).eval().requires_grad_(False)
+    module = copy.deepcopy(module, {id(part): nn.Identity() for part in without})
+    module.eval().requires_grad_(False)
     for parent in list(module.modules()):
         # Only in these is the order of the children also the order of the calls.
         if type(parent) in (nn.Sequential, BasicBlock, Bottleneck):
@@ -36,9 +37,10 @@ def trunk_batch(device: torch.device) -> int:
 
 def fast_trunk(trunk: Trunk, precision: str, device: torch.device) -> Callable[[Tensor], Tensor]:
     """The trunk that both training and prediction run, on any number of images."""
-    if trunk.empty:
-        return lambda images: images.to(device)
     fast = for_inference(trunk)
+    if trunk.empty:
+        fast.to(device)
+        return lambda images: torch.cat([fast(part.to(device)) for part in images.split(64)])
     if precision == "int8":
         int8.quantise(fast, device)
     place(fast, device)

@@ -21,6 +21,16 @@ class Architecture:
     interpolation: str
     tuned_blocks: int
     trunk_precision: str = "float32"
+    picture_size: int = 0
+    """Of the picture that it is handed, where that is another family's and not `image_size`."""
+    stages: int = 0
+    """How many of a ResNet's stages are used. 0 is all."""
+    standardise: bool = False
+
+    def stored(self) -> dict[str, Any]:
+        """Without the fields that are off, so that caches keep their keys as fields are added."""
+        optional = ("picture_size", "stages", "standardise")
+        return {key: value for key, value in vars(self).items() if value or key not in optional}
 
 
 class Normalise(nn.Module):
@@ -40,11 +50,52 @@ class Normalise(nn.Module):
         return x.permute(0, 3, 1, 2)
 
 
+class StandardiseChannels(nn.Module):
+    """Zero mean and unit contrast in each channel of each image, which undoes a stain or a cast.
+
+    `strength` is 0 where colour turns out to be the signal.
+    """
+
+    strength: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("strength", torch.ones(()))
+
+    def forward(self, x: Tensor) -> Tensor:
+        centred = x - x.mean((2, 3), keepdim=True)
+        scaled = centred * torch.rsqrt(centred.square().mean((2, 3), keepdim=True) + 2e-3)
+        return x + self.strength * (scaled - x)
+
+
+class Resample(nn.Module):
+    """From uint8 [N, H, W, 3] to another size, with a triangle filter.
+
+    Its weights are multiples of 1/256, so float32 is exact and every runtime gives the same bytes.
+    """
+
+    weights: Tensor
+
+    def __init__(self, before: int, after: int) -> None:
+        super().__init__()
+        ratio, places = before / after, torch.arange(max(before, after), dtype=torch.float64) + 0.5
+        distance = (places[:before] - ratio * places[:after, None]).abs() / max(ratio, 1)
+        running = (1 - distance).clamp(min=0).cumsum(1)
+        rounded = (256 * running / running[:, -1:]).round()
+        weights = rounded.diff(dim=1, prepend=torch.zeros(after, 1)) / 256
+        self.register_buffer("weights", weights.float(), persistent=False)
+
+    def forward(self, images: Tensor) -> Tensor:
+        x = self.weights @ images.permute(0, 3, 1, 2).float() @ self.weights.T
+        return x.round().permute(0, 2, 3, 1).to(torch.uint8)
+
+
 class Trunk(nn.Module):
     """From uint8 [N, H, W, 3] to what the branches take. An empty trunk passes the bytes on."""
 
     def __init__(self, *layers: nn.Module, prefix_tokens: int | None = None) -> None:
         super().__init__()
+        self.resample: nn.Module = nn.Identity()
         self.layers = nn.Sequential(*layers)
         self.prefix_tokens = prefix_tokens
         """Where the output is a ViT's tokens: how many come before the patches."""
@@ -55,6 +106,7 @@ class Trunk(nn.Module):
         return not len(self.layers)
 
     def forward(self, images: Tensor) -> Tensor:
+        images = self.resample(images)
         if self.empty:
             return images
         # Rounded as the cache stores it, so that training and prediction see the same values.
@@ -91,6 +143,12 @@ class Branch(nn.Module):
 
 def parameter_count(module: nn.Module) -> int:
     return sum(parameter.numel() for parameter in module.parameters())
+
+
+def keep_colour(module: nn.Module) -> None:
+    for layer in module.modules():
+        if isinstance(layer, StandardiseChannels):
+            layer.strength.zero_()
 
 
 def batchnorms(module: nn.Module) -> list[nn.modules.batchnorm._BatchNorm]:

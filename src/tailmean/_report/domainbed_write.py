@@ -10,7 +10,8 @@ import numpy as np
 from tailmean._core.errors import InputError
 from tailmean._dataset.known import recognise
 from tailmean._dataset.split import domainbed_holdout
-from tailmean._results.fold import FoldResults, Predictor
+from tailmean._results.family import Predictor
+from tailmean._results.fold import FoldResults
 from tailmean._store import atomic
 from tailmean._store.run import RunFolder
 

@@ -1,6 +1,7 @@
 """The page's opening answer, and its sections on results and costs."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from tailmean._core.text import duration, percent
 from tailmean._jobs.job import Job
 from tailmean._methods.table import METHODS
 from tailmean._report.section import Case, Section
-from tailmean._report.summary import Summary, matrix, result_tables
+from tailmean._report.summary import Summary, expectation, family_tables, matrix, result_tables
 from tailmean._report.table import Table
 from tailmean._results.fold import FoldResults
 from tailmean._scoring.analyses import paired_gain
@@ -26,9 +27,9 @@ def answer(summary: Summary, cases: Sequence[Case], method: str) -> list[str]:
     mean = percent(float(np.mean(list(scores.values()))))
     if cases[0].target is None:
         return [
-            f"The model is right on {mean}% of the validation images.",
-            "They come from the domains that it trained on, so expect less in a new one. "
-            "tailmean benchmark measures how much less.",
+            expectation(summary),
+            f"The model is right on {mean}% of the validation images, which come from the domains "
+            "that it trained on.",
         ]
     worst = min(scores, key=scores.__getitem__)
     if summary["protocol"] == "in-domain":
@@ -63,6 +64,17 @@ def results(summary: Summary, folds: Sequence[FoldResults], method: str) -> Sect
     return section
 
 
+def families(summary: Summary, fold: FoldResults) -> Section:
+    backbones = (f"{n} is {Path(f.recipe.family.backbone).name}" for n, f in fold.families.items())
+    return Section(
+        "The families",
+        f"Unlike networks make unlike mistakes: {'; '.join(backbones)}. Weights come from holding "
+        "out source domains in turn, and are equal with one source. In the results, one model is "
+        "one member of each family.",
+        family_tables(summary),
+    )
+
+
 def members_and_methods(folds: Sequence[FoldResults]) -> Section:
     section = Section(
         "Every member and method",
@@ -73,13 +85,14 @@ def members_and_methods(folds: Sequence[FoldResults]) -> Section:
         unseen = [("unseen", target) for target in fold.fold.targets]
         parts = [("training", None), ("validation", None), *unseen]
         rows = []
-        for member, *both in zip(
-            fold.members, fold.predictors("online"), fold.predictors("sma"), strict=True
-        ):
-            own = "".join(f" ({name})" for name in member.facts["augment"])
-            for label, predictor in zip(("", ", averaged"), both, strict=True):
-                scores = (percent(fold.accuracy(predictor, *part)) for part in parts)
-                rows.append((f"member {member.job.index + 1}{own}{label}", *scores))
+        for family in [f for f in fold.families.values() if f.varied] or [fold]:
+            tracks = (family.predictors("online"), family.predictors("sma"))
+            for member, *both in zip(family.members, *tracks, strict=True):
+                name = f"{member.job.family} {member.job.title}".lstrip()
+                own = "".join(f" ({name})" for name in member.facts["augment"])
+                for label, predictor in zip(("", ", averaged"), both, strict=True):
+                    scores = (percent(fold.accuracy(predictor, *part)) for part in parts)
+                    rows.append((f"{name}{own}{label}", *scores))
         for method in fold.names:
             means = [fold.mean_accuracy(method, *part) for part in parts]
             rows.append((method, *map(percent, (means[0], fold.validation(method), *means[2:]))))
@@ -101,7 +114,8 @@ def costs(folds: Sequence[FoldResults]) -> Section:
                 )
                 teachers = fold.members if derived else []
                 trained = {id(f): f["seconds"] for f in [*facts, *(m.facts for m in teachers)]}
-                running = facts[0]["trunk_seconds"] + sum(f["branch_seconds"] for f in facts)
+                trunks = {o.job.family: o.facts["trunk_seconds"] for o, _ in predictor.parts}
+                running = sum(trunks.values()) + sum(f["branch_seconds"] for f in facts)
                 figures.append(
                     (sum(trained.values()), running, sum(f["parameters"] for f in facts))
                 )

@@ -6,7 +6,7 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader
 
 from tailmean._report import averaging, overview, trust
-from tailmean._report.section import Section, make_cases
+from tailmean._report.section import Section, by_family, make_cases
 from tailmean._report.summary import Summary
 from tailmean._report.table import Table
 from tailmean._results.fold import FoldResults
@@ -24,19 +24,19 @@ def write_page(run: RunFolder, folds: Sequence[FoldResults], summary: Summary, o
     cases = make_cases(shown, run.protocol)
     sections = [overview.results(summary, shown, method)]
     if cases:
+        if shown[0].families:
+            sections.append(overview.families(summary, shown[0]))
         if run.protocol in ("single-source", "train"):
             sections.append(overview.members_and_methods(shown))
-        sections.append(averaging.over_training(cases))
-        if cases[0].target:
-            sections += [
-                averaging.rank_correlation(cases),
-                averaging.ensemble_size(cases),
-                averaging.bias_and_variance(cases),
-            ]
+        if trained := by_family(cases):
+            analyses = [averaging.over_training]
+            if cases[0].target:
+                analyses += [averaging.rank_correlation, averaging.ensemble_size]
+                analyses += [averaging.bias_and_variance]
+            analyses += [averaging.taylor_term, averaging.ablations]
+            sections += [analysis(trained) for analysis in analyses]
         answers = [trust.CalibratedAnswers(case, method) for case in cases]
         sections += [
-            averaging.taylor_term(cases),
-            averaging.ablations(cases),
             trust.by_class(answers),
             trust.confidence(answers),
             trust.mistakes(answers),

@@ -9,6 +9,7 @@ from tailmean._core.logits import Floats, Outcome
 from tailmean._core.manifest import Rows
 from tailmean._report.figures import Picture
 from tailmean._report.table import Table
+from tailmean._results.family import FamilyResults
 from tailmean._results.fold import FoldResults
 
 MAX_CHARTS = 12
@@ -28,7 +29,7 @@ class Section:
 class Case:
     """One unseen domain of one fold. Without a target, validation images stand in for it."""
 
-    fold: FoldResults
+    fold: FamilyResults
     target: str | None
     name: str
 
@@ -65,3 +66,13 @@ def make_cases(folds: Sequence[FoldResults], protocol: str) -> list[Case]:
             name = {"single-source": pair, "in-domain": fold.fold.label}.get(protocol, target)
             cases.append(Case(fold, target, name))
     return cases or [Case(fold, None, "validation") for fold in folds]
+
+
+def by_family(cases: Sequence[Case]) -> list[Case]:
+    """For the analyses of trajectories, which are each family's own."""
+    result = []
+    for case in cases:
+        families = case.fold.families if isinstance(case.fold, FoldResults) else {}
+        own = [Case(f, case.target, f"{case.name}, {n}") for n, f in families.items() if f.varied]
+        result += own or [case] * case.fold.varied
+    return result

@@ -1,13 +1,16 @@
 """The tables that follow from `results.json` alone."""
 
 from collections.abc import Mapping, Sequence
+from statistics import fmean
 from typing import Any
 
 from tailmean._core.text import percent
 from tailmean._report.table import Table
 from tailmean._scoring.metrics import METRICS
+from tailmean._scoring.mixing import COVERAGE
 
 Summary = Mapping[str, Any]
+_KEPT = {"mirror": "left and right", "turn": "which way is up", "colour": "colour"}
 
 
 def cell(row: Summary | None, metric: str = "accuracy") -> str:
@@ -17,7 +20,54 @@ def cell(row: Summary | None, metric: str = "accuracy") -> str:
 
 def result_tables(summary: Summary) -> list[Table]:
     """One for each metric. Without an unseen domain there is only the validation accuracy."""
+    summary = whole(summary)
     return [_table(summary, metric) for metric in (METRICS if summary["results"] else ["accuracy"])]
+
+
+def whole(summary: Summary) -> Summary:
+    """Without the rows of single families."""
+    keys = ("results", "averages")
+    return {**summary, **{key: [r for r in summary[key] if not r["family"]] for key in keys}}
+
+
+def expectation(summary: Summary) -> str:
+    """What `train` says about a new site."""
+    if not (expected := summary["expected"]):
+        return (
+            "What to expect at a new site is unknown: no source domain could be held out. "
+            "Validation images come from the training sites, so expect less than on them."
+        )
+    low, high = (f"{100 * value:.0f}" for value in expected["interval"])
+    return (
+        f"At a new site, expect about {100 * expected['accuracy']:.0f}% accuracy "
+        f"({COVERAGE:.0%} interval: {low} to {high}%), judged by holding out the sources in turn."
+    )
+
+
+def family_tables(summary: Summary) -> list[Table]:
+    """Each family's weight and scores beside the whole ensemble's. Empty for a single family."""
+    rows: list[tuple[str, ...]] = []
+    notes = []
+    eoa = [row for row in summary["results"] if row["method"] == "eoa"]
+    for fold in summary["evidence"]:
+        mine = [
+            r for r in eoa if (r["objective"], r["sources"]) == (fold["objective"], fold["sources"])
+        ]
+        label = fold["fold"] + ("" if fold["objective"] == "erm" else f" ({fold['objective']})")
+        for name, weight in fold["weights"].items():
+            own = [row for row in mine if row["family"] == name]
+            unseen = [percent(fmean(row[key] for row in own)) for key in METRICS if own]
+            rows.append((label, name, f"{weight:.2f}", percent(fold["validation"][name]), *unseen))
+        shares = fold["disagreement"]
+        where = {"validation": shares["validation"], **shares["unseen"]}
+        note = ", ".join(f"{percent(share)}% of {name}" for name, share in where.items())
+        changes = [_KEPT[name] for name in fold["refuted"] or ()]
+        kept = f" Its classes depend on {' and '.join(changes)}." if changes else ""
+        notes.append(f"{label[0].upper()}{label[1:]}: families disagree on {note}.{kept}")
+    unseen = [f"unseen {metric.title.lower()}" for metric in METRICS.values() if eoa]
+    header = ("fold", "family", "weight", "validation", *unseen)
+    title = "Each family's ensemble of averages (%)"
+    return [Table(title, header, tuple(rows), "\n".join(notes))] if rows else []
 
 
 def _table(summary: Summary, metric: str) -> Table:
@@ -90,7 +140,7 @@ def matrix(summary: Summary, objective: str, method: str) -> Table:
     """Single-source results, with sources down and targets across."""
     cells = {
         (row["sources"][0], row["target"]): row
-        for row in summary["results"]
+        for row in whole(summary)["results"]
         if (row["objective"], row["method"]) == (objective, method)
     }
     targets = sorted({target for _, target in cells})

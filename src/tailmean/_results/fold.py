@@ -1,150 +1,109 @@
-"""Every method's logits in one fold, from what its jobs saved. No network runs here."""
+"""Every method's logits in one fold, for the whole ensemble: its families' weighted sum."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Mapping
+from functools import cached_property, reduce
 
 import numpy as np
-import torch
-from torch import nn
 
 from tailmean._core.job import Fold
-from tailmean._core.logits import PARTS, Floats, Outcome
+from tailmean._core.logits import PARTS
 from tailmean._core.manifest import Rows
-from tailmean._core.recipe import Recipe
-from tailmean._dataset.split import fold_labels
-from tailmean._jobs.job import Job
+from tailmean._core.recipe import MAIN, Recipe
+from tailmean._jobs.evidence import Evidence, evidence_jobs, weigh
 from tailmean._jobs.member import member_jobs
-from tailmean._methods.plan import method_jobs, method_names
-from tailmean._methods.stacker import Stacker
-from tailmean._methods.table import METHODS, Method
-from tailmean._scoring.calibration import Calibration, calibrate
-from tailmean._scoring.metrics import accuracy, domain_mean_accuracy
+from tailmean._jobs.trained import Trained
+from tailmean._methods.table import METHODS
+from tailmean._results.family import FamilyResults, Predictor, Share
+from tailmean._scoring.mixing import factors
 from tailmean._store.run import RunFolder
 
 
-@dataclass(frozen=True, kw_only=True)
-class Predictor:
-    """One model that could be saved: some tracks of some jobs, and their combiner."""
+class FoldResults(FamilyResults):
+    """`members` are the main family's. `families` holds each one's results, if it has several."""
 
-    parts: Sequence[tuple[Outcome, str]]
-    combiner_name: str
-    combiner: nn.Module
-    rows: dict[str, Rows]
-    logits: dict[str, Floats]
-    """[row, class] for each of `PARTS`, as `rows` lists them."""
-
-
-class FoldResults:
-    """One objective's finished jobs in one fold, and each method's predictors and scores."""
-
-    def __init__(
-        self, run: RunFolder, fold: Fold, objective: str, recipe: Recipe | None = None
-    ) -> None:
-        self.fold, self.objective, self.manifest = fold, objective, run.manifest
-        self.recipe = recipe = recipe or run.recipe
-        self.classes, self.labels = fold_labels(self.manifest, fold)
-        own = method_jobs(fold, recipe, objective)
-        jobs: list[Job] = [*member_jobs(fold, recipe, objective)]
-        states = {job: run.job(job).state() for job in [*jobs, *own.values()]}
-        self.unfinished = [j for j, s in states.items() if s["status"] not in ("done", "diverged")]
-        self.diverged = {j: s["reason"] for j, s in states.items() if s["status"] == "diverged"}
-        done = {j: run.job(j).outcome() for j, s in states.items() if s["status"] == "done"}
-        self.members = [done[job] for job in jobs if job in done]
-        self.own = {method: done[job] for method, job in own.items() if job in done}
-        self._predictors: dict[str, list[Predictor]] = {}
-        self._calibrations: dict[int, Calibration] = {}
-
-    @property
-    def complete(self) -> bool:
-        return bool(self.members) and not self.unfinished
+    def __init__(self, run: RunFolder, fold: Fold, objective: str, recipe: Recipe) -> None:
+        super().__init__(run, fold, objective, recipe)
+        self._run = run
+        of_members = tuple(m for m in recipe.wanted.methods if not METHODS[m].job)
+        recipes = recipe.but(methods=of_members, combiner="eoa").per_family()
+        found = [FamilyResults(run, fold, objective, r) for r in recipes if len(recipes) > 1]
+        for family in found[1:]:
+            self.unfinished += family.unfinished
+            self.diverged |= family.diverged
+        trials = [job for jobs in evidence_jobs(fold, recipe).values() for job in jobs]
+        self.unfinished += [job for job in trials if not run.job(job).finished]
+        self.families = {each.recipe.family.name: each for each in found if each.members}
 
     @cached_property
-    def names(self) -> list[str]:
-        names = method_names(self.recipe.wanted)
-        return [name for name in names if name in self.own or not METHODS[name].job]
+    def evidence(self) -> Evidence:
+        found = weigh(self._run, self.fold, self.recipe)
+        kept = {name: found.weights[name] for name in self.families or [MAIN]}
+        return Evidence({name: w / sum(kept.values()) for name, w in kept.items()}, found.expected)
 
-    def predictors(self, method: str) -> list[Predictor]:
-        """One for an ensemble, and one per member for a method that is their mean."""
-        if method not in self._predictors:
-            self._predictors[method] = self._make(method)
-        return self._predictors[method]
+    @property
+    def refuted(self) -> list[str] | None:
+        """The invariances that the sources do not have, if any family tested them."""
+        for recipe in self.recipe.per_family():
+            job = member_jobs(self.fold, recipe, self.objective)[0]
+            if isinstance(job, Trained) and recipe.family.augmenting.test_invariances:
+                return job.refuted(self._run)
+        return None
+
+    def disagreement(self, part: str, target: str | None = None) -> float:
+        """The share of images on which the families' ensembles of averages are not unanimous."""
+        each = {name: family.predictors("eoa")[0] for name, family in self.families.items()}
+        rows, places = _common(each, part)
+        answers = np.stack([p.logits[part][places[name]].argmax(1) for name, p in each.items()])
+        return float(np.ptp(answers, axis=0)[self.scored(rows, target)].astype(bool).mean())
 
     def _make(self, name: str) -> list[Predictor]:
-        method = METHODS.get(name) or Method("a further average of each member", name, "each")
-        outcomes = [self.own[name]] if method.job else self.members
-        parts = [(o, t) for o in outcomes for t in ([method.track] if method.track else o.tracks)]
-        if method.takes == "all":
-            alone = method.job and len(parts) == 1
-            return [self._combine(parts, "eoa" if alone else name)]
-        each = [self._combine([part], "eoa") for part in parts]
-        best = method.takes == "best"
-        return [max(each, key=lambda p: self.accuracy(p, "validation"))] if best else each
+        """A method with a job of its own, or of one best network, stays in the main family."""
+        method = METHODS.get(name)
+        if len(self.families) < 2 or (method and (method.job or method.takes == "best")):
+            return super()._make(name)
+        each = {family: results.predictors(name) for family, results in self.families.items()}
+        count = min(len(each[f]) for f, r in self.families.items() if f == MAIN or r.varied)
+        mixtures = []
+        for i, main in enumerate(each[MAIN][:count]):
+            # Members whose splits differ have no validation image in common.
+            alike = {f: [p for p in ps if _splits(p) & _splits(main)] for f, ps in each.items()}
+            turn = i // self.recipe.ensembling.trials
+            partners = {f: ps[turn % len(ps)] for f, ps in alike.items() if ps}
+            mixtures.append(self._mix(partners | {MAIN: main}))
+        return mixtures
 
-    def _combine(self, parts: Sequence[tuple[Outcome, str]], name: str) -> Predictor:
-        def stacked(these: Sequence[tuple[Outcome, str]], part: str) -> torch.Tensor:
-            return torch.from_numpy(np.stack([o.tracks[track].logits[part] for o, track in these]))
-
-        trials = sorted({outcome.facts["trial"] for outcome, _ in parts})
-        by_split = [[p for p in parts if p[0].facts["trial"] == trial] for trial in trials]
-        combiner = METHODS[name].combiner(len(parts), len(self.classes))
-        if isinstance(combiner, Stacker):
-            labels = self.labels[parts[0][0].rows["validation"]]
-            combiner.fit(stacked(parts, "validation"), torch.from_numpy(labels))
-        combiner.eval().requires_grad_(False)
+    def _mix(self, each: Mapping[str, Predictor]) -> Predictor:
+        weights = [self.evidence.weights[name] for name in each]
+        scaled = factors(weights, [p.logits["validation"] for p in each.values()])
+        shares = [*map(Share, each, weights, scaled, each.values())]
         rows, logits = {}, {}
         for part in PARTS:
-            # A source image is judged only by the members whose split gives it that part.
-            groups = [parts] if part == "unseen" else by_split
-            rows[part] = np.concatenate([group[0][0].rows[part] for group in groups])
-            logits[part] = np.concatenate([combiner(stacked(g, part)).numpy() for g in groups])
+            rows[part], places = _common(each, part)
+            terms = [s.factor * s.predictor.logits[part][places[s.name]] for s in shares]
+            logits[part] = np.sum(terms, axis=0)
+        main, parts = each[MAIN], [part for p in each.values() for part in p.parts]
         return Predictor(
-            parts=parts, combiner_name=name, combiner=combiner, rows=rows, logits=logits
-        )
+            parts=parts, combiner_name=main.combiner_name, combiner=main.combiner, rows=rows,
+            logits=logits, mixed=shares,
+        )  # fmt: skip
 
-    def scored(self, rows: Rows, target: str | None) -> np.ndarray:
-        """Which of `rows` count towards the target's score. None is every target."""
-        known = self.labels[rows] >= 0
-        if target is None or self.fold.repeat is not None:
-            return known
-        return known & (self.manifest.domains[rows] == self.manifest.domain_names.index(target))
 
-    def unseen(self, predictor: Predictor, target: str | None) -> tuple[Floats, Rows]:
-        """Logits and labels."""
-        rows = predictor.rows["unseen"]
-        keep = self.scored(rows, target)
-        return predictor.logits["unseen"][keep], self.labels[rows[keep]]
+def _splits(predictor: Predictor) -> set[int]:
+    return {outcome.facts["trial"] for outcome, _ in predictor.parts}
 
-    def accuracy(self, predictor: Predictor, part: str, target: str | None = None) -> float:
-        if part == "unseen":
-            return accuracy(*self.unseen(predictor, target))
-        rows = predictor.rows[part]
-        return domain_mean_accuracy(
-            predictor.logits[part], self.labels[rows], self.manifest.domains[rows]
-        )
 
-    def mean_accuracy(self, method: str, part: str, target: str | None = None) -> float:
-        return float(np.mean([self.accuracy(p, part, target) for p in self.predictors(method)]))
-
-    def validation(self, method: str) -> float | None:
-        return None if self._saw_validation(method) else self.mean_accuracy(method, "validation")
-
-    def _saw_validation(self, method: str) -> bool:
-        """Retrained members have logits from before, but a soup of them has none."""
-        return self.recipe.training.retrain and method == "soup"
-
-    def calibration(self, predictor: Predictor) -> Calibration:
-        if self._saw_validation(predictor.parts[0][0].job.kind):
-            (predictor,) = self.predictors("eoa")
-        if id(predictor) not in self._calibrations:
-            labels = self.labels[predictor.rows["validation"]]
-            self._calibrations[id(predictor)] = calibrate(predictor.logits["validation"], labels)
-        return self._calibrations[id(predictor)]
+def _common(each: Mapping[str, Predictor], part: str) -> tuple[Rows, dict[str, Rows]]:
+    """The rows that all have judged on the same split, and where each has them."""
+    keys = {}
+    for name, predictor in each.items():
+        sizes = {o.facts["trial"]: len(o.rows[part]) for o, _ in predictor.parts}
+        splits = np.repeat(sorted(sizes), [sizes[trial] for trial in sorted(sizes)])
+        keys[name] = predictor.rows[part] + (0 if part == "unseen" else splits << 32)
+    common = reduce(np.intersect1d, keys.values())
+    places = {n: np.intersect1d(k, common, return_indices=True)[1] for n, k in keys.items()}
+    return common % 2**32, places
 
 
 def fold_results(run: RunFolder) -> list[FoldResults]:
-    return [
-        FoldResults(run, fold, objective)
-        for objective in run.recipe.losses.objectives
-        for fold in run.folds
-    ]
+    recipe = run.recipe
+    return [FoldResults(run, f, o, recipe) for o in recipe.losses.objectives for f in run.folds]

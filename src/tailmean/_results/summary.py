@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from tailmean._core.recipe import MAIN
+from tailmean._results.family import FamilyResults
 from tailmean._results.fold import FoldResults
 from tailmean._scoring.metrics import METRICS, standard_error
 from tailmean._store.run import RunFolder
@@ -19,7 +21,13 @@ def summarise(run: RunFolder, folds: Sequence[FoldResults]) -> dict[str, Any]:
         for target in fold.fold.targets:
             for method in fold.names:
                 cells[fold.objective, method, fold.fold.sources, target].append(fold)
-    results = [_row(*key, group) for key, group in cells.items()]
+    results = [_row(*key, group) | {"family": None} for key, group in cells.items()]
+    for family in dict.fromkeys(name for fold in finished for name in fold.families):
+        for key, group in cells.items():
+            own = [fold.families[family] for fold in group if family in fold.families]
+            results += (
+                [_row(*key, own) | {"family": family}] if own and key[1] in own[0].names else []
+            )
     complete = len(finished) == len(folds)
     summary = {
         "complete": complete,
@@ -28,22 +36,53 @@ def summarise(run: RunFolder, folds: Sequence[FoldResults]) -> dict[str, Any]:
         "diverged": [f"{job.label}: {why}" for fold in folds for job, why in fold.diverged.items()],
         "results": results,
         "averages": _averages(results) if complete else [],
+        "evidence": [_evidence(fold) for fold in finished if fold.families],
     }
     if run.protocol == "train" and complete:
         (fold,) = folds
         saved = fold.recipe.wanted.combiner
+        summary["expected"] = _expected(fold)
         summary["validation"] = {m: fold.validation(m) for m in fold.names}
         if saved in fold.names:
+            shares = fold.predictors(saved)[0].mixed
+            weights = {share.name: share.weight for share in shares} or {MAIN: 1.0}
             summary["model"] = {
                 "combiner": saved,
                 "validation": fold.validation(saved),
                 "unseen": {t: fold.mean_accuracy(saved, "unseen", t) for t in fold.fold.targets},
+                "families": [{"name": name, "weight": w} for name, w in weights.items()],
             }
     return summary
 
 
+def _expected(fold: FoldResults) -> dict[str, Any] | None:
+    found = fold.evidence.expected
+    return {"accuracy": found[0], "interval": list(found[1:])} if found else None
+
+
+def _evidence(fold: FoldResults) -> dict[str, Any]:
+    """How a fold's families were weighed, and how they compare."""
+    return {
+        "fold": fold.fold.label,
+        "objective": fold.objective,
+        "sources": list(fold.fold.sources),
+        "weights": fold.evidence.weights,
+        "expected": _expected(fold),
+        "refuted": fold.refuted,
+        "validation": {name: each.validation("eoa") for name, each in fold.families.items()},
+        "disagreement": {
+            "validation": fold.disagreement("validation"),
+            "unseen": {t: fold.disagreement("unseen", t) for t in fold.fold.targets},
+        },
+    }
+
+
 def _row(
-    objective: str, method: str, sources: tuple[str, ...], target: str, folds: list[FoldResults]
+    objective: str,
+    method: str,
+    sources: tuple[str, ...],
+    target: str,
+    folds: Sequence[FamilyResults],
 ) -> dict[str, Any]:
     pairs = [(fold, predictor) for fold in folds for predictor in fold.predictors(method)]
     scores = {}
@@ -79,16 +118,17 @@ def _averages(results: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """Over unseen domains, for the methods that have all of them."""
     groups = defaultdict(list)
     for row in results:
-        groups[row["objective"], row["method"]].append(row)
+        groups[row["objective"], row["method"], row["family"]].append(row)
     size = max(map(len, groups.values()), default=0)
     averages = []
-    for (objective, method), rows in groups.items():
+    for (objective, method, family), rows in groups.items():
         errors = [row["stderr"] for row in rows]
         if len(rows) == size:
             averages.append(
                 {
                     "method": method,
                     "objective": objective,
+                    "family": family,
                     **{key: float(np.mean([row[key] for row in rows])) for key in METRICS},
                     "stderr": None if None in errors else float(np.linalg.norm(errors) / size),
                 }

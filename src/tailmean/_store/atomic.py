@@ -11,7 +11,7 @@ from typing import IO, Any
 
 from tailmean._core.errors import InputError
 
-FORMAT = 1
+FORMAT = 2
 """Of run and model folders."""
 
 TEMPORARY = ".tailmean-tmp"

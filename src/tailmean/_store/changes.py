@@ -14,18 +14,19 @@ def setting_changes(old: Recipe, new: Recipe, *, may_shrink: bool) -> list[str]:
     """More members, objectives or methods only add jobs, so they are no change. An unfinished
     run may also shrink, so that a mistyped extension can be taken back."""
     changes = []
-    for key, before in old.flat().items():
-        after = new.flat()[key]
-        if key in _FREE or (key == "members" and after > before):
+    was, now = old.flat(), new.flat()
+    for name in was | now if was["families"] == now["families"] else ["families"]:
+        key, before, after = name.rpartition(".")[2], was.get(name), now.get(name)
+        if key in _FREE or (key == "members" and (after or 0) > (before or 0)):
             continue
         if may_shrink and key in ("members", "objectives"):
             continue
-        if key == "objectives" and set(before) <= set(after):
+        if key == "objectives" and set(was[key]) <= set(now[key]):
             continue
-        if key == "methods" and not (set(after) ^ set(before)) & _TRACK_METHODS:
+        if key == "methods" and not (set(now[key]) ^ set(was[key])) & _TRACK_METHODS:
             continue
         if after != before:
-            changes.append(f"{key} was {json.dumps(before)}, now {json.dumps(after)}")
+            changes.append(f"{name} was {json.dumps(before)}, now {json.dumps(after)}")
     return changes
 
 

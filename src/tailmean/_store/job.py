@@ -15,7 +15,7 @@ from tailmean._store import atomic
 
 
 class JobFolder:
-    """`status` is `new`, `running`, `done`, or `diverged` (which is final too)."""
+    """`status` is `new` or `running`, and finally `done`, `diverged` or `skipped`."""
 
     def __init__(self, path: Path, job: JobId) -> None:
         self.path, self.job = path, job
@@ -43,7 +43,7 @@ class JobFolder:
 
     @property
     def finished(self) -> bool:
-        return self.state()["status"] in ("done", "diverged")
+        return self.state()["status"] in ("done", "diverged", "skipped")
 
     @property
     def code(self) -> str | None:

@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from tailmean._core.errors import InputError
+from tailmean._core.recipe import MAIN
+from tailmean._core.tensors import prefixed
 from tailmean._store import atomic
 from tailmean._store.run import RunFolder
 
@@ -50,13 +52,16 @@ def write(folder: Path, card: Mapping[str, Any], weights: Mapping[str, Any]) -> 
 
 
 def read(folder: Path) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The card and the weights."""
+    """The card and the weights, as the current format has them."""
     card = atomic.read_versioned(folder / _HEAD)
     name = card.pop("weights", None)
     if not isinstance(name, str) or Path(name).name != name:
         raise atomic.Damaged(folder / _HEAD, "it names no weights file")
-    del card["format"]
-    return card, atomic.read_tensors(folder / name)
+    weights = atomic.read_tensors(folder / name)
+    if card.pop("format") == 1:  # It has one family, at the top.
+        card["families"] = [{key: card.pop(key, None) for key in ("architecture", "members")}]
+        weights = prefixed(f"family/{MAIN}", weights)
+    return card, weights
 
 
 def damaged(folder: Path, why: str) -> atomic.Damaged:

@@ -150,7 +150,12 @@ class RunFolder:
 
         So a run goes on as it began, even if a later release has other defaults.
         """
-        if not self.exists or (old := self.recipe).preset != recipe.preset:
+        if not self.exists:
+            return recipe
+        old = self.recipe
+        if (old.preset, old.mixing.families, recipe.preset) == ("default", (), "fast"):
+            recipe = recipe.but(preset="default")  # Format 1's name for it.
+        if old.preset != recipe.preset:
             return recipe
         named = self.head["recipe"].keys() - self.defaults
         kept = {key: value for key, value in old.flat().items() if key in set(defaults) - named}

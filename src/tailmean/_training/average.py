@@ -62,7 +62,7 @@ class ExponentialAverage(MovingAverage):
     """An EMA whose weights sum to one from the first step, so the initial network has none."""
 
     def __init__(self, net: nn.Module, decay: float) -> None:
-        super().__init__(net)
+        super().__init__(net, start=0)
         self._decay = decay
 
     def _weight(self) -> float:

@@ -95,9 +95,11 @@ class Tracks:
             if not logits.isfinite().all():
                 raise Diverged(f"its outputs were not finite at step {step}")
             accuracy = domain_mean_accuracy(logits.numpy(), self._labels, self._domains)
-            earlier = self._kept.get(f"logits/{name}/validation_curve", torch.zeros(1) - 1)
-            # Of equally good checkpoints the last is kept: it has averaged the most.
-            if name == "swad" or accuracy >= earlier.max():
+            # Of equally good checkpoints the last is kept: it has averaged the most. One from
+            # before its averaging starts is no average, and yields to any later one.
+            kept = int(self._kept.get(f"step/{name}", 0))
+            yields = kept <= (self._averages[name]._start if name in self._averages else 0)
+            if name == "swad" or yields or accuracy >= self._kept_accuracy(name):
                 self._choose(name, step, net)
                 self._kept[f"logits/{name}/validation"] = logits
             self._append(
@@ -105,6 +107,10 @@ class Tracks:
             )
             self._append(f"logits/{name}/unseen_curve", curve.clamp(-6e4, 6e4).half())
         return validation
+
+    def _kept_accuracy(self, name: str) -> float:
+        logits = self._kept[f"logits/{name}/validation"].numpy()
+        return domain_mean_accuracy(logits, self._labels, self._domains)
 
     def _current(self, name: str) -> Any:
         if name == "online":

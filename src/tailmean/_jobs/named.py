@@ -1,0 +1,77 @@
+"""The job that fits a vision-language trunk's head, which starts from the class names."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import torch.nn.functional as F
+from torch import Tensor
+
+from tailmean._core.errors import InputError, unknown
+from tailmean._core.job import Hyperparameters
+from tailmean._core.tensors import prefixed
+from tailmean._dataset.names import match_classes
+from tailmean._jobs.job import Job, OnStep
+from tailmean._jobs.probe import fit_head
+from tailmean._jobs.workspace import Workspace
+from tailmean._nets.backbones import embed_texts
+from tailmean._store.job import JobFolder
+
+_TEMPLATES = ("this is a photo of {}.", "a {}.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Named(Job):
+    """The fit is convex, so its family has one member for each split, and nothing to average."""
+
+    kind: str = "named"
+
+    @property
+    def title(self) -> str:
+        return "head"
+
+    @property
+    def hyper(self) -> Hyperparameters:
+        return self._draw(self.index)
+
+    def check(self, workspace: Workspace) -> None:
+        if self.recipe.family.tuned_blocks:
+            raise InputError("A head that starts from the class names needs tuned_blocks=0.")
+
+    def pretrained(self, workspace: Workspace) -> dict[str, tuple[dict[str, Any], Any]]:
+        names = {"embeddings": self._embeddings(workspace)}
+        return super().pretrained(workspace) | {self._role: ({}, names)}
+
+    @property
+    def _role(self) -> str:
+        return f"{self.recipe.family.role}-names"
+
+    def _embeddings(self, workspace: Workspace) -> Tensor:
+        """[manifest class, width]"""
+        if workspace.run.has_backbone(self._role):
+            return workspace.run.backbone(self._role)[1]["embeddings"]
+        if self._role not in workspace.embeddings:
+            texts = [t.format(words) for words in self._words(workspace) for t in _TEMPLATES]
+            each = embed_texts(self.recipe.family.backbone, texts).unflatten(
+                0, (-1, len(_TEMPLATES))
+            )
+            workspace.embeddings[self._role] = F.normalize(each.mean(1))
+        return workspace.embeddings[self._role]
+
+    def _words(self, workspace: Workspace) -> list[str]:
+        classes, naming = workspace.manifest.classes, self.recipe.naming
+        words = [re.sub(r"_+", " ", name) for name in classes]
+        places = match_classes([*naming.descriptions], classes, naming.aliases)
+        for place, (name, text) in zip(places, naming.descriptions.items(), strict=True):
+            if place < 0:
+                raise unknown("class in descriptions:", name, classes)
+            words[place] = text.strip().rstrip(".")
+        return words
+
+    def _run(self, workspace: Workspace, folder: JobFolder, on_step: OnStep) -> None:
+        features, data, recipe = self.features(workspace), self.data(workspace), self.recipe
+        prior = self._embeddings(workspace)[[*map(workspace.manifest.classes.index, data.classes)]]
+        head, _ = fit_head(features, data, recipe.probing, recipe.sampling, prior)
+        net = features.backbone.branch(len(data.classes), 0, workspace.device)
+        net.head.load_state_dict(head)
+        self._finish(workspace, folder, {"sma": net}, prefixed("sma", net.state_dict()))

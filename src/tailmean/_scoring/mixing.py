@@ -1,0 +1,81 @@
+"""How unlike families are weighed, and what to expect at a new site, from held-out sources."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import scipy  # Its parts load on first use, which keeps the command line quick to start.
+
+from tailmean._core.logits import Floats
+from tailmean._core.manifest import Rows
+
+_PULL = 0.5
+"""Towards equal weights. The evidence against it grows with the number of held-out sources."""
+_SITE_SPREAD, _SITE_SPREAD_WORTH = 0.6, 4
+"""How far sites differ, in log odds of accuracy, and for how many observed sites that counts."""
+COVERAGE = 0.9
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One source, as seen by one member of each family that never trained on it."""
+
+    logits: Floats
+    """[family, row, class], each family's divided by its `spread`."""
+    labels: Rows
+
+
+def spread(logits: Floats) -> float:
+    """A family's scale, so that none has more say for being louder."""
+    return max(float(logits.astype(np.float64).std(-1).mean()), 1e-6)
+
+
+def factors(weights: Sequence[float], validation: Sequence[Floats]) -> list[float]:
+    """What multiplies each family's logits. Their sum is on the first family's scale."""
+    spreads = [spread(logits) for logits in validation]
+    return [w / sum(weights) * spreads[0] / s for w, s in zip(weights, spreads, strict=True)]
+
+
+def fit_weights(trials: Sequence[Trial], families: int) -> list[float]:
+    """They sum to one. Sources count equally, and so do classes."""
+    if not trials or families == 1:
+        return [1 / families] * families
+
+    def loss(parameters: Floats) -> float:
+        logs, sharpness = (
+            scipy.special.log_softmax(parameters[:families]),
+            np.exp(parameters[families:]),
+        )
+        total = -_PULL * logs.mean()
+        for trial, sharp in zip(trials, sharpness, strict=True):
+            mixed = scipy.special.log_softmax(
+                sharp * np.tensordot(np.exp(logs), trial.logits, 1), axis=1
+            )
+            losses = -mixed[np.arange(len(trial.labels)), trial.labels]
+            shares = 1 / np.bincount(trial.labels)[trial.labels]
+            # In logarithms: halving a small loss says as much as halving a large one.
+            total += np.log(np.average(losses, weights=shares) + 1 / len(losses))
+        return total
+
+    start = np.zeros(families + len(trials))
+    found = scipy.optimize.minimize(loss, start, method="L-BFGS-B", bounds=[(-5, 5)] * len(start)).x
+    weights = scipy.special.softmax(found[:families]).round(4)
+    return (weights / weights.sum()).tolist()
+
+
+def expectation(trials: Sequence[Trial], weights: Sequence[float]) -> tuple[float, float, float]:
+    """The accuracy at one more site, and the interval that holds it with `COVERAGE`.
+
+    It is Student's prediction interval on log odds. A few sources cannot show how far sites differ,
+    so their variance is pooled with a usual one.
+    """
+    right = [np.tensordot(weights, t.logits, 1).argmax(1) == t.labels for t in trials]
+    odds = scipy.special.logit([(each.sum() + 0.5) / (len(each) + 1) for each in right])
+    freedom = len(odds) - 1 + _SITE_SPREAD_WORTH
+    variance = (len(odds) * odds.var() + _SITE_SPREAD_WORTH * _SITE_SPREAD**2) / freedom
+    reach = scipy.special.stdtrit(freedom, (1 + COVERAGE) / 2) * np.sqrt(
+        variance * (1 + 1 / len(odds))
+    )
+    mean = float(np.mean([each.mean() for each in right]))
+    low, high = scipy.special.expit(odds.mean() + np.array([-reach, reach])).tolist()
+    return mean, min(low, mean), max(high, mean)

@@ -1,0 +1,35 @@
+import numpy as np
+import pytest
+from scipy.special import expit
+
+from tailmean._scoring.mixing import COVERAGE, Trial, expectation, factors, fit_weights, spread
+
+
+def trial(strengths, rng, rows=300):
+    labels = rng.integers(4, size=rows)
+    logits = [s * np.eye(4)[labels] + rng.normal(size=(rows, 4)) for s in strengths]
+    return Trial(np.stack([each / spread(each) for each in logits]), labels)
+
+
+def test_weights_follow_the_evidence_and_shrink_where_there_is_little():
+    rng = np.random.default_rng(0)
+    trials = [trial([2, 0.3], rng) for _ in range(8)]
+    none, little, much = (fit_weights(trials[:n], 2)[0] for n in (0, 1, 8))
+    assert none == 0.5 < little < much < 1
+    assert fit_weights([trial([2, 2], rng, 5000)], 2) == pytest.approx([0.5, 0.5], abs=0.05)
+
+
+def test_a_louder_family_has_no_more_say():
+    logits = np.random.default_rng(0).normal(size=(50, 3))
+    assert factors([0.5, 0.5], [logits, 10 * logits]) == pytest.approx([0.5, 0.05])
+
+
+@pytest.mark.parametrize("sources", [2, 4])
+def test_the_interval_covers_a_further_site(sources):
+    rng, covered = np.random.default_rng(0), []
+    for _ in range(400):
+        *seen, new = expit(rng.normal(1.5, 0.6, sources + 1))
+        logits = [np.eye(2)[(rng.random(300) > p).astype(int)][None] for p in seen]
+        _, low, high = expectation([Trial(each, np.zeros(300, int)) for each in logits], [1.0])
+        covered.append(low <= new <= high)
+    assert COVERAGE - 0.03 < np.mean(covered) < 0.99
