@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import hashlib
 import os
+import platform
 import subprocess
 import sys
 import venv
@@ -17,7 +18,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
 ENVIRONMENT = ROOT / ".venv"
-PROGRAMS = ENVIRONMENT / ("Scripts" if os.name == "nt" else "bin")
+PROGRAMS = ENVIRONMENT / "bin"
 LINTERS = (["ruff", "check"], ["ruff", "format", "--check"], ["mypy"], ["lint-imports"])
 
 
@@ -28,7 +29,7 @@ def set_up(extras: str) -> None:
         return
     print("Installing tailmean and PyTorch into .venv. This takes a few minutes.", file=sys.stderr)
     if not any(ENVIRONMENT.glob("installed-*")):
-        venv.create(ENVIRONMENT, with_pip=True, symlinks=os.name != "nt")
+        venv.create(ENVIRONMENT, with_pip=True, symlinks=True)
     if call(["python", "-m", "pip", "install", "--quiet", "--editable", f".{extras}"], ROOT):
         sys.exit("The installation failed. pip says why above.")
     done.touch()
@@ -46,6 +47,12 @@ def call(words: list[str], folder: Path | None = None) -> int:
 def main() -> int:
     if sys.version_info < (3, 11, 4):
         sys.exit("tailmean needs Python 3.11.4 or newer.")
+    if os.name == "nt":
+        sys.exit("tailmean runs on Linux and macOS. On Windows, use WSL 2.")
+    if (sys.platform, platform.machine()) == ("darwin", "x86_64"):
+        sys.exit(
+            "PyTorch is no longer built for Intel Macs. On Apple silicon, use an arm64 Python."
+        )
     task, *rest = sys.argv[1:] or ["--help"]
     set_up("[dev]" if task in ("test", "lint") else "")
     if task == "test":

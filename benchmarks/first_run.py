@@ -1,4 +1,4 @@
-"""A first `train` with the defaults, against one plain PyTorch pass of its backbone.
+"""A first `train`, against one plain PyTorch pass of its backbone.
 
     python benchmarks/first_run.py PACS --out runs/pacs --holdout sketch --cache EMPTY_FOLDER
 

@@ -20,7 +20,7 @@ PER_DOMAIN = 500
 
 def main(data: Path, out: Path, settings: dict[str, str]) -> None:
     table, scores = write_subset(data, out, PER_DOMAIN), defaultdict(list)
-    settings = {"members": "1", "curve_images": "10"} | settings
+    settings = {"preset": "fast", "held_out": "0", "members": "1", "curve_images": "10"} | settings
     for pair in combinations(sorted(path.name for path in data.iterdir()), 2):
         for row in tailmean.train(table, out / "+".join(pair), holdout=pair, **settings).results:
             if row["method"] == "sma":

@@ -1,6 +1,6 @@
 """Every objective with every averager, and cosine decay: python benchmarks/objectives.py PACS OUT
 
-The default preset, leave-one-out, at a size for two cores. It resumes, and prints Markdown.
+The fast preset, leave-one-out, at a size for two cores. It resumes, and prints Markdown.
 """
 
 import sys
@@ -12,7 +12,7 @@ import tailmean
 from tailmean._report.summary import cell
 
 PER_DOMAIN = 500
-SIZE = {"members": 2, "steps": 150, "checkpoints": 15, "curve_images": 10}
+SIZE = {"preset": "fast", "members": 2, "steps": 150, "checkpoints": 15, "curve_images": 10}
 OBJECTIVES = ("erm", "coral", "irm", "vrex", "groupdro", "mixup", "miro")
 METHODS = ("online", "sma", "ema", "swad", "ensemble", "eoa")
 

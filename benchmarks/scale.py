@@ -12,6 +12,7 @@ from synthetic import write_data
 # (images, domains, classes), on 32-pixel JPEGs.
 SIZES = [(10_000, 4, 34), (100_000, 4, 34), (10_000, 4, 345), (10_000, 40, 34)]
 SHORT = ["--preset=small-cnn", "--members=1", "--steps=50", "--batch-size=32", "--set=methods="]
+SHORT += ["--set=held_out=0"]
 
 
 def main() -> None:

@@ -26,7 +26,8 @@ from synthetic import picture, write_data
 
 import tailmean
 from tailmean._api import runs  # noqa: F401 (imports are not timed, on either side)
-from tailmean._core.hardware import keep_freed_memory, step_precision
+from tailmean._core.allocator import keep_freed_memory
+from tailmean._core.hardware import step_precision
 from tailmean._core.recipe import Family
 from tailmean._dataset.images import decode
 from tailmean._features.pixels import in_threads
@@ -67,6 +68,7 @@ def one_member(side: str, folder: Path, device: str) -> dict[str, tuple[float, f
         return {side: (start, time.time()), "bare steps": (start, stepped)}
     else:
         os.environ["TAILMEAN_CACHE"] = str(folder / f"{side}-cache")
+        keep_freed_memory()  # As the command line does.
         tailmean.benchmark(
             folder / "data", folder / side, holdout=TARGET, preset="paper", backbone=BACKBONE,
             members=1, steps=steps, checkpoint_every=every, average_start=1, device=device,
@@ -182,7 +184,10 @@ def prediction_ratios(folder: Path, device: str) -> dict[str, float]:
     data = write_data(folder / "few", 24, 2, 2, 227)
     one, six = (
         tailmean.load(
-            tailmean.train(data, folder / f"{n}", members=n, steps=2, device=device), device=device
+            tailmean.train(
+                data, folder / f"{n}", preset="fast", held_out=0, members=n, steps=2, device=device
+            ),
+            device=device,
         )
         for n in (1, 6)
     )
@@ -191,7 +196,7 @@ def prediction_ratios(folder: Path, device: str) -> dict[str, float]:
     calls = {
         "one": lambda: one.predict(small),
         "six": lambda: six.predict(small),
-        "decode": lambda: in_threads(lambda p: six._resize(decode(p, six._resize.at_least)), large),
+        "decode": lambda: in_threads(lambda p: six._resize(decode(p)), large),
         "large": lambda: six.predict(large),
     }
     seconds = side_by_side(calls, 5)

@@ -1,7 +1,7 @@
 """Other ways to run the default trunk on a CPU: python benchmarks/trunk.py [RUN]
 
 It prints their speed and the profile of the default. RUN is a finished leave-one-out benchmark
-with the default backbone. With it, a sample of each unseen domain is scored again through other
+with --preset fast. With it, a sample of each unseen domain is scored again through other
 libraries' int8. It needs the onnx extra, and a C++ compiler for `torch.compile`.
 """
 
@@ -21,11 +21,10 @@ from synthetic import picture
 from torch import Tensor
 from torch.utils import mkldnn
 
-from tailmean._core.hardware import keep_freed_memory
+from tailmean._core.allocator import keep_freed_memory
 from tailmean._core.recipe import Family
 from tailmean._dataset.sources import ImageSource
 from tailmean._dataset.split import sample
-from tailmean._features.pixels import Resize
 from tailmean._jobs.workspace import Workspace
 from tailmean._model.saving import make_ensemble
 from tailmean._nets.backbones import load_backbone
@@ -102,14 +101,17 @@ def print_points(forms: dict[str, Form], run: RunFolder) -> None:
     source = ImageSource(manifest.root)
     gains: dict[str, list[np.ndarray]] = {name: [] for name in forms}
     for fold in fold_results(run):
-        net, (saved,) = make_ensemble(workspace, fold, "eoa"), fold.predictors("eoa")
-        resize = Resize(net.card.architecture.image_size, net.card.architecture.interpolation)
+        net, (saved,) = (
+            make_ensemble(workspace, fold, "eoa", remembering=False),
+            fold.predictors("eoa"),
+        )
+        resize = net.card.resize
         rows = sample(manifest.domains, saved.rows["unseen"], PER_DOMAIN)
         logits = saved.logits["unseen"][np.searchsorted(saved.rows["unseen"], rows)]
         before = logits.argmax(1) == fold.labels[rows]
         pixels = torch.from_numpy(np.stack([resize(source.open(manifest.paths[r])) for r in rows]))
         for name, form in forms.items():
-            parts = [net.probabilities(net.member_logits(form(x))) for x in pixels.split(BATCH)]
+            parts = [net.outputs([form(x)]).logits for x in pixels.split(BATCH)]
             after = torch.cat(parts).argmax(1).numpy() == fold.labels[rows]
             gains[name].append(100.0 * after - 100.0 * before)
     for name, parts in gains.items():

@@ -76,7 +76,8 @@ def test_each_verb_prints_its_result(cli, vit_run, sites, tmp_path):
     run = shutil.copytree(vit_run.path, tmp_path / "run")
     predicted = cli("predict", run, sites / "south")
     assert predicted.out.startswith("path,label,confidence,agreement")
-    assert "This is an estimate" in predicted.err
+    assert "Label these 20 to find out" in predicted.err
+    assert "Estimated accuracy" not in predicted.err
     assert "on 108 images" in cli("evaluate", run, sites).out
     assert "images/s" in cli("collapse", run, "--out", tmp_path / "soup").out
     assert (
@@ -101,6 +102,14 @@ def test_each_verb_prints_its_result(cli, vit_run, sites, tmp_path):
         (["predict", "RUN", "DATA", "--review", "10"], "from 0 to 1"),
         (["report", "RUN", "--format", "pdf"], "html, md, latex, csv, domainbed"),
         (["collapse", "RUN", "--out", "DATA"], "already holds files"),
+        (["check", "DATA", "--column", "label"], "as in label=Diagnosis"),
+        (["check", "DATA", "--column", "lable=x"], "Did you mean 'label'"),
+        (["adapt", "RUN", "--out", "new"], "either labelled images, or --unlabelled"),
+        (["adapt", "RUN", "DATA", "--out", "DATA"], "already holds files"),
+        (["predict", "RUN", "DATA", "--to-label", "-1"], "from 0 to 2,000"),
+        (["predict", "RUN", "DATA", "--threshold", "0.3"], "two classes, and this has 3"),
+        (["explain", "RUN", "DATA"], "one image"),
+        (["benchmark", "DATA", "--shots", "1,many"], "--shots takes a whole number"),
         (["download", "mnits"], "mnist"),
     ],
 )

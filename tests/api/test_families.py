@@ -58,7 +58,7 @@ def test_each_image_is_decoded_once_and_a_stopped_mixture_resumes(
     monkeypatch.setenv("TAILMEAN_CACHE", str(tmp_path / "cache"))
     opened, real_open, commit, commits = (
         Counter(),
-        ImageSource.open,
+        ImageSource.open_unchanged,
         JobFolder.commit,
         iter(range(999)),
     )
@@ -72,7 +72,7 @@ def test_each_image_is_decoded_once_and_a_stopped_mixture_resumes(
         if next(commits) in (12, 25):
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(ImageSource, "open", counted)
+    monkeypatch.setattr(ImageSource, "open_unchanged", counted)
     monkeypatch.setattr(JobFolder, "commit", commit_and_stop)
     for _ in range(2):
         with pytest.raises(KeyboardInterrupt):

@@ -9,10 +9,13 @@ from toy import CLASSES, QUICK, accuracies, model_weights, tensor_files
 
 import tailmean
 from tailmean import InputError, TailmeanError
+from tailmean._features.augment import AUGMENTATIONS
+from tailmean._features.batches import Batches
 from tailmean._model.ensemble import Ensemble
 from tailmean._results.fold import fold_results
 from tailmean._store.run import RunFolder
 from tailmean._training.objective import Objective
+from tailmean._training.tracks import Tracks
 
 pytestmark = pytest.mark.usefixtures("no_page")
 
@@ -110,9 +113,25 @@ def test_batchnorm_stays_frozen_in_a_pretrained_network(sites, backbones, tuned,
     assert not torch.equal(convolution.weight, start["conv1.0.weight"])
 
 
-def test_retraining_changes_the_weights_but_not_the_validation(vit_run, sites, tuned, tmp_path):
+def test_retraining_adds_the_validation_images_for_as_long_as_validation_chose(
+    vit_run, sites, tuned, tmp_path, monkeypatch
+):
+    passes, at = [], Batches.at
+
+    def watched(self, step):
+        passes.extend([[]] if step == 1 else [])
+        passes[-1].append((batch := at(self, step)).rows)
+        return batch
+
+    monkeypatch.setattr(Batches, "at", watched)
     run = tailmean.train(sites, tmp_path / "run", holdout="south", retrain=True, **tuned)
     assert run.summary["validation"] == vit_run.summary["validation"]
+    (fold,), (before,) = (fold_results(RunFolder(each)) for each in (run, vit_run))
+    for i, (member, earlier) in enumerate(zip(fold.members, before.members, strict=True)):
+        first, second = (np.isin(member.rows["validation"], p).any() for p in passes[2 * i :][:2])
+        assert (first, second) == (False, True)
+        assert len(passes[2 * i + 1]) == max(track.step for track in member.tracks.values())
+        assert not np.allclose(*(m.tracks["sma"].logits["unseen"] for m in (member, earlier)))
     assert model_weights(run) != model_weights(vit_run)
 
 
@@ -269,3 +288,30 @@ def test_a_group_in_two_domains_is_reported_and_never_straddles_validation(sites
         {run.manifest.paths[r][-6:] for r in rows[part]} for part in ("training", "validation")
     )
     assert (len(training), len(validation), training & validation) == (10, 2, set())
+
+
+def test_an_average_is_never_chosen_before_it_starts(sites, tmp_path, monkeypatch):
+    monkeypatch.setattr(Tracks, "_kept_accuracy", lambda *_: 2)
+    run = tailmean.train(sites, tmp_path / "run", average_start=6, **QUICK | {"members": 1})
+    tracks = fold_results(RunFolder(run))[0].members[0].tracks
+    assert (tracks["online"].step, tracks["sma"].step) == (4, 8)
+
+
+def test_a_saved_vote_has_its_row(sites, tmp_path):
+    run = tailmean.train(sites, tmp_path / "run", holdout="south", combiner="vote", **QUICK)
+    assert accuracies(run)["vote", "south"] == run.summary["model"]["unseen"]["south"]
+
+
+def test_a_head_that_cannot_be_cut_off_says_so(sites, backbones, tuned, tmp_path, capsys):
+    tailmean.train(sites, tmp_path / "run", **tuned | {"backbone": backbones["efficientnet"]})
+    assert "only its head is trained" in capsys.readouterr().err
+
+
+def test_cached_clutter_comes_from_other_images(sites, tuned, tmp_path, monkeypatch):
+    batches = []
+    monkeypatch.setitem(AUGMENTATIONS, "clutter", lambda x: batches.append(x) or x)
+    monkeypatch.setenv("TAILMEAN_CACHE", str(tmp_path / "cache"))
+    tailmean.train(sites / "east", tmp_path / "run", views=1, augment="clutter", **tuned)
+    assert len(batches) == 36
+    assert not any(torch.equal(x[0], other) for x in batches for other in x[1:])
+    assert all(len(x) > 1 for x in batches)

@@ -10,7 +10,7 @@ from tailmean._core.settings import parse_assignments, read_settings_file, resol
 from tailmean._jobs.member import Member
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 def test_a_settings_file_is_read_with_or_without_a_bom(tmp_path, encoding):
     file = tmp_path / "settings.toml"
     file.write_bytes(
@@ -40,7 +40,7 @@ def test_a_settings_file_is_read_with_or_without_a_bom(tmp_path, encoding):
         ({"lr": "0,001"}, "takes a number"),
         ({"flip": "maybe"}, "true or false"),
         ({"lr": float("inf")}, "takes a number"),
-        ({"seed": 2**32}, "from 0 to 4294967295"),
+        ({"seed": 2**32}, "at most 4294967295"),
         ({"ablate_every": "2,0"}, "at least 1"),
         ({"schedule": "cosin"}, "Did you mean 'cosine'"),
         ({"backbone": 3}, "takes text"),
@@ -129,3 +129,9 @@ def test_plain_settings_reach_every_family_unless_they_describe_one_network():
 def test_every_setting_is_documented():
     page = (Path(__file__).parents[2] / "docs" / "settings.md").read_text("utf-8")
     assert [name for name in SETTINGS if f"`{name}`" not in page] == []
+
+
+def test_a_settings_file_in_another_encoding_says_how_to_save_it(tmp_path):
+    (tmp_path / "settings.toml").write_text("lr = 1", "utf-16")
+    with pytest.raises(InputError, match="Save it as UTF-8"):
+        read_settings_file(tmp_path / "settings.toml")

@@ -7,6 +7,7 @@ from data_files import kinds, noise, of_kind, rows
 
 from tailmean._core.errors import InputError
 from tailmean._dataset.images import UnreadableImage
+from tailmean._dataset.listing import Reading
 from tailmean._dataset.reader import read_dataset, summary
 from tailmean._dataset.sources import ImageSource
 
@@ -89,7 +90,7 @@ def test_damaged_files_are_each_named_once_and_can_be_skipped(tmp_path):
     big = save(tmp_path / "cut.npz", images=noise(1, (3, 99, 99))).read_bytes()
     (tmp_path / "cut.npz").write_bytes(big[:-50])
     (tmp_path / "flipped.npz").write_bytes(big[:20_000] + bytes(8) + big[20_008:])
-    dataset = read_dataset(tmp_path, skip_unreadable=True)
+    dataset = read_dataset(tmp_path, Reading(skip_unreadable=True))
     assert [p.path for p in of_kind(dataset, "unreadable")] == ["cut.npz", "flipped.npz"]
     assert dataset.manifest.domain_names == ("sound",)
     assert summary(dataset)["usable"]

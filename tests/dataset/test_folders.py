@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tailmean._core.errors import InputError
-from tailmean._dataset.names import name_key
+from tailmean._dataset.names import name_key, split_of
 from tailmean._dataset.reader import read_dataset, summary
 from tailmean._dataset.walk import walk
 
@@ -186,7 +186,9 @@ def test_split_folders_are_neither_classes_nor_domains(tmp_path, pattern, domain
     }
     dataset = read(tmp_path / "data", [path for path, *_ in expected])
     assert set(rows(dataset)) == expected
-    assert kinds(dataset) == {"split_folders"}
+    assert kinds(dataset) - {"own_split"} == {"split_folders"}
+    declared = [next(filter(None, map(split_of, p.split("/"))), 0) for p in dataset.manifest.paths]
+    assert list(dataset.manifest.splits) == declared * any(declared)
 
 
 def test_only_some_domains_have_split_folders(tmp_path):
@@ -211,7 +213,7 @@ def test_the_vehicle_train_is_a_class(tmp_path):
     ("paths", "message"),
     [
         (["train/cat/1.png", "val/cat/1.png", "extra/cat/1.png"], "train/val/test"),
-        (["train/cat/1.png", "train/dog/1.png", "holdout/cat/1.png"], "train/val/test"),
+        (["train/cat/1.png", "train/dog/1.png", "spare/cat/1.png"], "train/val/test"),
         (["a/train/cat/1.png", "a/train/dog/1.png", "a/extra/cat/1.png"], "train/val/test"),
         (["train/1.png", "test/1.png"], "train/val/test"),
         (["a/train/1.png", "b/train/1.png"], "train/val/test"),
@@ -227,9 +229,10 @@ def test_an_ambiguous_layout_is_refused_by_name(tmp_path, paths, message):
         read(tmp_path, paths)
 
 
-def test_images_beside_a_table_point_to_the_table(tmp_path):
-    (tmp_path / "labels.csv").write_text("path,label\n1.png,cat\n")
-    with pytest.raises(InputError, match=r"labels\.csv' is the data"):
+def test_images_beside_several_tables_name_them(tmp_path):
+    for name in ("labels.csv", "notes.csv"):
+        (tmp_path / name).write_text("path,label\n1.png,cat\n")
+    with pytest.raises(InputError, match=r"several tables: 'labels\.csv', 'notes\.csv'"):
         read(tmp_path, ["1.png"])
 
 
@@ -240,14 +243,13 @@ def test_array_files_beside_image_folders_are_refused(tmp_path):
 
 
 def test_unsupported_types_are_counted_and_named(tmp_path):
-    scatter(tmp_path, ["north/cat/a.HEIC", "north/dog/b.heic", "south/cat/c.dcm"])
-    (tmp_path / "south/cat/1.2.840.1").write_bytes(bytes(128) + b"DICM")
-    with pytest.raises(InputError, match="2 HEIC files"):
+    scatter(tmp_path, ["north/cat/a.SVG", "north/dog/b.svg", "south/cat/c.nii", "south/d.nii.gz"])
+    with pytest.raises(InputError, match="2 SVG files"):
         read_dataset(tmp_path)
     dataset = read(tmp_path, CLEAN)
-    heic, dicom = (problem.message for problem in of_kind(dataset, "unsupported_format"))
-    assert "2 HEIC files" in heic and "'north/cat/a.HEIC', 'north/dog/b.heic'" in heic
-    assert "2 DICOM files" in dicom
+    svg, nifti = (problem.message for problem in of_kind(dataset, "unsupported_format"))
+    assert "2 SVG files" in svg and "'north/cat/a.SVG', 'north/dog/b.svg'" in svg
+    assert "2 NIfTI files" in nifti
     assert summary(dataset)["usable"]
 
 

@@ -200,7 +200,7 @@ def test_truncation_is_caught_at_any_size(tmp_path, kind, at_least):
         ("a.jpg", b"", "empty"),
         ("a.jpg", b"<html>404</html>", "not an image"),
         ("a.jpg", b"version https://git-lfs.github.com/spec/v1", "git lfs pull"),
-        ("a.jpg", b"\0\0\0\x18ftypheic", "HEIC"),
+        ("a.jpg", b"\0\0\0\x18ftypheic", "truncated"),
         ("a", bytes(128) + b"DICM", "DICOM"),
         ("a.nef", b"II*\0\x08\0\0\0", "camera RAW"),
         ("a.png", png(20_000, 20_000, 8, 0, []), "20000 x 20000 pixels is past the limit"),

@@ -17,7 +17,7 @@ def outcomes(target):
     found = []
     for path, opener in iter_inputs(target):
         try:
-            found.append((path, opener(None).size))
+            found.append((path, opener().size))
         except UnreadableImage as error:
             found.append((path, error.cause.split(".")[0]))
     return found
@@ -26,12 +26,12 @@ def outcomes(target):
 def test_one_file(tmp_path):
     write_images(tmp_path, ["a.png"])
     ((path, opener),) = iter_inputs("a.png")
-    assert path == "a.png" and np.array_equal(opener(4), noise("a.png"))
+    assert path == "a.png" and np.array_equal(opener(), noise("a.png"))
 
 
 def test_a_folder_is_sorted_and_a_bad_file_costs_one_row(tmp_path):
     folder = write_images(tmp_path / "new", ["z.png", "b/c/d/1.JPG", ".hidden/1.png", "._z.png"])
-    for name in ("a.jpg", "c.heic", "cut.npz", "README.md"):
+    for name in ("a.jpg", "c.cr2", "cut.npz", "README.md"):
         (folder / name).touch()
     np.savez(folder / "b/rows.npz", images=noise(0, (2, 3, 4)))
     np.savez(folder / "weights.npz", weights=np.zeros(2))
@@ -41,7 +41,7 @@ def test_a_folder_is_sorted_and_a_bad_file_costs_one_row(tmp_path):
         ("new/b/c/d/1.JPG", (8, 6)),
         ("new/b/rows.npz#0", (4, 3)),
         ("new/b/rows.npz#1", (4, 3)),
-        ("new/c.heic", "HEIC is not supported"),
+        ("new/c.cr2", "camera RAW is not supported"),
         ("new/cut.npz", "it is truncated, damaged or not an array file (File is not a zip file)"),
         ("new/z.png", (8, 6)),
     ]
@@ -69,7 +69,7 @@ def test_an_array_file_needs_no_labels():
     np.savez("a.npz", images=images)
     paths, openers = zip(*iter_inputs("a.npz"), strict=True)
     assert paths == tuple(f"a.npz#{i}" for i in range(11))
-    assert np.array_equal([opener(None) for opener in openers], images)
+    assert np.array_equal([opener() for opener in openers], images)
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from data_files import CLEAN, kinds, noise, of_kind, rows, rows_by_folder, write
 from PIL import Image
 
 from tailmean._core.errors import InputError
+from tailmean._dataset.listing import Reading
 from tailmean._dataset.reader import read_dataset, require_usable, summary
 from tailmean._dataset.sources import ImageSource
 
@@ -56,7 +57,7 @@ def test_all_unreadable_files_are_named_and_can_be_skipped(root):
     with pytest.raises(InputError, match=r"(?s)cut\.jpg.*truncated.*empty\.png.*--skip-unreadable"):
         require_usable(dataset)
 
-    skipped = read_dataset(root, skip_unreadable=True)
+    skipped = read_dataset(root, Reading(skip_unreadable=True))
     require_usable(skipped)
     assert rows(skipped) == rows(dataset) == rows_by_folder(CLEAN)
     assert [problem.severity for problem in of_kind(skipped, "unreadable")] == ["warning"] * 2
@@ -72,7 +73,7 @@ def test_one_class_can_be_evaluated_but_not_trained_on(tmp_path):
 def test_no_readable_image_is_never_usable(root):
     for path in CLEAN:
         (root / path).write_bytes(b"")
-    dataset = read_dataset(root, skip_unreadable=True)
+    dataset = read_dataset(root, Reading(skip_unreadable=True))
     assert (summary(dataset)["images"], summary(dataset)["usable"]) == (0, False)
     with pytest.raises(InputError, match="No image"):
         require_usable(dataset, ignore=("too_few_classes",))

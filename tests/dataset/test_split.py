@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from data_files import write_images
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from toy import manifest_of
@@ -7,6 +8,8 @@ from toy import manifest_of
 from tailmean import InputError
 from tailmean._core.job import Fold, derive_seed
 from tailmean._core.recipe import Sampling, Splitting
+from tailmean._dataset.listing import Reading
+from tailmean._dataset.reader import read_dataset
 from tailmean._dataset.split import domainbed_holdout, fold_labels, make_split
 from tailmean._features.batches import Sampler
 
@@ -103,3 +106,19 @@ def test_class_balanced_sampling_is_a_setting(balanced, share):
     recipe = Sampling(batch_size=4000, class_balanced=balanced)
     rows, _ = Sampler(np.arange(100), labels, np.zeros(100, int), recipe).draw(0, 0)
     assert labels[rows].mean() == pytest.approx(share, abs=0.03)
+
+
+def test_an_unreadable_image_shifts_no_other_in_domainbeds_split(tmp_path):
+    paths = [f"{d}/{c}/{i:02}.png" for d in ("a", "b") for c in ("x", "y") for i in range(20)]
+    write_images(tmp_path, paths)
+
+    def held_out():
+        manifest = read_dataset(tmp_path, Reading(skip_unreadable=True)).manifest
+        return {
+            manifest.paths[r] for name in "ab" for r in domainbed_holdout(manifest, name, 0, 0.2)
+        }
+
+    whole, broken = held_out(), {"a/x/03.png", "a/x/04.png", "b/y/00.png"}
+    for path in broken:
+        (tmp_path / path).write_bytes(b"")
+    assert held_out() == whole - broken

@@ -8,9 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tailmean._core.errors import InputError
-from tailmean._dataset import table
 from tailmean._dataset.reader import read_dataset
-from tailmean._dataset.table import list_table
+from tailmean._dataset.sheets.sheet import Wanted
+from tailmean._dataset.table import read_sheet
 
 ROWS = [(f"img/{i}.png", *names) for i, names in enumerate([("café", "Zürich"), ("thé", "Zürich")])]
 TEXT = "path,label,domain\n" + "".join(",".join(row) + "\n" for row in ROWS)
@@ -36,9 +36,6 @@ FORMS = {
     "bars": TEXT.replace(",", "|"),
     "spaces": TEXT.replace(",", "   "),
     "bom": TEXT.encode("utf-8-sig"),
-    "utf-16": TEXT.encode("utf-16"),
-    "utf-16 without a bom": TEXT.encode("utf-16-le"),
-    "windows-1252": TEXT.encode("cp1252"),
     "crlf": TEXT.replace("\n", "\r\n"),
     "cr": TEXT.replace("\n", "\r"),
     "title": 'Image list, by class; "draft\nFile:,list.csv\n\n' + TEXT,
@@ -110,10 +107,10 @@ def test_a_composed_path_finds_a_decomposed_file(read, tmp_path):
 
 
 def test_a_missing_file_is_named_with_its_row(read):
-    dataset = read(TEXT + "\nimg/9.png,thé,Zürich\nimg/9.heic,thé,Zürich\n")
+    dataset = read(TEXT + "\nimg/9.png,thé,Zürich\nimg/9.cr2,thé,Zürich\n")
     assert rows(dataset) == ROWS
     assert "'img/9.png' (row 5): no such file" in of_kind(dataset, "unreadable")[0].message
-    assert of_kind(dataset, "unsupported_format")[0].path == "img/9.heic"
+    assert of_kind(dataset, "unsupported_format")[0].path == "img/9.cr2"
 
 
 def test_groups_and_copies_merge_transitively(read, tmp_path):
@@ -127,7 +124,16 @@ def test_groups_and_copies_merge_transitively(read, tmp_path):
     ("content", "message"),
     [
         ("", "it is empty"),
-        ("img/0.png,cat\n", "no header row.*'img/0.png,cat'"),
+        ("img/0.png,cat,x\n", "no header row.*'img/0.png,cat,x'"),
+        (TEXT.encode("utf-16"), "not UTF-8.*Save it as 'CSV UTF-8'"),
+        (TEXT.replace("é", "e").replace("ü", "u").encode("utf-16-le"), "UTF-16.*'CSV UTF-8'"),
+        (TEXT.encode("cp1252"), "byte 31 is not UTF-8.*Save it as 'CSV UTF-8'"),
+        (TEXT + "img/2.png,nan,x\n", "row 4 has no label .'nan' is a missing value"),
+        (TEXT + "img/2.png,café|thé,x\n", "row 4 has several labels"),
+        (TEXT + "img/2.png,\"['a', 'b']\",x\n", "row 4 has several labels"),
+        ("path,a,b\nimg/0.png,1,0\nimg/1.png,1,1\n", "row 3 has several labels"),
+        ("path,label,split\nimg/0.png,a,later\n", "row 2 has 'later' as its split"),
+        ("Scan,Cell Type\nimg/0.png,a\n", "--column path=Scan --column label='Cell Type'"),
         ("path,label\n", "lists no images"),
         ("path,label,Label\n", "row 1 has more than one column"),
         ("file,image,label\n", "could be the path: 'file', 'image'"),
@@ -146,7 +152,7 @@ def test_an_ambiguous_table_is_refused_with_the_row_and_the_cause(read, content,
 
 
 def test_a_table_past_the_limit_is_refused(read, monkeypatch):
-    monkeypatch.setattr(table, "MAX_TABLE_BYTES", 10)
+    monkeypatch.setattr("tailmean._dataset.sheets.sheet.MAX_TABLE_BYTES", 10)
     with pytest.raises(InputError, match="past the limit"):
         read(TEXT)
 
@@ -161,7 +167,7 @@ SEEDED = settings(derandomize=True, deadline=None, max_examples=100, database=No
     order=st.permutations(range(5)),
     delimiter=st.sampled_from(",;\t|"),
     ending=st.sampled_from(["\n", "\r\n", "\r"]),
-    encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "cp1252"]),
+    encoding=st.sampled_from(["utf-8", "utf-8-sig"]),
     quoting=st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
     title=st.lists(st.lists(CELLS, max_size=2), max_size=2),
     pad=st.sampled_from(["", "  "]),
@@ -176,7 +182,8 @@ def test_whatever_a_csv_writer_writes_is_read_back(
         writer.writerows([[pad + record[i] + pad for i in order], []])
     path = tmp_path_factory.getbasetemp() / "written.csv"
     path.write_bytes(text.getvalue().encode(encoding))
-    assert [entry[:4] for entry in list_table(path).entries] == [row[:4] for row in records]
+    sheet = read_sheet(path, Wanted(("path", "label"), {}))
+    assert [cells for _, cells in sheet.rows] == [[row[i] for i in order] for row in records]
 
 
 @SEEDED

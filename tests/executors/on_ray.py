@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import local_cluster
@@ -97,6 +98,9 @@ with local_cluster.start() as cluster:
     own = train("own", ray=address, objectives=f"{folder / 'loss.py'}:Own")
     seen["own"] = sorted(file.replace("Own-", "erm-") for file in own["files"])
 
+    mixture = json.loads(sys.argv[4]) | {"members": 1, "steps": 6, "checkpoints": 2}
+    seen["mixed"] = [train("mixed", ray=address, **mixture), train("mixed-here", **mixture)]
+
     # One job can never write its folder.
     (folder / "failing").mkdir()
     shutil.copytree(folder / "cluster", folder / "failing", dirs_exist_ok=True)
@@ -109,10 +113,12 @@ with local_cluster.start() as cluster:
     # A path that only this process has, as a folder on the driver's own disk would be.
     private = os.open(data, os.O_RDONLY)
     shared, data = data, Path(f"/proc/self/fd/{os.dup2(private, 901)}")
-    read = tailmean._api.runs.usable_manifest
-    tailmean._api.runs.usable_manifest = lambda *a: type(m := read(*a))(**vars(m) | {"root": data})
+    read = tailmean._api.runs.usable
+    tailmean._api.runs.usable = lambda *a: replace(
+        found := read(*a), manifest=replace(found.manifest, root=data)
+    )
     seen["unshared"] = refusal("unshared", ray=address)
-    data, tailmean._api.runs.usable_manifest = shared, read
+    data, tailmean._api.runs.usable = shared, read
 
     # Begun locally, finished on a cluster that loses a node.
     commit = JobFolder.commit

@@ -27,7 +27,7 @@ def test_without_a_cluster_it_says_so():
 
 
 @pytest.fixture(scope="module")
-def seen(sites, tuned, tmp_path_factory):
+def seen(sites, tuned, mixed, tmp_path_factory):
     if not importlib.util.find_spec("ray"):
         pytest.skip("the ray extra is not installed")
     if not local_cluster.namespace():
@@ -37,7 +37,8 @@ def seen(sites, tuned, tmp_path_factory):
     script = Path(__file__).with_name("on_ray.py")
     # Other tests filled their cache with more threads, which may change the last bits.
     env = {"PYTHONPATH": paths, "TAILMEAN_CACHE": str(folder / "first-cache")}
-    local_cluster.isolated(script, sites, folder, json.dumps(tuned, default=str), env=env)
+    settings = (json.dumps(each, default=str) for each in (tuned, mixed))
+    local_cluster.isolated(script, sites, folder, *settings, env=env)
     return json.loads((folder / "seen.json").read_text())
 
 
@@ -45,6 +46,11 @@ def seen(sites, tuned, tmp_path_factory):
 class TestOnTwoNodes:
     def test_results_equal_a_local_runs(self, seen):
         assert seen["cluster"] == seen["local"]
+
+    def test_a_mixture_equals_a_local_one(self, seen):
+        there, here = seen["mixed"]
+        assert there == here
+        assert len(there["summary"]["model"]["families"]) == 3
 
     def test_a_users_objective_reaches_the_nodes(self, seen):
         assert seen["own"] == seen["local"]["files"]

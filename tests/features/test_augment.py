@@ -18,6 +18,31 @@ def test_each_augmentation_varies_by_image_and_stays_in_range(name):
     slack = 2 if name == "recolour" else 1e-5  # It is not clipped: that would lose detail.
     assert -slack <= result.min() <= result.max() <= 1 + slack
     assert result.std(0).max() > 0.01
+    kinds = {"flip": 2, "turn": 4, "grey": 2, "invert": 2}.get(name)
+    distinct = len(result.unique(dim=0))
+    assert distinct == kinds if kinds else distinct > 16
+
+
+@pytest.mark.parametrize("name", sorted(augment.AUGMENTATIONS.keys() - {"clutter"}))
+def test_an_image_stays_itself_and_takes_nothing_from_its_batch(name):
+    waves = torch.linspace(0, 3, 32).sin() * torch.linspace(0, 3, 32).sin()[:, None]
+    images = torch.stack([waves, 1 - waves]).repeat(16, 1, 1)[:, None].repeat(1, 3, 1, 1)
+    others = torch.cat([images[:1], torch.rand(31, 3, 32, 32)])
+    results = []
+    for batch in (images, others):
+        torch.manual_seed(1)
+        results.append(augment.AUGMENTATIONS[name](batch))
+    torch.testing.assert_close(results[0][0], results[1][0])
+    pairs = torch.stack([images.flatten(2), results[0].flatten(2)], 2).flatten(0, 1)
+    assert torch.stack([torch.corrcoef(pair)[0, 1].abs() for pair in pairs]).median() > 0.6
+
+
+def test_a_flip_mirrors_left_and_right():
+    images = torch.rand(16, 3, 4, 4)
+    result = augment.flip(images)
+    mirrored = (result != images).flatten(1).any(1)
+    assert 0 < mirrored.sum() < 16
+    assert torch.equal(result[mirrored], images[mirrored].flip(3))
 
 
 def test_a_crop_keeps_70_to_100_percent_of_the_area():

@@ -57,7 +57,7 @@ def test_a_rotated_photo_is_predicted_upright(cnn_run, sites, tmp_path):
 
 def test_inputs_are_read_only_a_batch_ahead(cnn_run):
     model, taken = tailmean.load(cnn_run), []
-    endless = (taken.append(1) or ("", lambda _: Image.new("RGB", (8, 8))) for _ in range(10**9))
+    endless = (taken.append(1) or ("", lambda: Image.new("RGB", (8, 8))) for _ in range(10**9))
     next(model._answers(endless))
     assert len(taken) == 2 * model._batch
 
@@ -186,9 +186,10 @@ def test_the_onnx_file_answers_as_the_model_does(vit_run, sites, tmp_path, kind)
     images = np.stack(
         [tailmean.read_image(p).resize((size, size)) for p in sites.glob("*/*/00.png")]
     )
+    # A last bit can tip the trunk's rounding to float16, which a toy's low temperature magnifies.
     for batch in (images[:1], images):
         (theirs,) = session.run(["probabilities"], {"images": batch})
-        np.testing.assert_allclose(theirs, model.predict_proba(batch), atol=1e-4)
+        np.testing.assert_allclose(theirs, model.predict_proba(batch), atol=1e-3)
 
 
 def test_an_export_that_fails_its_check_writes_nothing(cnn_run, tmp_path, monkeypatch):

@@ -101,7 +101,7 @@ def test_a_backbone_that_cannot_be_had_stops_the_run(monkeypatch):
     def offline(*_, **__):
         raise FileNotFoundError("no connection")
 
-    monkeypatch.setattr("tailmean._nets.backbones.hf_hub_download", offline)
+    monkeypatch.setattr("tailmean._nets.hub.hf_hub_download", offline)
     with pytest.raises(InputError, match=r"Cannot get the backbone.*no connection"):
         load_backbone(Family(backbone="timm/resnet18.a1_in1k"))
     with pytest.raises(InputError, match=r"Did you mean resnet18\.a1_in1k"):

@@ -16,16 +16,18 @@ from tailmean._nets.network import Branch
 
 DOMAIN, CLASS = "=SUM(1) & 5%_", "<script>$x^$"
 SECTIONS = [
+    "do next",
+    "mistakes",
     "Results",
+    "labels from the new site",
+    "classes fail",
+    "trust",
     "over training",
     "validation tell",
     "ensemble size",
     "Bias and variance",
     "act as an ensemble",
     "start averaging",
-    "classes fail",
-    "trust",
-    "mistakes",
     "costs",
 ]
 
@@ -40,6 +42,7 @@ def run(sites, tmp_path_factory):
         rows = [(p, "down" if p.match("south/across/00.png") else c, d) for p, c, d in rows]
         csv.writer(file).writerows([("path", "label", "domain"), *rows])
     extras = {"members": 3, "snapshots": 2, "ablate_start": (0,), "ablate_every": (3,)}
+    extras["shots"] = (0, 2)
     return tailmean.benchmark(folder / "data.csv", folder / "run", **QUICK | extras)
 
 
@@ -49,13 +52,31 @@ def test_the_page_opens_with_the_answer_and_runs_no_network(run, monkeypatch):
     page = (run.path / "report.html").read_text("utf-8")
     (mean,) = [row["accuracy"] for row in run.summary["averages"] if row["method"] == "eoa"]
     assert f"<h1>Expect about {100 * mean:.1f}% accuracy" in page
-    assert "The worst is" in page
-    assert "paired bootstrap" in page
+    assert all(text in page for text in ("weakest site", "weakest class", "interval, paired"))
     headings = re.findall("<h2>(.*)</h2>", page)
     assert all(part in heading for part, heading in zip(SECTIONS, headings, strict=True))
     assert "Not measured" not in page
     assert "data:image/jpeg" in page
     assert all(source.startswith("data:") for source in re.findall(r'(?:src|href)="([^"]*)', page))
+
+
+def test_a_switch_leaves_every_picture_of_the_data_out(run, cli, tmp_path):
+    assert cli("report", run.path, "--out", tmp_path / "page.html", "--no-images").status == 0
+    page = (tmp_path / "page.html").read_text("utf-8")
+    assert ("image/jpeg" in page, "taken for" in page, "image/svg" in page) == (False, True, True)
+
+
+def test_a_folder_name_that_is_not_utf_8_reaches_the_report(sites, tmp_path):
+    data = shutil.copytree(sites, tmp_path / "data")
+    try:
+        (data / "south").rename(data / os.fsdecode(b"s\xfcd"))
+        for domain in data.iterdir():
+            (domain / "spot").rename(domain / os.fsdecode(b"p\xfcnkt"))
+    except OSError:
+        pytest.skip("this file system takes UTF-8 names only")
+    run = tailmean.benchmark(data, tmp_path / "run", **QUICK | {"members": 1, "steps": 3})
+    assert "nkt" in (run.path / "report.html").read_text("utf-8")
+    assert tailmean.report(run, tmp_path / "table.tex")["complete"]
 
 
 def test_names_stay_text_in_every_format(run):
@@ -153,8 +174,10 @@ def test_a_report_replaces_an_earlier_one_and_no_other_file(run, tmp_path, suffi
     for source in (sweep, sweep, run) if suffix != "html" else (sweep, sweep):
         assert tailmean.report(source, out)["out"] == str(out)
     out.write_text("My notes on **Accuracy (%) on the method,n, table")
-    with pytest.raises(InputError, match="does not hold a report of ours"):
+    with pytest.raises(InputError, match="has been edited"):
         tailmean.report(sweep, out)
+    with pytest.raises(InputError, match="does not hold a report of ours"):
+        tailmean.report(sweep, out.rename(tmp_path / f"notes.{suffix}"))
 
 
 def test_a_single_source_page_has_the_matrix_and_every_member(sites, tmp_path):

@@ -40,12 +40,6 @@ def test_the_loss_is_exactly_bias_plus_variance():
     assert analyses.bias_variance(logits[:1], labels)[2] == pytest.approx(0, abs=1e-12)
 
 
-def test_the_paired_interval_weighs_domains_equally():
-    gain, low, high = analyses.paired_gain([np.repeat([1.0, 0], 200), np.zeros(9)])
-    assert gain == 0.25
-    assert (high - low) / 2 == pytest.approx(1.96 * 0.025 / 2, rel=0.1)
-
-
 def test_rank_correlation_needs_points_that_vary():
     assert analyses.spearman([1, 2, 3, 4], [1, 10, 1000, 100]) == pytest.approx(0.8)
     assert analyses.spearman([1, 2], [1, 2]) is None

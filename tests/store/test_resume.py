@@ -180,6 +180,7 @@ def edit(path, **changes):
         (lambda card, weights: card.unlink(), "has no model.json"),
         (lambda card, weights: edit(card, classes=["a", "b"]), "model.json is damaged"),
         (lambda card, weights: edit(card, members=["network"]), "model.json is damaged"),
+        (lambda card, weights: edit(card, combiner="median"), "no combiner 'median'"),
         (lambda card, weights: edit(card, format=3), "upgrade tailmean"),
     ],
 )
@@ -230,6 +231,42 @@ def test_a_format_1_run_that_was_stopped_half_way_resumes(tmp_path):
     images = [picture(label, 2, 99) for label in range(3)]
     expected = json.loads(EXPECTED.read_text())["stopped"]  # From the same run, never stopped.
     np.testing.assert_allclose(tailmean.load(run).predict_proba(images), expected, atol=1e-3)
+
+
+FORMAT_2 = TESTS / "fixtures" / "format-2"
+
+
+@pytest.mark.parametrize("name", ["run", "adapted"])
+def test_format_2_gives_the_answers_that_it_gave(name):
+    images, model = [picture(label, 2, 99) for label in range(3)], tailmean.load(FORMAT_2 / name)
+    expected = json.loads((FORMAT_2 / "expected.json").read_text())[name]
+    np.testing.assert_allclose(model.predict_proba(images), expected["probabilities"], atol=1e-3)
+    np.testing.assert_allclose(model.novelty(images), expected["novelty"], atol=1e-3)
+    assert tailmean.evaluate(model, FORMAT_2 / "data")["seen_in_training"] == expected["seen"]
+
+
+def test_a_format_2_run_opens_whole_and_grows(tmp_path):
+    folder = shutil.copytree(FORMAT_2, tmp_path / "copy")
+    then, now = (
+        json.loads((folder / "run/results.json").read_text()),
+        tailmean.report(folder / "run"),
+    )
+    assert [(r["method"], r["family"], r["accuracy"]) for r in now["results"]] == [
+        (r["method"], r["family"], r["accuracy"]) for r in then["results"]
+    ]
+    assert (now["test"], now["expected"]["accuracy"]) == (
+        then["test"],
+        then["expected"]["accuracy"],
+    )
+    settings = json.loads((folder / "settings.json").read_text()) | {"members": 2}
+    assert tailmean.train(folder / "data", folder / "run", **settings).results[0]["n"] == 2
+
+
+def test_a_format_1_run_saves_a_model_that_knows_its_training_images(tmp_path):
+    stopped = shutil.copytree(FORMAT_1 / "stopped", tmp_path / "stopped")
+    settings = json.loads((stopped / "settings.json").read_text())
+    run = tailmean.train(stopped / "data", stopped / "run", **settings)
+    assert tailmean.evaluate(run, stopped / "data/east.npz")["without_seen"] is None
 
 
 def test_a_mistyped_extension_can_be_taken_back(sites, tmp_path, monkeypatch):

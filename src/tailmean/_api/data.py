@@ -1,37 +1,79 @@
 """The verbs about data. None of them imports torch unless it must."""
 
-import os
 from collections import Counter
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from tailmean._core.manifest import Manifest
+from tailmean._core.arguments import PathLike, as_mapping, as_path, as_text
+from tailmean._core.errors import InputError
+from tailmean._core.manifest import Problem
 from tailmean._core.progress import progress, say
-from tailmean._core.recipe import Naming
+from tailmean._core.recipe import Naming, Splitting
 from tailmean._dataset.classes import drop_classes
+from tailmean._dataset.folds import check_fold, make_folds
 from tailmean._dataset.known import count_problems
+from tailmean._dataset.listing import Reading
 from tailmean._dataset.reader import Dataset, read_dataset, require_usable, summary
 from tailmean._store import shards
 
-PathLike = str | os.PathLike[str]
 _SHOWN_PER_KIND = 3
+# Advice that is for training data, and would mislead someone who scores or adapts.
+_ONLY_FOR_TRAINING = frozenset(
+    {"too_few_classes", "small_class", "small_domain", "imbalance", "missing_class", "empty_class"}
+    | {"own_split", "split_folders", "near_duplicate", "duplicate", "count_differs"}
+    | {"group_across_domains", "group_across_splits", "duplicate_across_domains"}
+)
 
 
 def check(
-    data: PathLike, *, aliases: Mapping[str, str] | None = None, skip_unreadable: bool = False
+    data: PathLike,
+    *,
+    aliases: Mapping[str, str] | None = None,
+    skip_unreadable: bool = False,
+    columns: Mapping[str, str] | None = None,
+    root: PathLike | None = None,
+    layout: str | None = None,
+    labels: bool = False,
+    backbone: PathLike | None = None,
+    image_size: int | None = None,
+    device: str | None = None,
 ) -> dict[str, Any]:
-    """What is in the data and what is wrong with it. `usable` says whether it can be trained on."""
-    return summary(_read(data, Naming(aliases=dict(aliases or {})), skip_unreadable))
+    """What is in the data and what is wrong with it. `usable` says whether it can be trained on.
+
+    `labels` also ranks the images whose label is probably wrong, which runs the default preset's
+    backbones, or `backbone`, over all of them.
+    """
+    settings = {
+        k: v for k, v in (("backbone", backbone), ("image_size", image_size)) if v is not None
+    }
+    if settings and not labels:
+        raise InputError("--backbone and --image-size are for --labels. Add that, or drop them.")
+    naming = Naming(aliases=as_mapping(aliases, "aliases"))
+    dataset = _read(data, naming, how_to_read(columns, root, layout, skip_unreadable))
+    if all(problem.severity != "error" for problem in dataset.problems):
+        try:  # What `train` asks next.
+            check_fold(make_folds("train", dataset.manifest, 1)[0], dataset.manifest, Splitting())
+        except InputError as error:
+            problem = Problem("cannot_split", ".", str(error), "error")
+            dataset = replace(dataset, problems=(problem, *dataset.problems))
+    result = summary(dataset)
+    if labels and result["usable"]:
+        from tailmean._api.labels import pretrained_features, suspect_labels
+
+        features = pretrained_features(dataset.manifest, settings, device)
+        result["problems"] += suspect_labels(dataset.manifest, features)
+    return result
 
 
 def download(name: str, out: PathLike = "data") -> Path:
     """Fetch a public data set into `out`. Returns its folder or `.npz` file."""
     from tailmean._download import catalog
 
-    with progress(name) as advance:
+    with progress(str(name)) as advance:
         return catalog.download(
-            name, Path(out), lambda text, done, total: advance(done, total, text)
+            name, as_path(out, "out"), lambda text, done, total: advance(done, total, text)
         )
 
 
@@ -43,32 +85,40 @@ def cache(*, clear: bool = False) -> dict[str, Any]:
     return {"path": str(root), "bytes": shards.usage(root), "limit": limit}
 
 
-def usable_manifest(
-    data: PathLike, naming: Naming, skip_unreadable: bool, ignore: Collection[str] = ()
-) -> Manifest:
+def how_to_read(
+    columns: Any, root: Any, layout: Any = None, skip_unreadable: bool = False
+) -> Reading:
+    return Reading(
+        columns={role.lower(): name for role, name in as_mapping(columns, "columns").items()},
+        root=None if root is None else str(as_path(root, "root").absolute()),
+        layout=None if layout is None else as_text(layout, "A layout"),
+        skip_unreadable=bool(skip_unreadable),
+    )
+
+
+def usable(
+    data: PathLike, naming: Naming, reading: Reading, ignore: Collection[str] = ()
+) -> Dataset:
     """The same checks as `check`: errors are raised, and the rest is mentioned."""
-    dataset = _read(data, naming, skip_unreadable)
+    dataset = _read(data, naming, reading)
     require_usable(dataset, ignore)
-    seen: Counter[str] = Counter()
-    for problem in dataset.problems:
+    seen = Counter[str]()
+    for problem in (problem for problem in dataset.problems if problem.kind not in ignore):
         seen[problem.kind] += 1
-        if seen[problem.kind] <= _SHOWN_PER_KIND and problem.kind not in ignore:
+        if seen[problem.kind] <= _SHOWN_PER_KIND:
             say(f"{problem.severity.capitalize()}: {problem.message}")
     if hidden := sum(max(0, count - _SHOWN_PER_KIND) for count in seen.values()):
         say(f"{hidden} more like these are listed by: tailmean check {data}")
-    return dataset.manifest
+    return dataset
 
 
-def manifest_to_score(
-    data: PathLike, aliases: Mapping[str, str] | None = None, skip_unreadable: bool = False
-) -> Manifest:
-    """A score, unlike a training, can do with one class."""
-    naming = Naming(aliases=dict(aliases or {}))
-    return usable_manifest(data, naming, skip_unreadable, ("too_few_classes",))
+def labelled(data: PathLike, aliases: Mapping[str, str] | None, reading: Reading) -> Dataset:
+    """To score or adapt on, which one class or a few images are enough for."""
+    return usable(data, Naming(aliases=as_mapping(aliases, "aliases")), reading, _ONLY_FOR_TRAINING)
 
 
-def _read(data: PathLike, naming: Naming, skip: bool) -> Dataset:
+def _read(data: PathLike, naming: Naming, reading: Reading) -> Dataset:
     with progress("Checking images") as advance:
-        dataset = read_dataset(data, aliases=naming.aliases, skip_unreadable=skip, progress=advance)
-    dataset = Dataset(dataset.manifest, (*dataset.problems, *count_problems(dataset.manifest)))
+        dataset = read_dataset(data, reading, aliases=naming.aliases, progress=advance)
+    dataset = replace(dataset, problems=(*dataset.problems, *count_problems(dataset.manifest)))
     return drop_classes(dataset, naming.drop_classes)

@@ -1,24 +1,26 @@
 """The verbs that train."""
 
-import dataclasses
 import os
 import uuid
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from tailmean._api.data import PathLike, usable_manifest
+from tailmean._api.data import how_to_read, usable
+from tailmean._core.arguments import PathLike, as_count, as_names, as_path
 from tailmean._core.errors import InputError, TailmeanError, unknown
-from tailmean._core.hardware import choose_devices, memory_advice
-from tailmean._core.job import Fold
+from tailmean._core.hardware import borrowing, choose_devices, memory_advice, roomiest
+from tailmean._core.job import IN_DOMAIN, Fold
+from tailmean._core.manifest import Manifest
 from tailmean._core.progress import warn
 from tailmean._core.recipe import Recipe
 from tailmean._core.settings import TABLES, left_to_preset, read_settings_file, resolve, typed
 from tailmean._dataset.arrays import split_reference
 from tailmean._dataset.folds import PROTOCOLS, check_fold, make_folds
 from tailmean._dataset.known import recognise
+from tailmean._dataset.listing import Reading
 from tailmean._executors import cluster
 from tailmean._executors.execute import execute
 from tailmean._executors.processes import on_devices
@@ -27,6 +29,7 @@ from tailmean._jobs.estimate import estimate
 from tailmean._jobs.workspace import Workspace
 from tailmean._methods import plan
 from tailmean._model.saving import make_ensemble
+from tailmean._model.shots import shot_rows
 from tailmean._report.page import write_page
 from tailmean._results.fold import fold_results
 from tailmean._results.summary import summarise
@@ -66,12 +69,17 @@ def train(
     ray: str | None = None,
     config: PathLike | None = None,
     skip_unreadable: bool = False,
+    columns: Mapping[str, str] | None = None,
+    root: PathLike | None = None,
+    layout: str | None = None,
+    images: bool = True,
     **settings: Any,
 ) -> Run:
     """Train an ensemble on every domain but `holdout`, and save it. The same call resumes.
 
     `settings` are `preset`, `backbone`, `members`, `steps`, `image_size`, `batch_size`, `seed`
-    and all else in docs/settings.md. They override those in the `config` file.
+    and all else in docs/settings.md. They override those in the `config` file. Without
+    `images`, the report holds no picture of the data.
     """
     return _run(**locals())
 
@@ -87,11 +95,19 @@ def benchmark(
     ray: str | None = None,
     config: PathLike | None = None,
     skip_unreadable: bool = False,
+    columns: Mapping[str, str] | None = None,
+    root: PathLike | None = None,
+    layout: str | None = None,
+    images: bool = True,
+    shots: Sequence[int] | str | None = (),
     dry_run: bool = False,
     **settings: Any,
 ) -> Run:
-    """Measure every method on domains that it has not seen. Arguments are as for `train`."""
-    if protocol not in PROTOCOLS:
+    """Measure every method on domains that it has not seen. Arguments are as for `train`.
+
+    `shots` are numbers of labels a class, to adapt each fold's model on and score it again.
+    """
+    if str(protocol) not in PROTOCOLS:
         raise unknown("protocol", protocol, PROTOCOLS)
     return _run(**locals())
 
@@ -105,54 +121,61 @@ def _run(
     ray: str | None,
     config: PathLike | None,
     skip_unreadable: bool,
+    columns: Mapping[str, str] | None,
+    root: PathLike | None,
+    layout: str | None,
+    images: bool,
     settings: dict[str, Any],
     protocol: str = "train",
     source: str | Sequence[str] | None = (),
+    shots: Any = (),
     dry_run: bool = False,
 ) -> Run:
     # Everything that can be refused is, cheapest first, before anything is written.
-    from_file, given = typed(read_settings_file(config) if config else {}), typed(settings)
+    data, reading = as_path(data, "data"), how_to_read(columns, root, layout, skip_unreadable)
+    counts = _shots(shots, protocol)
+    from_file, given = typed({} if config is None else read_settings_file(config)), typed(settings)
     tables = {key: from_file.get(key, {}) | given.get(key, {}) for key in TABLES}
     given = from_file | given | tables
     own: dict[str, OwnObjective] = {}
     if "objectives" in given:
         given["objectives"], own = find_objectives(given["objectives"])
-    name = Path(data).absolute().stem + ("" if protocol == "train" else f"-{protocol}")
+    name = data.absolute().stem + ("" if protocol == "train" else f"-{protocol}")
     run, defaults = RunFolder(Path("runs") / name if out is None else out), left_to_preset(given)
     recipe = run.with_its_defaults(resolve(given), defaults).but(own=own)
-    plan.check_recipe(protocol, recipe)
     for objective in set(recipe.losses.objectives) - {*OBJECTIVES, *own}:
         raise unknown("objective (your own is FILE.py:CLASS)", objective, OBJECTIVES)
+    plan.check_recipe(protocol, recipe)
     devices = choose_devices("cpu" if ray else device)
     cache_limit = shards.cache_limit()
     if ray:
         cluster.check_device(device, recipe.cluster)
         cluster.require_reachable(ray)
     run.require_ours()
-    if run.path.resolve().is_relative_to(Path(data).resolve()):
+    if run.path.resolve().is_relative_to(data.resolve()):
         raise InputError(f"--out {run.path} lies inside the data. Give a folder beside it.")
 
-    manifest = usable_manifest(data, recipe.naming, skip_unreadable)
+    manifest = usable(data, recipe.naming, reading).manifest
+    manifest = run.as_begun(manifest) if run.exists else manifest
     if recipe.preset == "paper" and (known := recognise(manifest)):
         schedule = {"steps": known.steps, "checkpoint_every": known.checkpoint_every}
         published = {key: value for key, value in schedule.items() if key in defaults}
         recipe = run.with_its_defaults(resolve(published | given), defaults).but(own=own)
-    folds = make_folds(protocol, manifest.domain_names, recipe.splitting.repeats, holdout, source)
+    folds = make_folds(protocol, manifest, recipe.splitting.repeats, holdout, source)
     for fold in folds:
         check_fold(fold, manifest, recipe.splitting)
     if run.exists:
         run.require_same(protocol, recipe, folds, manifest)
-        if len(manifest.domain_names) == 1:  # It was named after its folder, which may have moved.
-            manifest = dataclasses.replace(manifest, domain_names=run.manifest.domain_names)
-            folds = run.folds
 
     own_cache = ray and not os.environ.get("TAILMEAN_CACHE")
     cache = run.shared_cache if own_cache else shards.cache_root()
-    workspace, jobs = Workspace(run, manifest, cache, devices[0]), plan.make_jobs(folds, recipe)
+    workspace = Workspace(run, manifest, cache, roomiest(devices))
+    jobs = plan.make_jobs(folds, recipe)
     backbones = plan.new_backbones(workspace, jobs)
     _check_idle_settings(recipe, given, workspace)
     if dry_run:
-        return Run(run.path, {"complete": False, "results": [], **estimate(workspace, jobs)})
+        with borrowing(workspace.device):
+            return Run(run.path, {"complete": False, "results": [], **estimate(workspace, jobs)})
 
     with ExitStack() as stack:
         if ray:
@@ -160,7 +183,7 @@ def _run(
         stack.enter_context(run.writing())
         if run.exists:  # Again under the lock: another process may have started it meanwhile.
             run.require_same(protocol, recipe, folds, manifest)
-        run.record(protocol, recipe, defaults, folds, Path(data), manifest, backbones)
+        run.record(protocol, recipe, defaults, folds, data, vars(reading), manifest, backbones)
         run.results.unlink(missing_ok=True)
         folders, workers = SharedFolders(run.path, cache, cache_limit, uuid.uuid4().hex), None
         if ray:
@@ -168,17 +191,22 @@ def _run(
             workers = stack.enter_context(cluster.workers(folders, recipe.cluster, image, device))
         elif len(devices) > 1:
             workers = stack.enter_context(on_devices(folders, devices))
-        return _finish(workspace, folds, execute(workspace, jobs, workers))
+        return _finish(workspace, folds, execute(workspace, jobs, workers), counts, images)
 
 
-def _finish(workspace: Workspace, folds: Sequence[Fold], failures: list[str]) -> Run:
+def _finish(
+    workspace: Workspace, folds: Sequence[Fold], failures: list[str], shots: list[int], images: bool
+) -> Run:
     run = workspace.run
     methods = fold_results(run)
     if run.protocol == "train" and methods[0].complete:
         make_ensemble(workspace, methods[0], run.recipe.wanted.combiner).save(run.model)
+    if shots:
+        rows = shot_rows(workspace, [fold for fold in methods if fold.complete], shots)
+        atomic.write_json(run.adaptation, {"rows": rows, "members": run.recipe.ensembling.members})
     summary = summarise(run, methods)
     atomic.write_json(run.results, summary)
-    write_page(run, methods, summary, run.report)
+    write_page(run, methods, summary, run.report, images)
     if failures:
         raise TailmeanError(
             "These jobs kept failing. The others finished, and the same command tries again:"
@@ -193,6 +221,34 @@ def _finish(workspace: Workspace, folds: Sequence[Fold], failures: list[str]) ->
     return Run(run.path, summary)
 
 
+def _shots(given: Any, protocol: str) -> list[int]:
+    texts = [t.strip() for name in as_names(given, "A number of shots") for t in name.split(",")]
+    counts = {
+        as_count(int(t) if t.isdecimal() and len(t) < 9 else t, "--shots", 1000) for t in texts
+    }
+    if counts and protocol == IN_DOMAIN:
+        raise InputError("--shots adapts to an unseen domain, and the in-domain protocol has none.")
+    return sorted(counts)
+
+
+def run_of(model_folder: Path) -> RunFolder:
+    """The run that saved this model."""
+    run = RunFolder(model_folder.parent)
+    if not (run.exists and run.model == model_folder and run.protocol == "train"):
+        raise InputError(f"{model_folder} is not in its run folder, which knows its data.")
+    return run
+
+
+def data_of(run: RunFolder, data: PathLike | None) -> Manifest:
+    """The images that a run was trained on, at `data` or else where they last were."""
+    if data is None and not run.data.exists():
+        raise InputError(f"The run's data is no longer at {run.data}. Say where it is with --data.")
+    reading = replace(Reading(**run.reading), skip_unreadable=True)
+    return run.moved_data(
+        usable(run.data if data is None else data, run.recipe.naming, reading).manifest
+    )
+
+
 def _check_idle_settings(recipe: Recipe, given: dict[str, Any], workspace: Workspace) -> None:
     if recipe.t0 >= recipe.training.steps:
         warn(
@@ -200,7 +256,13 @@ def _check_idle_settings(recipe: Recipe, given: dict[str, Any], workspace: Works
             "are the online models. Lower average_start."
         )
     augments, family = {"augment", "member_augment"} & given.keys(), recipe.family
-    frozen = not workspace.features(family).backbone.trunk.empty
+    backbone = workspace.features(family).backbone
+    frozen = not backbone.trunk.empty
+    if family.tuned_blocks > 0 and not backbone.tunes_features:
+        warn(
+            f"{backbone.architecture.name} cannot be cut into blocks here, so only its head is "
+            "trained. --set tuned_blocks=-1 tunes all of it, and 0 silences this."
+        )
     if augments and frozen and not family.augmenting.views:
         raise InputError(
             f"Behind a frozen trunk, {augments.pop()} needs cached views. "

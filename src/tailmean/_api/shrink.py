@@ -6,18 +6,21 @@ from typing import Any
 
 import torch
 
-from tailmean._api.data import PathLike, manifest_to_score, usable_manifest
+from tailmean._api.data import labelled
+from tailmean._api.runs import data_of, run_of
+from tailmean._core.arguments import PathLike, as_path
 from tailmean._core.errors import InputError, unknown
 from tailmean._core.hardware import choose_devices, memory_advice
 from tailmean._core.manifest import Manifest
 from tailmean._core.progress import warn
 from tailmean._core.settings import typed
+from tailmean._dataset.listing import Reading
 from tailmean._executors.execute import execute
 from tailmean._jobs.workspace import Workspace
 from tailmean._methods import plan
 from tailmean._methods.table import METHODS, mean_logits
 from tailmean._model.ensemble import Ensemble, FamilyCard, family_weights
-from tailmean._model.evaluation import evaluate_model
+from tailmean._model.evaluation import Evaluation
 from tailmean._model.model import Model
 from tailmean._model.saving import make_ensemble
 from tailmean._results.fold import FoldResults
@@ -48,15 +51,15 @@ def collapse(
     `backbone` if given. `data` says where the run's data now is; for a lone model folder it is
     labelled data to measure on.
     """
-    if method not in _KINDS:
+    if str(method) not in _KINDS:
         raise unknown("method", method, _KINDS)
-    if method == "soup" and (backbone or steps):
+    if method == "soup" and (backbone is not None or steps is not None):
         raise InputError("--backbone and --steps describe a student. Add --method distill.")
     if method == "distill" and greedy:
         raise InputError("--greedy is a kind of soup. Use --method soup.")
-    chosen, folder = choose_devices(device)[0], model_folder.find(model)
-    model_folder.require_free(Path(out))
-    before, run = Ensemble.load(folder), RunFolder(folder.parent)
+    chosen, folder = choose_devices(device)[0], model_folder.find(as_path(model, "model"))
+    path, before, run = as_path(out, "out"), Ensemble.load(folder), None
+    model_folder.require_free(path)
     if method == "soup" and before.card.no_soup:
         raise InputError(before.card.no_soup)
     if method == "soup" and len(before.card.families) > 1:
@@ -71,9 +74,10 @@ def collapse(
         method == "soup" and not greedy and combiner.formula is mean_logits and not combiner.learner
     )
     try:
-        manifest = _data_of(run, folder, data)
+        run = run_of(folder)
+        manifest = data_of(run, data)
     except InputError as error:
-        if not can_be_alone or (data and _is_model_of(run, folder)):
+        if not can_be_alone or (run and data is not None):
             raise
         warn(
             f"{error} Without it, the soup keeps the ensemble's calibration and the mean of any "
@@ -83,33 +87,16 @@ def collapse(
     else:
         changes = {
             "soup": "greedy" if greedy else "uniform",
-            "student": backbone or "",
-            "student_steps": steps or 0,
+            "student": "" if backbone is None else backbone,
+            "student_steps": 0 if steps is None else steps,
         }
-        where = Path(data or run.data)
+        where = run.data if data is None else as_path(data, "data")
         after, scores = _in_run(run, _KINDS[method], changes, where, manifest, chosen)
-    after.save(Path(out))
+    after.save(path)
     for ensemble, score in zip((before, after), scores, strict=True):
         score["members"] = ensemble.card.networks
         score["images_per_second"] = Model(ensemble, chosen)._images_per_second()
-    return {"out": str(Path(out)), "method": method, "before": scores[0], "after": scores[1]}
-
-
-def _is_model_of(run: RunFolder, folder: Path) -> bool:
-    return run.exists and run.model == folder and run.protocol == "train"
-
-
-def _data_of(run: RunFolder, folder: Path, data: PathLike | None) -> Manifest:
-    """The images that the model in `folder` was trained on."""
-    if not _is_model_of(run, folder):
-        raise InputError(
-            f"{folder} is not in its run folder. Give that as MODEL to collapse it on its data."
-        )
-    if not data and not run.data.exists():
-        raise InputError(f"The run's data is no longer at {run.data}. Say where it is with --data.")
-    return run.moved_data(
-        usable_manifest(data or run.data, run.recipe.naming, skip_unreadable=True)
-    )
+    return {"out": str(path), "method": method, "before": scores[0], "after": scores[1]}
 
 
 def _in_run(
@@ -129,7 +116,9 @@ def _in_run(
     jobs = plan.make_jobs([fold], recipe)
     backbones = plan.new_backbones(workspace, jobs)
     with run.writing():
-        run.record(run.protocol, stored, run.defaults, run.folds, data, manifest, backbones)
+        run.record(
+            run.protocol, stored, run.defaults, run.folds, data, run.reading, manifest, backbones
+        )
         execute(workspace, jobs, None)
     methods = FoldResults(run, fold, objective, recipe)
     ensemble = make_ensemble(workspace, methods, kind)
@@ -149,12 +138,13 @@ def _alone(
     family = FamilyCard(architecture=main.architecture, members=["network"])
     card = dataclasses.replace(before.card, families=[family], combiner="eoa")
     weights = uniform([member.state_dict() for member in net.member])
-    after = Ensemble(card, [family_weights(net.trunk.state_dict(), [weights], {})])
-    manifest = manifest_to_score(data) if data else None
-    return after, [
-        {
-            "validation": None,
-            "unseen": evaluate_model(Model(e, device), manifest)["per_domain"] if manifest else {},
-        }
-        for e in (before, after)
-    ]
+    after = Ensemble(
+        card, [family_weights(net.trunk.state_dict(), [weights], {})], before.memory.state_dict()
+    )
+    manifest = None if data is None else labelled(data, None, Reading()).manifest
+    scores: Scores = [{"validation": None, "unseen": {}} for _ in range(2)]
+    for ensemble, score in zip((before, after), scores, strict=True):
+        if manifest:
+            evaluation = Evaluation(Model(ensemble, device), manifest)
+            score["unseen"] = evaluation.by(manifest.domain_names, manifest.domains)
+    return after, scores

@@ -6,6 +6,7 @@ import os
 import sys
 
 from tailmean._cli.commands import app
+from tailmean._core.allocator import keep_freed_memory
 from tailmean._core.errors import InputError, TailmeanError
 from tailmean._core.progress import say
 
@@ -14,6 +15,7 @@ _BAD_PATH = (errno.EACCES, errno.EROFS, errno.ENAMETOOLONG, errno.ENOTDIR, errno
 
 
 def main() -> None:
+    keep_freed_memory()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # A name may be in any script, and a terminal not.
             stream.reconfigure(errors="backslashreplace")

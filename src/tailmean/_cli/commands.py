@@ -76,10 +76,20 @@ def demo(
 
 
 @_command
-def check(data: o.Data, alias: o.Aliases = None, skip_unreadable: o.Skip = False) -> Shown:
+def check(
+    data: o.Data,
+    column: o.Columns = None,
+    root: o.Root = None,
+    layout: o.Layout = None,
+    alias: o.Aliases = None,
+    skip_unreadable: o.Skip = False,
+    labels: Annotated[bool, Option("--labels", help="Rank labels that look wrong.")] = False,
+    backbone: Annotated[str | None, Option(help="For --labels, if not the default's.")] = None,
+    image_size: Annotated[int | None, Option(help="For --labels: pixels a side.")] = None,
+    device: o.Device = None,
+) -> Shown:
     """Show what is in the data, and what is wrong with it."""
-    result = tailmean.check(data, aliases=o.aliases(alias), skip_unreadable=skip_unreadable)
-    return result, printing.check
+    return tailmean.check(**o.arguments(locals())), printing.check
 
 
 @_command
@@ -105,10 +115,15 @@ def benchmark(
     source: Annotated[
         list[str] | None, Option(metavar="NAME", help="For single-source: this one. Repeatable.")
     ] = None,
+    shots: Annotated[
+        str | None, Option(metavar="0,1,5", help="Also adapt on so many labels a class.")
+    ] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="List the jobs, and their cost.")] = False,
 ) -> Shown:
     """Measure how a model would do in a domain that it has not seen."""
-    run = tailmean.benchmark(protocol=protocol, source=source or (), dry_run=dry_run, **shared)
+    run = tailmean.benchmark(
+        protocol=protocol, source=source or (), shots=shots, dry_run=dry_run, **shared
+    )
     return run.summary, printing.dry_run if dry_run else lambda s: printing.run(s, run.path)
 
 
@@ -121,34 +136,83 @@ def predict(
     review: Annotated[
         float | None, Option(metavar="FRACTION", help="Mark this share of least certain images.")
     ] = None,
+    to_label: Annotated[
+        int | None, Option(metavar="N", help="Mark the N images most worth labelling, for adapt.")
+    ] = None,
+    threshold: Annotated[
+        float | None, Option(help="Answer --positive from this probability on.")
+    ] = None,
+    positive: o.Positive = None,
+    column: o.Columns = None,
+    root: o.Root = None,
     device: o.Device = None,
     as_json: o.Json = False,
 ) -> Shown:
-    """Label images."""
+    """Label images, and say which are unfamiliar."""
+    given = o.arguments(locals())
     with tempfile.TemporaryDirectory() as folder:
         # Standard output is the JSON object's alone, so without --out the rows go inside it.
-        inside = Path(folder) / "rows.csv" if as_json and out is None else None
-        result = tailmean.predict(
-            model, images, inside or out, probabilities=probabilities, review=review, device=device
-        )
+        inside = Path(folder) / "rows.csv" if given.pop("as_json") and out is None else None
+        given["out"] = inside or out
+        result = tailmean.predict(**given)
         if inside:
             result |= {"out": None, "csv": inside.read_text("utf-8")}
-    return result, printing.predictions
+    return result, lambda result: printing.predictions(result, model, bool(to_label))
+
+
+@_command
+def adapt(
+    model: o.ModelPath,
+    out: Annotated[Path, Option(help="The new model folder.")],
+    data: Annotated[
+        Path | None,
+        Argument(metavar="[LABELLED]", help="Labelled images, or corrected predictions."),
+    ] = None,
+    unlabelled: Annotated[
+        Path | None, Option(metavar="IMAGES", help="A site's images, in place of LABELLED.")
+    ] = None,
+    column: o.Columns = None,
+    root: o.Root = None,
+    layout: o.Layout = None,
+    alias: o.Aliases = None,
+    skip_unreadable: o.Skip = False,
+    device: o.Device = None,
+) -> Shown:
+    """Fit a model to a new site, from a few labels or from none."""
+    return tailmean.adapt(**o.arguments(locals())), printing.adaptation
 
 
 @_command
 def evaluate(
     model: o.ModelPath,
     data: o.Data,
+    out: Annotated[Path | None, Option(help="A page to write.")] = None,
+    sensitivity: Annotated[
+        float | None, Option(metavar="FRACTION", help="Find the threshold for this sensitivity.")
+    ] = None,
+    positive: o.Positive = None,
+    images: o.Images = True,
+    column: o.Columns = None,
+    root: o.Root = None,
+    layout: o.Layout = None,
     alias: o.Aliases = None,
     skip_unreadable: o.Skip = False,
     device: o.Device = None,
 ) -> Shown:
     """Score a model on labelled data."""
-    result = tailmean.evaluate(
-        model, data, aliases=o.aliases(alias), skip_unreadable=skip_unreadable, device=device
-    )
-    return result, printing.evaluation
+    return tailmean.evaluate(**o.arguments(locals())), printing.evaluation
+
+
+@_command
+def explain(
+    model: o.ModelPath,
+    image: Annotated[Path, Argument(help="One image.")],
+    out: Annotated[Path | None, Option(help="A page to write.")] = None,
+    data: Annotated[Path | None, Option(help="Where the run's data now is.")] = None,
+    device: o.Device = None,
+) -> Shown:
+    """Show why an image got its label."""
+    return tailmean.explain(**locals()), printing.explanation
 
 
 @_command
@@ -159,9 +223,10 @@ def report(
     selection: Annotated[
         str, Option(help="For DomainBed runs: training-domain, leave-one-out or oracle.")
     ] = "training-domain",
+    images: o.Images = True,
 ) -> Shown:
     """Turn saved logits into a page or a table. It runs no network."""
-    result = tailmean.report(run, out, format=format, selection=selection)
+    result = tailmean.report(run, out, format=format, selection=selection, images=images)
     hidden = ("out", "text") if "protocol" in result else ()  # Ours is the object in results.json.
     return {k: v for k, v in result.items() if k not in hidden}, lambda _: printing.report(result)
 
@@ -183,10 +248,12 @@ def collapse(
 
 @_command
 def export(
-    model: o.ModelPath, out: Annotated[Path, Option(help="The file to write.")] = Path("model.onnx")
+    model: o.ModelPath,
+    out: Annotated[Path, Option(help="The file to write.")] = Path("model.onnx"),
+    novelty: Annotated[bool, Option("--novelty", help="Add novelty and unfamiliar.")] = False,
 ) -> Shown:
     """Write the model as one ONNX file."""
-    return tailmean.export(model, out), printing.export
+    return tailmean.export(**locals()), printing.export
 
 
 @_command

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from tailmean._core.errors import InputError
 from tailmean._core.presets import PRESETS
 from tailmean._core.recipe import SETTINGS
 from tailmean._core.settings import parse_assignments, typed
@@ -19,11 +20,33 @@ Aliases = Annotated[
     Option("--alias", metavar="OLD=NEW", help="Read one class name as another. Repeatable."),
 ]
 Skip = Annotated[bool, Option("--skip-unreadable", help="Leave out unreadable files.")]
+Columns = Annotated[
+    list[str] | None,
+    Option(
+        "--column",
+        metavar="ROLE=NAME",
+        help="A table's column for path, label, domain, group or split. Repeatable.",
+    ),
+]
+Root = Annotated[Path | None, Option(metavar="FOLDER", help="Where a table's images are.")]
+Layout = Annotated[str | None, Option(help="What a folder's levels are, such as class/group.")]
+Images = Annotated[bool, Option(help="Whether the page shows pictures of the data.")]
+Positive = Annotated[str | None, Option(metavar="CLASS", help="Of two classes, the one to find.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object and nothing else.")]
 
 
-def aliases(given: list[str] | None) -> dict[str, str]:
-    return parse_assignments(f"aliases.{text}" for text in given or ()).get("aliases", {})
+def arguments(flags: dict[str, Any]) -> dict[str, Any]:
+    """A command's flags as its verb's keyword arguments."""
+    given = dict(flags)
+    if "alias" in given:
+        texts = (f"aliases.{text}" for text in given.pop("alias") or ())
+        given["aliases"] = parse_assignments(texts).get("aliases", {})
+    columns: dict[str, str] = {}
+    for text in given.pop("column") or ():
+        role, equals, name = text.partition("=")
+        if not equals or columns.setdefault(role.strip().lower(), name) != name:
+            raise InputError(f"--column takes each role once, as in label=Diagnosis, not '{text}'.")
+    return given | {"columns": columns}
 
 
 def _training_flags(
@@ -49,6 +72,10 @@ def _training_flags(
     ] = None,
     alias: Aliases = None,
     skip_unreadable: Skip = False,
+    column: Columns = None,
+    root: Root = None,
+    layout: Layout = None,
+    images: Images = True,
 ) -> None:
     """Typer reads flags from a signature, and this one serves `train` and `benchmark`."""
 
@@ -64,7 +91,7 @@ def with_training_flags(command: Callable[..., Any]) -> Callable[..., Any]:
         texts += [f"aliases.{text}" for text in given.pop("alias") or ()]
         # Checked here too, so that a misspelt key is refused before torch is imported.
         named = typed({name: given.pop(name) for name in shared if name in SETTINGS})
-        return command(given | typed(parse_assignments(texts)) | named, **flags)
+        return command(arguments(given) | typed(parse_assignments(texts)) | named, **flags)
 
     return posing_as(command, run, [*shared.values(), *own])
 

@@ -1,6 +1,7 @@
 """Each verb's result as a person reads it."""
 
 import shlex
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +13,13 @@ from rich.text import Text
 
 from tailmean._core.progress import say
 from tailmean._core.text import duration, percent
-from tailmean._report.summary import expectation, family_tables, result_tables
+from tailmean._report import scores
+from tailmean._report.summary import expectation, further_tables, own_test, result_tables
 from tailmean._report.table import Table
 from tailmean._scoring.metrics import METRICS
 
 Result = dict[str, Any]
+_OF_A_KIND = 20
 
 
 def _table(table: Table) -> None:
@@ -39,8 +42,10 @@ def _typed(path: Path) -> str:
 def run(summary: Result, path: Path, images: Path = Path("NEW_IMAGES")) -> None:
     if "expected" in summary:
         print(f"\n{expectation(summary)}")
-    for table in (*result_tables(summary), *family_tables(summary)):
+    for table in (*result_tables(summary), *further_tables(summary)):
         _table(table)
+    for line in own_test(summary):
+        print(line)
     print(f"Report: {_typed(path / 'report.html')}")
     if "model" in summary:
         print(f"Saved:  {_typed(path / 'model')} ({summary['model']['combiner']})")
@@ -61,40 +66,88 @@ def dry_run(summary: Result) -> None:
 
 
 def check(result: Result) -> None:
-    domains = result["domains"]
+    print(result["reading"])
+    domains, kinds = result["domains"], Counter[str]()
     rows = [(c, *(str(d["per_class"][c]) for d in domains.values())) for c in result["classes"]]
     rows.append(("all", *(str(d["images"]) for d in domains.values())))
     title = f"{result['images']:,} images, {len(result['classes'])} classes"
     _table(Table(title, ("class", *domains), tuple(rows)))
     for problem in result["problems"]:
+        kinds[problem["kind"]] += 1
+        if kinds[problem["kind"]] > _OF_A_KIND and problem["severity"] != "error":
+            if kinds[problem["kind"]] == _OF_A_KIND + 1:
+                print(f"There are more of the kind {problem['kind']}. --json lists all.")
+            continue
         where = "" if problem["path"] in problem["message"] else f" ({problem['path']})"
         print(f"{problem['severity'].capitalize()}: {problem['message']}{where}")
     if result["usable"]:
         print("This data can be trained on.")
 
 
-def predictions(result: Result) -> None:
+def predictions(result: Result, model: Path, marked: bool) -> None:
     say(
         f"Predicted {result['images'] - result['unreadable']:,} images"
         + (f": {result['out']}" if result["out"] else ".")
     )
     if result["unreadable"]:
         say(f"{result['unreadable']:,} could not be read; their rows say why.")
-    if result["review"] is not None:
-        say(f"{result['review']:,} are marked for review.")
-    if result["estimated_accuracy"] is not None:
+    if result["unfamiliar"]:
+        say(f"{percent(result['unfamiliar'])}% are unfamiliar: unlike any training image.")
+    say(f"{result['to_review']:,} are marked for review.")
+    paths = result["to_label"]
+    if result["estimate_reliable"]:
         say(
             f"Estimated accuracy: {percent(result['estimated_accuracy'])}%. This is an estimate "
             "from the model's confidence, not a measurement."
         )
+    elif paths:
+        say(f"No estimate of accuracy: {result['doubt']}. Label these {len(paths)} to find out:")
+        say("  the rows whose to_label is true" if marked else "\n".join(f"  {p}" for p in paths))
+    if marked:
+        file = _typed(Path(result["out"] or "predictions.csv"))
+        say(
+            f"Next: correct their labels, then run: tailmean adapt {_typed(model)} {file} --out NEW"
+        )
+    elif paths:
+        say(f"--to-label {len(paths)} marks them in the file, which adapt then takes as it is.")
+
+
+def adaptation(result: Result) -> None:
+    if result["before"]:
+        whens = [when for when in ("before", "after") if result[when]]
+        rows = tuple((when, *(percent(result[when][key]) for key in METRICS)) for when in whens)
+        header = ("", *(metric.title.lower() for metric in METRICS.values()))
+        note = "Each image is scored by a fit that did not see it. So few give a rough figure."
+        _table(Table(f"On the {result['images']:,} labelled images (%)", header, rows, note))
+    if result.get("without_labels"):
+        print(f"No new label for: {', '.join(result['without_labels'])}. The model still has them.")
+    if result["helped"] is None:
+        print(
+            f"Adapted on {result['images']:,} images. Only more labels can show whether it helps."
+        )
+    elif not result["helped"]:
+        print("Adapting did not help on these images. Keep the original model, or label more.")
+    print(f"Saved: {_typed(Path(result['out']))}")
 
 
 def evaluation(result: Result) -> None:
-    for key, name in (("per_class", "class"), ("per_domain", "domain")):
-        rows = tuple((item, percent(rate)) for item, rate in result[key].items())
-        _table(Table(f"By {name}", (name, "accuracy"), rows))
-    scores = "; ".join(f"{m.title} {percent(result[key])}%" for key, m in METRICS.items())
-    print(f"{scores} on {result['images']:,} images.")
+    for table in (scores.class_table(result), *scores.part_tables(result)):
+        _table(table)
+    print("\n".join(scores.verdict(result)))
+    if result["out"]:
+        report(result)
+
+
+def explanation(result: Result) -> None:
+    print("\n".join(scores.opening(result)))
+    _table(scores.vote_table(result))
+    for each in result["nearest"]:
+        print("Near: {path} ({label}, {similarity:.2f})".format_map(each))
+    print(
+        f"Wrote {result['out']}"
+        if result["out"]
+        else "--out why.html shows the regions that decided."
+    )
 
 
 def report(result: Result) -> None:

@@ -1,16 +1,16 @@
 """Choose devices, and set the process up to use them well."""
 
-import ctypes
 import functools
-import platform
-from collections.abc import Iterator
-from contextlib import contextmanager
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 
 import torch
 
-from tailmean._core.errors import DeviceError, DeviceFull, InputError, unknown
+from tailmean._core.errors import DeviceError, DeviceFull, InputError, TailmeanError, unknown
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_FULL = r"(CUDA|MPS).*out of memory|STATUS_ALLOC_FAILED"
+_FAILED = r"CUDA (driver )?error|cuDNN|CUDNN_|CUBLAS_|\bMPS\b|NVIDIA driver"
 
 
 def choose_devices(name: str | None) -> list[torch.device]:
@@ -20,7 +20,9 @@ def choose_devices(name: str | None) -> list[torch.device]:
     choices = {"auto": gpus or apple or ["cpu"], "cpu": ["cpu"]}
     choices |= {"cuda": gpus} if gpus else {}
     choices |= {device: [device] for device in gpus + apple}
-    names = [part.strip() for part in str(name or "auto").split(",")]
+    names = [
+        part.strip() for part in str("auto" if name is None or name == "" else name).split(",")
+    ]
     for part in names:
         if part.partition(":")[0] in ("cuda", "mps") and part not in choices:
             raise InputError(
@@ -50,27 +52,46 @@ def _uses_bfloat16(precision: str, device: torch.device) -> bool:
 def memory_advice() -> Iterator[None]:
     try:
         yield
-    except torch.OutOfMemoryError as error:
-        raise DeviceFull(
-            "The GPU ran out of memory. Close what else uses it and repeat the command, which "
-            "resumes, or add --device cpu. A new run needs less with a smaller --batch-size or "
-            "--image-size, or with --preset default."
-        ) from error
-    except torch.AcceleratorError as error:
+    except (RuntimeError, MemoryError) as error:
+        # cuDNN, cuBLAS, Apple's GPUs and the CPU's allocator all raise a plain RuntimeError.
         cause = str(error).partition("\n")[0]
-        raise DeviceError(f"The GPU failed ({cause}). The same command resumes.") from error
+        less = "A new run needs less with a smaller --batch-size or --image-size, or --preset fast."
+        if isinstance(error, MemoryError) or "DefaultCPUAllocator" in cause:
+            raise TailmeanError(f"This computer ran out of memory. {less}") from error
+        if isinstance(error, torch.OutOfMemoryError) or re.search(_FULL, cause):
+            raise DeviceFull(
+                "The GPU ran out of memory. Close what else uses it and repeat the command, which "
+                f"resumes, or add --device cpu. {less}"
+            ) from error
+        if isinstance(error, torch.AcceleratorError) or re.search(_FAILED, cause):
+            raise DeviceError(
+                f"The GPU failed ({cause}). The same command resumes, also with --device cpu."
+            ) from error
+        raise
 
 
-@functools.cache
-def keep_freed_memory() -> None:
-    """Stop glibc from returning large blocks to the system.
+def roomiest(devices: Sequence[torch.device]) -> torch.device:
+    """Where the process that hands out jobs does its own small share of the work."""
 
-    Otherwise every activation is mapped afresh in every step and page-faults as it is written.
-    """
-    if platform.libc_ver()[0] == "glibc":
-        libc = ctypes.CDLL(None)
-        libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
-        libc.mallopt(_M_MMAP_THRESHOLD, 1 << 30)
+    def free(device: torch.device) -> int:
+        try:
+            return torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else 0
+        except RuntimeError:  # So full, or so broken, that it cannot even be asked.
+            return -1
+
+    return max(devices, key=free) if len(devices) > 1 else devices[0]
+
+
+@contextmanager
+def borrowing(device: torch.device) -> Iterator[None]:
+    """Torch set up for training on `device`, and afterwards as the caller had it."""
+    before = torch.backends.cudnn.benchmark
+    with torch.random.fork_rng([device] * (device.type == "cuda")), ExitStack() as stack:
+        if device.type == "cuda":
+            stack.enter_context(torch.cuda.device(device))
+            stack.callback(setattr, torch.backends.cudnn, "benchmark", before)
+            torch.backends.cudnn.benchmark = True
+        yield
 
 
 def seed_torch(seed: int, device: torch.device) -> None:

@@ -1,6 +1,8 @@
 """A data set as a table of parallel arrays, and what can be wrong with one."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
@@ -9,6 +11,8 @@ from numpy.typing import NDArray
 
 Rows = NDArray[np.int64]
 """Indices into a manifest, or one integer per row of it."""
+TRAIN, VALIDATION, TEST = range(3)
+SPLIT_NAMES = ("train", "validation", "test")
 Severity = Literal["error", "warning", "note"]
 
 
@@ -30,9 +34,21 @@ class Manifest:
     """Rows that share a number stay on one side of a split: a declared group, or copies."""
     classes: tuple[str, ...]
     domain_names: tuple[str, ...]
+    splits: tuple[int, ...] = ()
+    """The user's own split: `TRAIN`, `VALIDATION` or `TEST` for each row. Empty without one."""
+    gaps: tuple[Sequence[int], ...] = ()
+    """The domain and the place in it of each unreadable image, which DomainBed's split counts."""
 
     def __len__(self) -> int:
         return len(self.paths)
+
+    def declared(self, rows: Rows, split: int) -> np.ndarray:
+        """Which of `rows` the user put into that split."""
+        return (self._splits[rows] if self.splits else np.full(len(rows), TRAIN)) == split
+
+    @cached_property
+    def _splits(self) -> Rows:
+        return np.array(self.splits)
 
     def rows_of(self, *names: str) -> Rows:
         """The rows of the named domains, in order."""
@@ -48,3 +64,8 @@ class Problem:
     message: str
     """The cause and the fix."""
     severity: Severity = "warning"
+
+
+def short_digests(digests: Iterable[str]) -> Rows:
+    """8 bytes of each, which tell a billion images apart."""
+    return np.frombuffer(bytes.fromhex("".join(digest[:16] for digest in digests)), "<i8")

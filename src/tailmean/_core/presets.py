@@ -67,7 +67,7 @@ FAMILIES: dict[str, dict[str, Any]] = {
         "members": 3,
         "search": "none",
         "max_batch": 32,
-        "checkpoints": 2,
+        "checkpoints": 1,  # Validation at the sources would prefer a shorter average by chance.
         "average_start_share": 1 / 3,
     },
     "text": {

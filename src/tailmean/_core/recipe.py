@@ -15,8 +15,10 @@ SMALL_CNN = "small-cnn"
 MAIN = "main"
 """The family that the plain settings describe."""
 
-Count = Annotated[int, Ge(1)]
-Whole = Annotated[int, Ge(0)]
+Count = Annotated[int, Interval(ge=1, le=10**8)]
+Whole = Annotated[int, Interval(ge=0, le=10**8)]
+Few = Annotated[int, Interval(ge=1, le=1000)]
+FewOrNone = Annotated[int, Interval(ge=0, le=100)]
 Amount = Annotated[float, Ge(0)]
 Share = Annotated[float, Interval(ge=0, le=1)]
 
@@ -31,7 +33,7 @@ class Augmenting:
     """One each, in turn, beside `augment`. Join several with `+`."""
     flip: bool = True
     colour: bool = True
-    views: Whole = 0
+    views: FewOrNone = 0
     """Augmented copies of each training image to run through the trunk and cache."""
     test_invariances: bool = False
     """Drop mirrors, quarter turns or colour changes where the sources speak against them."""
@@ -79,7 +81,7 @@ class Family:
 @dataclass(frozen=True, kw_only=True)
 class _Seeding:
     seed: Annotated[int, Interval(ge=0, le=2**32 - 1)] = 0
-    trials: Count = 1
+    trials: Few = 1
     """How many splits the members are spread over."""
 
 
@@ -87,7 +89,7 @@ class _Seeding:
 class Ensembling(_Seeding):
     """How many members there are, and what sets them apart."""
 
-    members: Count = 6
+    members: Few = 6
     search: Literal["none", "mild", "paper"] = "mild"
     """How members' hyperparameters are drawn around the values below."""
     lr: Annotated[float, Ge(1e-12)] = 1e-4
@@ -102,7 +104,7 @@ class Splitting(_Seeding):
 
     split: Literal["grouped", "domainbed"] = "grouped"
     validation_share: Annotated[float, Interval(ge=0.01, le=0.9)] = 0.2
-    repeats: Count = 3
+    repeats: Few = 3
     """Of the in-domain protocol."""
     curve_images: Count = 300
     """Images per domain behind the unseen curves and the training accuracy."""
@@ -126,9 +128,9 @@ class Probing:
 class Sampling:
     """What a batch holds."""
 
-    batch_size: Count = 16
+    batch_size: Annotated[int, Interval(ge=1, le=4096)] = 16
     """Images per source domain and step."""
-    max_batch: Count = 192
+    max_batch: Annotated[int, Interval(ge=1, le=65_536)] = 192
     """With many domains, a step takes as many of them as fit into this many images."""
     class_balanced: bool = True
 
@@ -145,7 +147,7 @@ class Training:
     steps: Count = 300
     checkpoint_every: Whole = 0
     """Steps between validations. 0 spreads `checkpoints` of them evenly."""
-    checkpoints: Count = 6
+    checkpoints: Annotated[int, Interval(ge=1, le=20_000)] = 6
     schedule: Literal["constant", "cosine"] = "constant"
     batchnorm: Literal["frozen", "train", "refresh"] = "frozen"
     """`refresh` trains it, and recomputes the statistics of an average before it is scored."""
@@ -175,7 +177,7 @@ class Averaging:
     """Further averages on the same trajectory, which start at these steps."""
     ablate_every: tuple[Count, ...] = ()
     """Further averages on the same trajectory, which sample at these intervals."""
-    snapshots: Whole = 0
+    snapshots: FewOrNone = 0
     """Online weights to keep for the Taylor term of the paper's Figure 4."""
 
 
@@ -230,7 +232,7 @@ class Mixing:
     """The families beside the main one, and the evidence that weighs them."""
 
     families: tuple[Literal["cnn", "text"], ...] = ()
-    held_out: Annotated[int, Interval(ge=0, le=100)] = 0
+    held_out: FewOrNone = 0
     """At most how many times source domains are held out, to weigh families and for `expected`."""
     of_families: Mapping[str, Any] = field(default_factory=dict, metadata={"setting": False})
     """Their own settings, under keys such as `cnn.lr`."""

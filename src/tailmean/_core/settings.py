@@ -6,17 +6,18 @@ import os
 import tomllib
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
-from pathlib import Path
 from typing import Annotated, Any, get_args, get_origin
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
+from tailmean._core.arguments import as_mapping, as_path
 from tailmean._core.errors import InputError, unknown
 from tailmean._core.presets import FAMILIES, PRESETS, SHARED
 from tailmean._core.recipe import FAMILY_SETTINGS, SETTINGS, Recipe
 
 TABLES = ("aliases", "descriptions")
 _MAX_FILE_BYTES = 1 << 20
+_MOST_ITEMS, _MOST_CHECKPOINTS, _MOST_PIXELS = 64, 20_000, 10**8
 _OF_FAMILIES = [f"{family}.{key}" for family in FAMILIES for key in FAMILY_SETTINGS]
 _TAKES = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
 
@@ -24,12 +25,11 @@ _TAKES = {bool: "true or false", int: "a whole number", float: "a number", str: 
 def read_settings_file(path: str | os.PathLike[str]) -> dict[str, Any]:
     """The keys and values of a TOML file."""
     try:
-        with Path(path).open("rb") as file:
+        with as_path(path, "config").open("rb") as file:
             raw = file.read(_MAX_FILE_BYTES + 1)
         if len(raw) > _MAX_FILE_BYTES:
             raise InputError(f"The settings file {path} is over 1 MB. Is it the right file?")
-        utf16 = raw[:2] in (b"\xff\xfe", b"\xfe\xff")
-        return tomllib.loads(raw.decode("utf-16" if utf16 else "utf-8-sig"))
+        return tomllib.loads(raw.decode("utf-8-sig"))
     except OSError as error:
         raise InputError(f"Cannot read the settings file {path}: {error.strerror}.") from error
     except UnicodeDecodeError as error:
@@ -95,6 +95,16 @@ def resolve(settings: Mapping[str, Any]) -> Recipe:
         family = each.family
         if 0 < family.image_size < 8:
             raise InputError(f"An image size of {family.image_size} is too small. Use 8 or more.")
+        training, images = each.training, each.sampling.batch_size
+        if training.steps / (training.checkpoint_every or training.steps) > _MOST_CHECKPOINTS:
+            raise InputError(
+                f"The limit is {_MOST_CHECKPOINTS:,} checkpoints. Raise checkpoint_every."
+            )
+        if 2 * images * family.image_size**2 > _MOST_PIXELS:
+            raise InputError(
+                f"{images} images a domain at {family.image_size} px are past the limit of "
+                f"{_MOST_PIXELS // 10**6} megapixels a step. Lower image_size or batch_size."
+            )
         frozen = family.tuned_blocks != -1 or each.training.batchnorm == "frozen"
         if frozen and not family.pretrained:
             raise InputError(
@@ -114,10 +124,15 @@ def left_to_preset(given: Collection[str]) -> list[str]:
 
 def _convert(key: str, value: Any, kind: Any) -> Any:
     """pydantic checks one value. Lists and tables may also be typed as text."""
+    value = value.tolist() if hasattr(value, "tolist") else value  # NumPy's scalars and arrays.
+    if key == "drop_classes" and type(value) is int:
+        value = str(value)
     if get_origin(kind) is tuple:
         if isinstance(value, str):
             value = [part.strip(" '\"") for part in value.strip("[]").split(",") if part.strip()]
-        items = value if isinstance(value, list | tuple) else [value]
+        items = list(value) if isinstance(value, list | tuple | range) else [value]
+        if len(items) > _MOST_ITEMS and key != "drop_classes":
+            raise InputError(f"The setting '{key}' takes at most {_MOST_ITEMS} values.")
         converted = tuple(_convert(key, item, get_args(kind)[0]) for item in items)
         return converted if key.endswith("member_augment") else tuple(dict.fromkeys(converted))
     if key == "objectives" and not isinstance(value, str | os.PathLike):
@@ -129,7 +144,7 @@ def _convert(key: str, value: Any, kind: Any) -> Any:
     plain, *limits = get_args(kind) if get_origin(kind) is Annotated else (kind,)
     spelt = os.fspath(value) if isinstance(value, os.PathLike) else value
     if plain in (int, float) and isinstance(value, str | numbers.Real):
-        with suppress(ValueError):  # 1e3 is a whole number, and True is no number.
+        with suppress(ValueError, OverflowError):  # 1e3 is a whole number, and True is no number.
             spelt = None if isinstance(value, bool) else float(value)
     try:
         return _validator(kind)(spelt)
@@ -139,7 +154,7 @@ def _convert(key: str, value: Any, kind: Any) -> Any:
         if not error.errors()[0]["type"].endswith("_than_equal"):
             raise InputError(f"The setting '{key}' takes {_TAKES[plain]}, not {value!r}.") from None
         low, high = limits[0].ge, getattr(limits[0], "le", None)
-        allowed = f"at least {low}" if high is None else f"from {low} to {high}"
+        allowed = f"at least {low}" + ("" if high is None else f" and at most {high}")
         raise InputError(f"The setting '{key}' must be {allowed}, not {value}.") from None
 
 
@@ -152,11 +167,11 @@ def _convert_table(key: str, value: Any) -> dict[str, str]:
     if isinstance(value, str):
         pairs = [part.partition("=") for part in value.strip("{}").split(",") if part.strip()]
         value = {old.strip(" '\""): new.strip(" '\"") for old, _, new in pairs}
-    if not isinstance(value, Mapping) or not all(isinstance(v, str) and v for v in value.values()):
+    if not isinstance(value, Mapping) or "" in as_mapping(value, key).values():
         what, example = (
             ("class names", "automobile=car") if key == "aliases" else ("text", "n02='a red fox'")
         )
         raise InputError(
             f"The setting '{key}' maps class names to {what}, such as --set {key}.{example}."
         )
-    return {str(name): text for name, text in value.items()}
+    return as_mapping(value, key)

@@ -11,6 +11,11 @@ def spreadsheet_safe(cell: str) -> str:
     return f"'{cell}" if risky and not _NUMBER.fullmatch(cell) else cell
 
 
+def spreadsheet_text(cell: str) -> str:
+    """The inverse of `spreadsheet_safe`."""
+    return cell[1:] if cell.startswith("'") and spreadsheet_safe(cell[1:]) == cell else cell
+
+
 def percent(fraction: float | None, error: float | None = None) -> str:
     if fraction is None:
         return "–"

@@ -1,4 +1,7 @@
-"""Array files: an .npz of `images`, `labels` and `classes` is one domain."""
+"""Array files: an .npz of `images`, `labels` and `classes` is one domain.
+
+MedMNIST's files have a pair of arrays for each split, which are read as one after another.
+"""
 
 import math
 import shutil
@@ -7,7 +10,7 @@ import tokenize
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Any
 
@@ -16,6 +19,7 @@ from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from tailmean._core.errors import InputError, TailmeanError
+from tailmean._core.manifest import TEST, TRAIN, VALIDATION
 from tailmean._dataset.images import MAX_PIXELS, UnreadableImage, is_image_shape
 from tailmean._dataset.listing import Entry, Listing, some
 from tailmean._dataset.names import tidy
@@ -23,6 +27,7 @@ from tailmean._dataset.names import tidy
 MAX_ARRAY_BYTES = 16 * 2**30
 MAX_ARRAY_IMAGES = 5_000_000
 _MAX_LABEL_BYTES = 2**30
+_PREFIXES = {"": TRAIN, "train_": TRAIN, "val_": VALIDATION, "test_": TEST}
 _DAMAGE = (zipfile.BadZipFile, zlib.error, tokenize.TokenError, EOFError, ValueError, RuntimeError)
 
 
@@ -38,19 +43,33 @@ def is_foreign(path: Path) -> bool:
     """Whether this is a sound .npz of something else, such as statistics or weights."""
     try:
         with _archive(path) as archive:
-            return not {"images.npy", "labels.npy"} & set(archive.namelist())
+            known = {f"{p}{name}.npy" for p in _PREFIXES for name in ("images", "labels")}
+            return not known & set(archive.namelist())
     except UnreadableImage:
         return False
 
 
+def _prefixes(archive: zipfile.ZipFile) -> list[str]:
+    found = [prefix for prefix in _PREFIXES if f"{prefix}images.npy" in archive.namelist()]
+    return found if found and "" not in found else [""]
+
+
 def image_shape(path: Path) -> tuple[int, ...]:
     """Of the file's `images`, checked against the limits without unpacking them."""
-    with _archive(path) as archive, _member(archive, path, "images") as file:
-        shape, _, dtype = _header(file)
-    if dtype != np.uint8:
+    with _archive(path) as archive:
+        headers = []
+        for prefix in _prefixes(archive):
+            with _member(archive, path, f"{prefix}images") as file:
+                headers.append(_header(file))
+    first, _, dtype = headers[0]
+    shape = (sum(sum(each[:1]) for each, _, _ in headers), *first[1:])
+    if len(headers) > 1 and any(h[1] or (h[0][1:], h[2]) != (first[1:], dtype) for h in headers):
+        cause = "its splits differ in size or type, or are in Fortran order. Store them alike."
+    elif dtype != np.uint8:
         cause = f"'images' is {dtype}. Scale it to 0..255 and store it as uint8."
     elif not is_image_shape(shape[1:]):
         cause = f"'images' has shape {shape}. Store N×H×W, or N×H×W×3 with the channels last."
+        cause += " Volumes are not read." * (len(shape) == 4 and min(shape[1:]) > 4)
     elif not shape[0]:
         cause = "it holds no images. Remove it."
     elif math.prod(shape) > MAX_ARRAY_BYTES or shape[0] > MAX_ARRAY_IMAGES:
@@ -67,13 +86,17 @@ def image_shape(path: Path) -> tuple[int, ...]:
 
 def load_images(path: Path, *, in_memory: bool) -> NDArray[np.uint8]:
     """The `images` that `image_shape` has passed: in memory, or mapped from a temporary file."""
-    with _archive(path) as archive, _member(archive, path, "images") as file:
+    shape = image_shape(path)
+    with _archive(path) as archive, ExitStack() as stack:
+        files = [stack.enter_context(archive.open(f"{p}images.npy")) for p in _prefixes(archive)]
         if in_memory:
-            return npy.read_array(file, allow_pickle=False)
-        shape, fortran, _ = _header(file)
+            parts = [npy.read_array(file, allow_pickle=False) for file in files]
+            return parts[0] if len(parts) == 1 else np.concatenate(parts)
         try:
             with tempfile.TemporaryFile() as copy:
-                shutil.copyfileobj(file, copy, 2**22)
+                for file in files:
+                    _, fortran, _ = _header(file)
+                    shutil.copyfileobj(file, copy, 2**22)
                 copy.flush()
                 return np.memmap(copy, np.uint8, "r", shape=shape, order="F" if fortran else "C")
         except OSError as error:
@@ -85,33 +108,41 @@ def load_images(path: Path, *, in_memory: bool) -> NDArray[np.uint8]:
 
 def list_arrays(root: Path, names: list[str]) -> Listing:
     """One domain for each of these files in `root`. A faulty file is a problem, unless all are."""
-    listing = Listing(root)
+    listing = Listing(root, "Domains are the .npz files, and classes are their labels.")
     for name in names:
         try:
-            labels, classes = _labels(root / name)
+            labels, classes, splits = _labels(root / name)
         except UnreadableImage as error:
             listing.report("unreadable", name, f"Cannot read '{name}': {error.cause}", "error")
             continue
         domain = Path(name).stem
         listing.declared |= {(domain, label) for label in classes}
-        listing.entries += [Entry(f"{name}#{i}", label, domain) for i, label in enumerate(labels)]
+        listing.entries += [
+            Entry(f"{name}#{i}", label, domain, split=splits[i]) for i, label in enumerate(labels)
+        ]
     if not listing.entries:
         raise InputError("\n".join(problem.message for problem in listing.problems))
     return listing
 
 
-def _labels(path: Path) -> tuple[list[str], list[str]]:
-    """The class name of each image, and the file's own class list."""
-    size = image_shape(path)[0]
+def _labels(path: Path) -> tuple[list[str], list[str], list[int]]:
+    """The class name of each image, the file's own class list, and each image's split."""
+    image_shape(path)
+    parts, splits = [], []
     with _archive(path) as archive:
-        labels = _small_array(archive, path, "labels")
+        for prefix in _prefixes(archive):
+            with archive.open(f"{prefix}images.npy") as file:
+                size = _header(file)[0][0]
+            part = _small_array(archive, path, f"{prefix}labels")
+            if part.shape not in ((size,), (size, 1)):
+                several = " Several labels an image are not read." * (part.shape[:-1] == (size,))
+                cause = f"has shape {part.shape}. Give one label for each of {size:,} images."
+                raise UnreadableImage(path, f"'{prefix}labels' {cause}{several}")
+            parts.append(part.ravel())
+            splits += [_PREFIXES[prefix]] * size
         named = "classes.npy" in archive.namelist()
         classes = _texts(_small_array(archive, path, "classes").ravel()) if named else []
-    if labels.shape not in ((size,), (size, 1)):
-        raise UnreadableImage(
-            path, f"'labels' has shape {labels.shape}. Give one label for each of {size:,} images."
-        )
-    labels = labels.ravel()
+    labels = np.concatenate(parts)
     if labels.dtype.kind in "SU":
         names = _texts(labels)
     elif labels.dtype.kind not in "biuf":
@@ -129,7 +160,7 @@ def _labels(path: Path) -> tuple[list[str], list[str]]:
         names = [classes[i] if named else str(i) for i in labels.astype(np.int64).tolist()]
     if not all(map(tidy, {*names, *classes})):
         raise UnreadableImage(path, "a class has an empty name. Name every class.")
-    return names, classes
+    return names, classes, splits
 
 
 def _texts(array: NDArray[Any]) -> list[str]:

@@ -8,7 +8,8 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from tailmean._core.manifest import Manifest, Problem, Rows
+from tailmean._core.manifest import SPLIT_NAMES, TEST, Manifest, Problem, Rows
+from tailmean._dataset.images import LEFT_OUT
 from tailmean._dataset.listing import count, some
 
 SMALL_DOMAIN = 32
@@ -32,7 +33,11 @@ def merge_groups(size: int, *keyings: Iterable[Hashable]) -> Rows:
     for keys in keyings:
         first: dict[Hashable, int] = {}
         links += [(row, first.setdefault(key, row)) for row, key in enumerate(keys) if key]
-    graph = coo_array((np.ones(len(links)), np.array(links, int).reshape(-1, 2).T), (size, size))
+    return connected(size, np.array(links, int).reshape(-1, 2))
+
+
+def connected(size: int, links: Rows) -> Rows:
+    graph = coo_array((np.ones(len(links)), links.T), (size, size))
     return connected_components(graph, directed=False)[1].astype(np.int64)
 
 
@@ -75,6 +80,63 @@ def check_copies(manifest: Manifest, pictures: Sequence[bytes]) -> Iterator[Prob
         )
 
 
+def check_near_copies(manifest: Manifest, sets: Sequence[Rows]) -> Iterator[Problem]:
+    """One problem for each file, which names the others."""
+    total = f"{count(sum(map(len, sets)), 'file')} are versions of {count(len(sets), 'picture')}"
+    for rows in sets:
+        paths = [manifest.paths[row] for row in rows[:4]]
+        across = [
+            f" They have different {what}."
+            for what, column in (("labels", manifest.labels), ("domains", manifest.domains))
+            if np.ptp(column[rows])
+        ]
+        for path in (manifest.paths[row] for row in rows):
+            yield Problem(
+                "near_duplicate",
+                path,
+                f"'{path}' is one of {len(rows)} resized, recompressed, mirrored or rotated "
+                f"versions of a picture, with {some([p for p in paths if p != path][:3])}."
+                f"{''.join(across)} In all, {total}. Each picture's stay on one side of the "
+                "validation split.",
+            )
+
+
+def check_split(manifest: Manifest, declared: Sequence[str | None]) -> Iterator[Problem]:
+    """The user's own split, and what lies on both sides of it."""
+    if not manifest.splits:
+        return
+    sizes = np.bincount(manifest.splits, minlength=len(SPLIT_NAMES))
+    listed = ", ".join(f"{n:,} {name}" for name, n in zip(SPLIT_NAMES, sizes, strict=True) if n)
+    kept = " Test images never reach training, and train scores them at the end." * bool(
+        sizes[TEST]
+    )
+    yield Problem("own_split", ".", f"Your own split is used: {listed}.{kept}", "note")
+    first: dict[int, int] = {}
+    divided: dict[int, int] = {}
+    for row, (group, split) in enumerate(
+        zip(manifest.groups.tolist(), manifest.splits, strict=True)
+    ):
+        if manifest.splits[first.setdefault(group, row)] != split:
+            divided.setdefault(group, row)
+    if divided:
+        names = [declared[row] or manifest.paths[row] for row in divided.values()]
+        yield Problem(
+            "group_across_splits",
+            manifest.paths[next(iter(divided.values()))],
+            f"Found {count(len(divided), 'group')} on both sides of your split, each a patient, an "
+            f"object or copies of a picture: {some(names)}. That flatters the scores. Keep each "
+            "on one side.",
+        )
+
+
+def check_left_out(paths: Sequence[str], kinds: Sequence[str]) -> Iterator[Problem]:
+    """Files of which a part is not used."""
+    for kind, what in LEFT_OUT.items():
+        if found := [path for path, own in zip(paths, kinds, strict=True) if own == kind]:
+            message = f"Found {count(len(found), 'file')} with {what}: {some(found, 3)}."
+            yield Problem(f"unused_{kind}", found[0], message)
+
+
 def check_groups(manifest: Manifest, declared: Sequence[str | None]) -> Iterator[Problem]:
     """A declared group in several domains, which holding out one of them must divide."""
     first: dict[str, int] = {}
@@ -106,7 +168,9 @@ def check_unsupported(unsupported: Iterable[tuple[str, str]]) -> Iterator[Proble
         )
 
 
-def check_classes(manifest: Manifest, declared: set[tuple[str, str]]) -> Iterator[Problem]:
+def check_classes(
+    manifest: Manifest, declared: set[tuple[str, str]], doubt: str = ""
+) -> Iterator[Problem]:
     """Classes and domains that are absent, empty, small or unequal."""
     counts = class_counts(manifest)
     classes, domains = manifest.classes, manifest.domain_names
@@ -129,13 +193,9 @@ def check_classes(manifest: Manifest, declared: set[tuple[str, str]]) -> Iterato
             )
 
     if len(domains) > 1 and (counts > 0).sum(axis=0).max() == 1:
-        yield Problem(
-            "no_shared_classes",
-            ".",
-            f"No class occurs in two of the domains {some(domains)}. If their classes differ only "
-            "in name, declare aliases. If these are really classes with sub-folders, move them "
-            "into one folder for their domain.",
-        )
+        advice = doubt or "If their classes differ only in name, declare aliases."
+        message = f"No class occurs in two of the domains {some(domains)}. {advice}"
+        yield Problem("no_shared_classes", ".", message, "error" if doubt else "warning")
     for domain, row in zip(domains, counts, strict=True):
         absent = [classes[c] for c in np.flatnonzero(row == 0)]
         if absent := [name for name in absent if (domain, name) not in declared]:
@@ -154,6 +214,9 @@ def check_classes(manifest: Manifest, declared: set[tuple[str, str]]) -> Iterato
             )
     yield from _check_sizes(classes, counts.sum(axis=0))
     yield from _check_numbers(classes)
+    if "NA" in classes:
+        message = "'NA' is read as a class. If it means a missing label, empty those cells."
+        yield Problem("perhaps_missing", "NA", message)
 
 
 def _check_sizes(classes: tuple[str, ...], totals: Rows) -> Iterator[Problem]:

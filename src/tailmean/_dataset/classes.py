@@ -39,7 +39,7 @@ def drop_classes(dataset: Dataset, names: Sequence[str]) -> Dataset:
         p for p in dataset.problems
         if p.kind != "missing_class" or not any(name in p.message for name in stale)
     ]  # fmt: skip
-    return Dataset(rest, (*others, note))
+    return dataclasses.replace(dataset, manifest=rest, problems=(*others, note))
 
 
 def _subset(manifest: Manifest, rows: np.ndarray) -> Manifest:
@@ -50,6 +50,8 @@ def _subset(manifest: Manifest, rows: np.ndarray) -> Manifest:
         paths=tuple(manifest.paths[row] for row in rows),
         digests=tuple(manifest.digests[row] for row in rows),
         labels=labels,
+        splits=tuple(manifest.splits[row] for row in rows if manifest.splits),
+        gaps=(),
         domains=domains,
         groups=manifest.groups[rows],
         classes=tuple(manifest.classes[i] for i in classes),

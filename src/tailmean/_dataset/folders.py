@@ -1,49 +1,57 @@
 """A folder of data: which of its levels are domains, which are classes and which are splits."""
 
+import os
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
-from tailmean._core.errors import InputError
+from tailmean._core.errors import InputError, unknown
+from tailmean._core.manifest import TRAIN
+from tailmean._dataset import formats
 from tailmean._dataset.arrays import is_foreign, list_arrays
-from tailmean._dataset.listing import Entry, Listing, count, some
-from tailmean._dataset.names import name_key
+from tailmean._dataset.levels import Levels, Place
+from tailmean._dataset.listing import Entry, Listing, Reading, count, some
+from tailmean._dataset.names import name_key, split_of
+from tailmean._dataset.table import list_table
 from tailmean._dataset.walk import Found, walk
 
-_TRAIN = frozenset({"train", "training"})
-_SPLITS = _TRAIN | {"val", "valid", "validation", "crossval", "dev", "eval", "test", "testing"}
 _LAYOUTS = (
-    "Arrange the images as <domain>/<class>/<image> or <class>/<image>, or list them in a CSV "
-    "with the columns path,label,domain."
+    "Arrange the images as <domain>/<class>/<image> or <class>/<image>, say what the levels are "
+    "with --layout, or list them in a table with the columns path,label,domain."
 )
+_LEVELS = ("domain", "class", "group", "split", "*")
+_METADATA = ("metadata.csv", "metadata.jsonl")
 
-_Place = tuple[str, ...]
-"""The names of the folders that lead to an image."""
 
-
-def list_folder(root: Path) -> Listing:
+def list_folder(root: Path, reading: Reading) -> Listing:
     """The labelled images below `root`. Raises InputError where its layout is ambiguous."""
     found: defaultdict[str, list[Found]] = defaultdict(list)
     for item in walk(root):
         found[item.kind].append(item)
-    images: defaultdict[_Place, list[str]] = defaultdict(list)
-    for item in found["image"]:
-        images[tuple(item.path.split("/")[:-1])].append(item.path)
+    listing, folders = Listing(root), [tuple(item.path.split("/")) for item in found["folder"]]
+    levels = Levels(listing, (item.path for item in found["image"]), folders)
 
     arrays = [a.path for a in found["arrays"] if "/" not in a.path]
-    if any(images) or len(arrays) > 1:
+    if any(levels.images) or len(arrays) > 1:
         arrays = [name for name in arrays if not is_foreign(root / name)]
-    if arrays and any(images):
+    if arrays and any(levels.images):
         raise InputError(
             f"'{root}' holds both array files ({some(arrays)}) and folders of images. "
             "Keep one kind in it, or name a single .npz file."
         )
     if arrays:
         listing = list_arrays(root, arrays)
-    elif any(images):
-        listing = _list_images(root, images, [tuple(f.path.split("/")) for f in found["folder"]])
+    elif reading.layout:
+        _list_as_told(listing, levels, reading.layout)
     else:
-        raise _nothing_labelled(root, found)
+        levels.simplify()
+        tables = [t.path for t in found["table"] if formats.suffix_of(t.path) != "txt"]
+        classless = len(set(levels.places.values()) - {()}) < 2
+        if tables and found["image"] and (classless or reading.columns):
+            return _from_tables(root, tables, reading)
+        if not any(levels.places.values()):
+            raise _nothing_labelled(root, found, levels)
+        _list_images(listing, levels)
 
     listing.unsupported += [(item.path, item.detail) for item in found["unsupported"]]
     for item in found["unreadable"]:
@@ -55,50 +63,94 @@ def list_folder(root: Path) -> Listing:
     return listing
 
 
-def _list_images(root: Path, images: dict[_Place, list[str]], folders: list[_Place]) -> Listing:
-    listing = Listing(root)
-    # `places` says where each real folder would be if there were no split folders.
-    places = {place: place for place in images}
-    splits: list[str] = []
-    for depth in (0, 1):
-        folders = _drop_splits(root, places, folders, depth, splits)
-    if splits:
-        listing.report(
-            "split_folders",
-            splits[0],
-            f"The layout has train/val/test folders ({some(splits)}). They are neither classes nor "
-            "domains: their images are pooled, and tailmean draws its own validation split. To "
-            "keep a test set unseen, move it out of this folder and give it to 'evaluate'.",
-        )
-    sizes: Counter[_Place] = Counter()
-    for real, place in places.items():
-        if place:
-            sizes[place] += len(images[real])
-    if not sizes:
+def _from_tables(root: Path, tables: list[str], reading: Reading) -> Listing:
+    """Hugging Face's metadata files, one for each split, or else the folder's only table."""
+    metadata = [path for path in tables if Path(path).name in _METADATA]
+    if not metadata and len(tables) > 1:
         raise InputError(
-            f"'{root}' has train/val/test folders ({some(splits)}) with no class folders in "
-            f"them. {_LAYOUTS}"
+            f"'{root}' has no class folders, and several tables: {some(tables)}. Name the one "
+            f"with the labels, such as '{root / tables[0]}'."
         )
+    whole = Listing(root)
+    for path in metadata or tables:
+        part = list_table(root / path, reading)
+        below = Path(os.path.relpath(part.root, root))
+        splits = [split for name in Path(path).parts[:-1] if (split := split_of(name))]
+        one_domain = {entry.domain for entry in part.entries} == {Path(path).stem}
+        for entry in part.entries:
+            whole.entries.append(
+                entry._replace(
+                    path=(below / entry.path).as_posix(),
+                    domain=root.name or "data" if one_domain else entry.domain,
+                    split=entry.split or max(splits, default=TRAIN),
+                )
+            )
+        whole.taken = part.taken
+        whole.unsupported += part.unsupported
+        whole.problems += part.problems
+    return whole
+
+
+def _list_as_told(listing: Listing, levels: Levels, layout: str) -> None:
+    names = [name.strip("<> ").lower() for name in layout.strip("/").split("/")]
+    for name in (name for name in names if name not in _LEVELS):
+        raise unknown("level in --layout:", name, _LEVELS)
+    if "class" not in names or any(names.count(name) > 1 for name in _LEVELS[:-1]):
+        raise InputError(f"--layout {layout} must name class, and no level twice but '*'.")
+    for real, paths in levels.images.items():
+        level = dict(zip(names, real, strict=False))
+        if len(real) < len(names):
+            _report_unlabelled(listing, paths)
+            continue
+        if (split := split_of(level.get("split", "train"))) is None:
+            raise InputError(
+                f"'{level['split']}' is not train, validation or test. Check --layout."
+            )
+        domain = level.get("domain", listing.root.name or "data")
+        listing.entries += [
+            Entry(path, level["class"], domain, level.get("group", ""), 0, split) for path in paths
+        ]
+    listing.taken = f"The folders are {'/'.join(f'<{name}>' for name in names)}/, as you said."
+
+
+def _report_unlabelled(listing: Listing, paths: list[str]) -> None:
+    message = f"Left out {count(len(paths))} in no class folder: {some(paths)}."
+    listing.report("unlabelled", paths[0], f"{message} Move each into the folder of its class.")
+
+
+def _list_images(listing: Listing, levels: Levels) -> None:
+    root, folders = listing.root, levels.folders
+    if splits := levels.split_folders:
+        message = (
+            f"The layout has train/val/test folders ({some(splits)}). They are neither classes "
+            "nor domains, but your split."
+        )
+        listing.report("split_folders", splits[0], message, "note")
+    sizes: Counter[Place] = Counter()
+    for real, place in levels.places.items():
+        if place:
+            sizes[place] += len(levels.images[real])
 
     depth = 2 if _has_domains(root, sizes) else 1
     _refuse_split_names(root, sizes, depth)
     name = root.name or "data"
-    for real, paths in images.items():
-        place = places[real]
+    for real, paths in levels.images.items():
+        place, split = levels.places[real], levels.splits.get(real, TRAIN)
         if len(place) < depth:
-            listing.report(
-                "unlabelled",
-                paths[0],
-                f"Left out {count(len(paths))} in no class folder: {some(paths)}. "
-                "Move each into the folder of its class.",
-            )
+            _report_unlabelled(listing, paths)
         else:
             domain = place[0] if depth == 2 else name
-            listing.entries += [Entry(path, place[depth - 1], domain) for path in paths]
+            listing.entries += [
+                Entry(path, place[depth - 1], domain, split=split) for path in paths
+            ]
     listing.declared = {(f[0] if depth == 2 else name, f[-1]) for f in folders if len(f) == depth}
+    first = listing.entries[0]
+    domains = "Domains are the outer folders" if depth == 2 else "There is one domain"
+    where = f"'{first.label}'" + f" in '{first.domain}'" * (depth == 2)
+    listing.taken = f"{domains}, and classes are folders: '{first.path}' is {where}."
 
     for folder in sorted({p[:n] for p in sizes if len(p) >= depth for n in (1, depth)}):
-        if name_key(folder[-1]) in _SPLITS:
+        if split_of(folder[-1]) is not None:
             path, role = "/".join(folder), "class" if len(folder) == depth else "domain"
             listing.report(
                 "split_name",
@@ -107,53 +159,25 @@ def _list_images(root: Path, images: dict[_Place, list[str]], folders: list[_Pla
                 "train/val/test layout instead, move it out of this folder.",
             )
     if depth == 2:
+        listing.doubt = (
+            f"Either '{first.domain}' is a domain and '{first.label}' a class: then declare "
+            "aliases for the classes that are the same, or add --layout domain/class. Or these "
+            "are classes with sub-folders: then add --layout class, or --layout class/group if "
+            "each sub-folder is one patient or object."
+        )
         named = {domain for domain, _ in listing.declared}
         for (domain,) in sorted({f for f in folders if len(f) == 1 and f[0] not in named}):
-            listing.report(
-                "empty_domain", domain, f"'{domain}' has no class folders, and is left out."
-            )
+            message = f"'{domain}' has no class folders, and is left out."
+            listing.report("empty_domain", domain, message)
     elif nested := sorted({"/".join(place[:2]) for place in sizes if len(place) > 1}):
         message = (
             f"Read as one domain of <class>/ folders, so sub-folders ({some(nested)}) belong to "
-            "their class. If they are the classes, put every image into <domain>/<class>/."
+            "their class. If they are the classes, add --layout domain/class."
         )
         listing.report("subfolders", nested[0], message, "note")
-    return listing
 
 
-def _drop_splits(
-    root: Path, places: dict[_Place, _Place], folders: list[_Place], depth: int, seen: list[str]
-) -> list[_Place]:
-    """Take train/val/test folders at `depth` out of `places`, and return `folders` without them."""
-    children: defaultdict[_Place, set[str]] = defaultdict(set)
-    deeper = set()
-    for place in places.values():
-        if len(place) > depth:
-            children[place[:depth]].add(place[depth])
-        if len(place) > depth + 1:
-            deeper.add(place[:depth])
-    parents = set()
-    for parent, names in children.items():
-        splits = {name for name in names if name_key(name) in _SPLITS}
-        # A lone 'train' that holds images is the vehicle, as in DomainNet and VisDA.
-        if splits == names and (len(names) > 1 or parent in deeper or depth == 0):
-            parents.add(parent)
-            seen += ["/".join((*parent, name)) for name in sorted(names)]
-        elif len({name_key(name) for name in splits}) > 1:
-            raise InputError(
-                f"'{root.joinpath(*parent)}' has a train/val/test layout ({some(sorted(splits))}) "
-                f"with other folders beside it ({some(sorted(names - splits))}). Move those "
-                "away, or name the one folder to read."
-            )
-    for real, place in places.items():
-        if len(place) > depth and place[:depth] in parents:
-            # A test folder of loose images beside train/<class>/ has no labels.
-            loose = len(place) == depth + 1 and place[:depth] in deeper
-            places[real] = () if loose else place[:depth] + place[depth + 1 :]
-    return [f[:depth] + f[depth + 1 :] if f[:depth] in parents else f for f in folders]
-
-
-def _has_domains(root: Path, sizes: Counter[_Place]) -> bool:
+def _has_domains(root: Path, sizes: Counter[Place]) -> bool:
     """Whether the top folders are domains. If not they are classes, perhaps with sub-folders."""
     loose: Counter[str] = Counter()
     nested: Counter[str] = Counter()
@@ -164,7 +188,7 @@ def _has_domains(root: Path, sizes: Counter[_Place]) -> bool:
         raise InputError(
             f"'{root}' holds the one folder '{tops[0]}', which itself looks like "
             f"<domain>/<class>/. Name '{root / tops[0]}' instead. If it is a single domain whose "
-            "classes have sub-folders, list the images in a CSV with the columns path,label."
+            "classes have sub-folders, add --layout domain/class."
         )
     if not loose:
         return True
@@ -182,27 +206,28 @@ def _has_domains(root: Path, sizes: Counter[_Place]) -> bool:
     return True
 
 
-def _wraps_domains(places: list[_Place]) -> bool:
+def _wraps_domains(places: list[Place]) -> bool:
     """Whether the inside of a lone top folder, as an archive leaves one, is itself of domains."""
-    if any(len(place) < 2 or name_key(place[0]) in _TRAIN for place in places):
+    if any(len(place) < 2 or split_of(place[0]) == TRAIN for place in places):
         return False
-    return _repeat_names(places) or all(len(p) > 2 and name_key(p[1]) in _SPLITS for p in places)
+    return _repeat_names(places) or all(len(p) > 2 and split_of(p[1]) is not None for p in places)
 
 
-def _repeat_names(places: Iterable[_Place]) -> bool:
+def _repeat_names(places: Iterable[Place]) -> bool:
     """Whether second-level names recur under different top folders, as classes do in domains."""
     pairs = {(place[0], name_key(place[1])) for place in places if len(place) > 1}
     return 1 < len({name for _, name in pairs}) < len(pairs)
 
 
-def _refuse_split_names(root: Path, sizes: Counter[_Place], depth: int) -> None:
+def _refuse_split_names(root: Path, sizes: Counter[Place], depth: int) -> None:
     """Stop where a split folder that `_drop_splits` left would become a domain or a class."""
     places = [place for place in sizes if len(place) >= depth]
     classes = {name_key(place[depth - 1]) for place in places}
+    only_splits = None not in map(split_of, classes)
     for place in places:
-        as_domain = depth == 2 and name_key(place[0]) in _TRAIN
-        as_class = name_key(place[depth - 1]) in _SPLITS and (
-            classes <= _SPLITS
+        as_domain = depth == 2 and split_of(place[0]) == TRAIN
+        as_class = split_of(place[depth - 1]) is not None and (
+            only_splits
             or (len(place) > depth and (name_key(place[depth]) in classes or len(classes) < 3))
         )
         if as_domain or as_class:
@@ -214,8 +239,10 @@ def _refuse_split_names(root: Path, sizes: Counter[_Place], depth: int) -> None:
             )
 
 
-def _nothing_labelled(root: Path, found: dict[str, list[Found]]) -> InputError:
-    if found["image"]:
+def _nothing_labelled(root: Path, found: dict[str, list[Found]], levels: Levels) -> InputError:
+    if splits := levels.split_folders:
+        parts = [f"'{root}' has train/val/test folders ({some(splits)}) with no class folders."]
+    elif found["image"]:
         parts = [f"'{root}' holds {count(len(found['image']))} but no class folders."]
     else:
         parts = [f"Found no images to read in '{root}'."]

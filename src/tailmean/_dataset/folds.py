@@ -2,20 +2,21 @@
 
 from collections.abc import Sequence
 
+from tailmean._core.arguments import as_names
 from tailmean._core.errors import InputError, unknown
 from tailmean._core.job import IN_DOMAIN, Fold, InnerFold, derive_seed
-from tailmean._core.manifest import Manifest
+from tailmean._core.manifest import TEST, Manifest
 from tailmean._core.recipe import Splitting
 from tailmean._dataset.names import name_key
-from tailmean._dataset.split import fold_labels, make_split
+from tailmean._dataset.split import fold_labels, make_split, source_rows, target_rows
 
 PROTOCOLS = ("leave-one-out", "single-source", IN_DOMAIN)
-Named = str | Sequence[str] | None
 
 
 def make_folds(
-    protocol: str, names: Sequence[str], repeats: int, holdout: Named, source: Named
+    protocol: str, manifest: Manifest, repeats: int, holdout: object = (), source: object = ()
 ) -> list[Fold]:
+    names = manifest.domain_names
     held, chosen = _domains(holdout, names), _domains(source, names)
     if chosen and protocol != "single-source":
         raise InputError("--source belongs to --protocol single-source. Add that, or drop it.")
@@ -24,9 +25,13 @@ def make_folds(
         return tuple(name for name in names if name not in these)
 
     if protocol == "train":
+        # A domain of test images alone is unseen, as if it had been held out.
+        held = tuple(n for n in names if n in held or not len(source_rows(manifest, [n])))
         if not others(*held):
             raise InputError(f"--holdout names every domain ({', '.join(held)}). Leave one.")
-        return [Fold(name="train", sources=others(*held), targets=held)]
+        tested = manifest.declared(manifest.rows_of(*others(*held)), TEST).any()
+        test = next(name for name in ("test", "test split", "/test") if name not in names)
+        return [Fold(name="train", sources=others(*held), targets=held + (test,) * bool(tested))]
     if protocol == IN_DOMAIN:
         if held:
             raise InputError("The in-domain protocol pools all domains, so it takes no --holdout.")
@@ -64,8 +69,8 @@ def inner_folds(fold: Fold, most: int) -> dict[tuple[str, ...], InnerFold]:
     return folds
 
 
-def _domains(named: Named, names: Sequence[str]) -> tuple[str, ...]:
-    given = [named] if isinstance(named, str) else named or ()
+def _domains(named: object, names: Sequence[str]) -> tuple[str, ...]:
+    given = as_names(named, "A domain")
     by_key = {name_key(name): name for name in names}
     for name in given:
         if name_key(name) not in by_key:
@@ -77,11 +82,10 @@ def _domains(named: Named, names: Sequence[str]) -> tuple[str, ...]:
 def check_fold(fold: Fold, manifest: Manifest, splitting: Splitting) -> None:
     classes, labels = fold_labels(manifest, fold)
     if len(classes) < 2:
-        raise InputError(
-            f"{', '.join(fold.sources)} has only the class '{classes[0]}'. Training needs two."
-        )
+        only = f"only the class '{classes[0]}'" if classes else "only test images"
+        raise InputError(f"{', '.join(fold.sources)} has {only}. Training needs two classes.")
     for target in fold.targets if fold.repeat is None and type(fold) is Fold else ():
-        if (labels[manifest.rows_of(target)] < 0).all():
+        if (labels[target_rows(manifest, fold, target)] < 0).all():
             raise InputError(
                 f"'{target}' shares no class with {', '.join(fold.sources)}. If they name the "
                 "same things differently, say so with --set aliases.theirs=ours."

@@ -1,18 +1,22 @@
 """What kind of file a name, or its first bytes, stands for."""
 
+import re
+
 HEAD_BYTES = 132
 """DICOM's mark ends here."""
 
 IMAGE_SUFFIXES = frozenset(
     {"jpg", "jpeg", "jpe", "jfif", "jif", "mpo", "png", "apng", "webp", "tif", "tiff", "bmp"}
     | {"gif", "avif", "jp2", "j2k", "ppm", "pgm", "pbm", "pnm"}
+    | {"heic", "heif", "hif", "dcm", "dicom", "ima"}
 )
-TABLE_SUFFIXES = frozenset({"csv", "tsv", "tab", "txt"})
-WORKBOOK_SUFFIXES = frozenset({"xlsx", "xlsm", "xls", "ods", "numbers", "parquet"})
+OTHER_TABLE_SUFFIXES = frozenset({"xls", "ods", "numbers", "parquet"})
+TABLE_SUFFIXES = OTHER_TABLE_SUFFIXES | {"csv", "tsv", "tab", "txt", "lst", "xlsx", "xlsm"}
+TABLE_SUFFIXES |= {"json", "jsonl", "ndjson"}
+OTHER_SUFFIXES = frozenset({"bak", "orig", "old", "tmp", "part", "thm", "xml", "md", "db", "ini"})
+"""Never opened. A file of any suffix that is not listed here is judged by its first bytes."""
 
 _UNSUPPORTED = {
-    **dict.fromkeys(("heic", "heif", "hif"), "HEIC"),
-    **dict.fromkeys(("dcm", "dicom", "ima"), "DICOM"),
     **dict.fromkeys(("dng", "cr2", "cr3", "nef", "arw", "orf", "raf", "rw2"), "camera RAW"),
     **dict.fromkeys(("svs", "ndpi", "mrxs", "czi", "nd2", "lif"), "microscope slide"),
     **dict.fromkeys(("fits", "fit"), "FITS"),
@@ -29,17 +33,31 @@ def suffix_of(name: str) -> str:
     return suffix.strip().lower() if dot else ""
 
 
-def unsupported_type(name: str, head: bytes = b"") -> str | None:
+def unsupported_type(name: str) -> str | None:
     """The name of the image type, if it is one that we know and cannot read."""
-    if head[128:132] == b"DICM":
-        return "DICOM"
-    if head[4:12] in (b"ftypheic", b"ftypheix", b"ftyphevc") or (
-        head[4:12] == b"ftypmif1" and b"avif" not in head[:64]
-    ):
-        return "HEIC"
     return _UNSUPPORTED.get(suffix_of(name.lower().removesuffix(".gz")))
 
 
 def starts_like_an_image(head: bytes) -> bool:
     """Whether these first bytes are, beyond doubt, those of an image that we can read."""
-    return head.startswith(_MARKS) or head[8:15] == b"WEBPVP8" or head[4:12] == b"ftypavif"
+    brands = (b"ftypavif", b"ftypheic", b"ftypheix")
+    return (
+        head.startswith(_MARKS)
+        or head[8:15] == b"WEBPVP8"
+        or head[4:12] in brands
+        or is_dicom(head)
+    )
+
+
+def is_dicom(head: bytes) -> bool:
+    return head[128:132] == b"DICM"
+
+
+def is_image_folder(name: str) -> bool:
+    """Whether a folder's bare name says no more than that it holds images."""
+    return bool(re.fullmatch(r"(jpe?g|png|raw|rgb)?(image|img|photo|picture|pic|frame)s?", name))
+
+
+def is_mask_folder(name: str) -> bool:
+    words = "mask|label|annotation|segmentation|seg|segmentationclass|gt|groundtruth"
+    return bool(re.fullmatch(f"(train|val|test)?({words})s?", name))

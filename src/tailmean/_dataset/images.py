@@ -9,12 +9,14 @@ import re
 import stat
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
+from pi_heif import HeifImageFile
 from PIL import ExifTags, Image, ImageFile
 from PIL.AvifImagePlugin import AvifImageFile
 from PIL.BmpImagePlugin import BmpImageFile
@@ -26,12 +28,22 @@ from PIL.PpmImagePlugin import PpmImageFile
 from PIL.TiffImagePlugin import TiffImageFile
 from PIL.WebPImagePlugin import WebPImageFile
 
+from tailmean._core.arguments import as_path
 from tailmean._core.errors import InputError
-from tailmean._dataset.formats import HEAD_BYTES, unsupported_type
+from tailmean._dataset.depth import from_deep
+from tailmean._dataset.formats import HEAD_BYTES, is_dicom, unsupported_type
+from tailmean._dataset.scientific import SizeCheck, Unsuitable, read_dicom, read_tiff
 
 MAX_PIXELS = 250_000_000
 """Above the 200 megapixels of the largest phone cameras."""
 MAX_FILE_BYTES = 2 * 2**30
+
+LEFT_OUT = {
+    "pages": "further pages or frames, of which only the first is used",
+    "band": "a last band that is not used, such as near infrared",
+}
+"""What a decoded picture's `info["left_out"]` may say of its file."""
+_TIFF = rb"(II|MM)([*+]\0|\0[*+])"
 
 # By a file's first bytes. Image.open would refuse a 200-megapixel photo, and only a global can
 # tell it otherwise.
@@ -39,10 +51,11 @@ _READERS: dict[bytes, type[ImageFile.ImageFile]] = {
     rb"\xff\xd8\xff": JpegImageFile,
     rb"\x89PNG\r\n\x1a\n": PngImageFile,
     rb"RIFF....WEBPVP8": WebPImageFile,
-    rb"(II|MM)([*+]\0|\0[*+])": TiffImageFile,
+    _TIFF: TiffImageFile,
     rb"GIF8[79]a": GifImageFile,
     rb"BM": BmpImageFile,
-    rb"....ftyp(avif|avis|mif1|msf1)": AvifImageFile,
+    rb"....ftyp(avif|avis|m[is]f1.{0,48}avi[fs])": AvifImageFile,
+    rb"....ftyp(hei[cxms]|hev[cx]|m[is]f1)": HeifImageFile,
     rb"\xff\x4f\xff\x51|\0\0\0\x0cjP  ": Jpeg2KImageFile,
     rb"P[1-6f]": PpmImageFile,
 }
@@ -58,7 +71,7 @@ _UPRIGHT = {
 
 # Huge images are decoded one at a time, so that memory does not grow with the number of threads.
 _HUGE_PIXELS = 30_000_000
-_huge_image = threading.Lock()
+_huge_image = threading.RLock()
 
 
 class UnreadableImage(InputError):
@@ -77,14 +90,16 @@ def read_image(path: str | os.PathLike[str]) -> Image.Image:
     """Read an image file as the upright 8-bit RGB picture that training and prediction see.
 
     The content decides the format, not the suffix. EXIF orientation is applied, transparent
-    parts are laid on white, and an animation or a stack gives its first frame.
+    parts are laid on white, and an animation or a stack gives its first frame. DICOM is windowed.
 
     A 16-bit image is taken to have the fewest of 8, 10, 12, 14 or 16 bits that hold its brightest
     sample, and the top 8 of those are kept. So 12-bit data in a 16-bit file keeps its contrast.
 
     Raises `UnreadableImage`, which names the file and the cause.
     """
-    return decode(path)
+    picture = decode(as_path(path, "path"))
+    picture.info = {}
+    return picture
 
 
 def decode(path: str | os.PathLike[str], at_least: int | None = None) -> Image.Image:
@@ -122,21 +137,14 @@ def open_image_file(path: str | os.PathLike[str]) -> Iterator[io.BufferedReader]
 
 
 def decode_file(file: IO[bytes], path: str | os.PathLike[str], at_least: int | None) -> Image.Image:
-    """`decode` for a file that is already open; `path` is for messages."""
+    """`decode` for a file that is already open. `info` may have `left_out` and `patient`."""
     try:
-        image = _identify(file, path)
-        if image.width * image.height > MAX_PIXELS:
-            raise UnreadableImage(
-                path,
-                f"{image.width} x {image.height} pixels is past the limit of "
-                f"{MAX_PIXELS // 10**6} megapixels. Scale it down, or cut it into tiles.",
-            )
-        if at_least:
-            image.draft(None, (at_least, at_least))
-        with _huge_image if image.width * image.height > _HUGE_PIXELS else nullcontext():
-            picture = _as_shown(image, file)
+        with ExitStack() as stack:
+            picture, info = _decoded(file, path, at_least, partial(_admit, stack))
     except (UnreadableImage, MemoryError):
         raise
+    except Unsuitable as error:
+        raise UnreadableImage(path, str(error)) from error
     except Image.DecompressionBombError as error:
         cause = "it is past Pillow's pixel limit for this format. Scale it down."
         raise UnreadableImage(path, cause) from error
@@ -144,8 +152,37 @@ def decode_file(file: IO[bytes], path: str | os.PathLike[str], at_least: int | N
         # Pillow's parsers report damage as OSError, SyntaxError, struct.error, EOFError and more.
         cause = f"the file is truncated or damaged ({error}). Copy it again, or remove it."
         raise UnreadableImage(path, cause) from error
-    picture.info = {}
+    picture.info = info
     return picture
+
+
+def _admit(stack: ExitStack, width: int, height: int) -> None:
+    if width * height > MAX_PIXELS:
+        raise Unsuitable(
+            f"{width} x {height} pixels is past the limit of {MAX_PIXELS // 10**6} megapixels. "
+            "Scale it down, or cut it into tiles."
+        )
+    if width * height > _HUGE_PIXELS:
+        stack.enter_context(_huge_image)
+
+
+def _decoded(
+    file: IO[bytes], path: str | os.PathLike[str], at_least: int | None, admit: SizeCheck
+) -> tuple[Image.Image, dict[Any, Any]]:
+    file.seek(0)
+    head, special = file.read(HEAD_BYTES), None
+    if is_dicom(head):
+        special = read_dicom(file, admit)
+    elif re.match(_TIFF, head) and not unsupported_type(os.fspath(path)):
+        special = read_tiff(file, admit)
+    if special:
+        return special.convert("RGB"), special.info
+    image = _identify(file, head, path)
+    admit(image.width, image.height)
+    if at_least and isinstance(image, JpegImageFile):
+        image.draft(None, (at_least, at_least))
+    info = {"left_out": "pages"} if getattr(image, "is_animated", False) else {}
+    return _as_shown(image, file), info
 
 
 def to_rgb(image: Image.Image | NDArray[Any]) -> Image.Image:
@@ -178,11 +215,7 @@ def is_image_shape(shape: tuple[int, ...]) -> bool:
     return all(shape) and (len(shape) == 2 or (len(shape) == 3 and shape[2] in (1, 3, 4)))
 
 
-def _identify(file: IO[bytes], path: str | os.PathLike[str]) -> ImageFile.ImageFile:
-    file.seek(0)
-    head = file.read(HEAD_BYTES)
-    if kind := unsupported_type("", head):
-        raise UnreadableImage(path, f"{kind} is not supported. Convert it to PNG or JPEG.")
+def _identify(file: IO[bytes], head: bytes, path: str | os.PathLike[str]) -> ImageFile.ImageFile:
     kind = unsupported_type(os.fspath(path))
     for start, reader in _READERS.items():
         # Camera RAW files and slides are TIFFs whose first picture may be a mere thumbnail.
@@ -210,10 +243,10 @@ def _as_shown(image: Image.Image, file: IO[bytes] | None) -> Image.Image:
         turn = _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
     key = image.info.get("transparency")
     if image.mode in ("I", "F") or image.mode.startswith("I;16"):
-        image = _from_deep(np.asarray(image)[..., None], None, key)
+        image = from_deep(np.asarray(image)[..., None], None, key)
     elif samples is not None:
         colour = samples[..., : 1 if samples.shape[2] < 3 else 3]
-        image = _from_deep(colour, samples[..., -1] if image.mode == "RGBA" else None, key)
+        image = from_deep(colour, samples[..., -1] if image.mode == "RGBA" else None, key)
     elif image.mode == "L" and bits < 8 and isinstance(key, int):
         # Pillow stretches these samples to 8 bits, but not the value that means transparent.
         top = 2**bits - 1
@@ -244,31 +277,6 @@ def _deep_colour(image: Image.Image, file: IO[bytes]) -> NDArray[Any]:
     samples = imagecodecs.tiff_decode(file.read())
     planes = image.tag_v2.get(ExifTags.Base.PlanarConfiguration) == 2
     return np.moveaxis(samples, 0, 2) if planes else samples
-
-
-def _from_deep(colour: NDArray[Any], alpha: NDArray[Any] | None, key: Any) -> Image.Image:
-    """An 8-bit image from H×W×C samples, their 16-bit opacity and the transparent colour."""
-    bands = [_eight_bits(colour)]
-    if alpha is not None:
-        bands.append((alpha >> 8).astype(np.uint8))
-    elif key is not None:
-        bands.append((colour != key).any(axis=2).astype(np.uint8) * np.uint8(255))
-    pixels = np.dstack(bands)
-    return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
-
-
-def _eight_bits(samples: NDArray[Any]) -> NDArray[np.uint8]:
-    if samples.dtype.kind == "f":
-        finite = samples[np.isfinite(samples)]
-        low, high = (float(finite.min()), float(finite.max())) if finite.size else (0.0, 0.0)
-        samples = np.nan_to_num(samples, nan=low, neginf=low, posinf=high)
-        if low >= 0 and high <= 1:
-            return np.rint(samples * 255).astype(np.uint8)
-    low, high = float(samples.min()), float(samples.max())
-    if low >= 0 and high < 2**16:
-        bits = next(bits for bits in (8, 10, 12, 14, 16) if high < 2**bits)
-        return (samples.astype(np.uint16, copy=False) >> (bits - 8)).astype(np.uint8)
-    return np.rint((samples.astype(np.float64) - low) * (255 / (high - low or 1))).astype(np.uint8)
 
 
 def _through_profile(image: Image.Image) -> Image.Image:

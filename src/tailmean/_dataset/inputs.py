@@ -8,43 +8,56 @@ from pathlib import Path
 
 from PIL import Image
 
+from tailmean._core.arguments import as_path
 from tailmean._core.errors import InputError
 from tailmean._dataset import formats
 from tailmean._dataset.arrays import image_shape, is_foreign
 from tailmean._dataset.images import UnreadableImage, decode
+from tailmean._dataset.listing import Reading
+from tailmean._dataset.sheets.sheet import Sheet
 from tailmean._dataset.sources import ImageSource
-from tailmean._dataset.table import locate, table_paths
+from tailmean._dataset.table import table_images
 from tailmean._dataset.walk import existing, walk
 
-Input = tuple[str, Callable[[int | None], Image.Image]]
-"""The path to show, and a function from `at_least` (see `decode`) to the picture."""
+Input = tuple[str, Callable[[], Image.Image]]
+"""The path to show, and a function that gives the picture."""
 
 
-def iter_inputs(target: str | os.PathLike[str]) -> Iterator[Input]:
-    """Each image of a file, a folder at any depth (sorted), a table or an array file (in order).
+def iter_inputs(target: str | os.PathLike[str], reading: Reading | None = None) -> Iterator[Input]:
+    return find_inputs(target, reading or Reading())[0]
+
+
+def find_inputs(
+    target: str | os.PathLike[str], reading: Reading
+) -> tuple[Iterator[Input], Sheet | None]:
+    """Each image of a file, a folder at any depth (sorted), a table or an array file (in order),
+    and the table if it is one.
 
     Paths are shown starting from `target`, or as the table spells them. An opener raises
     `UnreadableImage`, so that one bad file costs one row. A target that is missing or holds no
     image raises InputError here, before the first row.
     """
-    path, shown = existing(target), Path(target)
+    path, shown, sheet = existing(target), as_path(target, "images"), None
     suffix = formats.suffix_of(path.name)
-    if path.is_dir():
+    if suffix in formats.TABLE_SUFFIXES and path.is_file():
+        sheet, column, (root, files, _) = table_images(path, reading)
+        source, cells = ImageSource(root), sheet.column(column)
+        inputs: Iterator[Input] = zip(cells, (partial(source.open, f) for f in files), strict=True)
+    elif reading.columns or reading.root:
+        raise InputError(f"--column and --root are for a table, and '{shown}' is none.")
+    elif path.is_dir():
         inputs = _folder(path, shown)
     elif suffix == "npz":
         inputs = _arrays(path, shown.as_posix())
-    elif suffix in formats.TABLE_SUFFIXES | formats.WORKBOOK_SUFFIXES and path.is_file():
-        source = ImageSource(path.parent)
-        inputs = ((c, partial(source.open, locate(path.parent, c))) for c in table_paths(path))
     else:
         inputs = iter([(shown.as_posix(), partial(decode, path))])
     first = next(inputs, None)
     if first is None:
         raise InputError(
-            f"Found no images in '{shown}'. Name an image, a folder of images, a CSV with a "
+            f"Found no images in '{shown}'. Name an image, a folder of images, a table with a "
             "'path' column, or an .npz file."
         )
-    return chain([first], inputs)
+    return chain([first], inputs), sheet
 
 
 def _folder(root: Path, shown: Path) -> Iterator[Input]:
@@ -71,5 +84,5 @@ def _arrays(path: Path, shown: str) -> Iterator[Input]:
         yield f"{shown}#{index}", partial(source.open, f"{path.name}#{index}")
 
 
-def _refuse(path: str, cause: str, at_least: int | None = None) -> Image.Image:
+def _refuse(path: str, cause: str) -> Image.Image:
     raise UnreadableImage(path, cause)

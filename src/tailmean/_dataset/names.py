@@ -1,21 +1,41 @@
 """When two spellings, or two names, mean one class."""
 
+import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 from tailmean._core.errors import InputError, unknown
-from tailmean._core.manifest import Problem
+from tailmean._core.manifest import TEST, TRAIN, VALIDATION, Problem
 from tailmean._dataset.listing import some
 
 # CIFAR-10 and STL-10 differ in this one name.
 _BUILT_IN = ("automobile", "car")
+_SPLITS = {
+    **dict.fromkeys(("train", "training", "trainval", "trn"), TRAIN),
+    **dict.fromkeys(("val", "valid", "validation", "validate", "crossval", "dev"), VALIDATION),
+    **dict.fromkeys(("eval", "idval", "oodval", "publictest"), VALIDATION),
+    **dict.fromkeys(("test", "testing", "tst", "holdout", "heldout"), TEST),
+    **dict.fromkeys(("idtest", "oodtest", "privatetest"), TEST),
+}
 _INVISIBLE = dict.fromkeys(map(ord, "\u200b\u200e\u200f\u2060\ufeff"))
 
 
 def tidy(name: str) -> str:
     """A name as it is shown: accents composed, with no stray or invisible spaces."""
+    # Bytes of a file name that are not UTF-8 are spelt out: no page or font could hold them.
+    name = name if name.isascii() else name.encode(errors="backslashreplace").decode()
     return unicodedata.normalize("NFC", " ".join(name.translate(_INVISIBLE).split()))
+
+
+def bare(name: str) -> str:
+    """Its letters and digits, in lower case: how the name of a column or a level is compared."""
+    return re.sub(r"[\W_]", "", name_key(name))
+
+
+def split_of(name: str) -> int | None:
+    """The split that a cell or a folder's name stands for, such as `Testing` or `val_set`."""
+    return _SPLITS.get(re.sub(r"(set|split|data|images|imgs)$", "", bare(name)))
 
 
 def name_key(name: str) -> str:

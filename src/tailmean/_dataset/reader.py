@@ -10,15 +10,18 @@ from typing import Any, get_args
 import numpy as np
 
 from tailmean._core.errors import InputError
-from tailmean._core.manifest import Manifest, Problem, Severity
+from tailmean._core.manifest import TRAIN, Manifest, Problem, Severity
 from tailmean._dataset import checks, formats
 from tailmean._dataset.arrays import list_arrays, split_reference
 from tailmean._dataset.folders import list_folder
-from tailmean._dataset.listing import Entry, Listing, count
-from tailmean._dataset.names import name_key, unify_classes, unify_domains
+from tailmean._dataset.likeness import near_copies
+from tailmean._dataset.listing import Entry, Listing, Reading, count
+from tailmean._dataset.names import name_key, tidy, unify_classes, unify_domains
 from tailmean._dataset.table import list_table
 from tailmean._dataset.verify import Fingerprints, ReadFailure, verify
 from tailmean._dataset.walk import existing
+
+_LISTED = 100
 
 
 @dataclass(frozen=True)
@@ -27,13 +30,17 @@ class Dataset:
 
     manifest: Manifest
     problems: tuple[Problem, ...]
+    taken: str
+    """What was taken as domains and as classes, in words."""
+    group_names: Mapping[str, str]
+    """By path, for the images that have a declared group."""
 
 
 def read_dataset(
     data: str | os.PathLike[str],
+    reading: Reading | None = None,
     *,
     aliases: Mapping[str, str] | None = None,
-    skip_unreadable: bool = False,
     progress: Callable[[int, int], None] | None = None,
 ) -> Dataset:
     """Read a folder, a table or an array file, and verify every image in it.
@@ -41,7 +48,8 @@ def read_dataset(
     `aliases` maps a class name to the name that it stands for. `progress(done, total)` counts
     verified images. Raises InputError only where no manifest can be made.
     """
-    listing = _list(data)
+    reading = reading or Reading()
+    listing = _list(data, reading)
     # Names come before images, so that a misspelt alias is refused at once.
     entries, declared, problems = _unify(listing, aliases or {})
     entries.sort(key=_order)
@@ -49,29 +57,57 @@ def read_dataset(
 
     kept: list[tuple[Entry, Fingerprints]] = []
     faults: dict[str, Problem] = {}
+    gaps: list[tuple[str, int]] = []
+    places: Counter[str] = Counter()
     for entry, result in zip(entries, results, strict=True):
+        places[entry.domain] += 1
         if isinstance(result, ReadFailure):
+            gaps.append((entry.domain, places[entry.domain] - 1))
             row = f" (row {entry.line})" if entry.line else ""
             message = f"Cannot read '{result.path}'{row}: {result.cause}"
             faults.setdefault(result.path, Problem("unreadable", result.path, message, "error"))
         else:
-            kept.append((entry, result))
-    manifest = _manifest(listing.root, kept)
+            kept.append((entry._replace(group=entry.group or result.patient), result))
+    _ignore_anonymous(kept, entries, problems)
+    manifest, pictures = _manifest(listing.root, kept, gaps), [found.picture for _, found in kept]
+    copies = near_copies(manifest, [found.sketch for _, found in kept], pictures)
+    alike = {row: number for number, rows in enumerate(copies, 1) for row in rows.tolist()}
+    named = [entry.group and name_key(entry.group) for entry, _ in kept]
+    groups = checks.merge_groups(len(kept), pictures, named, map(alike.get, range(len(kept))))
+    manifest = replace(manifest, groups=groups)
 
     problems += [
         *listing.problems,
         *faults.values(),
         *checks.check_unsupported(listing.unsupported),
-        *checks.check_classes(manifest, declared),
-        *checks.check_copies(manifest, [found.picture for _, found in kept]),
-        *checks.check_groups(manifest, [e.group and name_key(e.group) for e, _ in kept]),
+        *checks.check_left_out(manifest.paths, [found.left_out for _, found in kept]),
+        *checks.check_classes(manifest, declared, listing.doubt),
+        *checks.check_copies(manifest, pictures),
+        *checks.check_groups(manifest, named),
+        *checks.check_split(manifest, [entry.group for entry, _ in kept]),
+        *checks.check_near_copies(manifest, copies),
     ]
-    if skip_unreadable:
+    if reading.skip_unreadable:
         problems = [
             replace(p, severity="warning") if p.kind == "unreadable" else p for p in problems
         ]
     problems.sort(key=lambda problem: get_args(Severity).index(problem.severity))
-    return Dataset(manifest, tuple(problems))
+    group_names = {entry.path: tidy(entry.group) for entry, _ in kept if entry.group}
+    return Dataset(manifest, tuple(problems), listing.taken, group_names)
+
+
+def _ignore_anonymous(
+    kept: list[tuple[Entry, Fingerprints]], entries: list[Entry], problems: list[Problem]
+) -> None:
+    """An export may give every DICOM file one PatientID, which then names no patient."""
+    patients = {found.patient for _, found in kept} - {""}
+    if not patients or any(entry.group for entry in entries):
+        return
+    message = f"Each of {count(len(patients), 'PatientID')} in the DICOM files is a group."
+    if len(patients) == 1:
+        kept[:] = [(entry._replace(group=""), found) for entry, found in kept]
+        message = "All DICOM files have the same PatientID, so it is not used as their group."
+    problems.append(Problem("patients", ".", message, "note"))
 
 
 def require_usable(dataset: Dataset, ignore: Collection[str] = ()) -> None:
@@ -83,7 +119,10 @@ def require_usable(dataset: Dataset, ignore: Collection[str] = ()) -> None:
             raise InputError(f"No image of the data in '{dataset.manifest.root}' can be read.")
         return
     lines = [f"The data in '{dataset.manifest.root}' has {count(len(errors), 'error')}:"]
-    lines += [f"  {problem.message}" for problem in errors]
+    lines += [f"  {problem.message}" for problem in errors[:_LISTED]]
+    lines += ["  'tailmean check' lists the others."] * (len(errors) > _LISTED)
+    if sum(": no such file" in problem.message for problem in errors) > len(dataset.manifest):
+        lines.append("If the images are in another folder, say where with --root.")
     if len(dataset.manifest) and any(problem.kind == "unreadable" for problem in errors):
         lines.append("To go on without the unreadable files, pass --skip-unreadable.")
     raise InputError("\n".join(lines))
@@ -94,6 +133,7 @@ def summary(dataset: Dataset) -> dict[str, Any]:
     manifest = dataset.manifest
     counts = checks.class_counts(manifest).tolist()
     return {
+        "reading": dataset.taken,
         "images": len(manifest),
         "classes": list(manifest.classes),
         "domains": {
@@ -105,19 +145,24 @@ def summary(dataset: Dataset) -> dict[str, Any]:
     }
 
 
-def _list(data: str | os.PathLike[str]) -> Listing:
+def _list(data: str | os.PathLike[str], reading: Reading) -> Listing:
     path = existing(data)
     if path.is_dir():
-        return list_folder(path)
+        listing = list_folder(path, reading)
+        if (reading.columns or reading.root) and not any(entry.line for entry in listing.entries):
+            raise InputError(f"--column and --root are for a table, and '{path}' is a folder.")
+        return listing
+    if reading.layout:
+        raise InputError(f"--layout is for a folder, and '{path}' is a file.")
     suffix = formats.suffix_of(path.name)
     if suffix == "npz":
         return list_arrays(path.parent, [path.name])
     if suffix in formats.IMAGE_SUFFIXES or not path.is_file():
         raise InputError(
-            f"'{path}' is not a labelled data set. Name a folder of class folders, a CSV with "
+            f"'{path}' is not a labelled data set. Name a folder of class folders, a table with "
             "the columns path,label,domain, or an .npz file."
         )
-    return list_table(path)
+    return list_table(path, reading)
 
 
 def _unify(
@@ -141,20 +186,22 @@ def _order(entry: Entry) -> tuple[str, str, str, str, int]:
     return entry.domain, entry.label, folder, name, index or 0
 
 
-def _manifest(root: Path, kept: list[tuple[Entry, Fingerprints]]) -> Manifest:
+def _manifest(
+    root: Path, kept: list[tuple[Entry, Fingerprints]], gaps: list[tuple[str, int]]
+) -> Manifest:
     classes = {name: i for i, name in enumerate(sorted({entry.label for entry, _ in kept}))}
     domains = {name: i for i, name in enumerate(sorted({entry.domain for entry, _ in kept}))}
+    splits = tuple(entry.split for entry, _ in kept)
     return Manifest(
         root=root,
         paths=tuple(entry.path for entry, _ in kept),
         digests=tuple(found.digest for _, found in kept),
         labels=np.array([classes[entry.label] for entry, _ in kept], dtype=np.int64),
         domains=np.array([domains[entry.domain] for entry, _ in kept], dtype=np.int64),
-        groups=checks.merge_groups(
-            len(kept),
-            (found.picture for _, found in kept),
-            (entry.group and name_key(entry.group) for entry, _ in kept),
-        ),
+        groups=np.arange(len(kept)),
         classes=tuple(classes),
         domain_names=tuple(domains),
+        # Without training images it is a part of someone's split, and all that there is to use.
+        splits=splits if TRAIN in splits and any(splits) else (),
+        gaps=tuple((domains[name], place) for name, place in gaps if name in domains),
     )

@@ -1,5 +1,7 @@
 """The picture behind any path of a manifest."""
 
+import hashlib
+import io
 import math
 import threading
 from pathlib import Path
@@ -9,7 +11,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from tailmean._dataset.arrays import image_shape, load_images, split_reference
-from tailmean._dataset.images import UnreadableImage, decode, to_rgb
+from tailmean._dataset.images import UnreadableImage, decode, decode_file, open_image_file, to_rgb
 
 ARRAY_BUDGET = 2**30
 """Bytes of array files that one source keeps in memory."""
@@ -40,6 +42,19 @@ class ImageSource:
             raise UnreadableImage(self.root / path, cause)
         return to_rgb(images[index])
 
+    def open_unchanged(self, path: str, digest: str) -> Image.Image:
+        """Refuses an image that is no longer the one with this digest: caches are keyed on it."""
+        if split_reference(path)[1] is None:
+            with open_image_file(self.root / path) as file:
+                # Hashed after it is decoded, and through the same handle, so no edit slips between.
+                image, found = decode_file(file, self.root / path, None), file_digest(file)
+        else:
+            found = pixel_digest(image := self.open(path)).hex()
+        if found != digest:
+            cause = "it has changed since this command checked it. Repeat the command."
+            raise UnreadableImage(self.root / path, cause)
+        return image
+
     def _images(self, file: str) -> NDArray[np.uint8]:
         path = self.root / file
         with self._lock:
@@ -56,3 +71,19 @@ class ImageSource:
         if isinstance(images, str):
             raise UnreadableImage(path, images)
         return images
+
+
+def pixel_digest(image: Image.Image) -> bytes:
+    width, height = image.size
+    digest = hashlib.sha256(f"{width}x{height}".encode())
+    # Strip by strip, so that a huge image is not held twice.
+    rows = max(1, 2**22 // width)
+    for top in range(0, height, rows):
+        box = (0, top, width, min(top + rows, height))
+        digest.update((image if rows >= height else image.crop(box)).tobytes())
+    return digest.digest()[:16]
+
+
+def file_digest(file: io.BufferedReader) -> str:
+    file.seek(0)
+    return hashlib.file_digest(file, "sha256").hexdigest()[:32]

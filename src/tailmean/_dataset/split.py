@@ -1,13 +1,14 @@
 """Which rows of a fold are for training, which for validation, and which are unseen."""
 
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from tailmean._core.errors import InputError
 from tailmean._core.job import Fold, InnerFold, derive_seed
-from tailmean._core.manifest import Manifest, Rows
+from tailmean._core.manifest import TEST, VALIDATION, Manifest, Rows
 from tailmean._core.recipe import Splitting
 
 _INNER_IMAGES = 600
@@ -51,37 +52,55 @@ def fold_data(manifest: Manifest, fold: Fold, splitting: Splitting, trial: int) 
     return FoldData(split, classes, labels, manifest.domains, scored)
 
 
+def source_rows(manifest: Manifest, domains: Sequence[str]) -> Rows:
+    """Those that may steer anything: all but the user's test images."""
+    rows = manifest.rows_of(*domains)
+    return rows[~manifest.declared(rows, TEST)]
+
+
+def target_rows(manifest: Manifest, fold: Fold, target: str) -> Rows:
+    """A target that is no domain stands for the user's test images of the sources."""
+    if target in manifest.domain_names:
+        return manifest.rows_of(target)
+    rows = manifest.rows_of(*fold.sources)
+    return rows[manifest.declared(rows, TEST)]
+
+
 def fold_labels(manifest: Manifest, fold: Fold) -> tuple[tuple[str, ...], Rows]:
     """The classes that the fold's sources have, and each row's index among them, or -1.
 
     A class that only an unseen domain has gets no output, so that it cannot shape the network.
     """
-    present = np.unique(manifest.labels[manifest.rows_of(*fold.sources)])
+    present = np.unique(manifest.labels[source_rows(manifest, fold.sources)])
     column = np.full(len(manifest.classes), -1)
     column[present] = np.arange(len(present))
     return tuple(manifest.classes[i] for i in present), column[manifest.labels]
 
 
 def make_split(manifest: Manifest, fold: Fold, splitting: Splitting, trial: int) -> Split:
-    rows = manifest.rows_of(*fold.sources)
-    share = splitting.validation_share
-    if fold.repeat is not None:
+    rows, share = source_rows(manifest, fold.sources), splitting.validation_share
+    if isinstance(fold, InnerFold):
+        unseen = sample(manifest.domains, source_rows(manifest, fold.targets), _INNER_IMAGES)
+    elif fold.repeat is None or TEST in manifest.splits:
+        targets = [target_rows(manifest, fold, target) for target in fold.targets]
+        unseen = np.sort(np.concatenate([rows[:0], *targets]))
+    else:
         rng = np.random.default_rng(derive_seed(splitting.seed, "in-domain", fold.repeat))
         unseen = _hold_out(manifest, rows, 0.1, rng)
         rows, share = np.setdiff1d(rows, unseen), 1 / 9
-    else:
-        unseen = manifest.rows_of(*fold.targets)
-        if isinstance(fold, InnerFold):
-            unseen = sample(manifest.domains, unseen, _INNER_IMAGES)
 
-    if splitting.split == "domainbed" and fold.repeat is None:
+    if (declared := manifest.declared(rows, VALIDATION)).any():
+        validation = rows[declared]
+    elif splitting.split == "domainbed" and fold.repeat is None:
         trial_seed = splitting.seed * splitting.trials + trial
         parts = [domainbed_holdout(manifest, name, trial_seed, share) for name in fold.sources]
-        validation = np.sort(np.concatenate(parts))
+        validation = np.intersect1d(np.concatenate(parts), rows)
     else:
         rng = np.random.default_rng(derive_seed(splitting.seed, "validation", fold.repeat, trial))
         validation = _hold_out(manifest, rows, share, rng)
 
+    if len(validation) == len(rows):
+        raise InputError(f"Your split leaves {', '.join(fold.sources)} no image to train on.")
     if not len(validation) or (fold.repeat is not None and not len(unseen)):
         raise InputError(
             f"No image of {', '.join(fold.sources)} can be set aside for validation: there are "
@@ -92,10 +111,12 @@ def make_split(manifest: Manifest, fold: Fold, splitting: Splitting, trial: int)
 
 def domainbed_holdout(manifest: Manifest, domain: str, trial: int, share: float) -> Rows:
     """DomainBed's `out` split of one domain, in its order."""
-    rows = manifest.rows_of(domain)
-    seed = derive_seed(trial, manifest.domain_names.index(domain))
-    np.random.RandomState(seed).shuffle(rows)
-    return rows[: int(share * len(rows))]
+    number = manifest.domain_names.index(domain)
+    gaps = np.array([place for own, place in manifest.gaps if own == number], dtype=int)
+    rows = np.insert(manifest.rows_of(domain), gaps - np.arange(len(gaps)), -1)
+    np.random.RandomState(derive_seed(trial, number)).shuffle(rows)
+    held = rows[: int(share * len(rows))]
+    return held[held >= 0]
 
 
 def sample(domains: Rows, rows: Rows, per_domain: int) -> Rows:

@@ -1,239 +1,191 @@
-"""Tables of `path,label,domain,group`, as people and spreadsheets save them."""
+"""The labelled images of any table: its columns' roles, its cells' faults, and its files."""
 
-import csv
-import json
-import re
-import unicodedata
-from collections.abc import Iterator
-from contextlib import suppress
-from functools import partial
-from io import StringIO
-from itertools import islice
-from pathlib import Path, PurePosixPath
-from typing import NamedTuple
+from collections.abc import Callable, Mapping
+from pathlib import Path
 
 from tailmean._core.errors import InputError
-from tailmean._dataset import formats
-from tailmean._dataset.listing import Entry, Listing, some
-from tailmean._dataset.names import name_key, tidy
+from tailmean._core.manifest import TRAIN
+from tailmean._core.text import spreadsheet_text
+from tailmean._dataset import formats, labels
+from tailmean._dataset.listing import Entry, Listing, Reading, count, some
+from tailmean._dataset.locate import Located, locate
+from tailmean._dataset.names import bare, name_key, split_of
+from tailmean._dataset.sheets.records import read_records
+from tailmean._dataset.sheets.sheet import Sheet, Wanted, find_columns, flag, lacking
+from tailmean._dataset.sheets.text import read_text
+from tailmean._dataset.sheets.workbook import read_workbook
 
-MAX_TABLE_BYTES = 256 * 2**20
-_HEADER_WITHIN = 100
-_DELIMITERS = ",;\t| "
-# The first name wins; another is accepted where it is the only one.
-_COLUMNS = {
-    "path": ("path", "file", "filename", "filepath", "image", "imagepath"),
-    "label": ("label", "class", "classname", "category"),
-    "domain": ("domain",),
-    "group": ("group",),
+READERS: dict[str, Callable[[Path, Wanted], Sheet]] = {
+    **dict.fromkeys(("xlsx", "xlsm"), read_workbook),
+    **dict.fromkeys(("json", "jsonl", "ndjson"), read_records),
 }
+"""By suffix. Any other file is read as delimited text."""
+
 # Never assumed, since a wrong guess would change the result.
 _LOOKALIKES = {
-    "domain": ("domains", "domian", "site", "source", "hospital", "center", "centre", "env"),
+    "domain": ("domains", "domian", "site", "source", "hospital", "center", "centre", "env", "lab"),
     "group": ("groups", "groupid", "patient", "patientid", "subject", "slide", "slideid"),
 }
 _SPREADSHEET_ERRORS = frozenset({"#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!"})
+# Spreadsheets translate true and false as they save.
+_TRUE = frozenset({"true", "1", "yes", "y", "x", "wahr", "vrai", "verdadero", "vero", "waar"})
+_FALSE = frozenset({"false", "0", "no", "n", "", "falsch", "faux", "falso", "onwaar"})
 
 
-class _Header(NamedTuple):
-    line: int
-    delimiter: str
-    cells: list[str]
-    columns: dict[str, int]
+def read_sheet(table: Path, wanted: Wanted) -> Sheet:
+    suffix = formats.suffix_of(table.name)
+    if suffix in formats.OTHER_TABLE_SUFFIXES:
+        raise InputError(f"A .{suffix} file is not read. Save '{table}' as .xlsx or 'CSV UTF-8'.")
+    try:
+        return READERS.get(suffix, read_text)(table, wanted)
+    except OSError as error:
+        raise InputError(f"Cannot read '{table}': {error.strerror}.") from error
 
 
-def list_table(table: Path) -> Listing:
-    """The labelled images of a table. Raises InputError, with the rows, where it is ambiguous."""
-    text = _text(table)
-    header = _find_header(table, text, ("path", "label"))
-    listing = Listing(table.parent)
-    faults = []
-    for line, row in _rows(table, text, header):
-        for column in ("path", "label", "domain"):
-            if row.get(column) == "":
-                # What the row does hold shows a total, or a line of units, for what it is.
-                held = next(filter(None, row.values()), "")
-                faults.append(f"row {line} has no {column}" + (f" ({held[:60]!r})" if held else ""))
-                break
-            if row.get(column) in _SPREADSHEET_ERRORS:
-                faults.append(f"row {line} has the formula error {row[column]} as its {column}")
-                break
-        else:
-            path = locate(table.parent, row["path"])
+def list_table(table: Path, reading: Reading | None = None) -> Listing:
+    """Raises InputError, with the rows, where the table is ambiguous."""
+    reading = reading or Reading()
+    wanted = Wanted(("path", "label"), reading.columns)
+    sheet = read_sheet(table, wanted)
+    columns, listing = find_columns(sheet, wanted), Listing(table.parent)
+    if reading.marked:
+        _keep_marked(sheet, listing)
+    hot = [] if "label" in columns else labels.one_hot_columns(sheet, columns.values())
+    if absent := [r for r in wanted.required if r not in columns and not (hot and r == "label")]:
+        raise lacking(sheet, absent, columns)
+    each = (
+        labels.from_one_hot(sheet, hot)
+        if hot
+        else labels.from_column(sheet.column(columns["label"]))
+    )
+    entries = _entries(sheet, columns, each, listing, reading.skip_unreadable)
+    if entries:
+        listing.root, paths, remark = locate(table, reading.root, [entry.path for entry in entries])
+        for entry, path in zip(entries, paths, strict=True):
             if kind := formats.unsupported_type(path):
                 listing.unsupported.append((path, kind))
-                continue
-            domain = row.get("domain", table.stem)
-            listing.entries.append(Entry(path, row["label"], domain, row.get("group", ""), line))
-    if faults:
-        more = f"; and {len(faults) - 10:,} more" if len(faults) > 10 else ""
-        raise InputError(
-            f"In '{table}', {'; '.join(faults[:10])}{more}. Fill in the cells, or delete the rows."
-        )
+            else:
+                listing.entries.append(entry._replace(path=path))
+        if remark:
+            listing.report("located", table.name, remark, "note")
     if not listing.entries:
         kinds = sorted({kind for _, kind in listing.unsupported})
         only = f" that can be read: convert {some(kinds)} files to PNG or JPEG" if kinds else ""
         raise InputError(f"'{table}' lists no images below its header{only}.")
-    for column, lookalikes in _LOOKALIKES.items():
-        for cell in header.cells:
-            if column not in header.columns and _column_key(cell) in lookalikes:
-                message = f"The column '{cell}' is ignored. To use it, rename it to '{column}'."
-                listing.report("unused_column", table.name, message, "note")
+
+    named = {role: f"the column '{sheet.header[i]}'" for role, i in columns.items()}
+    classes = named.get("label") or f"the one-hot columns {some(sheet.header[i] for i in hot)}"
+    others = "".join(f" The {r} is {named[r]}." for r in ("group", "split") if r in named)
+    domains = f"Domains are {named['domain']}" if "domain" in named else "There is one domain"
+    listing.taken = f"{domains}, and classes are {classes} of {table.name}.{others}"
+    _remark_on_unused(sheet, columns, reading, listing)
     return listing
 
 
-def table_paths(table: Path) -> Iterator[str]:
-    """The cells of the `path` column, in order. A fault in the table raises before the first."""
-    text = _text(table)
-    header = _find_header(table, text, ("path",))
-    for line, row in _rows(table, text, header):
-        if not row["path"]:
-            raise InputError(f"In '{table}', row {line} has no path. Fill it in, or delete it.")
-    return (row["path"] for _, row in _rows(table, text, header))
+def table_images(table: Path, reading: Reading) -> tuple[Sheet, int, Located]:
+    """For a verb that needs no labels: the table, its column of paths, and their files."""
+    wanted = Wanted(("path",), reading.columns)
+    sheet = read_sheet(table, wanted)
+    column = find_columns(sheet, wanted).get("path")
+    if column is None:
+        raise lacking(sheet, ["path"], {})
+    for line in (line for line, cells in sheet.rows if not cells[column]):
+        raise InputError(f"In '{table}', row {line} has no path. Fill it in, or delete it.")
+    cells = sheet.column(column)
+    return sheet, column, locate(table, reading.root, cells) if cells else Located(table.parent, [])
 
 
-def locate(root: Path, cell: str) -> str:
-    """A table's path with forward slashes, and with accents as the file system spells them."""
-    path = str(PurePosixPath(cell.replace("\\", "/")))
-    if path.isascii():
-        return path
-    # macOS decomposes the accents in file names, while people type composed ones.
-    for spelling in (path, unicodedata.normalize("NFC", path), unicodedata.normalize("NFD", path)):
-        with suppress(OSError, ValueError):
-            if (root / spelling).exists():
-                return spelling
-    return path
-
-
-def _text(table: Path) -> str:
-    try:
-        if table.stat().st_size > MAX_TABLE_BYTES:
-            raise InputError(
-                f"'{table}' is past the limit of {MAX_TABLE_BYTES >> 20} MiB for a table. "
-                "Remove the columns or rows that are not needed."
-            )
-        content = table.read_bytes()
-    except OSError as error:
-        raise InputError(f"Cannot read '{table}': {error.strerror}.") from error
-    # Unlike a statistical detector, this tells UTF-8, -16 and -32 apart however short the file.
-    encoding = json.detect_encoding(content)
-    try:
-        text = content.decode(encoding)
-    except UnicodeDecodeError:
-        try:
-            text = content.decode("cp1252") if encoding == "utf-8" else "\0"
-        except UnicodeDecodeError:
-            text = "\0"
-    if "\0" in text or formats.suffix_of(table.name) in formats.WORKBOOK_SUFFIXES:
+def _entries(
+    sheet: Sheet, columns: Mapping[str, int], each: list[list[str]], listing: Listing, skip: bool
+) -> list[Entry]:
+    entries, faults, unlabelled = [], [], []
+    for (line, cells), found in zip(sheet.rows, each, strict=True):
+        row = {role: cells[i] for role, i in columns.items()}
+        if skip and not found:
+            unlabelled.append(row["path"])
+        elif fault := _fault(row, found):
+            faults.append(f"row {line} {fault}")
+        else:
+            group = "" if labels.is_missing(row.get("group", "")) else row["group"]
+            split = split_of(row["split"]) if "split" in row else TRAIN
+            domain = row.get("domain", sheet.file.stem)
+            entries.append(Entry(row["path"], found[0], domain, group, line, split or TRAIN))
+    if faults:
+        more = f"; and {len(faults) - 10:,} more" if len(faults) > 10 else ""
+        advice = {
+            "has no label": " --skip-unreadable leaves out rows without a label.",
+            "has several labels": " A classifier takes one label an image.",
+            "as its split": " A split is train, validation or test; '--column split=' ignores it.",
+        }
+        extra = "".join(text for cause, text in advice.items() if any(cause in f for f in faults))
         raise InputError(
-            f"'{table}' is not a text table in UTF-8, UTF-16 or Windows-1252. Save a spreadsheet "
-            "as 'CSV UTF-8'; unpack an archive and name its folder."
+            f"In '{sheet.file}', {'; '.join(faults[:10])}{more}. Correct the cells, or delete the "
+            f"rows.{extra}"
         )
-    return text.removesuffix("\x1a")
+    if unlabelled:
+        message = f"Left out {count(len(unlabelled))} whose label is missing: {some(unlabelled)}."
+        listing.report("unlabelled", unlabelled[0], message)
+    return entries
 
 
-def _lines(text: str) -> Iterator[str]:
-    # str.splitlines would also break at form feeds and U+2028, which may stand inside a cell.
-    return StringIO(text, newline="")
+def _fault(row: Mapping[str, str], found: list[str]) -> str | None:
+    for role in (role for role in ("path", "label", "domain") if role in row or role == "label"):
+        cell = row.get(role, "")
+        if cell in _SPREADSHEET_ERRORS:
+            return f"has the formula error {cell} as its {role}"
+        if not found if role == "label" else labels.is_missing(cell):
+            # What the row does hold shows a total, or a line of units, for what it is.
+            held = f"{cell!r} is a missing value" if cell else repr(max(row.values())[:60])
+            return f"has no {role} ({held})"
+    if len(found) > 1:
+        return f"has several labels ({some(found)})"
+    if "split" in row and split_of(row["split"]) is None:
+        return f"has {row['split']!r} as its split"
+    return None
 
 
-def _column_key(cell: str) -> str:
-    return re.sub(r"[\W_]", "", name_key(cell))
-
-
-def _find_header(table: Path, text: str, required: tuple[str, ...]) -> _Header:
-    """The first line that names the required columns, under whichever delimiter makes it so."""
-    lines = list(islice(_lines(text), _HEADER_WITHIN))
-    candidates = []
-    for number, line in enumerate(lines, 1):
-        for delimiter in _DELIMITERS:
-            try:
-                cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-            except csv.Error:
-                continue
-            keys = [_column_key(cell) for cell in cells]
-            named = [column for column, names in _COLUMNS.items() if set(names) & set(keys)]
-            # A title such as "Image list by class" is words between spaces too.
-            prose = delimiter == " " and not set(keys) <= {"", *_COLUMNS}
-            if set(required) <= set(named) and not prose:
-                candidates.append((len(named), "path" in keys, -number, delimiter, cells))
-    if not candidates:
-        first = next((line.strip()[:80] for line in lines if line.strip()), "")
+def _keep_marked(sheet: Sheet, listing: Listing) -> None:
+    """The other rows of a predictions file hold the model's own guesses."""
+    keys = [bare(title) for title in sheet.header]
+    if not {"confidence", "agreement"} <= set(keys) and "tolabel" not in keys:
+        return
+    # Undo the apostrophe that keeps a name from being run as a formula.
+    sheet.rows = [(line, [spreadsheet_text(cell) for cell in cells]) for line, cells in sheet.rows]
+    if "error" in keys:
+        sheet.rows = [row for row in sheet.rows if not row[1][keys.index("error")]]
+    if "tolabel" not in keys:
+        message = "These are predictions with no to_label column, so every row is taken as checked."
+        listing.report("predictions", sheet.file.name, message)
+        return
+    marks = [name_key(cell) for cell in sheet.column(keys.index("tolabel"))]
+    for (line, _), mark in zip(sheet.rows, marks, strict=True):
+        if mark not in _TRUE | _FALSE:
+            raise InputError(
+                f"In '{sheet.file}', row {line} has '{mark}' under to_label, which takes true or "
+                "false. A corrected class goes under label."
+            )
+    sheet.rows = [row for row, mark in zip(sheet.rows, marks, strict=True) if mark in _TRUE]
+    if not sheet.rows:
         raise InputError(
-            f"'{table}' has no header row with {' and '.join(map(repr, required))}: "
-            + (f"it starts with {first!r}. " if first else "it is empty. ")
-            + "Start it with the row path,label,domain."
+            f"No row of '{sheet.file}' has to_label true. Mark those that you checked."
         )
-    # The fullest wins, so that a line such as "File:,list.csv" above the header is a title.
-    *_, number, delimiter, cells = max(candidates, key=lambda candidate: candidate[:3])
-    cells = [cell.strip() for cell in cells]
-    keys = [_column_key(cell) for cell in cells]
-    columns = {}
-    for column, names in _COLUMNS.items():
-        matches = [i for i, key in enumerate(keys) if key == column]
-        matches = matches or [i for i, key in enumerate(keys) if key in names]
-        if len(matches) > 1 and (column == "path" or "label" in required):
-            raise InputError(
-                f"In '{table}', row {-number} has more than one column that could be the {column}: "
-                f"{some(cells[i] for i in matches)}. Name exactly one of them '{column}'."
-            )
-        if matches:
-            columns[column] = matches[0]
-    return _Header(-number, delimiter, cells, columns)
-
-
-def _records(table: Path, text: str, header: _Header) -> Iterator[tuple[int, list[str]]]:
-    """Each record below the header, with the number of its first line."""
-    taken: list[str] = []
-
-    def feed() -> Iterator[str]:
-        for line in islice(_lines(text), header.line, None):
-            taken.append(line)
-            yield line
-
-    line = header.line + 1
-    read = partial(csv.reader, delimiter=header.delimiter, skipinitialspace=True)
-    try:
-        # Strict parsing would refuse a space after a closing quote.
-        for cells in read(feed()):
-            if len(taken) > 1:
-                # Lenient parsing lets an unclosed quote swallow the rows below it.
-                padded = re.sub(r'" +(?=[,;|\t\r\n]|$)', '"', "".join(taken))
-                list(read(_lines(padded), strict=True))
-            yield line, cells
-            line += len(taken)
-            taken.clear()
-    except csv.Error as error:
-        raise InputError(
-            f"In '{table}', row {line} opens a quote that is not closed, or has a huge cell "
-            f"({error}). Close the quote, or remove it."
-        ) from error
-
-
-def _rows(table: Path, text: str, header: _Header) -> Iterator[tuple[int, dict[str, str]]]:
-    width = max(i for i, cell in enumerate(header.cells) if cell) + 1
-    titles = {column: name_key(header.cells[i]) for column, i in header.columns.items()}
-    for line, record in _records(table, text, header):
-        cells = [cell.strip().strip("\ufeff\u200b") for cell in record]
-        if not any(cells) or _is_comment(cells):
-            continue
-        cells += [""] * (width - len(cells))
-        # Tables that were joined end to end repeat their header.
-        if all(name_key(cells[i]) == titles[column] for column, i in header.columns.items()):
-            continue
-        if any(cells[len(header.cells) :]):
-            raise InputError(
-                f"In '{table}', row {line} has {len(cells)} cells but the header has "
-                f"{len(header.cells)}. Put quotes around a value that contains "
-                f"{header.delimiter!r}, or name the extra column."
-            )
-        row = {column: cells[i] for column, i in header.columns.items()}
-        yield line, {column: cell if tidy(cell) else "" for column, cell in row.items()}
-
-
-def _is_comment(cells: list[str]) -> bool:
-    return (
-        cells[0].startswith("#")
-        and (cells[0][:2] == "# " or not any(cells[1:]))
-        and not any(formats.suffix_of(cell) in formats.IMAGE_SUFFIXES for cell in cells)
+    message = (
+        f"Only the {count(len(sheet.rows), 'row')} marked to_label count as labels. To use "
+        "another that you have checked, set its to_label to true."
     )
+    listing.report("predictions", sheet.file.name, message, "note")
+
+
+def _remark_on_unused(
+    sheet: Sheet, columns: Mapping[str, int], reading: Reading, listing: Listing
+) -> None:
+    if sheet.remark:
+        listing.report("unused_sheet", sheet.file.name, sheet.remark)
+    free = [title for i, title in enumerate(sheet.header) if i not in columns.values()]
+    for role in (role for role in _LOOKALIKES if role not in {*columns, *reading.columns}):
+        for title in (title for title in free if bare(title) in _LOOKALIKES[role]):
+            message = (
+                f"The column '{title}' is ignored. To use it, add {flag(role, title)} or rename "
+                f"it to '{role}'."
+            )
+            listing.report("unused_column", sheet.file.name, message, "note")

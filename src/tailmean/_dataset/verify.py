@@ -1,17 +1,15 @@
 """Open every image once: prove that it decodes, and fingerprint it."""
 
-import hashlib
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
-from PIL import Image
-
 from tailmean._dataset.arrays import split_reference
 from tailmean._dataset.images import UnreadableImage, decode_file, open_image_file
-from tailmean._dataset.sources import ImageSource
+from tailmean._dataset.likeness import sketch
+from tailmean._dataset.sources import ImageSource, file_digest, pixel_digest
 
 # A reduced JPEG still has all of its data parsed, so truncation shows. Those with a side under
 # twice this are decoded whole, and so match a lossless copy of themselves.
@@ -27,6 +25,10 @@ class Fingerprints(NamedTuple):
     """Of the file's bytes, which unlike its pixels do not depend on the decoder's version."""
     picture: bytes
     """Of the decoded pixels: equal for copies, whatever their metadata or container."""
+    sketch: bytes
+    """Alike for near-duplicates."""
+    left_out: str
+    patient: str
 
 
 class ReadFailure(NamedTuple):
@@ -63,23 +65,14 @@ def _check(source: ImageSource, path: str) -> Fingerprints | ReadFailure:
     file, index = split_reference(path)
     try:
         if index is not None:
-            picture = _pixel_digest(source.open(path))
-            return Fingerprints(picture.hex(), picture)
-        with open_image_file(source.root / path) as opened:
-            picture = _pixel_digest(decode_file(opened, path, _AT_LEAST))
-            opened.seek(0)
-            digest = hashlib.file_digest(opened, "sha256")
-        return Fingerprints(digest.hexdigest()[:32], picture)
+            image, digest = source.open(path), None
+        else:
+            with open_image_file(source.root / path) as opened:
+                image, digest = decode_file(opened, path, _AT_LEAST), file_digest(opened)
+        picture, notes = (
+            pixel_digest(image),
+            (image.info.get(k, "") for k in ("left_out", "patient")),
+        )
+        return Fingerprints(digest or picture.hex(), picture, sketch(image), *notes)
     except UnreadableImage as error:
         return ReadFailure(file if Path(error.path) == source.root / file else path, error.cause)
-
-
-def _pixel_digest(image: Image.Image) -> bytes:
-    width, height = image.size
-    digest = hashlib.sha256(f"{width}x{height}".encode())
-    # Strip by strip, so that a huge image is not held twice.
-    rows = max(1, 2**22 // width)
-    for top in range(0, height, rows):
-        box = (0, top, width, min(top + rows, height))
-        digest.update((image if rows >= height else image.crop(box)).tobytes())
-    return digest.digest()[:16]

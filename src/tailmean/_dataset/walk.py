@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from tailmean._core.arguments import as_path
 from tailmean._core.errors import InputError
 from tailmean._dataset import formats
 
@@ -28,9 +29,7 @@ class Found(NamedTuple):
 
 def existing(target: str | os.PathLike[str]) -> Path:
     """The absolute form of a path that the user gave. A link keeps its own name and place."""
-    if not os.fspath(target):
-        raise InputError("The path is empty. Name a folder or a file.")
-    path = Path(os.path.expanduser(target)).absolute()  # noqa: PTH111  (Path's can raise)
+    path = as_path(target, "data").absolute()
     try:
         path.stat()
     except (FileNotFoundError, NotADirectoryError, ValueError) as error:
@@ -95,20 +94,18 @@ def _file(entry: os.DirEntry[str], path: str) -> Found | None:
         return Found("image", path)
     if suffix == "npz":
         return Found("arrays", path)
-    if suffix in ("csv", "tsv"):
+    if suffix in formats.TABLE_SUFFIXES:
         return Found("table", path)
     if kind := formats.unsupported_type(entry.name):
         return Found("unsupported", path, kind)
     # Downloads often have no suffix, and scanners name their files by dotted numbers.
-    if not suffix or suffix.isdigit():
+    if suffix not in formats.OTHER_SUFFIXES and entry.name != "DICOMDIR" and suffix[-1:] != "~":
         if entry.is_file():
             with Path(entry).open("rb") as file:
                 head = file.read(formats.HEAD_BYTES)
-            if kind := formats.unsupported_type("", head):
-                return Found("unsupported", path, kind)
             if formats.starts_like_an_image(head):
                 return Found("image", path)
-        elif entry.is_symlink() and not Path(entry).exists():
+        elif entry.is_symlink() and not suffix.isalpha() and not Path(entry).exists():
             return Found("unreadable", path, "the link leads nowhere. Correct it, or remove it.")
     return None
 

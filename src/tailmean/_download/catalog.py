@@ -5,13 +5,12 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from tailmean._core.errors import InputError, TailmeanError, unknown
 from tailmean._core.progress import ignore
 from tailmean._download import arrays, folders
 from tailmean._download.addresses import BY_HAND, DRIVE
 from tailmean._download.fetch import Progress
+from tailmean._store.locks import locked
 
 Build = Callable[[Path, Path, Progress], Path]
 """Given a folder for downloads, which outlives a failure, and an empty one, make the data set."""
@@ -29,7 +28,7 @@ def download(name: str, out: Path, progress: Progress = ignore) -> Path:
 
     `progress` is called with a label, the bytes done, and their total where it is known.
     """
-    key = "".join(filter(str.isalnum, name.lower()))  # "CIFAR-10" and "domain_net" will do.
+    key = "".join(filter(str.isalnum, str(name).lower()))  # "CIFAR-10" and "domain_net" will do.
     if key not in NAMES:
         raise unknown("data set", name, NAMES)
     if key in BY_HAND:
@@ -45,12 +44,9 @@ def download(name: str, out: Path, progress: Progress = ignore) -> Path:
             f"Cannot write into {out}: {error.strerror}. Give --out a folder that you can write to."
         ) from error
     try:
-        with FileLock(work / "lock", timeout=0):
+        busy = f"Another process is downloading {key} into {out}. Wait for it, or stop it."
+        with locked(work / "lock", busy):
             _make(build, work, final, progress)
-    except Timeout as error:
-        raise InputError(
-            f"Another process is downloading {key} into {out}. Wait for it, or stop it."
-        ) from error
     except OSError as error:
         raise TailmeanError(
             f"Could not store {key} in {out}: {error}. Once that is put right, the same command "

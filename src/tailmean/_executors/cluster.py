@@ -45,6 +45,8 @@ def check_device(device: str | None, share: ClusterShare) -> None:
         raise InputError(
             f"With --ray, --device is auto, cpu or cuda, not '{device}': Ray places jobs."
         )
+    if share.ray_gpus > 1 and not share.ray_gpus.is_integer():
+        raise InputError(f"Ray takes a fraction of one GPU or whole GPUs, not {share.ray_gpus:g}.")
     if (device == "cpu" and share.ray_gpus > 0) or (device == "cuda" and share.ray_gpus == 0):
         raise InputError(f"--device {device} contradicts ray_gpus={share.ray_gpus:g}. Drop one.")
 

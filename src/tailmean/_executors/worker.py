@@ -8,6 +8,7 @@ from pathlib import Path
 
 import torch
 
+from tailmean._core.allocator import keep_freed_memory
 from tailmean._core.hardware import choose_devices, memory_advice
 from tailmean._core.manifest import Rows
 from tailmean._core.progress import ignore
@@ -58,6 +59,7 @@ def work(
     os.environ.update(TAILMEAN_NODE=node, TAILMEAN_CACHE_GB=str(folders.cache_limit / 1e9))
     if (folders, device) not in _current:
         _current.clear()
+        keep_freed_memory()
         run = RunFolder.open(folders.run)
         chosen = choose_devices(device)[0]
         _current[folders, device] = Workspace(run, run.manifest, folders.cache, chosen)

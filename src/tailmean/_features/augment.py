@@ -163,6 +163,8 @@ def erase(x: Tensor) -> Tensor:
 
 def clutter(x: Tensor) -> Tensor:
     """Parts of the batch's other images crowd in from the left and the right."""
+    if len(x) < 2:
+        return x
     one, zero = torch.ones(len(x), device=x.device), torch.zeros(len(x), device=x.device)
     result = x
     for side in (-1, 1):

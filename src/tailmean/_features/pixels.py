@@ -25,11 +25,6 @@ class Resize:
     size: int
     interpolation: str
 
-    @property
-    def at_least(self) -> int:
-        """A JPEG may be decoded at reduced size down to this, which the resize then hides."""
-        return max(int(1.5 * self.size), 336)
-
     def __call__(self, image: Image.Image) -> NDArray[np.uint8]:
         method = Image.Resampling[self.interpolation.upper()]
         return np.asarray(image.resize((self.size, self.size), method))
@@ -57,7 +52,8 @@ class Pictures:
         return torch.from_numpy(np.stack([known[row] for row in rows]))
 
     def _read(self, row: int) -> NDArray[np.uint8]:
-        return self.resize(self._source.open(self._manifest.paths[row], self.resize.at_least))
+        path, digest = self._manifest.paths[row], self._manifest.digests[row]
+        return self.resize(self._source.open_unchanged(path, digest))
 
 
 def in_threads(work: Callable[[T], R], items: Iterable[T]) -> list[R]:

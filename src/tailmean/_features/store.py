@@ -3,6 +3,7 @@
 import json
 import time
 from collections.abc import Collection
+from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from tailmean._core.hardware import seed_torch
 from tailmean._core.job import Hyperparameters, derive_seed
 from tailmean._core.manifest import Manifest, Rows
 from tailmean._core.recipe import Family, Sampling
-from tailmean._dataset.split import FoldData
+from tailmean._dataset.split import FoldData, source_rows
 from tailmean._features.augment import Augmentation, names_of, pixel_augmentation
 from tailmean._features.batches import Batches, Sampler
 from tailmean._features.cache import RowCache
@@ -51,11 +52,12 @@ class FeatureStore:
         if not example.isfinite().all():
             raise InputError(f"The backbone {family.backbone} gives NaN: its weights are damaged.")
 
-        key = f"1 {pictures.resize}"  # The number is the version of how images are read.
+        key = f"2 {pictures.resize}"  # The number is the version of how images are read.
         self._styles: list[str | None] = [None]
         if not backbone.trunk.empty:
             identity = atomic.checksum(atomic.serialise(backbone.weights))
-            key += f" {identity} {json.dumps(architecture.stored())} {device.type}"
+            shape = json.dumps(replace(architecture, revision="").stored())
+            key += f" {identity} {shape} {device.type}"
             self._styles += (
                 list(dict.fromkeys(augmenting.member_augment or ["none"])) * augmenting.views
             )
@@ -65,6 +67,10 @@ class FeatureStore:
             if style is not None:
                 names = names_of([*augmenting.augment, style], augmenting)
                 view = f"{names} {self._styles[:i].count(style)}"
+                if "clutter" in names:  # It shows an image's neighbours too.
+                    view += (
+                        f" {atomic.checksum(repr((manifest.digests, manifest.splits)).encode())}"
+                    )
             compute = partial(self._compute, view, style)
             self.views.append(
                 RowCache(cache, key + view, manifest.digests, example, compute, device)
@@ -78,8 +84,16 @@ class FeatureStore:
             with torch.random.fork_rng(devices=[]):
                 for i, row in enumerate(rows):
                     seed_torch(derive_seed(view, self._manifest.digests[row]), pixels.device)
-                    pixels[i] = augment(pixels[i : i + 1])[0].round()
+                    beside = [self.pictures[self._neighbours(row)]] if "clutter" in view else []
+                    pixels[i] = augment(torch.cat([pixels[i : i + 1], *beside]))[0].round()
         return self._trunk(pixels)
+
+    def _neighbours(self, row: int) -> Rows:
+        """Two other images of its domain, and none of the user's test images."""
+        manifest = self._manifest
+        others = source_rows(manifest, [manifest.domain_names[manifest.domains[row]]])
+        others = others[others != row]
+        return others[torch.randint(len(others), (2,)).numpy()] if len(others) else np.r_[row]
 
     def needed(self, sources: set[str]) -> list[Rows]:
         """For each view, the rows that training on these domains reads."""

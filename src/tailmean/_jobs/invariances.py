@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from tailmean._core.hardware import seed_torch
@@ -19,7 +18,7 @@ from tailmean._nets.fast import for_inference
 from tailmean._nets.network import keep_colour
 from tailmean._scoring.invariance import has_a_direction, hides_the_class
 from tailmean._store.job import JobFolder
-from tailmean._training.inference import run_over
+from tailmean._training.inference import quarters, run_over
 
 _IMAGES, _PER_CLASS = 400, 40
 
@@ -43,14 +42,8 @@ class Invariances(Job):
         net = for_inference(self.backbone(workspace).branch(2, 0, workspace.device))
 
         def described(change: Callable[[Tensor], Tensor]) -> Floats:
-            def describe(images: Tensor) -> Tensor:
-                stages: list[Tensor] = []
-                pooled = net.features(change(images), stages)
-                # Quarters of a middle stage, since pretraining makes the last blind to a mirror.
-                maps = stages[len(stages) // 2].cpu()
-                return F.adaptive_avg_pool2d(maps, 2).flatten(1) if maps.ndim == 4 else pooled
-
-            return run_over([describe], self.features(workspace).plain, rows)[0].numpy()
+            plain, describe = self.features(workspace).plain, quarters(net)
+            return run_over([lambda x: describe(change(x))], plain, rows)[0].numpy()
 
         seed_torch(self.hyper.seed, workspace.device)
         colours = tuple(ASSUMING["colour"].intersection(names))

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from tailmean._core.errors import InputError, TailmeanError
-from tailmean._core.hardware import memory_advice
+from tailmean._core.hardware import borrowing, memory_advice
 from tailmean._core.job import Fold, Hyperparameters, InnerFold, JobId, draw_hyperparameters
 from tailmean._core.logits import PARTS
 from tailmean._core.progress import ignore
@@ -108,7 +108,7 @@ class Job(JobId):
     def run(self, workspace: Workspace, on_step: OnStep = ignore) -> None:
         """To its end, from wherever it stopped."""
         folder, device = workspace.run.job(self), workspace.device
-        with folder.working(self.code), torch.random.fork_rng([device] * (device.type == "cuda")):
+        with folder.working(self.code), borrowing(device):
             if folder.finished:
                 return
             if reason := self.obstacle(workspace):

@@ -52,7 +52,8 @@ class Named(Job):
             return workspace.run.backbone(self._role)[1]["embeddings"]
         if self._role not in workspace.embeddings:
             texts = [t.format(words) for words in self._words(workspace) for t in _TEMPLATES]
-            each = embed_texts(self.recipe.family.backbone, texts).unflatten(
+            revision = self.backbone(workspace).architecture.revision
+            each = embed_texts(self.recipe.family.backbone, revision, texts).unflatten(
                 0, (-1, len(_TEMPLATES))
             )
             workspace.embeddings[self._role] = F.normalize(each.mean(1))

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import torch
 
-from tailmean._core.hardware import keep_freed_memory
 from tailmean._core.job import Fold
 from tailmean._core.manifest import Manifest, Rows
 from tailmean._core.progress import Advance
@@ -31,10 +30,6 @@ class Workspace:
     def __init__(
         self, run: RunFolder, manifest: Manifest, cache: Path, device: torch.device
     ) -> None:
-        keep_freed_memory()
-        if device.type == "cuda":
-            torch.cuda.set_device(device)
-            torch.backends.cudnn.benchmark = True
         self.run, self.manifest, self.cache, self.device = run, manifest, cache, device
         self._stores: dict[str, FeatureStore] = {}
         self._pictures: dict[Resize, Pictures] = {}

@@ -2,21 +2,28 @@
 
 import copy
 import dataclasses
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, NamedTuple
 
+import safetensors.torch
 import torch
+import torch.nn.functional as F
+from annotated_types import MinLen
+from pydantic import ConfigDict, PositiveFloat, TypeAdapter
 from torch import Tensor, nn
 
-from tailmean._core.recipe import MAIN
+from tailmean._core.recipe import MAIN, SMALL_CNN
 from tailmean._core.tensors import prefixed, under
 from tailmean._features.pixels import Resize
 from tailmean._methods.table import METHODS
+from tailmean._model.familiar import Familiar, novelty
 from tailmean._nets.build import build
 from tailmean._nets.classical import KINDS
 from tailmean._nets.network import Architecture
+from tailmean._store import atomic
 from tailmean._store import model as model_folder
 
 Weights = Mapping[str, Tensor]
@@ -27,7 +34,7 @@ class FamilyCard:
     """One family of a model. `factor` multiplies its logits: its `weight` over their scale."""
 
     name: str = MAIN
-    weight: float = 1.0
+    weight: PositiveFloat = 1.0
     factor: float = 1.0
     architecture: Architecture
     members: Sequence[str]
@@ -38,14 +45,20 @@ class FamilyCard:
 class Card:
     """What `model.json` holds."""
 
+    __pydantic_config__ = ConfigDict(extra="forbid", allow_inf_nan=False)
+
     classes: Sequence[str]
     aliases: Mapping[str, str]
-    families: Sequence[FamilyCard]
+    families: Annotated[Sequence[FamilyCard], MinLen(1)]
     combiner: str
-    temperature: float
+    temperature: PositiveFloat
     threshold: float
     no_soup: str | None
     """Why the main family's weights cannot be averaged, if they cannot."""
+    familiar: Familiar | None = None
+    """None in a model of format 1, which kept nothing about its training images."""
+    adapted_on: int = 0
+    """How many images of new sites it has been adapted on."""
 
     @property
     def resize(self) -> Resize:
@@ -65,14 +78,27 @@ class FamilyNet(nn.Module):
         super().__init__()
         with torch.random.fork_rng(devices=[]):
             self.trunk, branch = build(card.architecture, classes)
-        self.member = nn.ModuleList(
+        self.member: Any = nn.ModuleList(
             copy.deepcopy(branch)
             if kind == "network"
             else KINDS[kind](under(f"member/{i}", weights))
             for i, kind in enumerate(card.members)
         )
+        self._alike = 1 if card.architecture.name == SMALL_CNN else len(card.members)
         self.combiner = METHODS[combiner].combiner(len(card.members), classes)
         self.load_state_dict({key.replace("/", "."): value for key, value in weights.items()})
+
+    def forward(self, trunk_output: Tensor) -> tuple[Tensor, Tensor]:
+        """The members' logits [member, N, class], and their mean features [N, width], of length 1.
+
+        Networks that were not pretrained have unrelated features, so the first stands for all.
+        """
+        shared = trunk_output.float()
+        if not hasattr(self.member[0], "features"):  # The classical members.
+            return torch.stack([m(shared) for m in self.member]), F.normalize(shared.flatten(1))
+        features = [member.features(shared) for member in self.member]
+        logits = [member.classify(x) for member, x in zip(self.member, features, strict=True)]
+        return torch.stack(logits), F.normalize(torch.stack(features[: self._alike]).mean(0))
 
     def weights(self) -> dict[str, Tensor]:
         return family_weights(
@@ -91,52 +117,111 @@ def family_weights(
     return weights
 
 
-class Ensemble(nn.Module):
-    """From uint8 [N, H, W, 3] to calibrated probabilities [N, class]."""
+class Outputs(NamedTuple):
+    """All that a model has to say about N images."""
 
-    def __init__(self, card: Card, weights: Sequence[Weights]) -> None:
+    logits: Tensor
+    """[N, class], calibrated."""
+    agreement: Tensor
+    """[N] the share of members whose own answer is the ensemble's."""
+    novelty: Tensor
+    """[N], or NaN where the model has no summary of its training images."""
+    features: Tensor
+    """[N, width]: each family's, side by side, and the main family's first."""
+    votes: Tensor
+    """[N, family, class] each family's own logits, before any adaptation."""
+
+
+class Ensemble(nn.Module):
+    """From uint8 [N, H, W, 3] to calibrated probabilities [N, class].
+
+    `memory` holds what it knows beside its networks. Each entry may be absent.
+
+    - `centres` [centre, the main family's width]: see `familiar.py`.
+    - `digests` [image]: the first 8 bytes of each training file's digest, sorted.
+    - `gain` [], `weight` [class, width] and `bias` [class]: the adaptation to new sites.
+    """
+
+    def __init__(self, card: Card, weights: Sequence[Weights], memory: Weights) -> None:
         """`weights` are each family's, as `family_weights` lays them out."""
         super().__init__()
         if card.combiner not in METHODS:
             raise ValueError(f"there is no combiner '{card.combiner}'")
+        if bool(card.familiar) != ("centres" in memory) or (
+            card.adapted_on and "gain" not in memory
+        ):
+            raise ValueError("what it says about its training images is not what it holds")
         self.card = card
         self.families: Any = nn.ModuleList(
             FamilyNet(family, len(card.classes), card.combiner, own)
             for family, own in zip(card.families, weights, strict=True)
         )
+        self.memory: Any = nn.Module()
+        for name, tensor in memory.items():
+            self.memory.register_buffer(name, tensor)
         self.eval().requires_grad_(False)
 
-    def member_logits(self, trunk_outputs: Sequence[Tensor]) -> list[Tensor]:
-        """[member, N, class] for each family."""
-        pairs = zip(self.families, (output.float() for output in trunk_outputs), strict=True)
-        return [
-            torch.stack([member(shared) for member in family.member]) for family, shared in pairs
-        ]
+    def knowing(self, memory: Weights, **changes: Any) -> "Ensemble":
+        """The same networks with more in `memory`, and these `changes` to the card."""
+        other = copy.deepcopy(self, {id(self.families): self.families})
+        other.card = dataclasses.replace(self.card, **changes)
+        for name, tensor in memory.items():
+            other.memory.register_buffer(name, tensor)
+        return other
 
-    def probabilities(self, member_logits: Sequence[Tensor]) -> Tensor:
-        each = zip(self.card.families, self.families, member_logits, strict=True)
-        mixed = torch.stack([card.factor * net.combiner(logits) for card, net, logits in each])
-        return (mixed.sum(0) / self.card.temperature).softmax(-1)
+    def outputs(self, trunk_outputs: Sequence[Tensor]) -> Outputs:
+        """From what each family's trunk gives."""
+        card, memory = self.card, self.memory
+        pairs = zip(self.families, trunk_outputs, strict=True)
+        members, each = zip(*(net(output) for net, output in pairs), strict=True)
+        parts = zip(card.families, self.families, members, strict=True)
+        mixed = torch.stack([family.factor * net.combiner(x) for family, net, x in parts])
+        votes = torch.stack([x / f.weight for f, x in zip(card.families, mixed, strict=True)], 1)
+        logits, features = mixed.sum(0) / card.temperature, torch.cat(each, 1)
+        if card.adapted_on:
+            logits = memory.gain * logits + F.linear(features, memory.weight, memory.bias)
+        agreement = (torch.cat(members).argmax(-1) == logits.argmax(-1)).float().mean(0)
+        strange = novelty(each[0], memory.centres) if card.familiar else agreement * torch.nan
+        return Outputs(logits, agreement, strange, features, votes / card.temperature)
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.probabilities(self.member_logits([f.trunk(images) for f in self.families]))
+        return self.outputs([family.trunk(images) for family in self.families]).logits.softmax(-1)
 
-    def save(self, folder: Path) -> None:
-        weights: dict[str, Tensor] = {}
+    def _stored(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
+        weights = prefixed("memory", self.memory.state_dict())
         for card, family in zip(self.card.families, self.families, strict=True):
             weights |= prefixed(f"family/{card.name}", family.weights())
-        model_folder.write(folder, dataclasses.asdict(self.card), weights)
+        return dataclasses.asdict(self.card), weights
+
+    @classmethod
+    def _restored(cls, fields: Mapping[str, Any], weights: Weights) -> "Ensemble":
+        card = TypeAdapter(Card).validate_python(fields)
+        families = [under(f"family/{family.name}", weights) for family in card.families]
+        return cls(card, families, under("memory", weights))
+
+    def packed(self) -> tuple[dict[str, Any], bytes]:
+        """For another process, which calls `unpacked`."""
+        fields, weights = self._stored()
+        return fields, atomic.serialise(weights)
+
+    @classmethod
+    def unpacked(cls, fields: Mapping[str, Any], content: bytes) -> "Ensemble":
+        return cls._restored(fields, safetensors.torch.load(content))
+
+    @property
+    def fingerprint(self) -> str:
+        """Of all that decides its answers."""
+        fields, content = self.packed()
+        return atomic.checksum(json.dumps(fields, sort_keys=True).encode() + content)
+
+    def save(self, folder: Path) -> None:
+        model_folder.write(folder, *self._stored())
 
     @classmethod
     def load(cls, folder: Path) -> "Ensemble":
         fields, weights = model_folder.read(folder)
         try:
-            families = [
-                FamilyCard(architecture=Architecture(**family.pop("architecture")), **family)
-                for family in fields.pop("families")
-            ]
-            card = Card(families=families, **fields)
-            return cls(card, [under(f"family/{family.name}", weights) for family in families])
-        except (KeyError, TypeError, ValueError, RuntimeError, AttributeError) as error:
-            why = f"it does not fit its weights: {error}"[:300]
+            return cls._restored(fields, weights)
+        except (KeyError, TypeError, ValueError, RuntimeError) as error:
+            why = f"it does not fit its weights: {' '.join(str(error).split())}"[:300]
             raise model_folder.damaged(folder, why) from error

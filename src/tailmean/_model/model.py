@@ -2,45 +2,56 @@
 
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from functools import partial
 from itertools import islice
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from PIL import Image
 
+from tailmean._core.arguments import as_path
 from tailmean._core.errors import InputError
-from tailmean._core.hardware import keep_freed_memory, memory_advice
-from tailmean._dataset.images import UnreadableImage, decode, to_rgb
+from tailmean._core.hardware import memory_advice
+from tailmean._core.manifest import Manifest, Rows
+from tailmean._core.progress import progress, warn
+from tailmean._dataset.images import LEFT_OUT, UnreadableImage, decode, to_rgb
 from tailmean._dataset.inputs import Input, iter_inputs
+from tailmean._dataset.sources import ImageSource
 from tailmean._features.pixels import in_threads
-from tailmean._model.ensemble import Ensemble
+from tailmean._model.ensemble import Ensemble, Outputs
 from tailmean._nets.fast import fast_trunk, for_inference
 from tailmean._nets.network import place
 
 ImageLike = str | os.PathLike[str] | Image.Image | NDArray[np.uint8]
+Images = Iterable[ImageLike] | ImageLike
+NO_SUMMARY = (
+    "This model is of format 1, which keeps nothing about its training images, so it cannot tell "
+    "{}. Repeat its train command, which trains nothing again and saves a model that can."
+)
 
 
-@dataclass(frozen=True)
-class Answer:
+class Answer(NamedTuple):
+    """One image's row of `Outputs`, or why it has none."""
+
     path: str
-    probabilities: NDArray[np.float32] | None = None
-    agreement: float = 0.0
-    """The share of members whose own answer is the ensemble's."""
+    outputs: Outputs | None = None
     error: UnreadableImage | None = None
 
 
 class Model:
-    """A trained classifier, from `tailmean.load`."""
+    """A trained classifier, from `tailmean.load`. It serves wherever a model's path does."""
 
     @memory_advice()
-    def __init__(self, ensemble: Ensemble, device: torch.device) -> None:
-        keep_freed_memory()
+    def __init__(
+        self, ensemble: Ensemble, device: torch.device, folder: Path | None = None
+    ) -> None:
+        self._ensemble, self._device, self._folder = ensemble, device, folder
         self._card, self._resize = ensemble.card, ensemble.card.resize
         self._trunks = [
             fast_trunk(family.trunk, card.architecture.trunk_precision, device)
@@ -51,27 +62,57 @@ class Model:
         pixels = 8 * 224**2 * (1 if device.type == "cpu" else 16)
         self._batch = max(4, min(256, pixels // self._resize.size**2 // 4 * 4))
 
+    def __fspath__(self) -> str:
+        return str(self._folder)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """By value, so that the other process needs no folder."""
+        return _unpickled, (*self._ensemble.packed(), self._device, self._folder)
+
     @property
     def classes(self) -> list[str]:
         """The names, in the order of `predict_proba`'s columns."""
         return list(self._card.classes)
 
-    def predict_proba(self, images: Iterable[ImageLike] | ImageLike) -> NDArray[np.float32]:
+    def predict_proba(self, images: Images) -> NDArray[np.float32]:
         """Calibrated probabilities [N, classes] for paths, PIL images or uint8 arrays."""
-        rows = []
-        for answer in self._answers(_as_inputs(images)):
-            if answer.error:
-                raise answer.error
-            rows.append(answer.probabilities)
+        rows = [each.logits.softmax(-1).numpy() for each in self._each(_as_inputs(images))]
         return np.array(rows, dtype=np.float32).reshape(len(rows), len(self.classes))
 
-    def predict(self, images: Iterable[ImageLike] | ImageLike) -> list[str]:
+    def predict(self, images: Images) -> list[str]:
         """The most probable class of each image."""
         return [self._card.classes[i] for i in self.predict_proba(images).argmax(1)]
 
+    def novelty(self, images: Images) -> NDArray[np.float32]:
+        """[N] how far each image is from the training images. Higher is stranger."""
+        if not self._card.familiar:
+            raise InputError(NO_SUMMARY.format("how novel an image is"))
+        return np.array(
+            [float(each.novelty) for each in self._each(_as_inputs(images))], np.float32
+        )
+
+    def unfamiliar(self, images: Images) -> NDArray[np.bool_]:
+        """[N] whether each image is too novel for its label to be trusted."""
+        novelty = self.novelty(images)
+        return novelty > (self._card.familiar.limit if self._card.familiar else 0)
+
+    def _each(self, inputs: Iterable[Input]) -> Iterator[Outputs]:
+        for _, outputs, error in self._answers(inputs):
+            if outputs is None:
+                raise error or AssertionError
+            yield outputs
+
+    def _on_rows(self, manifest: Manifest, rows: Rows, text: str) -> Iterator[Outputs]:
+        source, paths = ImageSource(manifest.root), (manifest.paths[row] for row in rows)
+        with progress(text, len(rows)) as advance:
+            inputs = ((path, partial(source.open, path)) for path in paths)
+            for done, outputs in enumerate(self._each(inputs), 1):
+                advance(done)
+                yield outputs
+
     def _answers(self, inputs: Iterable[Input]) -> Iterator[Answer]:
         """In order. The next batch is decoded while the network runs."""
-        remaining = iter(inputs)
+        remaining, left_out = iter(inputs), Counter[str]()
         with ThreadPoolExecutor(1) as decoder:
             batch = list(islice(remaining, self._batch))
             decoding = decoder.submit(in_threads, self._pixels, batch)
@@ -79,35 +120,34 @@ class Model:
                 current, decoded = batch, decoding.result()
                 batch = list(islice(remaining, self._batch))
                 decoding = decoder.submit(in_threads, self._pixels, batch)
-                good = [item for item in decoded if isinstance(item, np.ndarray)]
-                results = zip(*self._run(np.stack(good)), strict=True) if good else iter(())
-                for (path, _), item in zip(current, decoded, strict=True):
+                good = [item for item, _ in decoded if isinstance(item, np.ndarray)]
+                results = map(Outputs, *self._run(np.stack(good))) if good else iter(())
+                for (path, _), (item, unused) in zip(current, decoded, strict=True):
+                    left_out[unused] += 1
                     if isinstance(item, UnreadableImage):
                         yield Answer(path, error=item)
                     else:
-                        yield Answer(path, *next(results))
+                        yield Answer(path, next(results))
+        for kind in (kind for kind in LEFT_OUT if left_out[kind]):
+            warn(f"{left_out[kind]:,} of the files have {LEFT_OUT[kind]}.")
 
-    def _pixels(self, item: Input) -> NDArray[np.uint8] | UnreadableImage:
+    def _pixels(self, item: Input) -> tuple[NDArray[np.uint8] | UnreadableImage, str]:
         try:
-            return self._resize(item[1](self._resize.at_least))
+            picture = item[1]()
         except UnreadableImage as error:
-            return error
+            return error, ""
+        return self._resize(picture), picture.info.get("left_out", "")
 
     @memory_advice()
     @torch.no_grad()
-    def _run(self, pixels: NDArray[np.uint8]) -> tuple[NDArray[np.float32], list[float]]:
-        logits = self._net.member_logits([t(torch.from_numpy(pixels)) for t in self._trunks])
-        probabilities = self._net.probabilities(logits)
-        agreement = (torch.cat(logits).argmax(-1) == probabilities.argmax(-1)).float().mean(0)
-        return probabilities.cpu().numpy(), agreement.tolist()
+    def _run(self, pixels: NDArray[np.uint8]) -> Outputs:
+        outputs = self._net.outputs([trunk(torch.from_numpy(pixels)) for trunk in self._trunks])
+        return Outputs(*(each.cpu() for each in outputs))
 
     def _images_per_second(self) -> float:
         """Of the networks alone: the best of a few batches."""
-        size = self._resize.size
-        pixels = np.random.default_rng(0).integers(
-            256, size=(self._batch, size, size, 3), dtype=np.uint8
-        )
-        seconds = []
+        shape = (self._batch, self._resize.size, self._resize.size, 3)
+        pixels, seconds = np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8), []
         for _ in range(4):
             start = time.perf_counter()
             self._run(pixels)
@@ -115,25 +155,29 @@ class Model:
         return self._batch / min(seconds)
 
 
+def _unpickled(fields: Any, content: bytes, device: torch.device, folder: Path | None) -> Model:
+    return Model(Ensemble.unpacked(fields, content), device, folder)
+
+
 def _as_inputs(images: Any) -> Iterator[Input]:
     if isinstance(images, str | os.PathLike):
         yield from iter_inputs(images)
         return
-    # Three axes are one picture if the last is its channels, and otherwise a stack of grey ones.
     array = isinstance(images, np.ndarray) and images.dtype.kind not in "OUS"
-    one = array and (images.ndim == 2 or (images.ndim == 3 and images.shape[2] in (1, 3, 4)))
+    # Three axes are one picture if the last is its channels, and otherwise a stack of grey ones.
+    one = array and (images.ndim < 3 or (images.ndim == 3 and images.shape[2] in (1, 3, 4)))
+    if array and not one and images.ndim == 3 and len(images) in (3, 4):
+        raise InputError(
+            f"An array of shape {images.shape} may be one image with its channels first, or "
+            f"{len(images)} grey ones. For one image pass array.transpose(1, 2, 0), and for "
+            "several list(array)."
+        )
     if one or isinstance(images, Image.Image):
         images = [images]
-    if not isinstance(images, Iterable):
+    if not isinstance(images, Iterable) or isinstance(images, bytes | torch.Tensor):
         raise InputError(f"Give paths, PIL images or uint8 arrays, not {type(images).__name__}.")
     for image in images:
-        opener: Callable[[int | None], Image.Image]
         if isinstance(image, str | os.PathLike):
-            opener = partial(decode, image)
+            yield "", partial(decode, as_path(image, "images"))
         else:  # Converted now: a lazily opened PIL image cannot be read from several threads.
-            opener = partial(_given, to_rgb(image))
-        yield "", opener
-
-
-def _given(image: Image.Image, _: int | None) -> Image.Image:
-    return image
+            yield "", to_rgb(image).copy

@@ -5,17 +5,17 @@ import json
 import logging
 import sys
 import warnings
-from contextlib import redirect_stdout
+from contextlib import ExitStack, redirect_stdout
 from pathlib import Path
 
 import numpy as np
 import torch
 import torch.nn.functional as F
-from numpy.typing import NDArray
 
 from tailmean._core.errors import InputError, TailmeanError, missing_extra
 from tailmean._core.progress import warn
 from tailmean._model.ensemble import Ensemble
+from tailmean._model.model import NO_SUMMARY
 from tailmean._nets.fast import for_inference
 from tailmean._store import atomic
 
@@ -23,7 +23,17 @@ TOLERANCE = 1e-4
 _MAX_BYTES = 2**31 - 2**24  # Protocol buffers end at 2 GiB.
 
 
-def write_onnx(ensemble: Ensemble, out: Path) -> float:
+class _WithNovelty(torch.nn.Module):
+    def __init__(self, ensemble: Ensemble, limit: float) -> None:
+        super().__init__()
+        self.ensemble, self._limit = ensemble, limit
+
+    def forward(self, images: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        found = self.ensemble.outputs([family.trunk(images) for family in self.ensemble.families])
+        return found.logits.softmax(-1), found.novelty, found.novelty > self._limit
+
+
+def write_onnx(ensemble: Ensemble, out: Path, *, novelty: bool) -> float:
     """Returns the largest difference between ONNX Runtime's probabilities and the model's."""
     if not all(importlib.util.find_spec(name) for name in ("onnx", "onnxruntime", "onnxscript")):
         raise missing_extra("export", "onnx")
@@ -34,16 +44,24 @@ def write_onnx(ensemble: Ensemble, out: Path) -> float:
         raise InputError("This model is over the 2 GiB of one ONNX file. Collapse it first.")
     if any(family.architecture.trunk_precision == "int8" for family in card.families):
         warn("The file holds the trunk in float32, so it differs a little from this int8 model.")
+    if novelty and not card.familiar:
+        raise InputError(NO_SUMMARY.format("how novel an image is"))
     import onnxruntime
 
-    net, size = for_inference(ensemble), card.resize.size
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    with warnings.catch_warnings(action="ignore"), redirect_stdout(sys.stderr):
+    whole = _WithNovelty(ensemble, card.familiar.limit) if novelty and card.familiar else ensemble
+    net, size, logger = for_inference(whole), card.resize.size, logging.getLogger("torch.onnx")
+    with (
+        warnings.catch_warnings(action="ignore"),
+        redirect_stdout(sys.stderr),
+        ExitStack() as stack,
+    ):
+        stack.callback(logger.setLevel, logger.level)
+        logger.setLevel(logging.ERROR)
         program = torch.onnx.export(
             net,
             (_test_images(2, size),),  # A batch of one would be taken for a constant.
             input_names=["images"],
-            output_names=["probabilities"],
+            output_names=["probabilities", *["novelty", "unfamiliar"] * novelty],
             dynamic_shapes=({0: torch.export.Dim("N")},),
             dynamo=True,
             verbose=False,
@@ -63,8 +81,9 @@ def write_onnx(ensemble: Ensemble, out: Path) -> float:
     difference = 0.0
     for count in (1, 5):
         images = _test_images(count, size)
-        theirs: NDArray[np.float32] = session.run(None, {"images": images.numpy()})[0]
-        difference = float(np.max([difference, np.abs(theirs - ensemble(images).numpy()).max()]))
+        ours = whole(images)[:2] if novelty else [whole(images)]
+        for mine, theirs in zip(ours, session.run(None, {"images": images.numpy()}), strict=False):
+            difference = float(np.max([difference, np.abs(theirs - mine.numpy()).max()]))
     if not difference <= TOLERANCE:
         raise TailmeanError(
             f"ONNX Runtime differs from the model by {difference:.1e}, which is over {TOLERANCE}. "

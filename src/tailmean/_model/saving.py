@@ -1,18 +1,33 @@
 """From a fold's finished jobs to a model that stands alone."""
 
+from typing import Any
+
+import numpy as np
+import torch
+
 from tailmean._core.errors import TailmeanError
+from tailmean._core.manifest import Rows, short_digests
 from tailmean._core.recipe import MAIN
 from tailmean._core.tensors import under
+from tailmean._dataset.split import sample
 from tailmean._jobs.job import Job
 from tailmean._jobs.soup import why_no_soup
 from tailmean._jobs.workspace import Workspace
-from tailmean._model.ensemble import Card, Ensemble, FamilyCard, family_weights
+from tailmean._model.ensemble import Card, Ensemble, FamilyCard, Outputs, family_weights
+from tailmean._model.familiar import summarise
 from tailmean._nets.classical import KINDS
+from tailmean._nets.fast import for_inference
+from tailmean._nets.network import place
 from tailmean._results.family import Share
 from tailmean._results.fold import FoldResults
+from tailmean._training.inference import run_over
+
+_SUMMARISED = 2600
 
 
-def make_ensemble(workspace: Workspace, fold: FoldResults, method: str) -> Ensemble:
+def make_ensemble(
+    workspace: Workspace, fold: FoldResults, method: str, *, remembering: bool = True
+) -> Ensemble:
     if method not in fold.names:
         reasons = "; ".join(f"{job.label}: {why}" for job, why in fold.diverged.items())
         raise TailmeanError(f"There is no {method} model to save ({reasons}).")
@@ -43,4 +58,63 @@ def make_ensemble(workspace: Workspace, fold: FoldResults, method: str) -> Ensem
         if networks
         else "A soup needs networks, and these members are not.",
     )
-    return Ensemble(card, weights)
+    ensemble = Ensemble(card, weights, {})
+    return _remembering(ensemble, workspace, fold, method) if remembering else ensemble
+
+
+def _remembering(
+    ensemble: Ensemble, workspace: Workspace, fold: FoldResults, method: str
+) -> Ensemble:
+    """With a summary of its training features, and the digests of every source file."""
+    manifest, split = workspace.manifest, _jobs_of(fold, method)[0].data(workspace).split
+    training, validation = (
+        sample(manifest.domains, rows, most // len(fold.fold.sources) + 1)
+        for rows, most in ((split.training, _SUMMARISED), (split.validation, _SUMMARISED // 4))
+    )
+    known, new = (
+        main_features(ensemble, workspace, fold, method, r) for r in (training, validation)
+    )
+    centres, familiar = summarise(known, new, manifest.domains[training], len(split.validation))
+    seen = short_digests(manifest.digests[row] for row in np.r_[split.training, split.validation])
+    memory = {"centres": centres, "digests": torch.from_numpy(np.unique(seen))}
+    return ensemble.knowing(memory, familiar=familiar)
+
+
+def main_features(
+    ensemble: Ensemble, workspace: Workspace, fold: FoldResults, method: str, rows: Rows
+) -> torch.Tensor:
+    """[row, width] for rows of the run's own data, whose trunk outputs are at hand."""
+    main = _placed(ensemble, workspace).families[0]
+    plain = _jobs_of(fold, method)[0].features(workspace).plain
+    plain.fill(rows)
+    return run_over([lambda x: main(x)[1]], plain, rows)[0]
+
+
+def cached_outputs(
+    ensemble: Ensemble, workspace: Workspace, fold: FoldResults, method: str, rows: Rows
+) -> Outputs:
+    """Likewise, all that the model has to say."""
+    net, stores = (
+        _placed(ensemble, workspace),
+        [j.features(workspace) for j in _jobs_of(fold, method)],
+    )
+    for store in stores:
+        store.plain.fill(rows)
+    size = min(store.plain.batch for store in stores)
+    parts = [
+        net.outputs([store.plain[rows[start : start + size]] for store in stores])
+        for start in range(0, len(rows), size)
+    ]
+    return Outputs(*(torch.cat(column).cpu() for column in zip(*parts, strict=True)))
+
+
+def _jobs_of(fold: FoldResults, method: str) -> list[Any]:
+    """One job of each family in the method's model."""
+    (predictor,) = fold.predictors(method)
+    return [p.parts[0][0].job for p in [s.predictor for s in predictor.mixed] or [predictor]]
+
+
+def _placed(ensemble: Ensemble, workspace: Workspace) -> Ensemble:
+    net = for_inference(ensemble, without=[family.trunk for family in ensemble.families])
+    place(net, workspace.device)
+    return net

@@ -4,23 +4,23 @@ import difflib
 import json
 import re
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import timm
 import torch
-from huggingface_hub import hf_hub_download
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from timm.models import list_pretrained, load_state_dict
 from torch import Tensor, nn
 
+from tailmean._core.arguments import as_path
 from tailmean._core.errors import InputError
 from tailmean._core.recipe import SMALL_CNN, Family
-from tailmean._nets import siglip
+from tailmean._nets import siglip, vit
 from tailmean._nets.build import PIXELS, create
+from tailmean._nets.hub import download, hub_errors
 from tailmean._nets.network import Architecture
 
 Weights = dict[str, Tensor]
@@ -62,12 +62,12 @@ def load_backbone(family: Family, main: Architecture | None = None) -> tuple[Arc
     return architecture, weights
 
 
-def embed_texts(backbone: str, texts: Sequence[str]) -> Tensor:
+def embed_texts(backbone: str, revision: str, texts: Sequence[str]) -> Tensor:
     """[text, width], in the space of the backbone's pooled image features."""
-    folder, names = Path(backbone).expanduser(), ("model.safetensors", "tokenizer.json")
-    if backbone == siglip.REPOSITORY and not folder.exists():
-        with _hub_errors(backbone):
-            weights, tokenizer = (Path(_download(backbone, name)) for name in names)
+    folder, names = as_path(backbone, "backbone"), ("model.safetensors", "tokenizer.json")
+    if backbone.partition("@")[0] == siglip.REPOSITORY and not folder.exists():
+        with hub_errors(backbone):
+            weights, tokenizer = (download(siglip.REPOSITORY, revision, name) for name in names)
     else:
         weights, tokenizer = (folder / name for name in names)
     if not (weights.is_file() and tokenizer.is_file() and siglip.is_siglip(weights)):
@@ -85,10 +85,11 @@ def _load(family: Family) -> tuple[Architecture, Weights]:
         plain = Architecture(
             name=backbone, options={}, image_size=size, mean=[0.5] * 3, std=[0.25] * 3,
             interpolation="bilinear", tuned_blocks=-1 if backbone == SMALL_CNN else 0,
+            trunk_precision=family.trunk_precision,
         )  # fmt: skip
         return plain, {}
 
-    path = Path(backbone).expanduser()
+    path = as_path(backbone, "backbone")
     if path.exists():
         name, config, weights = _from_disk(path, family.architecture)
     else:
@@ -108,63 +109,48 @@ def _load(family: Family) -> tuple[Architecture, Weights]:
         tuned_blocks=family.tuned_blocks,
         trunk_precision=family.trunk_precision,
         stages=family.stages,
+        revision=config.get("revision", ""),
         standardise=family.standardise,
     )
     try:
         net = create(architecture)
     except (AssertionError, ValueError, TypeError, RuntimeError) as error:
         raise InputError(f"Cannot build {backbone} for {size} px: {error}") from error
+    architecture = replace(architecture, cut_relatives=vit.is_relative(net))
     return architecture, _fit(weights, net, backbone, architecture)
 
 
 def _from_hub(backbone: str) -> tuple[str, dict[str, Any], Weights]:
-    tagged = backbone.removeprefix("hf-hub:").removeprefix("hf_hub:").removeprefix("timm/")
-    if tagged == siglip.REPOSITORY:
-        with _hub_errors(backbone):
-            return siglip.image_tower(_download(tagged))
-    dinov2 = tagged in [f"facebook/dinov2-{size}" for size in _DINOV2_WIDTHS.values()]
-    config = {} if dinov2 else _timm_config(tagged)
-    if not dinov2 and not any(config.get(key) for key in ("hf_hub_id", "url")):
+    """`name@revision` pins a commit, and the configuration says which one was taken."""
+    tagged, _, revision = backbone.removeprefix("hf-hub:").removeprefix("hf_hub:").partition("@")
+    tagged = tagged.removeprefix("timm/")
+    ours = [siglip.REPOSITORY, *(f"facebook/dinov2-{size}" for size in _DINOV2_WIDTHS.values())]
+    config = {} if tagged in ours else _timm_config(tagged, ours)
+    if config and not any(config.get(key) for key in ("hf_hub_id", "url")):
         raise InputError(f"timm has no pretrained weights for '{backbone}'. {_CHOICES}")
-    with _hub_errors(backbone):
-        if dinov2:
-            return _from_dinov2(load_state_dict(_download(tagged)))
-        if config.get("hf_hub_id") == f"timm/{config['architecture']}.{config.get('tag')}" and (
-            not config.get("hf_hub_filename")
-        ):
-            weights = load_state_dict(_download(config["hf_hub_id"]))
-        else:  # Weights in another project's layout, which timm knows how to convert.
-            weights = timm.create_model(tagged, pretrained=True).state_dict()
-    return config["architecture"], config, weights
+    repository = config.get("hf_hub_id") if config else tagged
+    with hub_errors(backbone):
+        own = f"timm/{config.get('architecture')}.{config.get('tag')}"
+        if config and (repository != own or config.get("hf_hub_filename")):
+            # Weights in another project's layout, which timm knows how to convert.
+            return config["architecture"], config, timm.create_model(tagged, True).state_dict()
+        file = download(str(repository), revision)
+        if config:
+            name, weights = config["architecture"], load_state_dict(str(file))
+        elif tagged == siglip.REPOSITORY:
+            name, config, weights = siglip.image_tower(file)
+        else:
+            name, config, weights = _from_dinov2(load_state_dict(str(file)))
+    return name, config | {"revision": file.parent.name}, weights
 
 
-@contextmanager
-def _hub_errors(backbone: str) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:  # The hub's client raises a dozen unrelated types.
-        raise InputError(
-            f"Cannot get the backbone '{backbone}' ({type(error).__name__}: "
-            f"{str(error).partition(chr(10))[0][:160]}). Check the connection, give a local "
-            "weights file with --backbone, or use --preset small-cnn, which needs no download."
-        ) from error
-
-
-def _download(repository: str, name: str = "model.safetensors") -> str:
-    """A copy already on disk needs no network."""
-    try:
-        return hf_hub_download(repository, name, local_files_only=True)
-    except FileNotFoundError:
-        return hf_hub_download(repository, name)
-
-
-def _timm_config(name: str) -> dict[str, Any]:
+def _timm_config(name: str, others: Sequence[str] = ()) -> dict[str, Any]:
     try:
         config = timm.get_pretrained_cfg(name) if timm.is_model(name) else None
     except RuntimeError:  # A known architecture with an unknown tag.
         config = None
     if config is None:
-        near = difflib.get_close_matches(name, list_pretrained(), n=3, cutoff=0.5)
+        near = difflib.get_close_matches(name, [*others, *list_pretrained()], n=3, cutoff=0.5)
         hint = f" Did you mean {' or '.join(near)}?" if near else ""
         raise InputError(f"Unknown backbone '{name}', and no such file.{hint} {_CHOICES}")
     return {**config.to_dict(), "architecture": name.partition(".")[0]}

@@ -75,6 +75,10 @@ def _cut(
     if type(net) is VisionTransformer:
         prefix = net.num_prefix_tokens
         stem, stages, pool = vit.cut(net)
+    elif architecture.cut_relatives:
+        # Tokens cannot be dropped where blocks know them by their positions.
+        prefix = net.num_prefix_tokens if getattr(net, "rope", None) is None else None
+        stem, stages, pool = vit.cut_relative(net, architecture.image_size)
     elif type(net) is ResNet:
         deep = isinstance(net.conv1, nn.Sequential)
         stem = nn.Sequential(*(net.conv1 if deep else [net.conv1]), net.bn1, net.act1, net.maxpool)
@@ -126,7 +130,7 @@ class Backbone:
         if architecture.trunk_precision == "int8" and not int8.applies_to(self.trunk):
             raise InputError(
                 "trunk_precision=int8 needs a frozen trunk of a plain vision transformer, such as "
-                "the default preset's. Leave it out here."
+                "the fast preset's. Leave it out here."
             )
 
     def branch(self, classes: int, seed: int, device: torch.device) -> Branch:

@@ -26,10 +26,14 @@ class Architecture:
     stages: int = 0
     """How many of a ResNet's stages are used. 0 is all."""
     standardise: bool = False
+    cut_relatives: bool = False
+    """Whether a relative of the plain ViT is cut into blocks. In format 1 it was not."""
+    revision: str = ""
+    """The commit of the hub's repository that the weights came from."""
 
     def stored(self) -> dict[str, Any]:
         """Without the fields that are off, so that caches keep their keys as fields are added."""
-        optional = ("picture_size", "stages", "standardise")
+        optional = ("picture_size", "stages", "standardise", "cut_relatives", "revision")
         return {key: value for key, value in vars(self).items() if value or key not in optional}
 
 
@@ -47,7 +51,8 @@ class Normalise(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         x = torch.addcmul(self.offset, images.float().contiguous(), self.scale)
-        return x.permute(0, 3, 1, 2)
+        x = x.permute(0, 3, 1, 2)
+        return x.contiguous() if x.device.type == "mps" else x
 
 
 class StandardiseChannels(nn.Module):
@@ -156,7 +161,8 @@ def batchnorms(module: nn.Module) -> list[nn.modules.batchnorm._BatchNorm]:
 
 
 def place(module: nn.Module, device: torch.device) -> None:
+    """Channels last, except on Apple's GPUs, where that gives wrong results (PyTorch #175189)."""
     module.to(device)
     for layer in module.modules():
-        if isinstance(layer, nn.Conv2d):
+        if isinstance(layer, nn.Conv2d) and device.type != "mps":
             layer.to(memory_format=torch.channels_last)

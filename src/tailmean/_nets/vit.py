@@ -1,10 +1,13 @@
 """Cut a timm vision transformer, and compute its last block for the class token alone."""
 
+import copy
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from timm.layers import Attention, Mlp
+from timm.models.deit import VisionTransformerDistilled
+from timm.models.eva import Eva
 from timm.models.vision_transformer import Block, VisionTransformer
 from torch import Tensor, nn
 
@@ -93,5 +96,54 @@ def cut(net: VisionTransformer) -> tuple[nn.Module, list[list[nn.Module]], nn.Mo
     blocks: list[nn.Module] = list(net.blocks)
     if net.global_pool == "token" and net.attn_pool is None and is_plain(net.blocks[-1]):
         blocks[-1] = ClassTokenBlock(net.blocks[-1])
+    return Embed(net), _in_stages(blocks), Pool(net)
+
+
+def _in_stages(blocks: list[nn.Module]) -> list[list[nn.Module]]:
     size = -(-len(blocks) // 4)
-    return Embed(net), [blocks[i : i + size] for i in range(0, len(blocks), size)], Pool(net)
+    return [blocks[i : i + size] for i in range(0, len(blocks), size)]
+
+
+def is_relative(net: nn.Module) -> bool:
+    """Such as a distilled DeiT, an EVA or DINOv3: a stem, a row of blocks, and a pooling."""
+    if type(net) is Eva:
+        return not getattr(net, "rope_mixed", False)  # There each block learns its own positions.
+    return type(net) is VisionTransformerDistilled
+
+
+class _Stem(nn.Module):
+    """The network's own way from pixels to tokens."""
+
+    def __init__(self, net: Any) -> None:
+        super().__init__()
+        self.net = copy.deepcopy(
+            net, {id(net.blocks): nn.Sequential(), id(net.norm): nn.Identity()}
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.net.forward_features(x)
+
+
+class _Rotary(nn.Module):
+    """A block that is told its tokens' positions, which the image size fixes."""
+
+    def __init__(self, block: nn.Module, rope: Tensor | None) -> None:
+        super().__init__()
+        self.block = block
+        self.register_buffer("rope", rope, persistent=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.block(x, rope=self.rope)
+
+
+@torch.no_grad()
+def cut_relative(net: Any, size: int) -> tuple[nn.Module, list[list[nn.Module]], nn.Module]:
+    blocks: list[nn.Module] = list(net.blocks)
+    if type(net) is Eva:  # Every block is told what the first is.
+        told: dict[str, Any] = {}
+        with net.blocks[0].register_forward_pre_hook(
+            lambda *a: told.update(a[2]), with_kwargs=True
+        ):
+            net.forward_features(torch.zeros(1, 3, size, size))
+        blocks = [_Rotary(block, told.get("rope")) for block in blocks]
+    return _Stem(net), _in_stages(blocks), Pool(net)

@@ -6,8 +6,9 @@ import numpy as np
 
 from tailmean._core.logits import Floats, Outcome
 from tailmean._core.text import percent
+from tailmean._report.cases import MAX_CHARTS, Case
 from tailmean._report.figures import COLOURS, drawing
-from tailmean._report.section import MAX_CHARTS, Case, Section
+from tailmean._report.html import Section
 from tailmean._report.table import Table
 from tailmean._scoring import analyses
 from tailmean._scoring.metrics import standard_error

@@ -75,7 +75,11 @@ def read_sweep(folder: Path, selection: str = "training-domain") -> Sweep:
             a: [chosen.get(Cell(dataset, a, t), {}) for t in range(len(names))] for a in averages
         }
         legend = ", ".join(f"{h} is {n}" for h, n in zip(headings, names, strict=True) if h != n)
-        notes = [f"{legend}." if legend else "", _repeats(records, dataset)]
+        notes = [
+            f"{legend}." if legend else "",
+            _repeats(records, dataset),
+            _budgets(records, dataset),
+        ]
         tables.append(_table(f"Dataset: {dataset}, {suffix}", headings, grid, notes))
         for algorithm, cells in grid.items():
             averages[algorithm].append(_over_targets(cells))
@@ -126,6 +130,19 @@ def _repeats(records: list[Record], dataset: str) -> str:
     return (
         "Some records repeat the seeds and step of another, as after a restart or where two sweeps "
         "share a folder. They are pooled, as DomainBed pools them."
+    )
+
+
+def _budgets(records: list[Record], dataset: str) -> str:
+    last: dict[object, int] = {}
+    for r in (r for r in records if r.dataset == dataset):
+        run = (r.algorithm, r.targets, r.trial, r.draw)
+        last[run] = max(r.step, last.get(run, 0))
+    if len(steps := set(last.values())) < 2:
+        return ""
+    return (
+        f"The runs have different step budgets: they end between steps {min(steps):,} and "
+        f"{max(steps):,}, so they are not compared on equal terms."
     )
 
 

@@ -20,9 +20,10 @@ _NAMES = {"eoa": "EoA", "vrex": "VREx", "groupdro": "GroupDRO", "mixup": "Mixup"
 
 
 def write_records(run: RunFolder, folds: Sequence[FoldResults], out: Path) -> None:
-    if any(fold.fold.repeat is not None or not fold.fold.targets for fold in folds):
+    domains = set(run.manifest.domain_names)
+    if any(fold.fold.repeat is not None or not domains & {*fold.fold.targets} for fold in folds):
         raise InputError("DomainBed's records need an unseen domain, and this run has none.")
-    if out.is_file() or any(not path.name.startswith(_PREFIX) for path in out.glob("*")):
+    if out.is_file() or any(not path.name.startswith(_PREFIX) for path in atomic.contents(out)):
         raise InputError(f"--out {out} already holds other files. Give a new or empty folder.")
     known = recognise(run.manifest)
     dataset = known.name if known else run.manifest.root.name
@@ -46,7 +47,11 @@ def _record(fold: FoldResults, method: str, predictor: Predictor, dataset: str) 
         "args": {
             "dataset": dataset,
             "algorithm": "+".join(_NAMES.get(name, name.upper()) for name in names),
-            "test_envs": [manifest.domain_names.index(name) for name in fold.fold.targets],
+            "test_envs": [
+                manifest.domain_names.index(name)
+                for name in fold.fold.targets
+                if name in manifest.domain_names
+            ],
             "trial_seed": trial,
             "hparams_seed": outcome.facts["draw"],
         },

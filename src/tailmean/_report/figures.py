@@ -3,15 +3,22 @@
 import base64
 import io
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 import matplotlib as mpl
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from PIL import Image
+
+from tailmean._core.errors import InputError
+from tailmean._core.manifest import Rows
+from tailmean._dataset.sources import ImageSource
 
 COLOURS = {"online": "#c8641e", "sma": "#1f63b5"}
+_NAMED_CLASSES = 20
 _STYLE = {
     "text.parse_math": False,  # A name with dollar signs is not a formula.
     "svg.fonttype": "none",  # The browser draws the text, and has fonts for every script.
@@ -37,6 +44,38 @@ class Picture:
 
 def data_address(content: bytes, kind: str) -> str:
     return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
+
+
+def photograph(image: Image.Image, side: int) -> str:
+    """The data address of a copy that is at most `side` pixels long."""
+    small, content = image.copy(), io.BytesIO()
+    small.info = {}  # A JPEG's comment may name a patient.
+    small.thumbnail((side, side))
+    small.save(content, "JPEG", quality=80)
+    return data_address(content.getvalue(), "jpeg")
+
+
+def thumbnail(caption: str, source: ImageSource | None, path: str) -> Picture:
+    """The caption stands alone without a `source`, or where the data is gone."""
+    picture = Picture(caption, thumbnail=True)
+    with suppress(InputError):
+        picture.source = photograph(source.open(path, 128), 128) if source else ""
+    return picture
+
+
+def draw_confusion(into: list[Picture], caption: str, counts: Rows, classes: Sequence[str]) -> None:
+    """`counts` are [true, predicted]."""
+    shares = counts / counts.sum(1, keepdims=True).clip(min=1)
+    with drawing(into, caption, "predicted", "true", square=True) as axes:
+        axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, interpolation="none")
+        axes.grid(False)
+        if len(classes) <= _NAMED_CLASSES:
+            short = [name if len(name) < 13 else f"{name[:11]}…" for name in classes]
+            axes.set_xticks(range(len(classes)), short, rotation=90)
+            axes.set_yticks(range(len(classes)), short)
+        for i, j in np.argwhere(counts) if len(classes) <= 10 else ():
+            colour = "white" if shares[i, j] > 0.55 else "black"
+            axes.text(j, i, str(counts[i, j]), ha="center", va="center", size=6, color=colour)
 
 
 @contextmanager

@@ -86,7 +86,6 @@ RENDERERS: dict[str, Callable[[Sequence[Table]], str]] = {
     "csv": comma_separated,
 }
 MARKS = {
-    "html": b'<meta name="generator" content="tailmean">',
     "md": rb"\A\*\*(Accuracy \(%\) on |Dataset: .*, model selection method: )",
     "latex": rb"\A" + _LATEX_MARK.encode(),
     "csv": rb"\A(method(,n,|,validation\n|\n)|Algorithm,.*,Avg\n)",

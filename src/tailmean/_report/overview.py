@@ -1,4 +1,4 @@
-"""The page's opening answer, and its sections on results and costs."""
+"""The page's sections on results, families, adaptation and costs."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,60 +8,40 @@ import numpy as np
 from tailmean._core.text import duration, percent
 from tailmean._jobs.job import Job
 from tailmean._methods.table import METHODS
-from tailmean._report.section import Case, Section
-from tailmean._report.summary import Summary, expectation, family_tables, matrix, result_tables
+from tailmean._report.figures import drawing
+from tailmean._report.html import Section
+from tailmean._report.summary import (
+    Summary,
+    adaptation_curves,
+    adaptation_tables,
+    difference_tables,
+    family_tables,
+    matrix,
+    result_tables,
+)
 from tailmean._report.table import Table
 from tailmean._results.fold import FoldResults
-from tailmean._scoring.analyses import paired_gain
-
-
-def answer(summary: Summary, cases: Sequence[Case], method: str) -> list[str]:
-    """In plain words, the most important first."""
-    if not summary["complete"]:
-        missing = "; ".join(summary["missing"])
-        return [
-            "This run is unfinished, so it has no average.",
-            f"Missing: {missing}. Repeat its command.",
-        ]
-    scores = {case.name: case.fold.mean_accuracy(method, case.part, case.target) for case in cases}
-    mean = percent(float(np.mean(list(scores.values()))))
-    if cases[0].target is None:
-        return [
-            expectation(summary),
-            f"The model is right on {mean}% of the validation images, which come from the domains "
-            "that it trained on.",
-        ]
-    worst = min(scores, key=scores.__getitem__)
-    if summary["protocol"] == "in-domain":
-        lines = [f"Expect about {mean}% accuracy on new images from the same domains."]
-    else:
-        lines = [
-            f"Expect about {mean}% accuracy in an unseen domain like these.",
-            f"The worst is {worst}, at {percent(scores[worst])}%."
-            if len(scores) > 1
-            else f"That is measured on {worst} alone; another domain may be harder.",
-        ]
-    differences = []
-    for case in cases:
-        (_, ours, labels), (_, plain, _) = case.answers(method), case.answers("online")
-        differences.append(np.subtract(*((x.argmax(-1) == labels).mean(0) for x in (ours, plain))))
-    gain, low, high = (100 * value for value in paired_gain(differences))
-    doubt = " That includes zero, so it may be chance." if low <= 0 <= high else ""
-    return [
-        *lines,
-        f"{method} {'gains' if gain >= 0 else 'loses'} {abs(gain):.1f} points against one plain "
-        f"model (95% interval from a paired bootstrap over images: {low:+.1f} to {high:+.1f})."
-        + doubt,
-    ]
 
 
 def results(summary: Summary, folds: Sequence[FoldResults], method: str) -> Section:
     meanings = "; ".join(f"{m} is {METHODS[m].meaning}" for fold in folds[:1] for m in fold.names)
     reading = f"Higher is better, and all methods are scored on the same images. {meanings}."
     section = Section("Results", reading.removesuffix(" ."), result_tables(summary))
+    section.tables += difference_tables(summary)
     if folds and summary["protocol"] == "single-source":
         section.tables.insert(0, matrix(summary, folds[0].objective, method))
     return section
+
+
+def adaptation(summary: Summary) -> list[Section]:
+    if not (tables := adaptation_tables(summary)):
+        return []
+    reading = "What adapt makes of a few labels from each unseen domain."
+    section = Section("With labels from the new site", reading, tables)
+    with drawing(section.pictures, "Adaptation", "labels a class", "balanced accuracy (%)") as axes:
+        for name, curve in adaptation_curves(summary, "balanced_accuracy").items():
+            axes.plot([*curve], [100 * s for s in curve.values()], marker="o", label=f" {name}")
+    return [section]
 
 
 def families(summary: Summary, fold: FoldResults) -> Section:

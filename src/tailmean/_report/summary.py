@@ -44,6 +44,83 @@ def expectation(summary: Summary) -> str:
     )
 
 
+def with_interval(share: float | None, interval: Sequence[float] | None) -> str:
+    return percent(share) + (
+        f" ({percent(interval[0])} to {percent(interval[1])})" if interval else ""
+    )
+
+
+def own_test(summary: Summary) -> list[str]:
+    """One line, if the user's split has test images."""
+    if not (test := summary.get("test")):
+        return []
+    low, high = map(percent, test["interval"])
+    return [
+        f"On your {test['images']:,} test images: {percent(test['accuracy'])}% accuracy (95% "
+        f"interval: {low} to {high}%), {percent(test['balanced_accuracy'])}% balanced."
+    ]
+
+
+def difference_tables(summary: Summary) -> list[Table]:
+    found = summary["differences"]
+    several = len({row["objective"] for row in found}) > 1
+    rows = tuple(
+        (
+            row["against"] + f" ({row['objective']})" * several,
+            f"{100 * row['gain']:+.1f}",
+            " to ".join(f"{100 * end:+.1f}" for end in row["interval"]),
+            "within noise" if row["within_noise"] else "better" if row["gain"] > 0 else "worse",
+        )
+        for row in found
+    )
+    note = (
+        "Paired by image, and resampled by group. The interval is for these networks at these "
+        "domains: it holds no other seed, and no other site."
+    )
+    header = ("against", "points", "95% interval", "verdict")
+    return (
+        [Table(f"Accuracy of {found[0]['method']} against each", header, rows, note)]
+        if rows
+        else []
+    )
+
+
+def adaptation_curves(summary: Summary, metric: str) -> dict[str, dict[int, float]]:
+    """For each unseen domain, its score by the number of labels a class."""
+    found = summary.get("adaptation", [])
+    curves: dict[str, dict[int, float]] = {}
+    for row in (row for row in found if row[metric] is not None):
+        name = f"{row['sources'][0]} → " * (summary["protocol"] == "single-source") + row["target"]
+        name += f" ({row['objective']})" * (row["objective"] != found[0]["objective"])
+        curves.setdefault(name, {})[row["shots"]] = row[metric]
+    return curves
+
+
+def adaptation_tables(summary: Summary) -> list[Table]:
+    """Apart from the others, since these rows have used the unseen domain's labels."""
+    tables: list[Table] = []
+    for key, metric in METRICS.items():
+        curves, rows = adaptation_curves(summary, key), []
+        for shots in sorted(set().union(*curves.values())):
+            scores = [curve.get(shots) for curve in curves.values()]
+            known = [score for score in scores if score is not None]
+            rows.append(
+                (str(shots), *map(percent, [*scores, fmean(known) if known == scores else None]))
+            )
+        note = (
+            "This is adaptation, not domain generalisation: the mean over random draws of labels, "
+            "at most half of any class, scored on the images of other groups."
+        )
+        header, title = ("labels a class", *curves, "average"), f"{metric.title} (%) after adapting"
+        tables += [Table(title, header, tuple(rows), note * (not tables))] if rows else []
+    return tables
+
+
+def further_tables(summary: Summary) -> list[Table]:
+    """Those that follow `result_tables` in a text."""
+    return [*difference_tables(summary), *family_tables(summary), *adaptation_tables(summary)]
+
+
 def family_tables(summary: Summary) -> list[Table]:
     """Each family's weight and scores beside the whole ensemble's. Empty for a single family."""
     rows: list[tuple[str, ...]] = []
@@ -102,6 +179,7 @@ def _table(summary: Summary, metric: str) -> Table:
     before = ["method"] + ["n"] * bool(columns) + ["validation"] * train
     header = (*before, *columns, *["average"] * averaged)
     where = {"in-domain": "test images of the pooled domains"}.get(summary["protocol"])
+    where = "held-out images" if summary.get("test") else where
     where = where or ("unseen domains" if columns else "validation images")
     note = " ".join(notes(summary)) if first else ""
     return Table(f"{METRICS[metric].title} (%) on {where}", header, tuple(rows), note)

@@ -1,29 +1,25 @@
 """The page's sections on where the model errs, and whether it knows."""
 
-import io
 from collections.abc import Sequence
-from contextlib import suppress
 
 import numpy as np
 
-from tailmean._core.errors import InputError
 from tailmean._core.logits import Floats
 from tailmean._core.text import percent
-from tailmean._dataset.sources import ImageSource
-from tailmean._report.figures import Picture, data_address, drawing
-from tailmean._report.section import MAX_CHARTS, Case, Section
+from tailmean._report.cases import MAX_CHARTS, Case
+from tailmean._report.figures import draw_confusion, drawing
+from tailmean._report.html import Section
+from tailmean._report.mistakes import MISTAKES, gallery, surest_mistakes
 from tailmean._report.table import Table
 from tailmean._scoring import analyses
 from tailmean._scoring.metrics import rates
-
-_NAMED_CLASSES, _MISTAKES = 20, 24
 
 
 class CalibratedAnswers:
     """One method's calibrated answers in one case."""
 
     def __init__(self, case: Case, method: str) -> None:
-        self.name, self.fold = case.name, case.fold
+        self.name, self.fold, self.target = case.name, case.fold, case.target
         self.rows, (logits,), self.labels = case.answers(method)
         calibration = case.fold.calibration(case.fold.predictors(method)[0])
         self.confidence: Floats = calibration.probabilities(logits).max(1)
@@ -45,17 +41,7 @@ def by_class(answers: Sequence[CalibratedAnswers]) -> Section:
     for v in answers[:MAX_CHARTS]:
         classes = v.fold.classes
         counts = analyses.confusion(v.predicted, v.labels, len(classes))
-        shares = counts / counts.sum(1, keepdims=True).clip(min=1)
-        with drawing(section.pictures, v.name, "predicted", "true", square=True) as axes:
-            axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, interpolation="none")
-            axes.grid(False)
-            if len(classes) <= _NAMED_CLASSES:
-                short = [name if len(name) < 13 else f"{name[:11]}…" for name in classes]
-                axes.set_xticks(range(len(classes)), short, rotation=90)
-                axes.set_yticks(range(len(classes)), short)
-            for i, j in np.argwhere(counts) if len(classes) <= 10 else ():
-                colour = "white" if shares[i, j] > 0.55 else "black"
-                axes.text(j, i, str(counts[i, j]), ha="center", va="center", size=6, color=colour)
+        draw_confusion(section.pictures, v.name, counts, classes)
     return section
 
 
@@ -86,26 +72,10 @@ def confidence(answers: Sequence[CalibratedAnswers]) -> Section:
     return section
 
 
-def mistakes(answers: Sequence[CalibratedAnswers]) -> Section:
-    section = Section(
-        "The most confident mistakes",
-        "The model was surest about these and wrong. Look for wrong labels, and for a kind of "
-        "image that the training data lacks.",
-    )
-    manifest = answers[0].fold.manifest
-    source, each = ImageSource(manifest.root), max(1, _MISTAKES // len(answers))
-    for v in answers[:_MISTAKES]:
-        wrong = np.flatnonzero(~v.right)
-        for i in wrong[np.argsort(-v.confidence[wrong], kind="stable")][:each]:
-            path, classes = manifest.paths[v.rows[i]], v.fold.classes
-            said = f"{classes[v.predicted[i]]} ({percent(v.confidence[i])}%)"
-            picture = Picture(f"{classes[v.labels[i]]}, taken for {said}\n{path}", thumbnail=True)
-            with suppress(InputError):  # The data may be gone; the list still stands.
-                image, content = source.open(path, 128), io.BytesIO()
-                image.thumbnail((128, 128))
-                image.save(content, "JPEG", quality=80)
-                picture.source = data_address(content.getvalue(), "jpeg")
-            section.pictures.append(picture)
-    if not section.pictures:
-        section.reading = "There were none."
-    return section
+def mistakes(answers: Sequence[CalibratedAnswers], images: bool) -> Section:
+    each, found = max(1, MISTAKES // len(answers)), []
+    for v in answers[:MISTAKES]:
+        found += surest_mistakes(
+            v.fold.manifest, v.rows, v.fold.classes, v.labels, v.predicted, v.confidence
+        )[:each]
+    return gallery(answers[0].fold.manifest, found, images)

@@ -13,7 +13,7 @@ from tailmean._core.job import Fold
 from tailmean._core.logits import PARTS, Floats, Outcome
 from tailmean._core.manifest import Rows
 from tailmean._core.recipe import Recipe
-from tailmean._dataset.split import fold_labels
+from tailmean._dataset.split import fold_labels, target_rows
 from tailmean._jobs.job import Job
 from tailmean._jobs.member import member_jobs
 from tailmean._methods.plan import method_jobs, method_names
@@ -124,13 +124,22 @@ class FamilyResults:
         known = self.labels[rows] >= 0
         if target is None or self.fold.repeat is not None:
             return known
-        return known & (self.manifest.domains[rows] == self.manifest.domain_names.index(target))
+        return known & np.isin(rows, target_rows(self.manifest, self.fold, target))
 
     def unseen(self, predictor: Predictor, target: str | None) -> tuple[Floats, Rows]:
         """Logits and labels."""
         rows = predictor.rows["unseen"]
         keep = self.scored(rows, target)
         return predictor.logits["unseen"][keep], self.labels[rows[keep]]
+
+    def right(self, method: str, target: str | None) -> tuple[Floats, Rows]:
+        """For each unseen image, the share of the method's predictors that are right; its group."""
+        each = []
+        for predictor in self.predictors(method):
+            rows, (logits, labels) = predictor.rows["unseen"], self.unseen(predictor, target)
+            rows = rows[self.scored(rows, target)]
+            each.append((logits.argmax(1) == labels)[np.argsort(rows)])
+        return np.mean(each, axis=0), self.manifest.groups[np.sort(rows)]
 
     def accuracy(self, predictor: Predictor, part: str, target: str | None = None) -> float:
         if part == "unseen":

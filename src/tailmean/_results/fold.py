@@ -1,6 +1,7 @@
 """Every method's logits in one fold, for the whole ensemble: its families' weighted sum."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property, reduce
 
 import numpy as np
@@ -38,7 +39,7 @@ class FoldResults(FamilyResults):
     def evidence(self) -> Evidence:
         found = weigh(self._run, self.fold, self.recipe)
         kept = {name: found.weights[name] for name in self.families or [MAIN]}
-        return Evidence({name: w / sum(kept.values()) for name, w in kept.items()}, found.expected)
+        return replace(found, weights={name: w / sum(kept.values()) for name, w in kept.items()})
 
     @property
     def refuted(self) -> list[str] | None:

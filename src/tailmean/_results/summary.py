@@ -7,9 +7,12 @@ from typing import Any
 import numpy as np
 
 from tailmean._core.recipe import MAIN
+from tailmean._dataset.split import target_rows
 from tailmean._results.family import FamilyResults
 from tailmean._results.fold import FoldResults
+from tailmean._scoring.intervals import paired_gain, share_interval
 from tailmean._scoring.metrics import METRICS, standard_error
+from tailmean._store import atomic
 from tailmean._store.run import RunFolder
 
 
@@ -36,11 +39,25 @@ def summarise(run: RunFolder, folds: Sequence[FoldResults]) -> dict[str, Any]:
         "diverged": [f"{job.label}: {why}" for fold in folds for job, why in fold.diverged.items()],
         "results": results,
         "averages": _averages(results) if complete else [],
+        "differences": _differences(finished) if complete else [],
         "evidence": [_evidence(fold) for fold in finished if fold.families],
     }
+    for row in results:
+        del row["each"]
+    # Adaptation uses the unseen domain's labels, so its rows stay apart from the others.
+    adapted = atomic.read_json(run.adaptation) if run.adaptation.exists() else {}
+    if complete and adapted.get("members") == run.recipe.ensembling.members:
+        summary["adaptation"] = adapted["rows"]
     if run.protocol == "train" and complete:
         (fold,) = folds
         saved = fold.recipe.wanted.combiner
+        tests = [r for r in results if r["method"] == saved and not r["family"]]
+        tests = [r for r in tests if r["target"] not in run.manifest.domain_names]
+        summary["test"] = (
+            {key: tests[0][key] for key in ("target", "images", *METRICS, "interval")}
+            if tests
+            else None
+        )
         summary["expected"] = _expected(fold)
         summary["validation"] = {m: fold.validation(m) for m in fold.names}
         if saved in fold.names:
@@ -53,6 +70,24 @@ def summarise(run: RunFolder, folds: Sequence[FoldResults]) -> dict[str, Any]:
                 "families": [{"name": name, "weight": w} for name, w in weights.items()],
             }
     return summary
+
+
+def _differences(folds: Sequence[FoldResults]) -> list[dict[str, Any]]:
+    """The saved method's accuracy less that of each other, paired by image and over all targets."""
+    cases = defaultdict(list)
+    for fold in folds:
+        for target in fold.fold.targets:
+            for method in fold.names:
+                cases[fold.objective, method].append(fold.right(method, target))
+    recipe, found = folds[0].recipe, []
+    first = recipe.losses.objectives[0], recipe.wanted.combiner
+    for (objective, method), theirs in cases.items():
+        if (objective, method) != first and len(theirs) == len(ours := cases.get(first, ())):
+            gaps = [mine - other for (mine, _), (other, _) in zip(ours, theirs, strict=True)]
+            gain, low, high = paired_gain(gaps, [groups for _, groups in ours])
+            about = {"method": first[1], "against": method, "objective": objective, "gain": gain}
+            found.append(about | {"interval": [low, high], "within_noise": low <= 0 <= high})
+    return found
 
 
 def _expected(fold: FoldResults) -> dict[str, Any] | None:
@@ -93,14 +128,21 @@ def _row(
     validation = [v for fold in folds if (v := fold.validation(method)) is not None]
     first, predictor = pairs[0]
     manifest = first.manifest
-    rows = predictor.rows["unseen"] if first.fold.repeat is not None else manifest.rows_of(target)
+    pooled = first.fold.repeat is not None
+    rows = predictor.rows["unseen"] if pooled else target_rows(manifest, first.fold, target)
+    right, error = [f.right(method, target) for f in folds], standard_error(scores["accuracy"])
+    if error and len(folds) > 1:
+        # Repeats share training images, so more of them help less (Nadeau and Bengio 2003).
+        error *= float(np.sqrt(1 + len(folds) * len(rows) / (len(manifest) - len(rows))))
     return {
         "method": method,
         "objective": objective,
         "sources": list(sources),
         "target": target,
         **{key: float(np.mean(values)) for key, values in scores.items()},
-        "stderr": standard_error(scores["accuracy"]),
+        "stderr": error,
+        "interval": share_interval(*map(np.concatenate, zip(*right, strict=True))),
+        "each": scores["accuracy"],
         "n": len(scores["accuracy"]),
         "images": int((first.labels[rows] >= 0).sum()),
         "left_out": dict(
@@ -122,15 +164,18 @@ def _averages(results: list[dict[str, Any]]) -> list[dict[str, Any]]:
     size = max(map(len, groups.values()), default=0)
     averages = []
     for (objective, method, family), rows in groups.items():
-        errors = [row["stderr"] for row in rows]
         if len(rows) == size:
+            # A member has the same seed and hyperparameters in every fold, so it is the unit.
+            members = [
+                float(np.mean(each)) for each in zip(*(r["each"] for r in rows), strict=False)
+            ]
             averages.append(
                 {
                     "method": method,
                     "objective": objective,
                     "family": family,
                     **{key: float(np.mean([row[key] for row in rows])) for key in METRICS},
-                    "stderr": None if None in errors else float(np.linalg.norm(errors) / size),
+                    "stderr": standard_error(members) if size > 1 else rows[0]["stderr"],
                 }
             )
     return averages

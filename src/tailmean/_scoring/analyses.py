@@ -11,19 +11,7 @@ from scipy.stats import rankdata
 from tailmean._core.logits import Floats
 from tailmean._core.manifest import Rows
 
-_RESAMPLES = 2000
 _SUBSETS = 20
-
-
-def paired_gain(differences: Sequence[Floats]) -> tuple[float, float, float]:
-    """The mean over domains of per-image differences, and its 95% bootstrap interval."""
-    rng, means = np.random.default_rng(0), np.zeros(_RESAMPLES)
-    for domain in differences:
-        # Resampling images is drawing how often each distinct value comes up.
-        values, counts = np.unique(domain, return_counts=True)
-        means += rng.multinomial(n := len(domain), counts / n, _RESAMPLES) @ values / n
-    low, high = np.quantile(means / len(differences), [0.025, 0.975])
-    return float(np.mean([domain.mean() for domain in differences])), float(low), float(high)
 
 
 def spearman(first: Sequence[float] | Floats, second: Sequence[float] | Floats) -> float | None:

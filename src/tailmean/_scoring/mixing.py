@@ -23,6 +23,10 @@ class Trial:
     logits: Floats
     """[family, row, class], each family's divided by its `spread`."""
     labels: Rows
+    classes: Sequence[str] = ()
+
+    def right(self, weights: Sequence[float]) -> np.ndarray:
+        return np.tensordot(weights, self.logits, 1).argmax(1) == self.labels
 
 
 def spread(logits: Floats) -> float:
@@ -69,7 +73,7 @@ def expectation(trials: Sequence[Trial], weights: Sequence[float]) -> tuple[floa
     It is Student's prediction interval on log odds. A few sources cannot show how far sites differ,
     so their variance is pooled with a usual one.
     """
-    right = [np.tensordot(weights, t.logits, 1).argmax(1) == t.labels for t in trials]
+    right = [trial.right(weights) for trial in trials]
     odds = scipy.special.logit([(each.sum() + 0.5) / (len(each) + 1) for each in right])
     freedom = len(odds) - 1 + _SITE_SPREAD_WORTH
     variance = (len(odds) * odds.var() + _SITE_SPREAD_WORTH * _SITE_SPREAD**2) / freedom

@@ -5,7 +5,7 @@ import json
 import os
 import uuid
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -45,12 +45,19 @@ def replacing(path: Path, encoding: str | None = None) -> Iterator[IO[Any]]:
         raise
     finally:
         temporary.unlink(missing_ok=True)
-    if os.name == "posix":  # The rename is durable only once the folder is synced.
+    # The rename is durable only once the folder is synced, which some network file systems refuse.
+    with suppress(OSError):
         folder = os.open(path.parent, os.O_RDONLY)
         try:
             os.fsync(folder)
         finally:
             os.close(folder)
+
+
+def contents(folder: Path) -> list[Path]:
+    """Without what file managers leave in any folder that they show."""
+    clutter = (".DS_Store", "Thumbs.db", "desktop.ini", ".directory", ".localized")
+    return [p for p in folder.glob("*") if p.name not in clutter and not p.name.startswith("._")]
 
 
 def write_text(path: Path, text: str) -> None:

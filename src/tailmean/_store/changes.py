@@ -43,4 +43,4 @@ def data_changes(old: Manifest, new: Manifest) -> str:
         if extra:
             example = one.paths[mine.index(next(iter(extra)))]
             parts.append(f"{extra.total()} images are {verb}, such as {example}")
-    return "; ".join(parts) or "the same images have another order or other groups"
+    return "; ".join(parts) or "the same images have another order, other groups or another split"

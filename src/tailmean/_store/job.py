@@ -2,16 +2,15 @@
 
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
-
-from filelock import BaseFileLock, FileLock
 
 from tailmean._core.job import JobId
 from tailmean._core.logits import Outcome, Track
 from tailmean._core.tensors import under
 from tailmean._store import atomic
+from tailmean._store.locks import locked
 
 
 class JobFolder:
@@ -33,9 +32,9 @@ class JobFolder:
     def seconds(self) -> float:
         return time.monotonic() - self._started
 
-    def lock(self) -> BaseFileLock:
+    def lock(self) -> AbstractContextManager[None]:
         self.path.mkdir(parents=True, exist_ok=True)
-        return FileLock(self.path / ".lock")
+        return locked(self.path / ".lock")
 
     def state(self) -> dict[str, Any]:
         file = self.path / "state.json"

@@ -39,7 +39,7 @@ def _leftovers(folder: Path) -> list[Path]:
 
 def require_free(folder: Path) -> None:
     """Refuse to write a model over anything else."""
-    if folder.is_file() or set(folder.glob("*")) - set(_leftovers(folder)):
+    if folder.is_file() or set(atomic.contents(folder)) - set(_leftovers(folder)):
         raise InputError(f"--out {folder} already holds files. Give a new or empty folder.")
 
 

@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from filelock import FileLock, Timeout
 
+from tailmean._core.arguments import as_path
 from tailmean._core.errors import InputError
 from tailmean._core.job import Fold, JobId
 from tailmean._core.manifest import Manifest
@@ -22,10 +22,11 @@ from tailmean._core.settings import typed
 from tailmean._store import atomic
 from tailmean._store.changes import data_changes, setting_changes
 from tailmean._store.job import JobFolder
+from tailmean._store.locks import locked
 
 _LOCK = ".tailmean-lock"
-_CLUTTER = (_LOCK, ".DS_Store", "Thumbs.db", "desktop.ini")
 _LIBRARIES = ("tailmean", "torch", "timm", "numpy", "pillow", "scikit-learn")
+_DERIVED = ("groups", "splits", "gaps")
 _NUMBERS = ("labels", "domains", "groups")
 
 
@@ -33,10 +34,11 @@ class RunFolder:
     """The paths of one run, and what its `run.json` and `manifest.json` say."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(path).absolute()
+        self.path = as_path(path, "run").absolute()
         self.model = self.path / "model"
         self.results = self.path / "results.json"
         self.report = self.path / "report.html"
+        self.adaptation = self.path / "adaptation.json"
         self.domainbed = self.path / "domainbed"
         self.shared_cache = self.path / "cache"
         self._head = self.path / "run.json"
@@ -71,6 +73,11 @@ class RunFolder:
     def data(self) -> Path:
         """DATA as it was last given."""
         return Path(self.head["data"]["path"])
+
+    @property
+    def reading(self) -> dict[str, Any]:
+        """How DATA was read. Empty in a run that was begun in format 1."""
+        return self.head["data"].get("reading", {})
 
     @property
     def recipe(self) -> Recipe:
@@ -113,7 +120,7 @@ class RunFolder:
         if self.path.exists() and not self.path.is_dir():
             raise InputError(f"--out {self.path} is a file. Give a new or empty folder.")
         if self.path.is_dir() and not self.exists and not (self.path / _LOCK).exists():
-            others = sorted(p.name for p in self.path.iterdir() if p.name not in _CLUTTER)
+            others = sorted(path.name for path in atomic.contents(self.path))
             if others:
                 raise InputError(
                     f"--out {self.path} holds other files ({', '.join(others[:3])}) and is not "
@@ -128,22 +135,12 @@ class RunFolder:
             self.path.mkdir(parents=True, exist_ok=True)
         except (NotADirectoryError, FileNotFoundError, PermissionError) as error:
             raise InputError(f"Cannot make --out {self.path}: {error.strerror}.") from error
-        lock = FileLock(self.path / _LOCK)
-        try:
-            lock.acquire(timeout=0)
-        except Timeout:
-            raise InputError(
-                f"Another tailmean process is working on {self.path}. Wait for it, or stop it."
-            ) from None
-        try:
+        busy = f"Another tailmean process is working on {self.path}. Wait for it, or stop it."
+        with locked(self.path / _LOCK, busy):  # It also marks a half-made folder as ours.
             self.__dict__.pop("head", None)
             for leftover in self.path.glob(f".*{atomic.TEMPORARY}"):
                 leftover.unlink()
             yield
-        finally:
-            lock.release()
-            if not self.exists:  # Marks the half-made folder as ours for the next attempt.
-                (self.path / _LOCK).touch()
 
     def with_its_defaults(self, recipe: Recipe, defaults: Collection[str]) -> Recipe:
         """`recipe`, with the run's values wherever both commands left a setting to the preset.
@@ -172,7 +169,7 @@ class RunFolder:
             changes.append(
                 f"holdout was {list(self.folds[0].targets)}, now {list(folds[0].targets)}"
             )
-        if _fingerprint(manifest) != self.head["data"]["fingerprint"]:
+        if fingerprint(manifest) != self.head["data"]["fingerprint"]:
             changes.append(f"the data changed: {data_changes(self.manifest, manifest)}")
         if changes:
             listed = "".join(f"\n  {change}" for change in changes)
@@ -188,6 +185,7 @@ class RunFolder:
         defaults: Sequence[str],
         folds: Sequence[Fold],
         data: Path,
+        reading: Mapping[str, Any],
         manifest: Manifest,
         backbones: Mapping[str, tuple[dict[str, Any], Mapping[str, Any]]],
     ) -> None:
@@ -205,9 +203,10 @@ class RunFolder:
             "defaults": list(defaults),
             "folds": [dataclasses.asdict(all_folds[name]) for name in ordered],
             "data": {
-                "fingerprint": _fingerprint(manifest),
+                "fingerprint": fingerprint(manifest),
                 "path": str(data.absolute()),
                 "root": str(manifest.root),
+                "reading": dict(reading) if not old or old["data"].get("reading") else {},
             },
             "architecture": old.get("architecture", {}) | {r: b[0] for r, b in backbones.items()},
             "backbones": old.get("backbones", {}) | files,
@@ -217,9 +216,23 @@ class RunFolder:
         self.__dict__.pop("head", None)
         self.__dict__.pop("manifest", None)
 
+    def as_begun(self, manifest: Manifest) -> Manifest:
+        """The same images as this run read them, so that it goes on with the split that it has.
+
+        A lone domain is named after its folder, which may have moved. Format 1 knew neither
+        near-duplicates nor the user's own split.
+        """
+        old = self.manifest
+        if len(manifest.domain_names) == len(old.domain_names) == 1:
+            manifest = dataclasses.replace(manifest, domain_names=old.domain_names)
+        kept = ("gaps",) if self.head["data"].get("reading") else _DERIVED
+        if manifest.digests == old.digests:
+            manifest = dataclasses.replace(manifest, **{key: getattr(old, key) for key in kept})
+        return manifest
+
     def moved_data(self, manifest: Manifest) -> Manifest:
         """This run's manifest with the images where `manifest` found them, if they are the same."""
-        if _fingerprint(manifest) != self.head["data"]["fingerprint"]:
+        if fingerprint(self.as_begun(manifest)) != self.head["data"]["fingerprint"]:
             raise InputError(
                 f"This is not the data of {self.path}: {data_changes(self.manifest, manifest)}. "
                 "Give the images that it trained on with --data."
@@ -235,11 +248,13 @@ def _version(name: str) -> str:
 
 
 def _columns(manifest: Manifest) -> dict[str, list[Any]]:
-    columns = {key: value for key, value in vars(manifest).items() if key != "root"}
+    columns = {f.name: getattr(manifest, f.name) for f in dataclasses.fields(manifest)}
+    del columns["root"]
+    columns = {key: v for key, v in columns.items() if len(v) or key not in _DERIVED[1:]}
     return {key: v.tolist() if key in _NUMBERS else list(v) for key, v in columns.items()}
 
 
-def _fingerprint(manifest: Manifest) -> str:
+def fingerprint(manifest: Manifest) -> str:
     """Of content, labels and order. Paths are left out, so that data may move."""
     columns = _columns(manifest)
     del columns["paths"]

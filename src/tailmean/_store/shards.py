@@ -17,6 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 from platformdirs import user_cache_path
 
+from tailmean._core.arguments import as_path
 from tailmean._core.errors import InputError
 from tailmean._store import atomic
 
@@ -26,7 +27,9 @@ _DIGEST = 32
 
 
 def cache_root() -> Path:
-    return Path(os.environ.get("TAILMEAN_CACHE") or user_cache_path("tailmean")).absolute()
+    return as_path(
+        os.environ.get("TAILMEAN_CACHE") or user_cache_path("tailmean"), "cache"
+    ).absolute()
 
 
 def cache_limit() -> int:

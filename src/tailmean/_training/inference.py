@@ -5,12 +5,13 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from tailmean._core.manifest import Rows
 from tailmean._features.batches import Batches
 from tailmean._features.cache import RowCache
-from tailmean._nets.network import batchnorms
+from tailmean._nets.network import Branch, batchnorms
 
 M = TypeVar("M", bound=nn.Module)
 _REFRESH_BATCHES = 20
@@ -28,6 +29,20 @@ def run_over(
         for net, parts in zip(nets, outputs, strict=True):
             parts.append(net(inputs))
     return [torch.cat(parts)[: len(rows)].cpu() for parts in outputs]
+
+
+def quarters(net: Branch) -> Callable[[Tensor], Tensor]:
+    """A convolutional branch's middle stage, pooled over each quarter of the image, or else the
+    branch's own features. Pretraining makes the last stage blind to a mirror."""
+
+    def describe(inputs: Tensor) -> Tensor:
+        stages: list[Tensor] = []
+        pooled = net.features(inputs, stages)
+        if len(stages) < 2 or stages[-1].ndim != 4:
+            return pooled
+        return F.adaptive_avg_pool2d(stages[len(stages) // 2].cpu(), 2).flatten(1)
+
+    return describe
 
 
 @torch.no_grad()

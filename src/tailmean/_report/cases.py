@@ -1,28 +1,17 @@
-"""What the page is made of, and what each part is made from."""
+"""The cases that a run's page is made from."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
 from tailmean._core.logits import Floats, Outcome
 from tailmean._core.manifest import Rows
-from tailmean._report.figures import Picture
-from tailmean._report.table import Table
 from tailmean._results.family import FamilyResults
 from tailmean._results.fold import FoldResults
 
 MAX_CHARTS = 12
 """Per kind of chart. Tables list every domain."""
-
-
-@dataclass
-class Section:
-    title: str
-    reading: str
-    """How to read it."""
-    tables: list[Table] = field(default_factory=list)
-    pictures: list[Picture] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

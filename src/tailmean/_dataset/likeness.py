@@ -1,0 +1,87 @@
+"""Near-duplicates: the same picture resized, recompressed, mirrored or turned by right angles."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from PIL import Image
+from scipy.fft import dctn
+from scipy.spatial import KDTree
+
+from tailmean._core.manifest import Manifest, Rows
+from tailmean._dataset.checks import connected, merge_groups
+
+_SIDE, _LOW = 16, 4
+_CORRELATION, _COLOUR, _CONTRAST = 0.995, 8, 2.0
+_NEIGHBOURS, _REACH, _CHUNK = 6, 0.05, 8192
+_MOST_COPIES = 32
+
+
+def sketch(image: Image.Image) -> bytes:
+    """A grey thumbnail, and the mean colour."""
+    small = image.resize((_SIDE, _SIDE), Image.Resampling.BILINEAR, reducing_gap=4)
+    return small.convert("L").tobytes() + small.reduce(_SIDE).tobytes()
+
+
+def near_copies(
+    manifest: Manifest, sketches: Sequence[bytes], pictures: Sequence[bytes]
+) -> list[Rows]:
+    """The rows of each picture that has versions whose pixels differ."""
+    exact = merge_groups(len(manifest), pictures)
+    rows = np.unique(exact, return_index=True)[1]
+    table = np.frombuffer(b"".join(sketches[row] for row in rows), np.uint8)
+    table = table.reshape(len(rows), _SIDE**2 + 3)
+    groups = connected(len(rows), _pairs(table))
+    versions, groups = np.bincount(groups), groups[exact]
+    cells = manifest.domains * len(manifest.classes) + manifest.labels
+    sizes, order, found = np.bincount(cells), np.argsort(groups, kind="stable"), []
+    order = order[versions[groups[order]] > 1]
+    for members in (
+        np.split(order, np.flatnonzero(np.diff(groups[order])) + 1) if len(order) else ()
+    ):
+        # Where much of a class is alike, as drawn shapes are, that is the class and not a copy.
+        own, counts = np.unique(cells[members], return_counts=True)
+        if (
+            versions[groups[members[0]]] <= _MOST_COPIES
+            and (counts <= np.maximum(4, sizes[own] / 2)).all()
+        ):
+            found.append(members)
+    return found
+
+
+def _unit(table: np.ndarray) -> np.ndarray:
+    """[image, side, side] of zero mean and unit length, or zero where it is blank."""
+    x = table[:, : _SIDE**2].astype(np.float32)
+    x -= x.mean(1, keepdims=True)
+    length = np.linalg.norm(x, axis=1, keepdims=True)
+    return (x / np.where(length > _CONTRAST * _SIDE, length, np.inf)).reshape(-1, _SIDE, _SIDE)
+
+
+def _pairs(table: np.ndarray) -> Rows:
+    """[pair, 2]. A tree over a few numbers proposes them, so that no image meets every other."""
+    starts = range(0, len(table), _CHUNK)
+    if not (keys := [_invariants(_unit(table[i : i + _CHUNK])) for i in starts]):
+        return np.zeros((0, 2), int)
+    rows = np.flatnonzero(np.concatenate(keys).any(1))
+    points, pairs = np.concatenate(keys)[rows], [np.zeros((0, 2), int)]
+    tree = KDTree(points)
+    for start in range(0, len(rows), _CHUNK):
+        near = tree.query(
+            points[start : start + _CHUNK], _NEIGHBOURS, 1, distance_upper_bound=_REACH
+        )[1]
+        mine, which = np.nonzero(
+            (near < len(rows)) & (near != start + np.arange(len(near))[:, None])
+        )
+        a, b = rows[start + mine], rows[near[mine, which]]
+        first, second = _unit(table[a]), _unit(table[b])
+        turns = [np.rot90(x, k, (1, 2)) for x in (second, second[:, ::-1]) for k in range(4)]
+        alike = np.max([(first * turned).sum((1, 2)) for turned in turns], axis=0) > _CORRELATION
+        alike &= (np.abs(table[a, -3:].astype(int) - table[b, -3:]) <= _COLOUR).all(1)
+        pairs.append(np.c_[a, b][alike])
+    return np.concatenate(pairs)
+
+
+def _invariants(x: np.ndarray) -> np.ndarray:
+    """A mirror changes only the signs of a cosine transform, and a turn also transposes it."""
+    low = np.abs(dctn(x, axes=(1, 2), norm="ortho")[:, :_LOW, :_LOW])
+    upper, lower = np.maximum(low, low.swapaxes(1, 2)), np.minimum(low, low.swapaxes(1, 2))
+    return np.where(np.tri(_LOW, dtype=bool), lower, upper).reshape(len(x), -1)[:, 1:]

@@ -1,0 +1,1 @@
+"""One reader per format of table. Each gives a `Sheet`: a header, and rows of text."""

@@ -1,0 +1,102 @@
+"""Delimited text, and lists of `path label` lines."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterator
+from functools import partial
+from io import StringIO
+from itertools import islice
+from pathlib import Path
+
+from tailmean._core.errors import InputError
+from tailmean._dataset.listing import ROLES
+from tailmean._dataset.names import bare
+from tailmean._dataset.sheets.sheet import (
+    HEADER_WITHIN,
+    Row,
+    Sheet,
+    Wanted,
+    header_among,
+    names_an_image,
+    text_of,
+    tidy_rows,
+)
+
+_DELIMITERS = ",;\t| "
+
+
+def read_text(file: Path, wanted: Wanted) -> Sheet:
+    text = text_of(file)
+    if not text.strip():
+        raise InputError(f"'{file}' has no header row: it is empty.")
+    # str.splitlines would also break at form feeds and U+2028, which may stand inside a cell.
+    lines = list(islice(StringIO(text), HEADER_WITHIN))
+    split = {delimiter: [_cells(line, delimiter) for line in lines] for delimiter in _DELIMITERS}
+    # A title such as "Image list by class" is words between spaces too.
+    plain = {"", *ROLES, *map(bare, wanted.named.values())}
+    split[" "] = [cells if plain.issuperset(map(bare, cells)) else [] for cells in split[" "]]
+
+    def fit(delimiter: str) -> tuple[tuple[int, bool], int]:
+        widths = Counter(len(cells) for cells in split[delimiter] if len(cells) > 1)
+        ranks = filter(None, map(wanted.rank, split[delimiter]))
+        return max(ranks, default=(0, False)), max(widths.values(), default=0)
+
+    delimiter = max(_DELIMITERS, key=fit)
+    rows = split[delimiter]
+    if not any(cell.strip() for cells in rows for cell in cells):
+        raise InputError(f"'{file}' has no header row within its first {HEADER_WITHIN} lines.")
+    words = next(line.rsplit(maxsplit=1) for line in lines if line.strip())
+    if not any(fit(delimiter)[0]) and len(words) == 2 and names_an_image(words[0]):
+        records = ((n, line.rsplit(maxsplit=1)) for n, line in enumerate(StringIO(text), 1))
+        return Sheet(file, ["path", "label"], tidy_rows(file, ["path", "label"], records))
+    index = header_among(rows, wanted)
+    header = list_header(file, rows) if index is None else [cell.strip() for cell in rows[index]]
+    line = 0 if index is None else index + 1
+    return Sheet(file, header, tidy_rows(file, header, _records(file, text, delimiter, line)), line)
+
+
+def list_header(file: Path, rows: list[list[str]]) -> list[str]:
+    """For a table without one, which can be only a path and perhaps a label."""
+    first = next(cells for cells in rows if any(map(names_an_image, cells)))
+    if any(cell.strip() for cell in first[2:]) or not names_an_image(first[0]):
+        raise InputError(
+            f"'{file}' has no header row: it starts with {','.join(first)[:80]!r}. "
+            "Add one that names its columns, such as path,label,domain."
+        )
+    return ["path", "label"]
+
+
+def _cells(line: str, delimiter: str) -> list[str]:
+    try:
+        return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+    except csv.Error:
+        return []
+
+
+def _records(file: Path, text: str, delimiter: str, above: int) -> Iterator[Row]:
+    """Each record below the first `above` lines, with the number of its own first line."""
+    taken: list[str] = []
+
+    def feed() -> Iterator[str]:
+        for line in islice(StringIO(text), above, None):
+            taken.append(line)
+            yield line
+
+    line = above + 1
+    read = partial(csv.reader, delimiter=delimiter, skipinitialspace=True)
+    try:
+        # Strict parsing would refuse a space after a closing quote.
+        for cells in read(feed()):
+            if len(taken) > 1:
+                # Lenient parsing lets an unclosed quote swallow the rows below it.
+                padded = re.sub(r'" +(?=[,;|\t\r\n]|$)', '"', "".join(taken))
+                list(read(StringIO(padded), strict=True))
+            yield line, cells
+            line += len(taken)
+            taken.clear()
+    except csv.Error as error:
+        raise InputError(
+            f"In '{file}', row {line} opens a quote that is not closed, or has a huge cell "
+            f"({error}). Close the quote, or remove it."
+        ) from error

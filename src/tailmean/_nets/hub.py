@@ -1,0 +1,62 @@
+"""One file from the Hugging Face hub, and the real cause when it cannot be had."""
+
+import errno
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from huggingface_hub import constants, errors, hf_hub_download
+from safetensors import SafetensorError
+
+from tailmean._core.errors import InputError, TailmeanError
+
+_OTHERWISE = "or give a local weights file with --backbone."
+
+
+def download(repository: str, revision: str, name: str = "model.safetensors") -> Path:
+    """A copy already on disk needs no network. Its folder is named after its commit."""
+    try:
+        found = hf_hub_download(repository, name, revision=revision or None, local_files_only=True)
+    except FileNotFoundError:
+        found = hf_hub_download(repository, name, revision=revision or None)
+    return Path(found)
+
+
+@contextmanager
+def hub_errors(backbone: str) -> Iterator[None]:
+    try:
+        yield
+    except TailmeanError:
+        raise
+    except Exception as error:  # The hub's client raises a dozen unrelated types.
+        detail = f"{type(error).__name__}: {str(error).partition(chr(10))[0][:160]}"
+        full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
+        message = f"Cannot get the backbone '{backbone}' ({detail}). {_advice(error, full)}"
+        raise (TailmeanError if full else InputError)(message) from error
+
+
+def _advice(error: Exception, full: bool) -> str:
+    status = getattr(getattr(error, "response", None), "status_code", None)
+    if full or "No space left" in str(error):
+        return f"The disk of {constants.HF_HUB_CACHE} is full. Free some space, or set HF_HOME."
+    if isinstance(error, PermissionError):
+        return f"{constants.HF_HUB_CACHE} cannot be written to. Set HF_HOME to a folder that can."
+    if isinstance(error, SafetensorError):
+        return f"Its file in {constants.HF_HUB_CACHE} is damaged. Delete it, and try again."
+    if isinstance(error, errors.GatedRepoError):
+        return f"The repository is gated: accept its terms on its page and log in, {_OTHERWISE}"
+    if isinstance(error, errors.RevisionNotFoundError):
+        return "The repository has no such revision. Check what follows the @."
+    if isinstance(error, errors.RepositoryNotFoundError) or status == 404:
+        return f"The hub has no such repository or file. Check the name's spelling, {_OTHERWISE}"
+    if status in (401, 403):
+        return f"The hub, or a proxy before it, refuses access. Check your token, {_OTHERWISE}"
+    if status:
+        return f"The hub answered with status {status}. Try again later, {_OTHERWISE}"
+    if isinstance(error.__cause__, errors.HfHubHTTPError):
+        return _advice(error.__cause__, full)
+    if constants.HF_HUB_OFFLINE:
+        return f"It is not on this disk, and HF_HUB_OFFLINE is set. Unset that, {_OTHERWISE}"
+    if isinstance(error, OSError) or type(error).__module__.startswith("http"):
+        return f"Check the connection, use --preset small-cnn, which needs none, {_OTHERWISE}"
+    return f"Try another backbone, {_OTHERWISE}"

@@ -1,0 +1,110 @@
+"""How a run's page opens: what to expect at a new site, what is weakest, and what to do next."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from statistics import fmean
+
+from tailmean._core.text import percent
+from tailmean._report.html import Section
+from tailmean._report.summary import Summary, expectation, own_test
+from tailmean._report.trust import CalibratedAnswers
+from tailmean._results.fold import FoldResults
+from tailmean._scoring.metrics import rates
+
+_GAP = 0.1
+"""A difference in accuracy that is worth acting on."""
+_ADAPT = (
+    "At the new site, run predict --to-label 20, correct the marked rows, and hand the file to "
+    "adapt. It measures the accuracy there, and says whether adapting helps."
+)
+
+
+def decide(
+    summary: Summary, folds: Sequence[FoldResults], answers: Sequence[CalibratedAnswers]
+) -> tuple[list[str], list[Section]]:
+    """The opening lines, the most important first, and the section of next steps."""
+    if not summary["complete"]:
+        missing = f"Missing: {'; '.join(summary['missing'])}. Repeat its command."
+        return ["This run is unfinished, so it has no average.", missing], []
+    # The user's test images are from the sources, so they say nothing about a new site.
+    unseen = [v for v in answers if v.target in folds[0].manifest.domain_names]
+    pooled, evidence = summary["protocol"] == "in-domain", folds[0].evidence
+    sites = {v.name: float(v.right.mean()) for v in unseen}
+    classes, where = (
+        _recalls(unseen or answers),
+        "at unseen domains" if unseen else "at the sources",
+    )
+    validation = fmean(fold.validation("eoa") or 0 for fold in folds)
+    mean = percent(fmean(v.right.mean() for v in unseen or answers))
+    if pooled:
+        lines = [f"Expect about {mean}% accuracy on new images from the same domains."]
+    elif unseen:
+        lines = [f"Expect about {mean}% accuracy in an unseen domain like these."]
+        if len(sites) == 1:
+            lines.append(
+                f"That is measured on {unseen[0].name} alone; another domain may be harder."
+            )
+        lines += [expectation(summary)] if summary.get("expected") else []
+    else:
+        lines = [
+            expectation(summary),
+            f"The model is right on {percent(summary.get('model', {}).get('validation'))}% of the "
+            "validation images, which come from the domains that it trained on.",
+        ]
+        if evidence.sites:
+            sites, classes, where = evidence.sites, evidence.classes, "at held-out sources"
+    lines += own_test(summary)
+    if len(sites) > 1:
+        lines.append("The weakest site is {}, at {}% when unseen.".format(*_weakest(sites)))
+    lines.append(
+        "The weakest class is {}: {}% of it is found {}.".format(*_weakest(classes), where)
+    )
+    lines += [_gain(row) for row in summary["differences"] if row["against"] == "online"][:1]
+    steps = _steps(summary, validation, sites, classes)
+    return lines, [Section("What to do next", "", steps=steps)]
+
+
+def _recalls(answers: Sequence[CalibratedAnswers]) -> dict[str, float]:
+    found = defaultdict(list)
+    for v in answers:
+        for label, recall in rates(v.right, v.labels).items():
+            found[v.fold.classes[label]].append(recall)
+    return {name: fmean(each) for name, each in found.items()}
+
+
+def _weakest(scores: Mapping[str, float]) -> tuple[str, str]:
+    name = min(scores, key=scores.__getitem__)
+    return name, percent(scores[name])
+
+
+def _gain(row: Summary) -> str:
+    low, high = (100 * end for end in row["interval"])
+    return (
+        f"{row['method']} {'gains' if row['gain'] >= 0 else 'loses'} {abs(100 * row['gain']):.1f} "
+        f"points against one plain model (95% interval, paired: {low:+.1f} to {high:+.1f})."
+        + " That is within noise."
+        * row["within_noise"]
+    )
+
+
+def _steps(
+    summary: Summary, validation: float, sites: Mapping[str, float], classes: Mapping[str, float]
+) -> list[str]:
+    steps = []
+    if not sites:
+        steps.append(
+            "Before you ship to another site, evaluate on labelled images from it. Nothing here "
+            "measures a change of site."
+        )
+    elif validation - min(sites.values()) > _GAP:
+        steps.append(
+            f"Do not ship on the validation score of {percent(validation)}%: an unseen site lost "
+            f"{100 * (validation - min(sites.values())):.0f} points. Each new site needs a check."
+        )
+    if fmean(classes.values()) - min(classes.values()) > _GAP:
+        steps.append(
+            f"See the mistakes below, run check --labels, and add more of {_weakest(classes)[0]}."
+        )
+    if summary["protocol"] != "train":
+        steps.append("A benchmark saves no model. Run train on all domains for one.")
+    return [*steps, _ADAPT]

@@ -1,0 +1,90 @@
+"""The page that `evaluate --out` writes."""
+
+from pathlib import Path
+
+import numpy as np
+from sklearn.metrics import roc_curve
+
+from tailmean._core.text import percent
+from tailmean._model.evaluation import Evaluation
+from tailmean._report.figures import draw_confusion, drawing
+from tailmean._report.html import Section, render
+from tailmean._report.mistakes import gallery, surest_mistakes
+from tailmean._report.scores import class_table, part_tables, verdict
+from tailmean._report.summary import Summary
+from tailmean._report.table import Table
+
+_CURVES, _PAIRS = 8, 10
+
+
+def evaluation_page(evaluation: Evaluation, result: Summary, *, images: bool) -> str:
+    manifest, classes, logs = evaluation.manifest, evaluation.model.classes, evaluation.logs
+    lines = verdict(result)
+    for part, verb in (("domain", "right"), ("class", "found")):
+        if len(scores := result[f"per_{part}"]) > 1:
+            name = min(scores, key=scores.get)
+            lines.append(f"The weakest {part} is {name}: {percent(scores[name])}% of it is {verb}.")
+    wrong = surest_mistakes(
+        manifest, evaluation.rows, classes, evaluation.labels, logs.argmax(1), np.exp(logs.max(1))
+    )
+    where = Path(evaluation.model).absolute()
+    name = (where.parent if where.name == "model" else where).name
+    prints = result["fingerprints"]
+    identity = Table(
+        "Fingerprints",
+        ("", "name", "fingerprint"),
+        (("model", name, prints["model"]), ("data", manifest.root.name, prints["data"])),
+    )
+    sections = [
+        Section(
+            "Each class",
+            "Sensitivity is the share of a class that is found, specificity the share of the "
+            "others that are not taken for it, and precision how often its label is right.",
+            [class_table(result)],
+        ),
+        Section("Where it fails", "Accuracy in each part of the data.", part_tables(result)),
+        _charts(evaluation, result),
+        gallery(manifest, wrong, images),
+        Section(
+            "What was measured",
+            "The model's fingerprint changes with any weight or setting, and the data's with any "
+            "image, label or group. Neither changes when a folder moves.",
+            [identity],
+        ),
+    ]
+    about = f"{name} ({prints['model']}) on {manifest.root.name} ({prints['data']})"
+    return render(name, about, lines, sections)
+
+
+def _charts(evaluation: Evaluation, result: Summary) -> Section:
+    classes, calibration = evaluation.model.classes, result["calibration"]
+    section = Section(
+        "Confusion and calibration",
+        "Dark cells off the diagonal show what a class is taken for. Below the dashed line the "
+        f"model is too sure: confidence is {percent(calibration['error'])} points off on average.",
+    )
+    counts = np.array(result["confusion"])
+    draw_confusion(section.pictures, "Confusion", counts, classes)
+    with drawing(
+        section.pictures, "Calibration", "confidence (%)", "accuracy (%)", square=True
+    ) as axes:
+        axes.plot(*(100 * np.array(calibration[k]) for k in ("confidence", "accuracy")), marker=".")
+        axes.axline((100, 100), slope=1, color="grey", lw=0.8, ls="--")
+    aurocs = [
+        (c["auroc"], i) for i, c in enumerate(result["classes"].values()) if c["auroc"] is not None
+    ]
+    if aurocs:
+        caption = "ROC" + f" of the {_CURVES} weakest classes" * (len(aurocs) > _CURVES)
+        with drawing(
+            section.pictures, caption, "1 − specificity", "sensitivity", square=True
+        ) as axes:
+            for _, i in sorted(aurocs)[:_CURVES]:
+                alarms, hits, _ = roc_curve(evaluation.labels == i, evaluation.logs[:, i])
+                axes.plot(alarms, hits, label=f" {classes[i][:24]}")
+    np.fill_diagonal(counts, 0)
+    pairs = sorted(np.argwhere(counts).tolist(), key=lambda pair: -counts[*pair])[:_PAIRS]
+    rows = tuple((classes[i], classes[j], f"{counts[i, j]:,}") for i, j in pairs)
+    section.tables += [Table("Most often confused", ("true", "taken for", "images"), rows)] * bool(
+        rows
+    )
+    return section

@@ -1,0 +1,40 @@
+"""The most confident mistakes, as pictures."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tailmean._core.logits import Floats
+from tailmean._core.manifest import Manifest, Rows
+from tailmean._core.text import percent
+from tailmean._dataset.sources import ImageSource
+from tailmean._report.figures import thumbnail
+from tailmean._report.html import Section
+
+MISTAKES = 24
+
+
+def surest_mistakes(
+    manifest: Manifest, rows: Rows, classes: Sequence[str], labels: Rows, said: Rows, sure: Floats
+) -> list[tuple[str, str]]:
+    """The path and the caption of each."""
+    wrong = np.flatnonzero(said != labels)
+    return [
+        (
+            manifest.paths[rows[i]],
+            f"{classes[labels[i]]}, taken for {classes[said[i]]} ({percent(sure[i])}%)",
+        )
+        for i in wrong[np.argsort(-sure[wrong], kind="stable")][:MISTAKES]
+    ]
+
+
+def gallery(manifest: Manifest, found: Sequence[tuple[str, str]], images: bool) -> Section:
+    reading = (
+        "The model was surest about these and wrong. Look for wrong labels, and for a kind of "
+        "image that the training data lacks."
+    )
+    source = ImageSource(manifest.root) if images else None
+    pictures = [thumbnail(f"{caption}\n{path}", source, path) for path, caption in found]
+    return Section(
+        "The most confident mistakes", reading if found else "There were none.", [], pictures
+    )

@@ -1,0 +1,93 @@
+"""The lines and tables that follow from the result of `evaluate` or `explain`."""
+
+import shlex
+
+from tailmean._core.text import percent
+from tailmean._report.summary import Summary, with_interval
+from tailmean._report.table import Table
+
+_WEAKEST_GROUPS = 20
+
+
+def verdict(result: Summary) -> list[str]:
+    """The most important first."""
+    lines, seen = [_score(result)], result["seen_in_training"]
+    if seen:
+        rest = result["without_seen"]
+        lines.append(
+            f"{seen:,} of them were seen in training, which flatters that."
+            + (f" Without them: {_score(rest)}" if rest else " Nothing here is a test.")
+        )
+    elif seen == 0:
+        lines.append("None of these files was seen in training.")
+    if result["groups"] < result["images"]:
+        lines.append(f"Intervals resample {result['groups']:,} groups, not the images.")
+    if point := result["operating_point"]:
+        found = (
+            with_interval(point[k], point[f"{k}_interval"]) for k in ("sensitivity", "specificity")
+        )
+        lines.append(
+            "With predict --positive {} --threshold {:.9g}, sensitivity is {} and specificity {}%. "
+            "The threshold was chosen on these images, so check it on others.".format(
+                shlex.quote(point["positive"]), point["threshold"], *found
+            )
+        )
+    return lines
+
+
+def _score(scores: Summary) -> str:
+    low, high = map(percent, scores["interval"])
+    return (
+        f"Accuracy {percent(scores['accuracy'])}% (95% interval: {low} to {high}%); Balanced "
+        f"accuracy {percent(scores['balanced_accuracy'])}% on {scores['images']:,} images."
+    )
+
+
+def class_table(result: Summary) -> Table:
+    rows = tuple(
+        (
+            name,
+            f"{each['images']:,}",
+            with_interval(each["sensitivity"], each["interval"]),
+            percent(each["specificity"]),
+            percent(each["precision"]),
+            "–" if each["auroc"] is None else f"{each['auroc']:.3f}",
+        )
+        for name, each in result["classes"].items()
+    )
+    header = ("class", "images", "sensitivity (95% interval)", "specificity", "precision", "AUROC")
+    listed = ", ".join(f"{name} ({count})" for name, count in result["left_out"].items())
+    note = f"Left out, as the model has no such class: {listed}." if listed else ""
+    return Table("By class (%)", header, rows, note)
+
+
+def part_tables(result: Summary) -> list[Table]:
+    """By domain, by split and by group, where the data has them."""
+    tables = []
+    for part in ("domain", "split", "group"):
+        scores, note = list(result[f"per_{part}"].items()), ""
+        if part == "group" and len(scores) > _WEAKEST_GROUPS:
+            note = f"The {_WEAKEST_GROUPS} weakest of {len(scores):,}. --json lists all."
+            scores = sorted(scores, key=lambda item: item[1])[:_WEAKEST_GROUPS]
+        rows = tuple((name, percent(score)) for name, score in scores)
+        tables += [Table(f"By {part} (%)", (part, "accuracy"), rows, note)] if rows else []
+    return tables
+
+
+def vote_table(result: Summary) -> Table:
+    rows = tuple(
+        (each["name"], f"{each['weight']:.2f}", each["label"], percent(each["confidence"]))
+        for each in result["families"]
+    )
+    return Table("Each family's vote", ("family", "weight", "label", "confidence (%)"), rows)
+
+
+def opening(result: Summary) -> list[str]:
+    lines = [
+        f"The model says {result['label']}, with a confidence of {percent(result['confidence'])}%."
+    ]
+    if result["unfamiliar"]:
+        lines.append("This image is unlike the training images, so do not trust that label.")
+    if len({each["label"] for each in result["families"]}) > 1:
+        lines.append("Its families disagree.")
+    return lines

@@ -1,0 +1,54 @@
+"""95% intervals that resample groups, since the images of one patient are not independent.
+
+They use the jackknife, which leaves out one group at a time. With a few dozen groups the
+percentile bootstrap is too narrow.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.special import stdtrit
+
+from tailmean._core.logits import Floats
+from tailmean._core.manifest import Rows
+
+
+def _variance(values: Sequence[Floats], groups: Sequence[Rows]) -> tuple[float, float]:
+    """Of the mean of several samples' means, and its degrees of freedom.
+
+    A group that is in several samples, as in several folds of a benchmark, leaves them together.
+    """
+    names = np.unique(np.concatenate(groups))
+    moves, shares = np.zeros(len(names)), np.zeros(len(names))
+    for sample, own in zip(values, groups, strict=True):
+        places = np.searchsorted(names, own)
+        sizes = np.bincount(places, minlength=len(names))
+        sums = np.bincount(places, sample - sample.mean(), len(names))
+        moves += sums / np.maximum(len(sample) - sizes, 1) / len(values)
+        shares += sizes / len(sample) / len(values)
+    # Unequal groups are worth fewer equal ones.
+    return float(moves @ moves) * (1 - 1 / len(names)), max(1 / float(shares @ shares) - 1, 1)
+
+
+def share_interval(right: np.ndarray, groups: Rows) -> list[float]:
+    """Wilson's, for as many independent images as would vary this much. `right` is in 0..1."""
+    count = len(np.unique(groups))
+    if count < 2:
+        return [0.0, 1.0]
+    share, (variance, freedom) = float(right.mean()), _variance([right.astype(float)], [groups])
+    worth = np.clip(share * (1 - share) / variance, 1, len(right)) if variance > 1e-12 else count
+    pull = stdtrit(freedom, 0.975) ** 2 / worth
+    reach = np.sqrt(pull * share * (1 - share) + pull**2 / 4)
+    return np.clip((share + pull / 2 + np.array([-reach, reach])) / (1 + pull), 0, 1).tolist()
+
+
+def paired_gain(
+    differences: Sequence[Floats], groups: Sequence[Rows]
+) -> tuple[float, float, float]:
+    """The mean over samples of two methods' per-image differences, and its interval."""
+    gain = float(np.mean([sample.mean() for sample in differences]))
+    if min(len(np.unique(own)) for own in groups) < 2:
+        return gain, -1.0, 1.0
+    variance, freedom = _variance(differences, groups)
+    reach = float(stdtrit(freedom, 0.975) * np.sqrt(variance))
+    return gain, max(gain - reach, -1), min(gain + reach, 1)

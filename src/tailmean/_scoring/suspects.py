@@ -1,0 +1,46 @@
+"""Labels that the other images speak against."""
+
+import warnings
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.special import log_softmax
+from sklearn.linear_model import LogisticRegression
+
+from tailmean._core.logits import Floats
+from tailmean._core.manifest import Rows
+
+_PARTS, _MOST_FITTED = 5, 20_000
+_C = 10.0
+
+
+def out_of_fold(features: Sequence[Floats], labels: Rows, groups: Rows) -> Floats:
+    """[row, class] log-probabilities from probes that saw no image of the row's group.
+
+    `features` are several networks' [row, width]. The second round learns without the labels that
+    the first found least likely, so that wrong labels do not vouch for each other.
+    """
+    centred = [x - x.mean(0) for x in features]
+    x = np.hstack([each / (np.linalg.norm(each, axis=1, keepdims=True) + 1e-9) for each in centred])
+    rng = np.random.default_rng(0)
+    parts, order = rng.permutation(groups.max() + 1)[groups] % _PARTS, rng.permutation(len(x))
+    trusted, classes = np.ones(len(x), bool), labels.max() + 1
+    for _ in range(2):
+        logs = np.zeros((len(x), classes))
+        for out in (parts == part for part in np.unique(parts)):
+            rows = order[(trusted & ~out)[order]][:_MOST_FITTED]
+            if len(known := np.unique(labels[rows])) > 1:
+                with warnings.catch_warnings(action="ignore"):
+                    probe = LogisticRegression(C=_C, class_weight="balanced").fit(
+                        x[rows], labels[rows]
+                    )
+                # A class that the probe never saw is as likely as any, for all that it knows.
+                logs[out] = -np.log(classes)
+                logs[np.ix_(out, known)] = probe.predict_log_proba(x[out]).clip(min=-50)
+        trusted = margins(logs, labels) > -1
+    return log_softmax(logs, axis=1)
+
+
+def margins(logs: Floats, labels: Rows) -> Floats:
+    """The log odds of each given label against the likeliest class. The lowest are the suspects."""
+    return logs[np.arange(len(labels)), labels] - logs.max(1)

@@ -1,0 +1,52 @@
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+from tailmean import InputError, TailmeanError
+from tailmean._core.errors import DeviceError, DeviceFull
+from tailmean._core.hardware import memory_advice, roomiest
+from tailmean._core.recipe import ClusterShare
+from tailmean._executors.cluster import check_device
+from tailmean._nets.network import place
+
+
+@pytest.mark.parametrize(
+    ("text", "kind", "advice"),
+    [
+        ("CUDA error: out of memory", DeviceFull, "Close what else uses it"),
+        ("CUBLAS_STATUS_ALLOC_FAILED when calling cublasCreate", DeviceFull, "--batch-size"),
+        ("MPS backend out of memory (MPS allocated: 9 GB)", DeviceFull, "--device cpu"),
+        ("CUDA error: an illegal memory access was encountered", DeviceError, "illegal memory"),
+        ("cuDNN error: CUDNN_STATUS_EXECUTION_FAILED", DeviceError, "same command resumes"),
+        ("DefaultCPUAllocator: can't allocate memory", TailmeanError, "This computer"),
+        ("shapes cannot be multiplied", RuntimeError, "shapes"),
+    ],
+)
+def test_a_devices_failure_is_a_message(text, kind, advice):
+    with pytest.raises(kind, match=advice) as raised, memory_advice():
+        raise RuntimeError(text)
+    assert type(raised.value) is kind
+
+
+def test_a_full_first_gpu_is_passed_over(monkeypatch):
+    def room(device):
+        if device.index == 0:
+            raise RuntimeError("CUDA error: out of memory")
+        return 10 * device.index, 100
+
+    monkeypatch.setattr(torch.cuda, "mem_get_info", room)
+    assert roomiest([torch.device("cuda", i) for i in (0, 2, 1)]).index == 2
+
+
+@pytest.mark.parametrize(("kind", "channels_last"), [("mps", False), ("cuda", True)])
+def test_apples_gpus_get_no_channels_last(kind, channels_last):
+    net = torch.nn.Sequential(torch.nn.Conv2d(3, 4, 3))
+    net.to = lambda device: net
+    place(net, SimpleNamespace(type=kind))
+    assert net[0].weight.is_contiguous() != channels_last
+
+
+def test_a_fraction_of_several_gpus_is_refused():
+    with pytest.raises(InputError, match=r"whole GPUs, not 1\.5"):
+        check_device(None, ClusterShare(ray_gpus=1.5))

@@ -1,0 +1,187 @@
+import csv
+import html
+import json
+import shutil
+
+import numpy as np
+import pytest
+from PIL import Image
+from sklearn import metrics
+from toy import CLASSES, QUICK, model_weights, picture
+
+import tailmean
+from tailmean._model.explaining import GRID, hidden, log_odds
+
+pytestmark = pytest.mark.usefixtures("no_page")
+
+
+def write_table(path, sites, split, label=lambda p: p.parent.name):
+    with path.open("w", newline="") as file:
+        rows = [
+            (p, label(p), p.parts[-3], f"{p.parts[-3]} {p.stem}", split(p))
+            for p in sites.glob("*/*/*")
+        ]
+        csv.writer(file).writerows([("path", "label", "domain", "group", "Split"), *rows])
+    return path
+
+
+def by_number(path):
+    return "TESTING" if path.stem < "03" else "valid" if path.stem < "05" else "Train"
+
+
+def test_the_users_test_rows_steer_nothing_and_are_scored(sites, tmp_path):
+    table = write_table(tmp_path / "a.csv", sites, by_number)
+    run = tailmean.train(table, tmp_path / "a", **QUICK)
+    (tmp_path / "test.csv").write_text(
+        "".join(x for x in table.read_text().splitlines(True) if "TESTING" in x or "Split" in x)
+    )
+    scores = tailmean.evaluate(run, tmp_path / "test.csv")
+    assert (scores["images"], scores["seen_in_training"]) == (27, 0)
+    assert run.summary["test"]["accuracy"] == scores["accuracy"]
+    assert tailmean.evaluate(run, table)["seen_in_training"] == 108 - 27
+
+    # Test rows with wrong labels give the same model, and a true, low score.
+    def wrong(path):
+        return CLASSES[CLASSES.index(path.parent.name) - (by_number(path) == "TESTING")]
+
+    other = tailmean.train(
+        write_table(tmp_path / "b.csv", sites, by_number, wrong), tmp_path / "b", **QUICK
+    )
+    probabilities = (tailmean.load(each).predict_proba(sites) for each in (run, other))
+    np.testing.assert_array_equal(*probabilities)
+    assert other.summary["test"]["accuracy"] <= 1 - scores["accuracy"]
+
+
+def test_split_folders_are_honoured_as_a_column_is(sites, tmp_path):
+    for path in sites.glob("*/*/*"):
+        copy = tmp_path / "data" / by_number(path) / path.relative_to(sites)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(path, copy)
+    table = write_table(tmp_path / "a.csv", sites, by_number)
+    folders, column = (
+        tailmean.train(d, tmp_path / f"run-{d.stem}", **QUICK) for d in (tmp_path / "data", table)
+    )
+    assert folders.summary["test"]["accuracy"] == column.summary["test"]["accuracy"]
+    assert model_weights(folders) == model_weights(column)
+
+
+def test_a_patient_on_both_sides_is_a_warning(sites, tmp_path):
+    table = write_table(
+        tmp_path / "a.csv", sites, lambda p: "test" if p.match("east/down/00.png") else "train"
+    )
+    (found,) = [p for p in tailmean.check(table)["problems"] if p["kind"] == "group_across_splits"]
+    assert (found["severity"], "'east 00'" in found["message"]) == ("warning", True)
+
+
+def test_training_images_are_recognised_after_renaming(cnn_run, sites, tmp_path, capsys):
+    model = shutil.copytree(cnn_run.path / "model", tmp_path / "model")
+    data = shutil.copytree(sites / "south", tmp_path / "data")
+    for number in range(4):
+        shutil.copy(sites / f"east/spot/0{number}.png", data / f"spot/renamed {number}.png")
+    result = tailmean.evaluate(model, data)
+    assert (result["images"], result["seen_in_training"]) == (40, 4)
+    assert result["without_seen"]["accuracy"] == cnn_run.summary["model"]["unseen"]["south"]
+    assert "4 of these images were seen" in capsys.readouterr().err
+
+
+def test_evaluate_gives_no_advice_that_is_for_training(cnn_run, sites, tmp_path, capsys):
+    (tmp_path / "down").mkdir()
+    shutil.copy(sites / "south/down/00.png", tmp_path / "down")
+    assert tailmean.evaluate(cnn_run, tmp_path)["classes"]["down"]["specificity"] is None
+    assert "Warning" not in capsys.readouterr().err
+
+
+def test_the_rates_are_scikit_learns(vit_run, sites, tmp_path):
+    table = write_table(tmp_path / "a.csv", sites, lambda _: "train")
+    result, paths = tailmean.evaluate(vit_run, table), sorted(sites.glob("*/*/*"))
+    p, truth = (
+        tailmean.load(vit_run).predict_proba(paths),
+        np.array([CLASSES.index(x.parent.name) for x in paths]),
+    )
+    assert result["confusion"] == metrics.confusion_matrix(truth, p.argmax(1)).tolist()
+    assert result["auroc"] == pytest.approx(
+        metrics.roc_auc_score(truth, p, multi_class="ovr"), abs=1e-3
+    )
+    for i, rates in enumerate(result["classes"].values()):
+        mine, said = truth == i, p.argmax(1) == i
+        assert rates["sensitivity"] == metrics.recall_score(mine, said)
+        assert rates["specificity"] == metrics.recall_score(~mine, ~said)
+        assert rates["precision"] == (metrics.precision_score(mine, said) if said.any() else None)
+    right = p.argmax(1) == truth
+    assert (len(result["per_group"]), result["per_group"]["east 00"]) == (36, right[:36:12].mean())
+
+
+def test_the_threshold_for_a_sensitivity_gives_it_in_predict(sites, tuned, cli, tmp_path):
+    run = tailmean.train(sites, tmp_path / "run", holdout="south", drop_classes="spot", **tuned)
+    words = ["evaluate", run.path, sites / "south", "--sensitivity", 0.9]
+    assert "--positive across or down" in cli(*words).err
+    point = json.loads(cli(*words, "--positive", "Down", "--json").out)["operating_point"]
+    assert point["sensitivity"] == 11 / 12
+    found = {
+        name: tailmean.predict(
+            run,
+            sites / "south" / name,
+            tmp_path / f"{name}.csv",
+            threshold=point["threshold"],
+            positive="down",
+        )["per_class"][name]
+        for name in ("down", "across")
+    }
+    assert (found["down"], found["across"]) == (11, pytest.approx(12 * point["specificity"]))
+
+
+def test_the_page_stands_alone_and_holds_the_fingerprints(vit_run, sites, tmp_path):
+    data = shutil.copytree(sites / "south", tmp_path / "<b>site")
+    (data / "down/00.png").rename(data / "spot/<i>.png")
+    result = tailmean.evaluate(vit_run, data, tmp_path / "a.html")
+    page = (tmp_path / "a.html").read_text("utf-8")
+    assert all(text in page for text in (*result["fingerprints"].values(), "image/jpeg"))
+    assert ("<b>" in page, "<i>" in page, html.escape("<b>site") in page) == (False, False, True)
+    moved = tailmean.evaluate(
+        vit_run, data.rename(tmp_path / "moved"), tmp_path / "b.html", images=False
+    )
+    assert "image/jpeg" not in (tmp_path / "b.html").read_text("utf-8")
+    assert moved["fingerprints"] == result["fingerprints"]
+    assert tailmean.evaluate(vit_run, sites / "south")["fingerprints"] != result["fingerprints"]
+
+
+def test_check_ranks_wrong_labels_first(sites, backbones, tmp_path):
+    data = shutil.copytree(sites, tmp_path / "data")
+    (data / "east/down/00.png").rename(data / "east/spot/a.png")
+    (data / "north/across/00.png").rename(data / "north/down/b.png")
+    problems = tailmean.check(data, labels=True, backbone=backbones["resnet"], image_size=64)[
+        "problems"
+    ]
+    suspects = [(p["path"], p["suggested"]) for p in problems if p["kind"] == "suspect_label"]
+    assert set(suspects[:6]) >= {("east/spot/a.png", "down"), ("north/down/b.png", "across")}
+
+
+@pytest.mark.parametrize("kind", ["cnn", "vit"])
+def test_hiding_the_marked_regions_lowers_the_score_more_than_others(request, kind, tmp_path):
+    model, rng = tailmean.load(request.getfixturevalue(f"{kind}_run")), np.random.default_rng(0)
+    for label in range(3):
+        Image.fromarray(picture(label, 2, 50)).save(path := tmp_path / f"{label}.png")
+        result, pixels = tailmean.explain(model, path), model._resize(tailmean.read_image(path))
+        ranks = np.argsort(np.argsort(-np.ravel(result["regions"])))
+        masks = [
+            (order < 10).reshape(GRID, GRID)
+            for order in (ranks, *(rng.permutation(ranks) for _ in range(10)))
+        ]
+        marked, *others = log_odds(
+            model, np.stack([hidden(pixels, m) for m in masks]), CLASSES.index(result["label"])
+        )
+        assert marked < np.mean(others)
+
+
+def test_explain_shows_votes_and_neighbours_where_the_data_is_at_hand(
+    mixed_run, sites, cli, tmp_path
+):
+    image = sites / "east/spot/03.png"
+    result = json.loads(
+        cli("explain", mixed_run.path, image, "--out", tmp_path / "a.html", "--json").out
+    )
+    assert [family["name"] for family in result["families"]] == ["main", "cnn", "text"]
+    assert result["nearest"][0]["path"] == "east/spot/03.png"
+    assert (tmp_path / "a.html").read_text("utf-8").count("image/jpeg") == 2 + 6
+    alone = cli("explain", shutil.copytree(mixed_run.path / "model", tmp_path / "model"), image)
+    assert ("Each family's vote" in alone.out, "are not shown" in alone.err) == (True, True)

@@ -1,0 +1,188 @@
+import csv
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+from toy import CLASSES, QUICK, picture, tensor_files
+
+import tailmean
+from tailmean import InputError
+from tailmean._model.ensemble import Ensemble
+
+pytestmark = pytest.mark.usefixtures("no_page")
+FORMAT_1 = Path(__file__).parents[1] / "fixtures" / "format-1" / "resnet"
+
+
+def read(path):
+    with path.open(encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def write_site(root, numbers, change=lambda pixels: pixels, classes=CLASSES):
+    for name in classes:
+        (root / name).mkdir(parents=True)
+        for i in numbers:
+            Image.fromarray(change(picture(CLASSES.index(name), 1, i))).save(
+                root / name / f"{i}.png"
+            )
+    return root
+
+
+def sideways(pixels):
+    """At this site the camera lies on its side, so `across` looks like `down`."""
+    return pixels.swapaxes(0, 1)
+
+
+def strangers(count):
+    chequers = np.indices((32, 32)).sum(0) % 2 * 255
+    noise = np.random.default_rng(0).integers(30, size=(count, 32, 32, 3))
+    return np.abs(chequers[..., None] - noise).astype(np.uint8)
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    """Alone: its run and its data are gone."""
+    folder = tmp_path_factory.mktemp("alone")
+    data = write_site(folder / "data", range(100))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("tailmean._api.runs.write_page", lambda *_: None)
+        run = tailmean.train(data, folder / "run", **QUICK | {"steps": 40, "batch_size": 12})
+    (run.path / "model").rename(folder / "model")
+    for gone in (data, run.path):
+        shutil.rmtree(gone)
+    return folder / "model"
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    return write_site(tmp_path_factory.mktemp("site"), range(200, 240), sideways)
+
+
+def test_images_of_something_else_are_unfamiliar_and_go_to_review(model, tmp_path):
+    folder = write_site(tmp_path / "new", range(300, 310))
+    np.savez(folder / "other.npz", images=strangers(10))
+    summary = tailmean.predict(model, folder, tmp_path / "out.csv")
+    rows = read(tmp_path / "out.csv")
+    assert list(rows[0])[4:] == ["error", "novelty", "unfamiliar", "review"]
+    strange = np.array(["other.npz" in row["path"] for row in rows])
+    novelty = tailmean.load(model).novelty(folder)
+    np.testing.assert_allclose([float(row["novelty"]) for row in rows], novelty, atol=1e-6)
+    assert novelty[strange].min() > novelty[~strange].max()
+    assert all(r["unfamiliar"] == r["review"] == "true" for r in np.array(rows)[strange])
+    assert summary["unfamiliar"] == tailmean.load(model).unfamiliar(folder).mean() < 0.35
+
+
+def test_an_images_verdict_does_not_depend_on_its_folder(model, site, tmp_path):
+    tailmean.predict(model, site, tmp_path / "all.csv")
+    tailmean.predict(model, site / "spot", tmp_path / "some.csv")
+    verdicts = [
+        [(r["review"], r["unfamiliar"]) for r in read(tmp_path / n)]
+        for n in ("all.csv", "some.csv")
+    ]
+    assert verdicts[0][-40:] == verdicts[1]
+
+
+def test_the_summary_of_the_training_images_is_bounded(model, monkeypatch):
+    import torch
+
+    from tailmean._model import familiar
+
+    assert len(Ensemble.load(model).memory.centres) <= 240 // 3
+    monkeypatch.setattr(familiar, "MAX_CENTRES", 8)
+    centres = familiar.centres_of(torch.randn(500, 4))
+    for _ in range(3):
+        centres = familiar.widened(centres, torch.randn(500, 4))
+    assert len(centres) == 16
+
+
+def test_the_estimate_is_given_only_for_many_images_like_the_sources(model, cli, tmp_path):
+    alike = write_site(tmp_path / "alike", range(300, 340))
+    np.savez(tmp_path / "other.npz", images=strangers(120))
+    assert "This is an estimate" in cli("predict", model, alike).err
+    for images, doubt in ((alike / "down", "fewer than"), (tmp_path / "other.npz", "too unlike")):
+        summary = json.loads(cli("predict", model, images, "--json").out)
+        assert (summary["estimate_reliable"], doubt in summary["doubt"]) == (False, True)
+        assert len(set(summary["to_label"])) == 20
+
+
+def test_a_corrected_predictions_file_adapts_the_model(model, site, cli, tmp_path):
+    before, out = tensor_files(model), tmp_path / "predictions.csv"
+    assert cli("predict", model, site, "--out", out, "--to-label", 18).status == 0
+    rows = read(out)
+    marked = [row for row in rows if row["to_label"] == "true"]
+    assert {Path(row["path"]).parent.name for row in marked} == set(CLASSES)
+    for row in marked:
+        row.update(label=Path(row["path"]).parent.name.title(), to_label="TRUE")
+    with out.open("w", encoding="utf-8-sig", newline="") as file:  # As a spreadsheet saves it.
+        csv.writer(file, delimiter=";").writerows([rows[0], *(row.values() for row in rows)])
+    result = json.loads(cli("adapt", model, out, "--out", tmp_path / "new", "--json").out)
+    assert (result["images"], result["helped"], tensor_files(model)) == (18, True, before)
+    assert result["before"]["balanced_accuracy"] < 0.5 < 0.8 < result["after"]["balanced_accuracy"]
+    scores = tailmean.evaluate(tmp_path / "new", site)
+    assert (scores["seen_in_training"], scores["without_seen"]["accuracy"] > 0.9) == (18, True)
+
+
+def test_after_is_scored_on_images_that_the_fit_did_not_see(model, site, cli, tmp_path):
+    paths = sorted(site.glob("spot/*"))
+    rows = "".join(f"{path},{CLASSES[i % 3]}\n" for i, path in enumerate(paths))
+    (tmp_path / "random.csv").write_text(f"path,label\n{rows}")
+    result = tailmean.adapt(model, tmp_path / "random.csv", tmp_path / "new")
+    assert result["after"]["accuracy"] < 0.5
+    easy = write_site(tmp_path / "easy", range(300, 304))
+    assert "did not help" in cli("adapt", model, easy, "--out", tmp_path / "same").out
+
+
+def test_a_class_without_a_new_label_is_still_found(model, site, tmp_path):
+    few = write_site(tmp_path / "few", range(300, 306), sideways, CLASSES[:2])
+    assert tailmean.adapt(model, few, tmp_path / "new")["without_labels"] == ["spot"]
+    assert min(tailmean.evaluate(tmp_path / "new", site)["per_class"].values()) > 0.8
+
+
+def test_an_adapted_model_adapts_again_and_exports_with_its_novelty(model, site, tmp_path):
+    onnxruntime = pytest.importorskip("onnxruntime")
+    tailmean.adapt(model, unlabelled=site, out=tmp_path / "first")
+    few = write_site(tmp_path / "few", range(300, 306), sideways)
+    tailmean.adapt(tmp_path / "first", few, tmp_path / "second")
+    assert tailmean.evaluate(tmp_path / "second", site)["accuracy"] > 0.9
+    tailmean.export(tmp_path / "second", tmp_path / "model.onnx", novelty=True)
+    images, loaded = np.stack([picture(0, 1, 7), *strangers(1)]), tailmean.load(tmp_path / "second")
+    theirs = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, {"images": images})
+    ours = loaded.predict_proba(images), loaded.novelty(images), loaded.unfamiliar(images)
+    for a, b in zip(theirs, ours, strict=True):
+        np.testing.assert_allclose(a, b, atol=1e-4)
+
+
+def test_without_labels_a_site_of_one_class_keeps_it(model, tmp_path):
+    one = write_site(tmp_path / "one", range(300, 360), classes=["down"])
+    result = tailmean.adapt(model, unlabelled=one, out=tmp_path / "new")
+    assert (result["images"], result["before"], result["after"]) == (60, None, None)
+    assert set(tailmean.load(tmp_path / "new").predict(one)) == {"down"}
+    with pytest.raises(InputError, match="30 readable images or more"):
+        tailmean.adapt(model, unlabelled=one / "down/300.png", out=tmp_path / "other")
+
+
+def test_a_format_1_model_says_what_it_cannot_do(site, tmp_path, capsys):
+    summary = tailmean.predict(FORMAT_1, site, tmp_path / "out.csv", to_label=3)
+    assert (summary["unfamiliar"], summary["estimate_reliable"]) == (None, False)
+    assert {(row["novelty"], row["unfamiliar"]) for row in read(tmp_path / "out.csv")} == {("", "")}
+    assert tailmean.evaluate(FORMAT_1, site)["seen_in_training"] is None
+    assert capsys.readouterr().err.count("is of format 1") == 2
+    with pytest.raises(InputError, match="format 1"):
+        tailmean.load(FORMAT_1).novelty(site)
+    tailmean.adapt(FORMAT_1, site, tmp_path / "new")
+    assert len(tailmean.load(tmp_path / "new").predict(site)) == 120
+
+
+def test_shots_stay_apart_from_the_rows_of_domain_generalisation(sites, site, tmp_path):
+    data = shutil.copytree(sites / "east", tmp_path / "data/east").parent
+    shutil.copytree(site, data / "sideways")
+    settings = QUICK | {"holdout": "sideways", "steps": 30}
+    plain = tailmean.benchmark(data, tmp_path / "run", **settings)
+    run = tailmean.benchmark(data, tmp_path / "run", shots="0,5", **settings)
+    none, five = run.summary["adaptation"]
+    assert (run.results, none["accuracy"]) == (plain.results, plain.results[-1]["accuracy"])
+    assert (five["labels"], five["n"], five["accuracy"] > none["accuracy"] + 0.3) == (15, 5, True)
+    assert "not domain generalisation" in tailmean.report(run, format="md")["text"]
