@@ -132,7 +132,10 @@ def test_groups_and_copies_merge_transitively(read, tmp_path):
         (TEXT + "img/2.png,café|thé,x\n", "row 4 has several labels"),
         (TEXT + "img/2.png,\"['a', 'b']\",x\n", "row 4 has several labels"),
         ("path,a,b\nimg/0.png,1,0\nimg/1.png,1,1\n", "row 3 has several labels"),
-        ("path,label,split\nimg/0.png,a,later\n", "row 2 has 'later' as its split"),
+        (
+            "path,label,split\nimg/0.png,a,later\nimg/1.png,a,test\n",
+            "row 2 has 'later' as its split",
+        ),
         ("Scan,Cell Type\nimg/0.png,a\n", "--column path=Scan --column label='Cell Type'"),
         ("path,label\n", "lists no images"),
         ("path,label,Label\n", "row 1 has more than one column"),

@@ -115,6 +115,7 @@ def test_the_threshold_for_a_sensitivity_gives_it_in_predict(sites, tuned, cli, 
     run = tailmean.train(sites, tmp_path / "run", holdout="south", drop_classes="spot", **tuned)
     words = ["evaluate", run.path, sites / "south", "--sensitivity", 0.9]
     assert "--positive across or down" in cli(*words).err
+    assert "not trained on" in cli(*words[:2], sites / "east", *words[3:], "--positive", "down").err
     point = json.loads(cli(*words, "--positive", "Down", "--json").out)["operating_point"]
     assert point["sensitivity"] == 11 / 12
     found = {
@@ -185,3 +186,16 @@ def test_explain_shows_votes_and_neighbours_where_the_data_is_at_hand(
     assert (tmp_path / "a.html").read_text("utf-8").count("image/jpeg") == 2 + 6
     alone = cli("explain", shutil.copytree(mixed_run.path / "model", tmp_path / "model"), image)
     assert ("Each family's vote" in alone.out, "are not shown" in alone.err) == (True, True)
+
+
+def test_the_test_split_is_no_part_of_the_unseen_average(sites, tmp_path):
+    table = write_table(tmp_path / "a.csv", sites, by_number)
+    run = tailmean.train(table, tmp_path / "a", holdout="south", **QUICK | {"steps": 2})
+    south = [row["accuracy"] for row in run.results if row["target"] == "south"]
+    assert [row["accuracy"] for row in run.summary["averages"]] == south
+    assert run.summary["differences"][0]["gain"] == pytest.approx(south[3] - south[0])
+
+
+def test_only_the_checked_rows_of_a_predictions_file_are_scored(cnn_run, sites, tmp_path):
+    tailmean.predict(cnn_run, sites / "south", tmp_path / "a.csv", to_label=5)
+    assert tailmean.evaluate(cnn_run, tmp_path / "a.csv")["images"] == 5

@@ -178,7 +178,7 @@ def test_the_onnx_file_answers_as_the_model_does(vit_run, sites, tmp_path, kind)
         else tailmean.train(sites, tmp_path / "run", combiner=kind, **QUICK)
     )
     tailmean.export(run, tmp_path / "out" / "model.onnx")
-    (file,) = (tmp_path / "out").iterdir()
+    (file,) = (tmp_path / "out").glob("[!.]*")
     session, model = onnxruntime.InferenceSession(file), tailmean.load(run)
     metadata = session.get_modelmeta().custom_metadata_map
     assert json.loads(metadata["classes"]) == model.classes

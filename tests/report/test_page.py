@@ -191,9 +191,10 @@ def test_a_single_source_page_has_the_matrix_and_every_member(sites, tmp_path):
 
 
 def test_without_an_unseen_domain_the_page_promises_nothing_about_one(sites, tmp_path):
-    page = (tailmean.train(sites, tmp_path / "run", **QUICK).path / "report.html").read_text(
-        "utf-8"
-    )
+    run = tailmean.train(sites, tmp_path / "run", images=False, **QUICK | {"steps": 1})
+    tailmean.report(run)
+    page = (run.path / "report.html").read_text("utf-8")
+    assert ("taken for" in page, "image/jpeg" in page) == (True, False)
     assert ("of the validation images" in page, "Expect about" in page) == (True, False)
     for _ in range(2):
         tailmean.report(tmp_path / "run", tmp_path / "table.csv")

@@ -1,6 +1,5 @@
 """The verb that fits a model to a new site."""
 
-import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
@@ -54,7 +53,7 @@ def adapt(
     if data is None:
         new, result = _without_labels(loaded, as_path(unlabelled, "unlabelled"), reading)
     else:
-        new, result = _with_labels(loaded, data, aliases, dataclasses.replace(reading, marked=True))
+        new, result = _with_labels(loaded, data, aliases, reading)
     new.save(path)
     return {"out": str(path), **result}
 

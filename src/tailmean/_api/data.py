@@ -22,7 +22,15 @@ _SHOWN_PER_KIND = 3
 # Advice that is for training data, and would mislead someone who scores or adapts.
 _ONLY_FOR_TRAINING = frozenset(
     {"too_few_classes", "small_class", "small_domain", "imbalance", "missing_class", "empty_class"}
-    | {"own_split", "split_folders", "near_duplicate", "duplicate", "count_differs"}
+    | {
+        "own_split",
+        "only_test",
+        "unused_split",
+        "split_folders",
+        "near_duplicate",
+        "duplicate",
+        "count_differs",
+    }
     | {"group_across_domains", "group_across_splits", "duplicate_across_domains"}
 )
 
@@ -114,6 +122,7 @@ def usable(
 
 def labelled(data: PathLike, aliases: Mapping[str, str] | None, reading: Reading) -> Dataset:
     """To score or adapt on, which one class or a few images are enough for."""
+    reading = replace(reading, marked=True)
     return usable(data, Naming(aliases=as_mapping(aliases, "aliases")), reading, _ONLY_FOR_TRAINING)
 
 

@@ -15,7 +15,7 @@ from tailmean._dataset.inputs import find_inputs, iter_inputs
 from tailmean._dataset.names import match_classes
 from tailmean._model.ensemble import Ensemble
 from tailmean._model.model import Model
-from tailmean._model.onnx_file import write_onnx
+from tailmean._model.onnx_file import as_onnx
 from tailmean._model.predictions import COLUMNS, MAX_TO_LABEL, Asked, write_predictions
 from tailmean._store import model as model_folder
 
@@ -92,7 +92,9 @@ def export(
     """
     path = outputs.writable(out, "an ONNX model", b"\x12\x08tailmean")
     ensemble = ensemble_of(model)
-    difference = write_onnx(ensemble, path, novelty=bool(novelty))
+    content, difference = as_onnx(ensemble, novelty=bool(novelty))
+    with outputs.writing(path, None) as file:
+        file.write(content)
     return {
         "out": str(path),
         "classes": list(ensemble.card.classes),

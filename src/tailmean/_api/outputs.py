@@ -47,10 +47,10 @@ def writable(out: Any, what: str, mark: bytes, *inputs: Any) -> Path:
 
 
 @contextmanager
-def writing(out: Path) -> Iterator[IO[str]]:
-    """A text file that `writable` has passed, with a hidden receipt that will show any edit."""
+def writing(out: Path, encoding: str | None = "utf-8") -> Iterator[IO[Any]]:
+    """A file that `writable` has passed, with a hidden receipt that will show any edit."""
     before = _digest(out) if out.is_file() and out.stat().st_size else None
-    with atomic.replacing(out, "utf-8") as file:
+    with atomic.replacing(out, encoding) as file:
         yield file
         # It was copied here, written by a release without receipts, or edited a moment ago.
         known = _receipt(out).is_file() and _receipt(out).read_bytes()

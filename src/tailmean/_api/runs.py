@@ -32,7 +32,7 @@ from tailmean._model.saving import make_ensemble
 from tailmean._model.shots import shot_rows
 from tailmean._report.page import write_page
 from tailmean._results.fold import fold_results
-from tailmean._results.summary import summarise
+from tailmean._results.summary import summarise, trained
 from tailmean._store import atomic, shards
 from tailmean._store.run import RunFolder
 from tailmean._training.objectives import OBJECTIVES
@@ -155,8 +155,13 @@ def _run(
     if run.path.resolve().is_relative_to(data.resolve()):
         raise InputError(f"--out {run.path} lies inside the data. Give a folder beside it.")
 
-    manifest = usable(data, recipe.naming, reading).manifest
-    manifest = run.as_begun(manifest) if run.exists else manifest
+    pooled = run.exists and not run.reading  # Format 1 knew nothing of the user's split.
+    found = usable(data, recipe.naming, reading, ("own_split", "split_folders") * pooled).manifest
+    manifest = run.as_begun(found) if run.exists else found
+    if found.splits and not manifest.splits:
+        warn(
+            f"{run.path} was begun on every image, test images too. A new --out honours your split."
+        )
     if recipe.preset == "paper" and (known := recognise(manifest)):
         schedule = {"steps": known.steps, "checkpoint_every": known.checkpoint_every}
         published = {key: value for key, value in schedule.items() if key in defaults}
@@ -184,6 +189,8 @@ def _run(
         if run.exists:  # Again under the lock: another process may have started it meanwhile.
             run.require_same(protocol, recipe, folds, manifest)
         run.record(protocol, recipe, defaults, folds, data, vars(reading), manifest, backbones)
+        if not images:
+            run.no_images.touch()
         run.results.unlink(missing_ok=True)
         folders, workers = SharedFolders(run.path, cache, cache_limit, uuid.uuid4().hex), None
         if ray:
@@ -191,11 +198,11 @@ def _run(
             workers = stack.enter_context(cluster.workers(folders, recipe.cluster, image, device))
         elif len(devices) > 1:
             workers = stack.enter_context(on_devices(folders, devices))
-        return _finish(workspace, folds, execute(workspace, jobs, workers), counts, images)
+        return _finish(workspace, folds, execute(workspace, jobs, workers), counts)
 
 
 def _finish(
-    workspace: Workspace, folds: Sequence[Fold], failures: list[str], shots: list[int], images: bool
+    workspace: Workspace, folds: Sequence[Fold], failures: list[str], shots: list[int]
 ) -> Run:
     run = workspace.run
     methods = fold_results(run)
@@ -203,10 +210,10 @@ def _finish(
         make_ensemble(workspace, methods[0], run.recipe.wanted.combiner).save(run.model)
     if shots:
         rows = shot_rows(workspace, [fold for fold in methods if fold.complete], shots)
-        atomic.write_json(run.adaptation, {"rows": rows, "members": run.recipe.ensembling.members})
+        atomic.write_json(run.adaptation, {"rows": rows, "of": trained(run)})
     summary = summarise(run, methods)
     atomic.write_json(run.results, summary)
-    write_page(run, methods, summary, run.report, images)
+    write_page(run, methods, summary, run.report)
     if failures:
         raise TailmeanError(
             "These jobs kept failing. The others finished, and the same command tries again:"

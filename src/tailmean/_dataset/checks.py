@@ -8,9 +8,10 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from tailmean._core.manifest import SPLIT_NAMES, TEST, Manifest, Problem, Rows
+from tailmean._core.manifest import SPLIT_NAMES, TEST, TRAIN, Manifest, Problem, Rows
 from tailmean._dataset.images import LEFT_OUT
 from tailmean._dataset.listing import count, some
+from tailmean._dataset.names import split_of
 
 SMALL_DOMAIN = 32
 SMALL_CLASS = 5
@@ -172,8 +173,22 @@ def check_classes(
     manifest: Manifest, declared: set[tuple[str, str]], doubt: str = ""
 ) -> Iterator[Problem]:
     """Classes and domains that are absent, empty, small or unequal."""
-    counts = class_counts(manifest)
     classes, domains = manifest.classes, manifest.domain_names
+    pairs = np.unique(manifest.labels * len(domains) + manifest.domains)
+    if len(domains) > 1 and len(pairs) == len(classes):
+        advice = doubt or "If their classes differ only in name, declare aliases."
+        message = f"No class occurs in two of the domains {some(domains)}. {advice}"
+        yield Problem("no_shared_classes", ".", message, "error" if doubt else "warning")
+        if doubt:  # The rest would be about a reading that is in doubt.
+            return
+    named = {split_of(word) for name in domains for word in re.split(r"[\W_]", name)}
+    if TRAIN in named and len(named - {None}) > 1:
+        message = (
+            f"The domains {some(domains)} are named like splits, and train would use them all. To "
+            "keep one unseen, add --holdout and its name."
+        )
+        yield Problem("split_name", ".", message)
+    counts = class_counts(manifest)
     if len(classes) < 2:
         found = f"only the class '{classes[0]}'" if classes else "no readable image"
         message = f"The data has {found}. Training needs images of at least two classes."
@@ -192,10 +207,6 @@ def check_classes(
                 f"The class '{name}' has no images in '{domain}'.{fate} Add some, or remove it.",
             )
 
-    if len(domains) > 1 and (counts > 0).sum(axis=0).max() == 1:
-        advice = doubt or "If their classes differ only in name, declare aliases."
-        message = f"No class occurs in two of the domains {some(domains)}. {advice}"
-        yield Problem("no_shared_classes", ".", message, "error" if doubt else "warning")
     for domain, row in zip(domains, counts, strict=True):
         absent = [classes[c] for c in np.flatnonzero(row == 0)]
         if absent := [name for name in absent if (domain, name) not in declared]:

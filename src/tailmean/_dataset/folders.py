@@ -1,6 +1,5 @@
 """A folder of data: which of its levels are domains, which are classes and which are splits."""
 
-import os
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from pathlib import Path
@@ -9,10 +8,10 @@ from tailmean._core.errors import InputError, unknown
 from tailmean._core.manifest import TRAIN
 from tailmean._dataset import formats
 from tailmean._dataset.arrays import is_foreign, list_arrays
+from tailmean._dataset.beside import folders_or_tables, from_tables, listing_images
 from tailmean._dataset.levels import Levels, Place
 from tailmean._dataset.listing import Entry, Listing, Reading, count, some
 from tailmean._dataset.names import name_key, split_of
-from tailmean._dataset.table import list_table
 from tailmean._dataset.walk import Found, walk
 
 _LAYOUTS = (
@@ -20,7 +19,6 @@ _LAYOUTS = (
     "with --layout, or list them in a table with the columns path,label,domain."
 )
 _LEVELS = ("domain", "class", "group", "split", "*")
-_METADATA = ("metadata.csv", "metadata.jsonl")
 
 
 def list_folder(root: Path, reading: Reading) -> Listing:
@@ -47,11 +45,13 @@ def list_folder(root: Path, reading: Reading) -> Listing:
         levels.simplify()
         tables = [t.path for t in found["table"] if formats.suffix_of(t.path) != "txt"]
         classless = len(set(levels.places.values()) - {()}) < 2
+        tables = listing_images(root, tables) if not reading.columns else tables
         if tables and found["image"] and (classless or reading.columns):
-            return _from_tables(root, tables, reading)
+            return from_tables(root, tables, reading)
         if not any(levels.places.values()):
             raise _nothing_labelled(root, found, levels)
         _list_images(listing, levels)
+        listing = folders_or_tables(listing, tables, reading)
 
     listing.unsupported += [(item.path, item.detail) for item in found["unsupported"]]
     for item in found["unreadable"]:
@@ -63,40 +63,13 @@ def list_folder(root: Path, reading: Reading) -> Listing:
     return listing
 
 
-def _from_tables(root: Path, tables: list[str], reading: Reading) -> Listing:
-    """Hugging Face's metadata files, one for each split, or else the folder's only table."""
-    metadata = [path for path in tables if Path(path).name in _METADATA]
-    if not metadata and len(tables) > 1:
-        raise InputError(
-            f"'{root}' has no class folders, and several tables: {some(tables)}. Name the one "
-            f"with the labels, such as '{root / tables[0]}'."
-        )
-    whole = Listing(root)
-    for path in metadata or tables:
-        part = list_table(root / path, reading)
-        below = Path(os.path.relpath(part.root, root))
-        splits = [split for name in Path(path).parts[:-1] if (split := split_of(name))]
-        one_domain = {entry.domain for entry in part.entries} == {Path(path).stem}
-        for entry in part.entries:
-            whole.entries.append(
-                entry._replace(
-                    path=(below / entry.path).as_posix(),
-                    domain=root.name or "data" if one_domain else entry.domain,
-                    split=entry.split or max(splits, default=TRAIN),
-                )
-            )
-        whole.taken = part.taken
-        whole.unsupported += part.unsupported
-        whole.problems += part.problems
-    return whole
-
-
 def _list_as_told(listing: Listing, levels: Levels, layout: str) -> None:
     names = [name.strip("<> ").lower() for name in layout.strip("/").split("/")]
     for name in (name for name in names if name not in _LEVELS):
         raise unknown("level in --layout:", name, _LEVELS)
     if "class" not in names or any(names.count(name) > 1 for name in _LEVELS[:-1]):
         raise InputError(f"--layout {layout} must name class, and no level twice but '*'.")
+    levels.drop_mask_folders(len(names))
     for real, paths in levels.images.items():
         level = dict(zip(names, real, strict=False))
         if len(real) < len(names):

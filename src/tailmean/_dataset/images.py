@@ -31,7 +31,7 @@ from PIL.WebPImagePlugin import WebPImageFile
 from tailmean._core.arguments import as_path
 from tailmean._core.errors import InputError
 from tailmean._dataset.depth import from_deep
-from tailmean._dataset.formats import HEAD_BYTES, is_dicom, unsupported_type
+from tailmean._dataset.formats import HEAD_BYTES, is_dicom, suffix_of, unsupported_type
 from tailmean._dataset.scientific import SizeCheck, Unsuitable, read_dicom, read_tiff
 
 MAX_PIXELS = 250_000_000
@@ -224,6 +224,9 @@ def _identify(file: IO[bytes], head: bytes, path: str | os.PathLike[str]) -> Ima
             return reader(file)
     if kind:
         raise UnreadableImage(path, f"{kind} is not supported. Convert it to PNG or JPEG.")
+    if suffix_of(os.fspath(path)) in ("dcm", "dicom", "ima"):
+        cause = "it lacks DICOM's file header, as old exports do. Add one with: dcmconv +F in out"
+        raise UnreadableImage(path, cause)
     if head.startswith(b"version https://git-lfs"):
         raise UnreadableImage(path, "it is a Git LFS pointer. Run 'git lfs pull'.")
     raise UnreadableImage(path, "it is not an image in a known format. Replace it, or remove it.")

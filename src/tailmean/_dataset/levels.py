@@ -33,8 +33,13 @@ class Levels:
     def simplify(self) -> None:
         for depth in (3, 2, 1, 0):
             self._drop_wrappers(depth)
-        for depth in (0, 1):
+        for depth in (0, 1, 2):
             self._drop_splits(depth)
+
+    def drop_mask_folders(self, depth: int) -> None:
+        """Those below the levels that the user has named."""
+        masks = [r for r in self.images if any(formats.is_mask_folder(bare(n)) for n in r[depth:])]
+        self._leave_out(masks, "masks", "masks")
 
     def _without_mask_files(self, paths: list[str]) -> list[str]:
         """`x_mask.png` is a mask only beside an `x`."""
@@ -96,6 +101,8 @@ class Levels:
             if len(splits) < 2 and not (splits.keys() == names.keys() and (deeper or not depth)):
                 continue
             beside = [real for name in names.keys() - splits for real in names[name]]
+            if depth == 2 and (deeper or beside):  # Only <domain>/<class>/<split>/ is meant.
+                continue
             if beside and not self._copies(beside, inside, depth):
                 raise InputError(
                     f"'{self._listing.root.joinpath(*parent)}' has a train/val/test layout "

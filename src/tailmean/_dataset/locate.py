@@ -1,7 +1,8 @@
 """From a table's cells to the files that they mean. Nothing is ever fetched from an address."""
 
 import os
-from collections import defaultdict
+import re
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path, PurePosixPath
@@ -12,7 +13,7 @@ from tailmean._core.errors import InputError
 from tailmean._dataset import formats
 from tailmean._dataset.arrays import split_reference
 from tailmean._dataset.listing import some
-from tailmean._dataset.names import bare, name_key
+from tailmean._dataset.names import bare, name_key, split_of
 from tailmean._dataset.walk import existing, walk
 
 MAX_SEARCHED = 2_000_000
@@ -106,6 +107,8 @@ def _searched(table: Path, base: Path, paths: list[str]) -> Located:
     # The same leading folders go from every cell, so that no two can become one file.
     shared = min(len(os.path.commonprefix(cells)), min(map(len, cells)) - 1)  # noqa: RUF071
     for cut in range(shared + 1):
+        if cut and split_of(cells[0][cut - 1]) is not None:
+            break  # train/1.png is not test/1.png.
         tails = [cell[cut:] for cell in cells]
         holders = _holders(files, set(tails))
         if 2 * sum(tail in holders for tail in tails) >= len(tails):
@@ -117,7 +120,9 @@ def _searched(table: Path, base: Path, paths: list[str]) -> Located:
                 (p, f) for p, f, t in zip(paths, found, tails, strict=True) if t in chosen
             )
             return Located(base, found, f"Its images were found by name: '{cell}' is '{path}'.")
-    return Located(base, paths)
+    # Label Studio puts eight hex digits before the name of each upload.
+    plain = [re.sub(r"^/data/upload/(\d+/)?[0-9a-f]{8}-", "", path) for path in paths]
+    return Located(base, paths) if plain == paths else _searched(table, base, plain)
 
 
 def _holders(files: Sequence[Parts], tails: set[Parts]) -> dict[Parts, list[Parts]]:
@@ -133,16 +138,17 @@ def _holders(files: Sequence[Parts], tails: set[Parts]) -> dict[Parts, list[Part
 
 
 def _one_each(table: Path, holders: dict[Parts, list[Parts]]) -> dict[Parts, Parts]:
-    """Where a name recurs, from the one folder that holds them all. Masks are not the images."""
+    """Where a name recurs, from the one folder that holds most. Masks are not the images."""
     folders = {}
     for tail, files in holders.items():
         folders[tail] = [f[: -len(tail)] for f in files]
-    everywhere = set.intersection(*map(set, folders.values()))
-    usable = {f for f in everywhere if not any(map(formats.is_mask_folder, map(bare, f)))}
+    held = Counter(folder for each in folders.values() for folder in set(each))
+    most = [folder for folder, count in held.items() if 2 * count >= len(holders)]
+    usable = {f for f in most if not any(map(formats.is_mask_folder, map(bare, f)))}
     chosen = {}
     for tail, files in holders.items():
         if len(files) > 1 and len(usable) == 1:
-            files = [file for file in files if file[: -len(tail)] in usable]
+            files = [file for file in files if file[: -len(tail)] in usable] or files
         if len(files) > 1:
             raise InputError(
                 f"In '{table}', '{'/'.join(tail)}' could be {some('/'.join(f) for f in files)}. "

@@ -10,7 +10,7 @@ from typing import Any, get_args
 import numpy as np
 
 from tailmean._core.errors import InputError
-from tailmean._core.manifest import TRAIN, Manifest, Problem, Severity
+from tailmean._core.manifest import TEST, TRAIN, Manifest, Problem, Severity
 from tailmean._dataset import checks, formats
 from tailmean._dataset.arrays import list_arrays, split_reference
 from tailmean._dataset.folders import list_folder
@@ -67,8 +67,13 @@ def read_dataset(
             message = f"Cannot read '{result.path}'{row}: {result.cause}"
             faults.setdefault(result.path, Problem("unreadable", result.path, message, "error"))
         else:
-            kept.append((entry._replace(group=entry.group or result.patient), result))
-    _ignore_anonymous(kept, entries, problems)
+            kept.append((entry, result))
+    _group_by_patient(kept, problems)
+    if {entry.split for entry, _ in kept} == {TEST}:
+        message = (
+            "All of these images are marked as test. Keep them for evaluate: train would use them."
+        )
+        problems.append(Problem("only_test", ".", message))
     manifest, pictures = _manifest(listing.root, kept, gaps), [found.picture for _, found in kept]
     copies = near_copies(manifest, [found.sketch for _, found in kept], pictures)
     alike = {row: number for number, rows in enumerate(copies, 1) for row in rows.tolist()}
@@ -96,17 +101,15 @@ def read_dataset(
     return Dataset(manifest, tuple(problems), listing.taken, group_names)
 
 
-def _ignore_anonymous(
-    kept: list[tuple[Entry, Fingerprints]], entries: list[Entry], problems: list[Problem]
-) -> None:
+def _group_by_patient(kept: list[tuple[Entry, Fingerprints]], problems: list[Problem]) -> None:
     """An export may give every DICOM file one PatientID, which then names no patient."""
     patients = {found.patient for _, found in kept} - {""}
-    if not patients or any(entry.group for entry in entries):
+    if not patients or any(entry.group for entry, _ in kept):
         return
-    message = f"Each of {count(len(patients), 'PatientID')} in the DICOM files is a group."
-    if len(patients) == 1:
-        kept[:] = [(entry._replace(group=""), found) for entry, found in kept]
-        message = "All DICOM files have the same PatientID, so it is not used as their group."
+    message = "All DICOM files have the same PatientID, so it is not used as their group."
+    if len(patients) > 1:
+        kept[:] = [(entry._replace(group=found.patient), found) for entry, found in kept]
+        message = f"Each of {count(len(patients), 'PatientID')} in the DICOM files is a group."
     problems.append(Problem("patients", ".", message, "note"))
 
 
@@ -191,7 +194,9 @@ def _manifest(
 ) -> Manifest:
     classes = {name: i for i, name in enumerate(sorted({entry.label for entry, _ in kept}))}
     domains = {name: i for i, name in enumerate(sorted({entry.domain for entry, _ in kept}))}
-    splits = tuple(entry.split for entry, _ in kept)
+    # Without training images, those for validation are what there is to train on.
+    first = min((entry.split for entry, _ in kept), default=TRAIN)
+    splits = tuple(TRAIN if entry.split == first else entry.split for entry, _ in kept)
     return Manifest(
         root=root,
         paths=tuple(entry.path for entry, _ in kept),
@@ -201,7 +206,6 @@ def _manifest(
         groups=np.arange(len(kept)),
         classes=tuple(classes),
         domain_names=tuple(domains),
-        # Without training images it is a part of someone's split, and all that there is to use.
-        splits=splits if TRAIN in splits and any(splits) else (),
+        splits=splits if len(set(splits)) > 1 else (),
         gaps=tuple((domains[name], place) for name, place in gaps if name in domains),
     )

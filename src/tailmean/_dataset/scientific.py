@@ -85,6 +85,15 @@ def read_tiff(file: IO[bytes], check: SizeCheck) -> Image.Image | None:
                 "that matter, such as with: gdal_translate -b 4 -b 3 -b 2 in.tif out.tif"
             )
         ordinary = page.sampleformat == tifffile.SAMPLEFORMAT.UINT and page.bitspersample <= 16
+        if (
+            bands == 1
+            and page.sampleformat == tifffile.SAMPLEFORMAT.IEEEFP
+            and page.bitspersample != 32
+        ):
+            check(page.imagewidth, page.imagelength)
+            picture = from_deep(page.asarray()[..., None], None, None)
+            picture.info |= {"left_out": "pages"} if tiff.is_multipage else {}
+            return picture
         if bands == 1 or (ordinary and bands == (3 if rgb else 2)):
             return None
         check(page.imagewidth, page.imagelength)

@@ -1,6 +1,7 @@
 """The labelled images of any table: its columns' roles, its cells' faults, and its files."""
 
 from collections.abc import Callable, Mapping
+from functools import lru_cache
 from pathlib import Path
 
 from tailmean._core.errors import InputError
@@ -11,7 +12,15 @@ from tailmean._dataset.listing import Entry, Listing, Reading, count, some
 from tailmean._dataset.locate import Located, locate
 from tailmean._dataset.names import bare, name_key, split_of
 from tailmean._dataset.sheets.records import read_records
-from tailmean._dataset.sheets.sheet import Sheet, Wanted, find_columns, flag, lacking
+from tailmean._dataset.sheets.sheet import (
+    Sheet,
+    Wanted,
+    find_columns,
+    flag,
+    hints_at_labels,
+    holds_splits,
+    lacking,
+)
 from tailmean._dataset.sheets.text import read_text
 from tailmean._dataset.sheets.workbook import read_workbook
 
@@ -26,7 +35,10 @@ _LOOKALIKES = {
     "domain": ("domains", "domian", "site", "source", "hospital", "center", "centre", "env", "lab"),
     "group": ("groups", "groupid", "patient", "patientid", "subject", "slide", "slideid"),
 }
-_SPREADSHEET_ERRORS = frozenset({"#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!"})
+_split_of = lru_cache(4096)(split_of)
+_SPREADSHEET_ERRORS = frozenset(
+    {"#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!"}
+)
 # Spreadsheets translate true and false as they save.
 _TRUE = frozenset({"true", "1", "yes", "y", "x", "wahr", "vrai", "verdadero", "vero", "waar"})
 _FALSE = frozenset({"false", "0", "no", "n", "", "falsch", "faux", "falso", "onwaar"})
@@ -48,9 +60,14 @@ def list_table(table: Path, reading: Reading | None = None) -> Listing:
     wanted = Wanted(("path", "label"), reading.columns)
     sheet = read_sheet(table, wanted)
     columns, listing = find_columns(sheet, wanted), Listing(table.parent)
+    if "split" in columns and "split" not in reading.columns:
+        _ignore_foreign_split(sheet, columns, listing)
     if reading.marked:
         _keep_marked(sheet, listing)
     hot = [] if "label" in columns else labels.one_hot_columns(sheet, columns.values())
+    rest = [title for i, title in enumerate(sheet.header) if i not in (*hot, *columns.values())]
+    if any(map(hints_at_labels, rest)) and reading.columns.get("label") != "":
+        hot = []  # Such as `male` and `female`, beside `diagnosis`.
     if absent := [r for r in wanted.required if r not in columns and not (hot and r == "label")]:
         raise lacking(sheet, absent, columns)
     each = (
@@ -59,8 +76,13 @@ def list_table(table: Path, reading: Reading | None = None) -> Listing:
         else labels.from_column(sheet.column(columns["label"]))
     )
     entries = _entries(sheet, columns, each, listing, reading.skip_unreadable)
+    if joined := labels.perhaps_joined({found[0] for found in each if found}):
+        message = f"{some(joined)} are each read as one class. If they are lists, keep one label."
+        listing.report("perhaps_several", table.name, message)
     if entries:
         listing.root, paths, remark = locate(table, reading.root, [entry.path for entry in entries])
+        if "split" not in columns.keys() | reading.columns:
+            entries = _split_by_folder(entries, paths)
         for entry, path in zip(entries, paths, strict=True):
             if kind := formats.unsupported_type(path):
                 listing.unsupported.append((path, kind))
@@ -91,7 +113,7 @@ def table_images(table: Path, reading: Reading) -> tuple[Sheet, int, Located]:
         raise lacking(sheet, ["path"], {})
     for line in (line for line, cells in sheet.rows if not cells[column]):
         raise InputError(f"In '{table}', row {line} has no path. Fill it in, or delete it.")
-    cells = sheet.column(column)
+    cells, sheet.paths = sheet.column(column), column
     return sheet, column, locate(table, reading.root, cells) if cells else Located(table.parent, [])
 
 
@@ -106,7 +128,8 @@ def _entries(
         elif fault := _fault(row, found):
             faults.append(f"row {line} {fault}")
         else:
-            group = "" if labels.is_missing(row.get("group", "")) else row["group"]
+            group = row.get("group", "")
+            group = "" if labels.is_missing(group) or group == "NA" else group
             split = split_of(row["split"]) if "split" in row else TRAIN
             domain = row.get("domain", sheet.file.stem)
             entries.append(Entry(row["path"], found[0], domain, group, line, split or TRAIN))
@@ -115,7 +138,8 @@ def _entries(
         advice = {
             "has no label": " --skip-unreadable leaves out rows without a label.",
             "has several labels": " A classifier takes one label an image.",
-            "as its split": " A split is train, validation or test; '--column split=' ignores it.",
+            "as its split": " A split is train, validation or test. '--column split=' trains on "
+            "every row.",
         }
         extra = "".join(text for cause, text in advice.items() if any(cause in f for f in faults))
         raise InputError(
@@ -128,12 +152,40 @@ def _entries(
     return entries
 
 
+def _ignore_foreign_split(sheet: Sheet, columns: dict[str, int], listing: Listing) -> None:
+    """Folds of a cross-validation, or numbers, whose meaning differs between data sets."""
+    cells = sorted(set(sheet.column(columns["split"])))
+    if all(split_of(cell) is None for cell in cells):
+        message = (
+            f"The column '{sheet.header[columns.pop('split')]}' holds {some(cells)}, so it is "
+            "ignored and train uses every row. To keep rows out, mark them as 'test'."
+        )
+        listing.report("unused_split", sheet.file.name, message)
+
+
+def _split_by_folder(entries: list[Entry], paths: list[str]) -> list[Entry]:
+    """Where every image lies in a split's folder, which is not merely its class's."""
+    splits = []
+    for entry, path in zip(entries, paths, strict=True):
+        folders = [
+            name for name in path.split("/")[-2::-1] if name not in (entry.label, entry.domain)
+        ]
+        splits.append(next((s for s in map(_split_of, folders) if s is not None), None))
+    if None in splits or len(set(splits)) < 2:
+        return entries
+    return [
+        entry._replace(split=split or TRAIN) for entry, split in zip(entries, splits, strict=True)
+    ]
+
+
 def _fault(row: Mapping[str, str], found: list[str]) -> str | None:
-    for role in (role for role in ("path", "label", "domain") if role in row or role == "label"):
+    for role in (
+        role for role in ("path", "label", "domain", "group") if role in row or role == "label"
+    ):
         cell = row.get(role, "")
         if cell in _SPREADSHEET_ERRORS:
             return f"has the formula error {cell} as its {role}"
-        if not found if role == "label" else labels.is_missing(cell):
+        if not found if role == "label" else role != "group" and labels.is_missing(cell):
             # What the row does hold shows a total, or a line of units, for what it is.
             held = f"{cell!r} is a missing value" if cell else repr(max(row.values())[:60])
             return f"has no {role} ({held})"
@@ -154,7 +206,9 @@ def _keep_marked(sheet: Sheet, listing: Listing) -> None:
     if "error" in keys:
         sheet.rows = [row for row in sheet.rows if not row[1][keys.index("error")]]
     if "tolabel" not in keys:
-        message = "These are predictions with no to_label column, so every row is taken as checked."
+        message = (
+            "These are predictions with no to_label column, so the model's guesses count as true."
+        )
         listing.report("predictions", sheet.file.name, message)
         return
     marks = [name_key(cell) for cell in sheet.column(keys.index("tolabel"))]
@@ -181,6 +235,10 @@ def _remark_on_unused(
 ) -> None:
     if sheet.remark:
         listing.report("unused_sheet", sheet.file.name, sheet.remark)
+    for i in (i for i in range(len(sheet.header)) if i not in columns.values()):
+        if "split" not in {*columns, *reading.columns} and holds_splits(sheet, i):
+            message = f"Of several split columns none is used. Add {flag('split', sheet.header[i])}"
+            listing.report("unused_split", sheet.file.name, message)
     free = [title for i, title in enumerate(sheet.header) if i not in columns.values()]
     for role in (role for role in _LOOKALIKES if role not in {*columns, *reading.columns}):
         for title in (title for title in free if bare(title) in _LOOKALIKES[role]):

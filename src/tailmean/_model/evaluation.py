@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import log_softmax
 
 from tailmean._core.errors import InputError
-from tailmean._core.manifest import SPLIT_NAMES, Manifest, Rows, short_digests
+from tailmean._core.manifest import SPLIT_NAMES, VALIDATION, Manifest, Rows, short_digests
 from tailmean._core.progress import warn
 from tailmean._dataset.names import match_classes, name_key
 from tailmean._model.model import NO_SUMMARY, Model
@@ -107,8 +107,17 @@ class Evaluation:
         return {"seen_in_training": int((~new).sum()), "without_seen": scores}
 
     def at_sensitivity(self, positive: int, wanted: float) -> dict[str, Any]:
-        mine = self.labels == positive
+        """On the user's validation rows, or else on those that were not seen in training."""
+        keep, seen = (
+            self.manifest.declared(self.rows, VALIDATION),
+            seen_in_training(self.model, self.manifest),
+        )
+        if not keep.any():
+            keep = ~keep if seen is None else ~seen[self.rows]
+        mine = self.labels[keep] == positive
         if mine.all() or not mine.any():
-            raise InputError("--sensitivity needs images of both classes.")
-        found = operating_point(np.exp(self.logs[:, positive]), mine, self._groups, wanted)
-        return {"positive": self.model.classes[positive], **found}
+            raise InputError(
+                "--sensitivity needs images of both classes that the model was not trained on."
+            )
+        found = operating_point(np.exp(self.logs[keep, positive]), mine, self._groups[keep], wanted)
+        return {"positive": self.model.classes[positive], "images": len(mine), **found}

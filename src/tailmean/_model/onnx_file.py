@@ -6,7 +6,6 @@ import logging
 import sys
 import warnings
 from contextlib import ExitStack, redirect_stdout
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -17,7 +16,6 @@ from tailmean._core.progress import warn
 from tailmean._model.ensemble import Ensemble
 from tailmean._model.model import NO_SUMMARY
 from tailmean._nets.fast import for_inference
-from tailmean._store import atomic
 
 TOLERANCE = 1e-4
 _MAX_BYTES = 2**31 - 2**24  # Protocol buffers end at 2 GiB.
@@ -33,8 +31,8 @@ class _WithNovelty(torch.nn.Module):
         return found.logits.softmax(-1), found.novelty, found.novelty > self._limit
 
 
-def write_onnx(ensemble: Ensemble, out: Path, *, novelty: bool) -> float:
-    """Returns the largest difference between ONNX Runtime's probabilities and the model's."""
+def as_onnx(ensemble: Ensemble, *, novelty: bool) -> tuple[bytes, float]:
+    """The file's content, and how far ONNX Runtime's answers are from the model's at most."""
     if not all(importlib.util.find_spec(name) for name in ("onnx", "onnxruntime", "onnxscript")):
         raise missing_extra("export", "onnx")
     card = ensemble.card
@@ -89,9 +87,7 @@ def write_onnx(ensemble: Ensemble, out: Path, *, novelty: bool) -> float:
             f"ONNX Runtime differs from the model by {difference:.1e}, which is over {TOLERANCE}. "
             "Nothing was written."
         )
-    with atomic.replacing(out) as file:
-        file.write(content)
-    return difference
+    return content, difference
 
 
 def _test_images(count: int, size: int) -> torch.Tensor:

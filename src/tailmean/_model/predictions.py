@@ -166,8 +166,9 @@ def _carried(given: Sheet | None, ours: Sequence[str]) -> tuple[list[str], Itera
         return [], repeat([])
     taken, titles = {*map(bare, ours), "tolabel"}, {}
     for i, title in enumerate(given.header):
-        if title != "path" and (title or any(given.column(i))):
+        if (title, i) != ("path", given.paths) and (title or any(given.column(i))):
             while bare(title) in taken:
                 title = f"given_{title}"
             titles[i] = spreadsheet_safe(title)
+            taken |= {bare(title)} - {""}
     return [*titles.values()], ([spreadsheet_safe(row[i]) for i in titles] for _, row in given.rows)

@@ -51,7 +51,7 @@ def decide(
             f"The model is right on {percent(summary.get('model', {}).get('validation'))}% of the "
             "validation images, which come from the domains that it trained on.",
         ]
-        if evidence.sites:
+        if summary["expected"]:
             sites, classes, where = evidence.sites, evidence.classes, "at held-out sources"
     lines += own_test(summary)
     if len(sites) > 1:
@@ -59,7 +59,11 @@ def decide(
     lines.append(
         "The weakest class is {}: {}% of it is found {}.".format(*_weakest(classes), where)
     )
-    lines += [_gain(row) for row in summary["differences"] if row["against"] == "online"][:1]
+    lines += [
+        _gain(row, bool(folds[0].families))
+        for row in summary["differences"]
+        if row["against"] == "online"
+    ][:1]
     steps = _steps(summary, validation, sites, classes)
     return lines, [Section("What to do next", "", steps=steps)]
 
@@ -77,11 +81,12 @@ def _weakest(scores: Mapping[str, float]) -> tuple[str, str]:
     return name, percent(scores[name])
 
 
-def _gain(row: Summary) -> str:
+def _gain(row: Summary, mixed: bool) -> str:
+    plain = "one plain member of each family" if mixed else "one plain model"
     low, high = (100 * end for end in row["interval"])
     return (
         f"{row['method']} {'gains' if row['gain'] >= 0 else 'loses'} {abs(100 * row['gain']):.1f} "
-        f"points against one plain model (95% interval, paired: {low:+.1f} to {high:+.1f})."
+        f"points against {plain} (95% interval, paired: {low:+.1f} to {high:+.1f})."
         + " That is within noise."
         * row["within_noise"]
     )

@@ -14,7 +14,7 @@ from tailmean._store.run import RunFolder
 
 
 def write_page(
-    run: RunFolder, folds: Sequence[FoldResults], summary: Summary, out: Path, images: bool
+    run: RunFolder, folds: Sequence[FoldResults], summary: Summary, out: Path, images: bool = True
 ) -> None:
     atomic.write_text(out, run_page(run, folds, summary, images))
 
@@ -29,7 +29,7 @@ def run_page(run: RunFolder, folds: Sequence[FoldResults], summary: Summary, ima
     cases = make_cases(shown, run.protocol)
     answers = [trust.CalibratedAnswers(case, method) for case in cases]
     opening, sections = decision.decide(summary, shown, answers)
-    sections += [trust.mistakes(answers, images)] if answers else []
+    sections += [trust.mistakes(answers, images and not run.no_images.exists())] if answers else []
     sections += [overview.results(summary, shown, method), *overview.adaptation(summary)]
     if cases:
         sections += [trust.by_class(answers), trust.confidence(answers)]

@@ -28,8 +28,8 @@ def verdict(result: Summary) -> list[str]:
         )
         lines.append(
             "With predict --positive {} --threshold {:.9g}, sensitivity is {} and specificity {}%. "
-            "The threshold was chosen on these images, so check it on others.".format(
-                shlex.quote(point["positive"]), point["threshold"], *found
+            "The threshold was chosen on {:,} of these images, so check it on others.".format(
+                shlex.quote(point["positive"]), point["threshold"], *found, point["images"]
             )
         )
     return lines

@@ -34,7 +34,8 @@ def expectation(summary: Summary) -> str:
     """What `train` says about a new site."""
     if not (expected := summary["expected"]):
         return (
-            "What to expect at a new site is unknown: no source domain could be held out. "
+            "What to expect at a new site is unknown: that takes two source domains or more, "
+            "held_out above 0, and an ensemble of the members. "
             "Validation images come from the training sites, so expect less than on them."
         )
     low, high = (f"{100 * value:.0f}" for value in expected["interval"])
@@ -159,7 +160,7 @@ def _table(summary: Summary, metric: str) -> Table:
     cells = {(row["objective"], row["method"], column(row)): row for row in results}
     columns = list(dict.fromkeys(key[2] for key in cells))
     averages = {(row["objective"], row["method"]): row for row in summary["averages"]}
-    averaged = bool(averages) and len(columns) > 1
+    averaged = bool(averages) and len(columns) > 1 + bool(summary.get("test"))
     validation = summary.get("validation", {})
     keys = dict.fromkeys(key[:2] for key in cells) or [("", method) for method in validation]
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from tailmean._core.recipe import MAIN
 from tailmean._dataset.split import target_rows
+from tailmean._methods.table import METHODS
 from tailmean._results.family import FamilyResults
 from tailmean._results.fold import FoldResults
 from tailmean._scoring.intervals import paired_gain, share_interval
@@ -32,21 +33,22 @@ def summarise(run: RunFolder, folds: Sequence[FoldResults]) -> dict[str, Any]:
                 [_row(*key, own) | {"family": family}] if own and key[1] in own[0].names else []
             )
     complete = len(finished) == len(folds)
+    targets = _averaged(run, {row["target"] for row in results})
     summary = {
         "complete": complete,
         "protocol": run.protocol,
         "missing": list(dict.fromkeys(fold.fold.label for fold in folds if not fold.complete)),
         "diverged": [f"{job.label}: {why}" for fold in folds for job, why in fold.diverged.items()],
         "results": results,
-        "averages": _averages(results) if complete else [],
-        "differences": _differences(finished) if complete else [],
+        "averages": _averages([r for r in results if r["target"] in targets]) if complete else [],
+        "differences": _differences(finished, targets) if complete else [],
         "evidence": [_evidence(fold) for fold in finished if fold.families],
     }
     for row in results:
         del row["each"]
     # Adaptation uses the unseen domain's labels, so its rows stay apart from the others.
     adapted = atomic.read_json(run.adaptation) if run.adaptation.exists() else {}
-    if complete and adapted.get("members") == run.recipe.ensembling.members:
+    if complete and adapted.get("of") == trained(run):
         summary["adaptation"] = adapted["rows"]
     if run.protocol == "train" and complete:
         (fold,) = folds
@@ -58,7 +60,9 @@ def summarise(run: RunFolder, folds: Sequence[FoldResults]) -> dict[str, Any]:
             if tests
             else None
         )
-        summary["expected"] = _expected(fold)
+        # The trials are of averaged members, which say nothing of a forest or of one best network.
+        apart = METHODS[saved].job or METHODS[saved].takes == "best"
+        summary["expected"] = None if apart else _expected(fold)
         summary["validation"] = {m: fold.validation(m) for m in fold.names}
         if saved in fold.names:
             shares = fold.predictors(saved)[0].mixed
@@ -72,11 +76,22 @@ def summarise(run: RunFolder, folds: Sequence[FoldResults]) -> dict[str, Any]:
     return summary
 
 
-def _differences(folds: Sequence[FoldResults]) -> list[dict[str, Any]]:
+def trained(run: RunFolder) -> list[Any]:
+    """What may grow in a run, and so outdates the rows of its adaptation."""
+    members = [each.ensembling.members for each in run.recipe.per_family()]
+    return [*members, *run.recipe.losses.objectives, *(fold.name for fold in run.folds)]
+
+
+def _averaged(run: RunFolder, targets: set[str]) -> set[str]:
+    """The user's test images are from the sources, so they count only where nothing is unseen."""
+    return targets.intersection(run.manifest.domain_names) or targets
+
+
+def _differences(folds: Sequence[FoldResults], targets: set[str]) -> list[dict[str, Any]]:
     """The saved method's accuracy less that of each other, paired by image and over all targets."""
     cases = defaultdict(list)
     for fold in folds:
-        for target in fold.fold.targets:
+        for target in filter(targets.__contains__, fold.fold.targets):
             for method in fold.names:
                 cases[fold.objective, method].append(fold.right(method, target))
     recipe, found = folds[0].recipe, []

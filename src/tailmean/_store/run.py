@@ -39,6 +39,8 @@ class RunFolder:
         self.results = self.path / "results.json"
         self.report = self.path / "report.html"
         self.adaptation = self.path / "adaptation.json"
+        self.no_images = self.path / "no-images"
+        """If this file exists, no page of the run shows a picture of the data."""
         self.domainbed = self.path / "domainbed"
         self.shared_cache = self.path / "cache"
         self._head = self.path / "run.json"

@@ -18,7 +18,9 @@ def read_records(file: Path, wanted: Wanted) -> Sheet:
         else:
             lines = [(n, line) for n, line in enumerate(text.split("\n"), 1) if line.strip()]
             records = [(n, _parsed(file, n, line)) for n, line in lines]
-    except (json.JSONDecodeError, RecursionError) as error:
+    except InputError:
+        raise
+    except (ValueError, RecursionError) as error:
         raise InputError(f"'{file}' is not valid JSON: {error}.") from error
     for number, record in records:
         if not isinstance(record, dict):

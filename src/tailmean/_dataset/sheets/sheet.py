@@ -4,6 +4,7 @@ import shlex
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 from tailmean._core.errors import InputError
@@ -24,7 +25,7 @@ _SYNONYMS = {
     ),
     "label": (("class", "classname", "category"), ("labels", "labelname", "choice", "target")),
 }
-_PERHAPS_SPLIT = ("set", "subset", "partition", "phase", "usage", "dataset", "datasplit", "fold")
+_LABEL_HINTS = ("label", "class", "type", "diagnos", "dx", "species", "grade")
 
 
 @dataclass
@@ -37,6 +38,8 @@ class Sheet:
     header_line: int = 1
     remark: str = ""
     """What of the file was not read."""
+    paths: int = -1
+    """The column of the images, once that is known."""
 
     def column(self, index: int) -> list[str]:
         return [cells[index] for _, cells in self.rows]
@@ -64,7 +67,7 @@ class Wanted:
     def rank(self, cells: Sequence[str]) -> tuple[int, bool] | None:
         """How much a row looks like the header, or None if it lacks a required column."""
         named = [role for role in ROLES if self.matches(role, cells)]
-        complete = set(self.required) <= set(named)
+        complete = set(self.required) <= set(named) and not any(map(names_an_image, cells[:1]))
         return (len(named), "path" in map(bare, cells)) if complete else None
 
 
@@ -152,11 +155,20 @@ def find_columns(sheet: Sheet, wanted: Wanted) -> dict[str, int]:
                 f"Its columns are {some(filter(None, sheet.header), 40)}."
             )
     if "label" in wanted.required and "split" not in columns.keys() | wanted.named:
-        for i, title in enumerate(sheet.header):
-            if bare(title) in _PERHAPS_SPLIT and i not in columns.values():
-                splits = {split_of(cell) for cell in set(sheet.column(i))}
-                columns |= {"split": i} if splits and None not in splits else {}
+        found = [i for i in range(len(sheet.header)) if holds_splits(sheet, i)]
+        found = [i for i in found if i not in columns.values()]
+        columns |= {"split": found[0]} if len(found) == 1 else {}
     return columns
+
+
+def holds_splits(sheet: Sheet, column: int) -> bool:
+    """Whatever its title. Its other cells are then refused as splits."""
+    cells = list(islice(dict.fromkeys(sheet.column(column)), 12))
+    return len(cells) < 12 and len({split_of(cell) for cell in cells} - {None}) > 1
+
+
+def hints_at_labels(title: str) -> bool:
+    return any(hint in bare(title) for hint in _LABEL_HINTS)
 
 
 def flag(role: str, title: str) -> str:
@@ -175,9 +187,8 @@ def lacking(sheet: Sheet, roles: Sequence[str], columns: Mapping[str, int]) -> I
         if role == "path":
             ranks = {t: (any(map(names_an_image, cells)), len(cells)) for t, cells in free.items()}
         else:
-            hints = ("label", "class", "type", "diagnos", "dx", "species", "grade")
             ranks = {
-                t: (any(hint in bare(t) for hint in hints), 1 < len(cells) < len(sheet.rows))
+                t: (hints_at_labels(t), 1 < len(cells) < len(sheet.rows))
                 for t, cells in free.items()
             }
         guess = max(ranks, key=ranks.__getitem__, default="NAME")

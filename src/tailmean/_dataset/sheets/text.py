@@ -46,14 +46,21 @@ def read_text(file: Path, wanted: Wanted) -> Sheet:
     rows = split[delimiter]
     if not any(cell.strip() for cells in rows for cell in cells):
         raise InputError(f"'{file}' has no header row within its first {HEADER_WITHIN} lines.")
-    words = next(line.rsplit(maxsplit=1) for line in lines if line.strip())
-    if not any(fit(delimiter)[0]) and len(words) == 2 and names_an_image(words[0]):
-        records = ((n, line.rsplit(maxsplit=1)) for n, line in enumerate(StringIO(text), 1))
+    if not any(fit(delimiter)[0]) and len(_listed(next(filter(str.strip, lines)))) == 2:
+        records = ((n, _listed(line)) for n, line in enumerate(StringIO(text), 1))
         return Sheet(file, ["path", "label"], tidy_rows(file, ["path", "label"], records))
     index = header_among(rows, wanted)
     header = list_header(file, rows) if index is None else [cell.strip() for cell in rows[index]]
     line = 0 if index is None else index + 1
     return Sheet(file, header, tidy_rows(file, header, _records(file, text, delimiter, line)), line)
+
+
+def _listed(line: str) -> list[str]:
+    """A path and its label, either of which may hold spaces. Further tabs make it a table."""
+    for gap in re.finditer(r"\s+(?=[^\s,;|])", line := line.strip()):
+        if names_an_image(line[: gap.start()]) and "\t" not in line[gap.end() :]:
+            return [line[: gap.start()], line[gap.end() :]]
+    return [line]
 
 
 def list_header(file: Path, rows: list[list[str]]) -> list[str]:
