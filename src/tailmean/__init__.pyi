@@ -12,6 +12,7 @@ from ._api.reports import report as report
 from ._api.runs import Run as Run
 from ._api.runs import benchmark as benchmark
 from ._api.runs import train as train
+from ._api.serve import serve as serve
 from ._api.shrink import collapse as collapse
 from ._core.errors import InputError as InputError
 from ._core.errors import TailmeanError as TailmeanError

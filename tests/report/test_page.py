@@ -5,7 +5,6 @@ import json
 import os
 import re
 import shutil
-import subprocess
 
 import pytest
 from toy import QUICK
@@ -90,10 +89,7 @@ def test_names_stay_text_in_every_format(run):
 
 
 @pytest.mark.parametrize("width", [500, 1280])
-def test_the_page_fits_a_browser_and_every_picture_loads(run, tmp_path, width):
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
-    if not chromium:
-        pytest.skip("Chromium is not on the PATH")
+def test_the_page_fits_a_browser_and_every_picture_loads(run, browse, tmp_path, width):
     probe = """<script>onload = () => { const root = document.documentElement;
       document.body.textContent = JSON.stringify([document.images.length,
         [...document.images].filter(i => !i.naturalWidth).length,
@@ -105,17 +101,7 @@ def test_the_page_fits_a_browser_and_every_picture_loads(run, tmp_path, width):
         .replace("default-src 'none'", "connect-src 'none'")
     )
     (tmp_path / "page.html").write_text(page + probe, "utf-8")
-    options = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync",
-               "--disable-background-networking", "--disable-component-update",
-               "--host-resolver-rules=MAP * ~NOTFOUND", f"--user-data-dir={tmp_path / 'profile'}",
-               f"--window-size={width},900", "--dump-dom"]  # fmt: skip
-    options += ["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0)
-    shown = subprocess.run(
-        [chromium, *options, (tmp_path / "page.html").as_uri()],
-        capture_output=True,
-        text=True,
-        timeout=120,
-    )
+    shown = browse((tmp_path / "page.html").as_uri(), f"--window-size={width},900")
     found = re.search(r"<body>(\[.*?\])", shown.stdout)
     assert found, shown.stderr
     pictures, broken, overflow = json.loads(found[1])

@@ -13,7 +13,7 @@ import tailmean
 from tailmean._cli import options as o
 from tailmean._cli import printing
 from tailmean._core.errors import InputError
-from tailmean._core.progress import say
+from tailmean._core.progress import ignore, say
 from tailmean._core.settings import typed
 
 app = Typer(
@@ -254,6 +254,17 @@ def export(
 ) -> Shown:
     """Write the model as one ONNX file."""
     return tailmean.export(**locals()), printing.export
+
+
+@_command
+def serve(
+    model: o.ModelPath,
+    host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, Option(help="0 takes a free one.")] = 8000,
+    device: o.Device = None,
+) -> Shown:
+    """Answer for uploaded images over HTTP, and show a page to drop them on."""
+    return tailmean.serve(**locals()), ignore
 
 
 @_command

@@ -1,0 +1,1 @@
+"""A model behind HTTP: the routes, their limits, and the batching of concurrent requests."""

@@ -1,0 +1,106 @@
+"""The routes. They take uploads only, and never open a path or an address."""
+
+from concurrent.futures import Future
+from importlib.resources import files
+from typing import Any
+
+from fastapi import FastAPI, HTTPException, Request, UploadFile
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import HTMLResponse, JSONResponse
+from pydantic import BaseModel
+
+from tailmean._core.errors import TailmeanError
+from tailmean._dataset.images import UnreadableImage, decode_file
+from tailmean._model.ensemble import Outputs
+from tailmean._model.model import Model
+from tailmean._server import limits
+from tailmean._server.batcher import Batcher
+
+
+class Prediction(BaseModel):
+    """A row of the predictions file. `path` is the upload's file name."""
+
+    path: str
+    label: str | None = None
+    confidence: float | None = None
+    agreement: float | None = None
+    error: str | None = None
+    novelty: float | None = None
+    unfamiliar: bool | None = None
+    review: bool = True
+
+
+class Predictions(BaseModel):
+    predictions: list[Prediction]
+
+
+def _prediction(model: Model, name: str, outputs: Outputs) -> Prediction:
+    card, (confidence, label) = model._card, outputs.logits.softmax(0).max(0)
+    novelty = float(outputs.novelty)
+    unfamiliar = novelty > card.familiar.limit if card.familiar else None
+    return Prediction(
+        path=name,
+        label=card.classes[label],
+        confidence=float(confidence),
+        agreement=float(outputs.agreement),
+        novelty=novelty if card.familiar else None,
+        unfamiliar=unfamiliar,
+        review=bool(unfamiliar or confidence < card.threshold),
+    )
+
+
+def make_app(model: Model, batcher: Batcher) -> FastAPI:
+    # FastAPI's own pages for the description load their scripts from another host.
+    app = FastAPI(title="tailmean", version="1", docs_url=None, redoc_url=None)
+    app.add_middleware(limits.Limits)
+    about = {"status": "ok", "classes": model.classes, "model": model._ensemble.fingerprint}
+    refusals: dict[int | str, Any] = {
+        413: {"description": "Too many bytes or images"},
+        422: {"description": "No file named images"},
+        503: {"description": "Too many requests are waiting"},
+    }
+
+    def started(upload: UploadFile) -> Future[Outputs] | str:
+        try:
+            return batcher.submit(
+                model._resize(decode_file(upload.file, upload.filename or "", None))
+            )
+        except UnreadableImage as error:
+            return str(error)
+
+    @app.post("/predict", responses=refusals)
+    def predict(images: list[UploadFile]) -> Predictions:
+        """One prediction for each file, in order. A damaged image gets its own `error`."""
+        if len(images) > limits.MAX_IMAGES:
+            raise HTTPException(413, f"A request holds at most {limits.MAX_IMAGES} images.")
+        answers = [(upload.filename or "", started(upload)) for upload in images]
+        return Predictions(
+            predictions=[
+                Prediction(path=name, error=answer)
+                if isinstance(answer, str)
+                else _prediction(model, name, answer.result())
+                for name, answer in answers
+            ]
+        )
+
+    @app.get("/health")
+    async def health() -> dict[str, Any]:
+        """The classes, and the model's fingerprint."""
+        return about
+
+    @app.get("/", include_in_schema=False)
+    async def page() -> HTMLResponse:
+        return HTMLResponse(files(__package__).joinpath("page.html").read_bytes())
+
+    @app.exception_handler(RequestValidationError)
+    async def not_uploads(*_: object) -> JSONResponse:
+        advice = (
+            "Upload files named images, as in: curl -F images=@photo.jpg. No path or URL is read."
+        )
+        return JSONResponse({"detail": advice}, 422)
+
+    @app.exception_handler(TailmeanError)
+    async def failed(_: Request, error: TailmeanError) -> JSONResponse:
+        return JSONResponse({"detail": str(error)}, 500)
+
+    return app
