@@ -53,6 +53,8 @@ FORMS = {
     + "".join(f'7,{p},{c},{d},"two\nlines" \n' for p, c, d in ROWS),
     "an unnamed column": TEXT.replace("domain", "domain,").replace("Zürich", "Zürich,seen"),
     "trailing delimiters": TEXT.replace("Zürich", "Zürich,,"),
+    "colours from a terminal": TEXT.replace("thé", "\x1b[32mthé\x1b[0m"),
+    "full-width letters": TEXT.replace("label", "ｌａｂｅｌ"),
     "backslashes": TEXT.replace("img/", ".\\img\\"),
     "decomposed accents": unicodedata.normalize("NFD", TEXT),
 }
@@ -143,7 +145,7 @@ def test_groups_and_copies_merge_transitively(read, tmp_path):
         (TEXT + "img/2.png,,x\n,a,x\nimg/3.png,a\n", "4 has no label.*5 has no path.*6 has no dom"),
         (TEXT + "img/2.png,#N/A,x\n", "row 4 has the formula error"),
         (TEXT + "img/2.png,cat, tabby,x\n", "row 4 has 4 cells"),
-        (TEXT + "Total,,\n", r"row 4 has no label \('Total'\)"),
+        (TEXT + "Total,,\n", r"row 4 has no label \(it has 'Total'\)"),
         ('path,label,note\nimg/0.png,a,"oops\nimg/1.png,b,\n', "row 2 opens a quote"),
         (b"PK\x03\x04\x14\0\0\0", "CSV UTF-8"),
         (b"path,label\n\x81\x8d", "CSV UTF-8"),

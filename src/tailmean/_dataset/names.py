@@ -18,19 +18,20 @@ _SPLITS = {
     **dict.fromkeys(("test", "testing", "tst", "holdout", "heldout"), TEST),
     **dict.fromkeys(("idtest", "oodtest", "privatetest"), TEST),
 }
-_INVISIBLE = dict.fromkeys(map(ord, "\u200b\u200e\u200f\u2060\ufeff"))
+_INVISIBLE = dict.fromkeys(map(ord, "\0\u200b\u200e\u200f\u2060\ufeff"))
 
 
 def tidy(name: str) -> str:
     """A name as it is shown: accents composed, with no stray or invisible spaces."""
     # Bytes of a file name that are not UTF-8 are spelt out: no page or font could hold them.
     name = name if name.isascii() else name.encode(errors="backslashreplace").decode()
+    name = re.sub(r"\x1b\[[\d;]*m", "", name)  # Colours, from a terminal's output.
     return unicodedata.normalize("NFC", " ".join(name.translate(_INVISIBLE).split()))
 
 
 def bare(name: str) -> str:
     """Its letters and digits, in lower case: how the name of a column or a level is compared."""
-    return re.sub(r"[\W_]", "", name_key(name))
+    return re.sub(r"[\W_]", "", name_key(unicodedata.normalize("NFKC", name)))
 
 
 def split_of(name: str) -> int | None:
@@ -40,6 +41,7 @@ def split_of(name: str) -> int | None:
 
 def name_key(name: str) -> str:
     """The key under which two spellings are one name: `tidy`, and blind to case."""
+    name = re.sub(r"\x1b\[[\d;]*m", "", name)  # Colours, from a terminal's output.
     return unicodedata.normalize("NFC", unicodedata.normalize("NFD", tidy(name)).casefold())
 
 

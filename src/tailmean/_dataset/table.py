@@ -187,7 +187,7 @@ def _fault(row: Mapping[str, str], found: list[str]) -> str | None:
             return f"has the formula error {cell} as its {role}"
         if not found if role == "label" else role != "group" and labels.is_missing(cell):
             # What the row does hold shows a total, or a line of units, for what it is.
-            held = f"{cell!r} is a missing value" if cell else repr(max(row.values())[:60])
+            held = f"{cell!r} is a missing value" if cell else f"it has {max(row.values())[:60]!r}"
             return f"has no {role} ({held})"
     if len(found) > 1:
         return f"has several labels ({some(found)})"

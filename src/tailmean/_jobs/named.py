@@ -10,7 +10,7 @@ from torch import Tensor
 from tailmean._core.errors import InputError, unknown
 from tailmean._core.job import Hyperparameters
 from tailmean._core.tensors import prefixed
-from tailmean._dataset.names import match_classes
+from tailmean._dataset.names import match_classes, tidy
 from tailmean._jobs.job import Job, OnStep
 from tailmean._jobs.probe import fit_head
 from tailmean._jobs.workspace import Workspace
@@ -66,7 +66,7 @@ class Named(Job):
         for place, (name, text) in zip(places, naming.descriptions.items(), strict=True):
             if place < 0:
                 raise unknown("class in descriptions:", name, classes)
-            words[place] = text.strip().rstrip(".")
+            words[place] = tidy(text).rstrip(".")
         return words
 
     def _run(self, workspace: Workspace, folder: JobFolder, on_step: OnStep) -> None:

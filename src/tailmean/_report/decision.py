@@ -6,7 +6,7 @@ from statistics import fmean
 
 from tailmean._core.text import percent
 from tailmean._report.html import Section
-from tailmean._report.summary import Summary, expectation, own_test
+from tailmean._report.summary import Summary, expectation, own_test, with_interval
 from tailmean._report.trust import CalibratedAnswers
 from tailmean._results.fold import FoldResults
 from tailmean._scoring.metrics import rates
@@ -44,7 +44,9 @@ def decide(
             lines.append(
                 f"That is measured on {unseen[0].name} alone; another domain may be harder."
             )
-        lines += [expectation(summary)] if summary.get("expected") else []
+        if expected := summary.get("expected"):
+            found = with_interval(expected["accuracy"], expected["interval"])
+            lines.append(f"Holding out the sources in turn suggests {found}% for a new site.")
     else:
         lines = [
             expectation(summary),

@@ -14,7 +14,7 @@ from tailmean._report.scores import class_table, part_tables, verdict
 from tailmean._report.summary import Summary
 from tailmean._report.table import Table
 
-_CURVES, _PAIRS = 8, 10
+_CURVES, _PAIRS = 4, 10
 
 
 def evaluation_page(evaluation: Evaluation, result: Summary, *, images: bool) -> str:

@@ -6,7 +6,7 @@ from tailmean._core.text import percent
 from tailmean._report.summary import Summary, with_interval
 from tailmean._report.table import Table
 
-_WEAKEST_GROUPS = 20
+_LISTED = 20
 
 
 def verdict(result: Summary) -> list[str]:
@@ -44,6 +44,10 @@ def _score(scores: Summary) -> str:
 
 
 def class_table(result: Summary) -> Table:
+    """Of many classes the weakest come first."""
+    classes = list(result["classes"].items())
+    if len(classes) > _LISTED:
+        classes.sort(key=lambda item: item[1]["sensitivity"] if item[1]["images"] else 2)
     rows = tuple(
         (
             name,
@@ -53,7 +57,7 @@ def class_table(result: Summary) -> Table:
             percent(each["precision"]),
             "–" if each["auroc"] is None else f"{each['auroc']:.3f}",
         )
-        for name, each in result["classes"].items()
+        for name, each in classes
     )
     header = ("class", "images", "sensitivity (95% interval)", "specificity", "precision", "AUROC")
     listed = ", ".join(f"{name} ({count})" for name, count in result["left_out"].items())
@@ -66,9 +70,9 @@ def part_tables(result: Summary) -> list[Table]:
     tables = []
     for part in ("domain", "split", "group"):
         scores, note = list(result[f"per_{part}"].items()), ""
-        if part == "group" and len(scores) > _WEAKEST_GROUPS:
-            note = f"The {_WEAKEST_GROUPS} weakest of {len(scores):,}. --json lists all."
-            scores = sorted(scores, key=lambda item: item[1])[:_WEAKEST_GROUPS]
+        if part == "group" and len(scores) > _LISTED:
+            note = f"The {_LISTED} weakest of {len(scores):,}. --json lists all."
+            scores = sorted(scores, key=lambda item: item[1])[:_LISTED]
         rows = tuple((name, percent(score)) for name, score in scores)
         tables += [Table(f"By {part} (%)", (part, "accuracy"), rows, note)] if rows else []
     return tables
