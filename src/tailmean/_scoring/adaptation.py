@@ -4,14 +4,15 @@ import warnings
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import minimize
-from scipy.special import log_softmax, softmax
 
 from tailmean._core.logits import Floats
 from tailmean._core.manifest import Rows
 
 _PARTS = 20
-_PENALTY, _GAIN, _BIAS = 0.05, 1.0, 1.0
+_PENALTY = 0.5
+_LEAD, _MARGIN = 1.4, 2.0
+"""How far the right class is to lead: against the logits' own spread, and in logits."""
+_CENTRING, _SMOOTHING, _NEIGHBOURS = 0.8, 0.65, 4
 
 
 class Correction(NamedTuple):
@@ -59,44 +60,52 @@ def cross_validated(logits: Floats, features: Floats, labels: Rows, groups: Rows
 
 
 def from_labels(logits: Floats, features: Floats, labels: Rows) -> Correction:
-    """Penalised logistic regression that starts from the model's own answers.
+    """A ridge regression of what the logits lack to be right. Labelled classes count equally.
 
-    Every labelled class counts equally. A class without a label keeps its logit.
+    Among them the corrections sum to zero, so a class without a label keeps its standing. It is
+    lowered only where it takes the labelled images.
     """
     known, places = np.unique(labels, return_inverse=True)
-    targets = np.eye(len(known))[places]
-    return _fit(logits, features, known, targets, 1 / np.bincount(places)[places], _PENALTY)
-
-
-def _fit(
-    logits: Floats, features: Floats, known: Rows, targets: Floats, counts: Floats, penalty: float
-) -> Correction:
-    mean = features.mean(0)
-    x = (features - mean).astype(np.float64)
-    scale = max(float(np.sqrt((x**2).sum(1).mean())), 1e-6)
-    # In the span of the images, which for a few of them is far smaller than the features.
-    left, lengths, basis = np.linalg.svd(x / scale, full_matrices=False)
-    x = np.c_[left * lengths, np.full(len(x), _BIAS)]
-    own, counts = logits[:, known].astype(np.float64), counts * len(x) / counts.sum()
-
-    def loss(parameters: Floats) -> tuple[float, Floats]:
-        gain, weight = np.exp(parameters[0]), parameters[1:].reshape(len(known), -1)
-        logs = log_softmax(gain * own + x @ weight.T, axis=1)
-        slope = (np.exp(logs) - targets) * counts[:, None]
-        value = -(logs * targets).sum(1) @ counts
-        value += (penalty * (weight**2).sum() + _GAIN * parameters[0] ** 2) / 2
-        of_gain = gain * (slope * own).sum() + _GAIN * parameters[0]
-        return value, np.r_[of_gain, (slope.T @ x + penalty * weight).ravel()]
-
-    start = np.zeros(1 + len(known) * x.shape[1])
-    found = minimize(loss, start, jac=True, method="L-BFGS-B", options={"maxiter": 200}).x
-    solved = found[1:].reshape(len(known), -1)
-    weight, bias = np.zeros((logits.shape[1], features.shape[1])), np.zeros(logits.shape[1])
-    weight[known] = solved[:, :-1] @ basis / scale
-    bias[known] = _BIAS * solved[:, -1] - weight[known] @ mean
-    return Correction(np.exp(found[0]), weight, bias)
+    count, rows = len(known), np.arange(len(labels))
+    lead = _LEAD * logits.std(1).mean() * count / np.sqrt(max(count - 1, 1))
+    wanted = logits[:, known].mean(1, keepdims=True) + lead * (np.eye(count)[places] - 1 / count)
+    lacking = np.minimum(wanted[rows, places, None] - _MARGIN - logits, 0)
+    lacking[:, known] = wanted - logits[:, known]
+    shares = len(labels) / count / np.bincount(places)[places]
+    return _regressed(features, lacking, _PENALTY, shares)
 
 
 def without_labels(logits: Floats, features: Floats) -> Correction:
-    known = np.arange(logits.shape[1])
-    return _fit(logits, features, known, softmax(logits, axis=1), np.ones(len(logits)), 1.0)
+    """Take out the site's leaning towards some classes, and let alike images agree.
+
+    Plain centring assumes that the classes are equally common. Here the centre is the mean over
+    predicted classes, each counted once, so a class that is most of the site does not move it.
+    """
+    from sklearn.neighbors import kneighbors_graph
+    from sklearn.preprocessing import normalize
+
+    # The fewer classes are predicted at all, the more of the leaning is what the site really has.
+    strength = _CENTRING * (len(np.unique(logits.argmax(1))) - 1) / (logits.shape[1] - 1)
+    centred = logits
+    for _ in range(3):
+        answers = centred.argmax(1)
+        shares = 1 / (np.bincount(answers)[answers] + 1)
+        centred = logits - strength * np.average(logits, 0, shares)
+    near = kneighbors_graph(normalize(features - features.mean(0) / 2), _NEIGHBOURS)
+    near, smooth = normalize(near + near.T, "l1"), centred
+    for _ in range(10):
+        smooth = (1 - _SMOOTHING) * centred + _SMOOTHING * (near @ smooth)
+    return _regressed(features, smooth - logits, _PENALTY / 10)
+
+
+def _regressed(
+    features: Floats, change: Floats, penalty: float, shares: Floats | None = None
+) -> Correction:
+    from sklearn.linear_model import Ridge
+
+    mean = features.mean(0, dtype=np.float64)
+    scale = max(float(np.sqrt(features.var(0).sum())), 1e-3)
+    x = np.c_[(features - mean) / scale, np.ones(len(features))]
+    solved = Ridge(penalty, fit_intercept=False).fit(x, change, shares).coef_
+    weight = solved[:, :-1] / scale
+    return Correction(np.ones(()), weight, solved[:, -1] - weight @ mean)
