@@ -37,8 +37,8 @@ def main() -> None:
     print("| Groups | Accuracy | Alike | Of an accuracy | Of a difference | Ignoring groups |")
     print("|--:" * 6 + "|")
     for case in product((15, 50, 200), (0.7, 0.9), (0.05, 0.4)):
-        shares = [covered(kind, *case, 4000) for kind in ("accuracy", "difference")]
-        shares.append(covered("accuracy", *case, 4000, grouped=False))
+        shares = [covered(kind, *case, 2000) for kind in ("accuracy", "difference")]
+        shares.append(covered("accuracy", *case, 2000, grouped=False))
         print(f"| {' | '.join([*map(str, case), *(f'{100 * s:.1f}' for s in shares)])} |")
 
 

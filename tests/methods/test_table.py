@@ -35,3 +35,9 @@ def test_a_meta_learner_learns_which_member_to_believe(name):
 def test_every_combiner_follows_a_unanimous_answer(name):
     logits = np.tile(4 * np.eye(3, dtype=np.float32), (5, 1, 1))
     assert combine(METHODS[name].combiner(5, 3), logits).argmax(1).tolist() == [0, 1, 2]
+
+
+def test_two_doubtful_members_outvote_a_sure_one():
+    logits = torch.tensor([[[0.1, 0.0]], [[0.1, 0.0]], [[0.0, 20.0]]])
+    assert METHODS["vote"].combiner(3, 2)(logits).argmax(1).tolist() == [0]
+    assert METHODS["eoa"].combiner(3, 2)(logits).argmax(1).tolist() == [1]

@@ -67,8 +67,8 @@ def test_retraining_uses_validation_rows_for_the_length_that_they_chose(
 ):
     drawn, draw = [], Sampler.draw
     monkeypatch.setattr(Sampler, "draw", lambda *a: drawn.append(draw(*a)) or drawn[-1])
-    falling = iter(np.linspace(1, 0, 99))  # So that the first checkpoint, step 4, is the best.
-    monkeypatch.setattr("tailmean._training.tracks.domain_mean_accuracy", lambda *_: next(falling))
+    # No later checkpoint beats the first, at step 4.
+    monkeypatch.setattr("tailmean._training.tracks.Tracks._kept_accuracy", lambda *_: 2)
     settings = tuned | {"members": 1, "preset": "full"}
     run = tailmean.train(sites, tmp_path / "run", holdout="south", **settings)
     (member,) = fold_results(RunFolder(run))[0].members

@@ -11,12 +11,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from tailmean._core.manifest import Rows
-
 MAX_CENTRES = 512
 _PER_CENTRE = 5
 _BEYOND = 1.5
-_USUAL_SITE = 2.0
+_USUAL_SITE = 1.9
 _ENOUGH_IMAGES = 100
 
 
@@ -67,10 +65,8 @@ def widened(centres: Tensor, features: Tensor) -> Tensor:
     return torch.cat([both[:MAX_CENTRES], both[MAX_CENTRES:][-MAX_CENTRES:]])
 
 
-def summarise(
-    training: Tensor, validation: Tensor, domains: Rows, calibrated_on: int
-) -> tuple[Tensor, Familiar]:
-    """From features [row, width], and the domain of each training row."""
+def summarise(training: Tensor, validation: Tensor, calibrated_on: int) -> tuple[Tensor, Familiar]:
+    """From features [row, width]."""
     centres = centres_of(training)
     known = novelty(validation, centres)
     limit = _BEYOND * float(known.quantile(0.95))

@@ -74,7 +74,7 @@ def _remembering(
     known, new = (
         main_features(ensemble, workspace, fold, method, r) for r in (training, validation)
     )
-    centres, familiar = summarise(known, new, manifest.domains[training], len(split.validation))
+    centres, familiar = summarise(known, new, len(split.validation))
     seen = short_digests(manifest.digests[row] for row in np.r_[split.training, split.validation])
     memory = {"centres": centres, "digests": torch.from_numpy(np.unique(seen))}
     return ensemble.knowing(memory, familiar=familiar)
