@@ -12,6 +12,8 @@ from tailmean._store.shards import Shards
 
 _SHARD_BYTES = 16 << 20
 _SHARD_ROWS = 2048
+_PIECE_ROWS = 128
+"""Between reports of progress: a shard of pooled features can take many minutes."""
 _RESIDENT_BYTES = 512 << 20
 
 
@@ -61,11 +63,14 @@ class RowCache:
         size = max(1, min(_SHARD_ROWS, _SHARD_BYTES // self.row_bytes))
         for start in range(0, len(missing), size):
             part = missing[start : start + size]
-            values = self._compute(part).cpu().contiguous().numpy()
+            pieces = []
+            for i in range(0, len(part), _PIECE_ROWS):
+                pieces.append(self._compute(part[i : i + _PIECE_ROWS]).cpu())
+                advance(start + i + len(pieces[-1]), len(missing))
+            values = torch.cat(pieces).contiguous().numpy()
             if not self._shards.add([self._digests[row] for row in part], values):
                 self._full = True
                 return len(missing) - start
-            advance(start + len(part), len(missing))
         return 0
 
     def hold(self, rows: Rows) -> None:

@@ -33,7 +33,7 @@ def summarise(run: RunFolder, folds: Sequence[FoldResults]) -> dict[str, Any]:
                 [_row(*key, own) | {"family": family}] if own and key[1] in own[0].names else []
             )
     complete = len(finished) == len(folds)
-    targets = _averaged(run, {row["target"] for row in results})
+    targets = _averaged(run, {target for *_, target in cells})
     summary = {
         "complete": complete,
         "protocol": run.protocol,

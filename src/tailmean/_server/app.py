@@ -40,7 +40,7 @@ def _prediction(model: Model, name: str, outputs: Outputs) -> Prediction:
     unfamiliar = novelty > card.familiar.limit if card.familiar else None
     return Prediction(
         path=name,
-        label=card.classes[label],
+        label=card.classes[int(label)],
         confidence=float(confidence),
         agreement=float(outputs.agreement),
         novelty=novelty if card.familiar else None,
