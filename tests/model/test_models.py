@@ -169,14 +169,14 @@ def test_a_student_may_have_another_backbone(
         np.testing.assert_allclose(logits, [teaching[row] for row in rows], atol=1e-4)
 
 
-@pytest.mark.parametrize("kind", ["vit", "enm2", "vote"])
-def test_the_onnx_file_answers_as_the_model_does(vit_run, sites, tmp_path, kind):
+@pytest.mark.parametrize(
+    ("kind", "within"), [("auto", 0.1), ("float32", 1e-3), ("enm2", 1e-3), ("vote", 1e-3)]
+)
+def test_the_onnx_file_answers_as_the_model_does(tuned, sites, tmp_path, no_page, kind, within):
     onnxruntime = pytest.importorskip("onnxruntime")
-    run = (
-        vit_run
-        if kind == "vit"
-        else tailmean.train(sites, tmp_path / "run", combiner=kind, **QUICK)
-    )
+    of_a_trunk = kind in ("auto", "float32")
+    settings = tuned | {"trunk_precision": kind} if of_a_trunk else QUICK | {"combiner": kind}
+    run = tailmean.train(sites, tmp_path / "run", **settings)
     tailmean.export(run, tmp_path / "out" / "model.onnx")
     (file,) = (tmp_path / "out").glob("[!.]*")
     session, model = onnxruntime.InferenceSession(file), tailmean.load(run)
@@ -189,14 +189,15 @@ def test_the_onnx_file_answers_as_the_model_does(vit_run, sites, tmp_path, kind)
     # A last bit can tip the trunk's rounding to float16, which a toy's low temperature magnifies.
     for batch in (images[:1], images):
         (theirs,) = session.run(["probabilities"], {"images": batch})
-        np.testing.assert_allclose(theirs, model.predict_proba(batch), atol=1e-3)
+        np.testing.assert_allclose(theirs, model.predict_proba(batch), atol=within)
 
 
-def test_an_export_that_fails_its_check_writes_nothing(cnn_run, tmp_path, monkeypatch):
+@pytest.mark.parametrize(("run", "limit"), [("cnn_run", "TOLERANCE"), ("vit_run", "_OF_ROUNDING")])
+def test_an_export_that_fails_its_check_writes_nothing(request, tmp_path, monkeypatch, run, limit):
     pytest.importorskip("onnxruntime")
-    monkeypatch.setattr("tailmean._model.onnx_file.TOLERANCE", -1)
+    monkeypatch.setattr(f"tailmean._model.onnx_file.{limit}", -1)
     with pytest.raises(TailmeanError, match="Nothing was written"):
-        tailmean.export(cnn_run, tmp_path / "model.onnx")
+        tailmean.export(request.getfixturevalue(run), tmp_path / "model.onnx")
     assert not list(tmp_path.iterdir())
 
 

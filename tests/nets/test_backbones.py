@@ -1,4 +1,5 @@
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from safetensors.torch import load_file, save_file
 from tailmean import InputError
 from tailmean._core.recipe import Family
 from tailmean._core.settings import resolve
+from tailmean._nets import int8
 from tailmean._nets.backbones import load_backbone
 from tailmean._nets.build import build, create
 from tailmean._nets.fast import fast_trunk, for_inference
@@ -49,7 +51,8 @@ def test_the_class_token_block_has_the_full_blocks_gradients(backbones):
 
 
 @pytest.mark.parametrize(
-    ("family", "precision"), [("vit", "float32"), ("vit", "int8"), ("resnet", "float32")]
+    ("family", "precision"),
+    [("vit", "float32"), ("vit", "int8"), ("vit", "bfloat16"), ("resnet", "float32")],
 )
 def test_an_images_trunk_output_does_not_depend_on_its_batch(backbones, family, precision):
     architecture, weights = local(backbones[family])
@@ -68,6 +71,26 @@ def test_the_int8_trunk_is_near_the_float_one_and_alike_on_every_device(
     elsewhere = fast_trunk(trunk, "int8", CPU)(IMAGES)
     assert 0 < (native - exact).norm() < 0.02 * exact.norm()
     assert (native - elsewhere).norm() < 0.6 * (native - exact).norm()
+
+
+@pytest.mark.parametrize("act", ["gelu", "gelu_tanh"])
+def test_rounded_weights_in_float32_are_nearer_to_int8_than_the_exact_ones(backbones, act):
+    architecture, weights = local(backbones["vit"])
+    architecture = replace(architecture, options=architecture.options | {"act_layer": act})
+    trunk, _ = build(architecture, 3, weights)
+    exact, rounded = (fast_trunk(trunk, p, CPU)(IMAGES).float() for p in ("float32", "int8"))
+    int8.round_weights(trunk)
+    assert (trunk(IMAGES) - rounded).norm() < 0.8 * (exact - rounded).norm() < 0.02 * exact.norm()
+
+
+def test_the_bfloat16_trunk_is_near_the_float_one_which_stands_in_elsewhere(backbones, monkeypatch):
+    architecture, weights = local(backbones["vit"])
+    trunk, _ = build(architecture, 3, weights)
+    exact, here = (fast_trunk(trunk, p, CPU)(IMAGES).float() for p in ("float32", "bfloat16"))
+    assert (here - exact).norm() < 0.01 * exact.norm()
+    monkeypatch.setattr("tailmean._nets.bfloat16.has_kernels", lambda _: False)
+    elsewhere = fast_trunk(trunk, "bfloat16", CPU)(IMAGES).float()
+    assert (elsewhere - exact).norm() < 1e-4 * exact.norm()
 
 
 def test_batchnorm_is_folded_for_inference(backbones):

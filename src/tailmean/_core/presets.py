@@ -5,12 +5,13 @@ from typing import Any
 from tailmean._core.recipe import SMALL_CNN
 
 WHOLE_NETWORK: dict[str, Any] = {"tuned_blocks": -1, "head_lr": 1.0, "trunk_precision": "float32"}
+_FROZEN = {"held_out": 4, "trunk_precision": "auto"}
 _WHOLE = {**WHOLE_NETWORK, "batch_size": 32, "class_balanced": False, "held_out": 4}
 
 PRESETS: dict[str, dict[str, Any]] = {
-    "fast": {"held_out": 4},
-    "default": {"held_out": 4, "families": ("cnn",)},
-    "best": {"held_out": 4, "families": ("cnn", "text")},
+    "fast": _FROZEN,
+    "default": {**_FROZEN, "families": ("cnn",)},
+    "best": {**_FROZEN, "families": ("cnn", "text")},
     "full": {**_WHOLE, "steps": 2000, "checkpoints": 10, "lr": 1e-5, "retrain": True},
     "paper": {
         **_WHOLE,
@@ -75,6 +76,7 @@ FAMILIES: dict[str, dict[str, Any]] = {
         "backbone": "google/siglip2-base-patch16-224",
         "image_size": 0,
         "tuned_blocks": 0,
+        "trunk_precision": "auto",
         "from_names": True,
         "probe_penalty": 0.0,
     },

@@ -57,8 +57,8 @@ class Family:
     """Pixels a side. 0 takes the backbone's own, and at most 224."""
     tuned_blocks: Annotated[int, Ge(-1)] = 1
     """How many of the last blocks each member tunes. -1 is the whole network."""
-    trunk_precision: Literal["float32", "int8"] = "float32"
-    """Of a frozen ViT trunk, in training and in prediction."""
+    trunk_precision: Literal["auto", "float32", "bfloat16", "int8"] = "float32"
+    """Of a frozen ViT trunk, in training and in prediction. `auto` also shrinks its cache."""
     stages: Annotated[int, Interval(ge=0, le=4)] = 0
     """How many of a ResNet's four stages to use. 0 is all."""
     standardise: bool = False

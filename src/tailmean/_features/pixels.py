@@ -45,6 +45,9 @@ class Pictures:
         finally:
             self._kept = None
 
+    def __len__(self) -> int:
+        return len(self._manifest)
+
     def __getitem__(self, rows: Rows) -> torch.Tensor:
         known = {} if self._kept is None else self._kept
         new = [row for row in rows if row not in known]

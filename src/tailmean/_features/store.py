@@ -23,7 +23,7 @@ from tailmean._features.cache import RowCache
 from tailmean._features.pixels import Pictures
 from tailmean._features.tokens import token_augmentation
 from tailmean._nets.build import Backbone
-from tailmean._nets.fast import fast_trunk, trunk_batch
+from tailmean._nets.fast import fast_trunk, precision_on, trunk_batch
 from tailmean._store import atomic
 
 
@@ -46,17 +46,21 @@ class FeatureStore:
         self._augmenting = augmenting = family.augmenting
         self._manifest, self.pictures = manifest, pictures
         architecture, size = backbone.architecture, pictures.resize.size
-        self._trunk = fast_trunk(backbone.trunk, architecture.trunk_precision, device)
-        self._blank = torch.zeros(trunk_batch(device), size, size, 3, dtype=torch.uint8)
-        example = self._trunk(self._blank)[0].cpu()
-        if not example.isfinite().all():
+        precision = precision_on(architecture.trunk_precision, device)
+        self._trunk = fast_trunk(backbone.trunk, precision, device)
+        self._blank = torch.zeros(trunk_batch(precision, device), size, size, 3, dtype=torch.uint8)
+        output = self._trunk(self._blank).cpu()
+        if not output.isfinite().all():
             raise InputError(f"The backbone {family.backbone} gives NaN: its weights are damaged.")
+        example = backbone.trunk.stored(output)[0]
 
         key = f"2 {pictures.resize}"  # The number is the version of how images are read.
         self._styles: list[str | None] = [None]
         if not backbone.trunk.empty:
             identity = atomic.checksum(atomic.serialise(backbone.weights))
-            shape = json.dumps(replace(architecture, revision="").stored())
+            shape = json.dumps(
+                replace(architecture, revision="", trunk_precision=precision).stored()
+            )
             key += f" {identity} {shape} {device.type}"
             self._styles += (
                 list(dict.fromkeys(augmenting.member_augment or ["none"])) * augmenting.views
@@ -86,7 +90,7 @@ class FeatureStore:
                     seed_torch(derive_seed(view, self._manifest.digests[row]), pixels.device)
                     beside = [self.pictures[self._neighbours(row)]] if "clutter" in view else []
                     pixels[i] = augment(torch.cat([pixels[i : i + 1], *beside]))[0].round()
-        return self._trunk(pixels)
+        return self.backbone.trunk.stored(self._trunk(pixels))
 
     def _neighbours(self, row: int) -> Rows:
         """Two other images of its domain, and none of the user's test images."""

@@ -8,13 +8,14 @@ from torch import Tensor
 
 from tailmean._core.recipe import Augmenting
 from tailmean._features.augment import Augmentation
+from tailmean._nets.compact import as_floats
 
 
 def token_augmentation(prefix: int, augmenting: Augmenting, per_domain: int) -> Augmentation:
     """`prefix` tokens, the class token first, come before the patches."""
 
     def apply(tokens: Tensor) -> Tensor:
-        x = _subsample(tokens, prefix, augmenting.token_keep).float()
+        x = as_floats(_subsample(tokens, prefix, augmenting.token_keep))
         special, patches = x[:, :prefix], x[:, prefix:]
         mean = patches.mean(1, keepdim=True)
         offset = torch.randn_like(mean) * x[:, :1].std(0, correction=0) * augmenting.token_noise

@@ -11,6 +11,7 @@ from tailmean._core.progress import Advance
 from tailmean._core.recipe import Family, Splitting
 from tailmean._dataset.split import FoldData, fold_data
 from tailmean._features.pixels import Pictures, Resize
+from tailmean._features.precision import with_chosen_precision
 from tailmean._features.store import FeatureStore
 from tailmean._nets.backbones import load_backbone
 from tailmean._nets.build import Backbone
@@ -49,6 +50,8 @@ class Workspace:
             shape = backbone.architecture
             resize = Resize(shape.picture_size or shape.image_size, shape.interpolation)
             pictures = self._pictures.setdefault(resize, Pictures(self.manifest, resize))
+            if shape.trunk_precision == "auto":
+                backbone = with_chosen_precision(backbone, pictures, self.device)
             self._stores[family.role] = FeatureStore(
                 family, backbone, self.manifest, pictures, self.cache, self.device
             )

@@ -22,6 +22,7 @@ from tailmean._methods.table import METHODS
 from tailmean._model.familiar import Familiar, novelty
 from tailmean._nets.build import build
 from tailmean._nets.classical import KINDS
+from tailmean._nets.compact import as_floats
 from tailmean._nets.network import Architecture
 from tailmean._store import atomic
 from tailmean._store import model as model_folder
@@ -93,7 +94,7 @@ class FamilyNet(nn.Module):
 
         Networks that were not pretrained have unrelated features, so the first stands for all.
         """
-        shared = trunk_output.float()
+        shared = as_floats(trunk_output)
         if not hasattr(self.member[0], "features"):  # The classical members.
             return torch.stack([m(shared) for m in self.member]), F.normalize(shared.flatten(1))
         features = [member.features(shared) for member in self.member]

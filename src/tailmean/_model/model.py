@@ -141,7 +141,11 @@ class Model:
     @memory_advice()
     @torch.no_grad()
     def _run(self, pixels: NDArray[np.uint8]) -> Outputs:
-        outputs = self._net.outputs([trunk(torch.from_numpy(pixels)) for trunk in self._trunks])
+        pairs, images = (
+            zip(self._ensemble.families, self._trunks, strict=True),
+            torch.from_numpy(pixels),
+        )
+        outputs = self._net.outputs([family.trunk.stored(run(images)) for family, run in pairs])
         return Outputs(*(each.cpu() for each in outputs))
 
     def _images_per_second(self) -> float:

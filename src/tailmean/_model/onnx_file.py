@@ -1,23 +1,27 @@
 """One ONNX file that holds the whole model, checked before it is handed over."""
 
+import copy
 import importlib.util
 import json
 import logging
 import sys
 import warnings
 from contextlib import ExitStack, redirect_stdout
+from typing import Any
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 
 from tailmean._core.errors import InputError, TailmeanError, missing_extra
-from tailmean._core.progress import warn
 from tailmean._model.ensemble import Ensemble
-from tailmean._model.model import NO_SUMMARY
+from tailmean._model.model import NO_SUMMARY, Model
+from tailmean._nets import int8
 from tailmean._nets.fast import for_inference
 
 TOLERANCE, _RARELY = 1e-4, 2e-3
+_OF_ROUNDING = 0.1
+"""Between the file, which computes in float32, and a model whose trunk rounds."""
 _MAX_BYTES = 2**31 - 2**24  # Protocol buffers end at 2 GiB.
 
 
@@ -40,13 +44,15 @@ def as_onnx(ensemble: Ensemble, *, novelty: bool) -> tuple[bytes, float]:
         raise InputError("Only networks can be exported, and this model is the classical ensemble.")
     if sum(t.numel() * t.element_size() for t in ensemble.state_dict().values()) > _MAX_BYTES:
         raise InputError("This model is over the 2 GiB of one ONNX file. Collapse it first.")
-    if any(family.architecture.trunk_precision == "int8" for family in card.families):
-        warn("The file holds the trunk in float32, so it differs a little from this int8 model.")
     if novelty and not card.familiar:
         raise InputError(NO_SUMMARY.format("how novel an image is"))
     import onnxruntime
 
-    whole = _WithNovelty(ensemble, card.familiar.limit) if novelty and card.familiar else ensemble
+    plain = copy.deepcopy(ensemble)
+    for about, family in zip(card.families, plain.families, strict=True):
+        if about.architecture.trunk_precision == "int8":
+            int8.round_weights(family.trunk)
+    whole = _WithNovelty(plain, card.familiar.limit) if novelty and card.familiar else plain
     net, size, logger = for_inference(whole), card.resize.size, logging.getLogger("torch.onnx")
     with (
         warnings.catch_warnings(action="ignore"),
@@ -89,7 +95,22 @@ def as_onnx(ensemble: Ensemble, *, novelty: bool) -> tuple[bytes, float]:
             f"ONNX Runtime differs from the model by up to {difference:.1e}, which is too much. "
             "Nothing was written."
         )
+    shapes = [family.architecture for family in card.families]
+    if any(shape.compact or shape.trunk_precision != "float32" for shape in shapes):
+        difference = max(difference, _moved_by_rounding(ensemble, session))
     return content, difference
+
+
+def _moved_by_rounding(ensemble: Ensemble, session: Any) -> float:
+    images = _test_images(8, ensemble.card.resize.size).numpy()
+    ours = Model(ensemble, torch.device("cpu")).predict_proba(images)
+    gaps = np.abs(session.run(None, {"images": images})[0] - ours).max(1)
+    if not np.median(gaps) <= _OF_ROUNDING:
+        raise TailmeanError(
+            f"In float32 this model's probabilities move by {np.median(gaps):.2f}, which is too "
+            "much. Nothing was written. Train it with --set trunk_precision=float32."
+        )
+    return float(gaps.max())
 
 
 def _test_images(count: int, size: int) -> torch.Tensor:

@@ -13,6 +13,7 @@ import timm
 import torch
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from timm.models import list_pretrained, load_state_dict
+from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor, nn
 
 from tailmean._core.arguments import as_path
@@ -116,7 +117,10 @@ def _load(family: Family) -> tuple[Architecture, Weights]:
         net = create(architecture)
     except (AssertionError, ValueError, TypeError, RuntimeError) as error:
         raise InputError(f"Cannot build {backbone} for {size} px: {error}") from error
-    architecture = replace(architecture, cut_relatives=vit.is_relative(net))
+    relative = vit.is_relative(net)
+    tokens = family.tuned_blocks > 0 and (relative or type(net) is VisionTransformer)
+    compact = tokens and family.trunk_precision == "auto"
+    architecture = replace(architecture, cut_relatives=relative, compact=compact)
     return architecture, _fit(weights, net, backbone, architecture)
 
 

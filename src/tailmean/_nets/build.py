@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, cast
 
 import timm
@@ -12,7 +13,8 @@ from torch import Tensor, nn
 
 from tailmean._core.errors import InputError
 from tailmean._core.recipe import SMALL_CNN
-from tailmean._nets import int8, vit
+from tailmean._nets import vit
+from tailmean._nets.compact import Thin
 from tailmean._nets.network import (
     Architecture,
     Branch,
@@ -105,7 +107,8 @@ def _cut(
             f"{architecture.name} has {len(blocks)} blocks, so tuned_blocks cannot be {tuned}. "
             "Use -1 for the whole network."
         )
-    trunk = Trunk(stem, *blocks[:-tuned], prefix_tokens=prefix)
+    thin = [Thin(prefix)] if architecture.compact and prefix is not None else []
+    trunk = Trunk(stem, *blocks[:-tuned], *thin, prefix_tokens=prefix)
     return trunk, Branch(blocks[-tuned:], pool, width, classes)
 
 
@@ -127,11 +130,17 @@ class Backbone:
         with torch.random.fork_rng(devices=[]):
             self.trunk, self._branch = build(architecture, 1, weights or None)
         self.tunes_features = len(self._branch.stages) > 0
-        if architecture.trunk_precision == "int8" and not int8.applies_to(self.trunk):
+        precision = architecture.trunk_precision
+        if precision in ("int8", "bfloat16") and not vit.has_plain_blocks(self.trunk):
             raise InputError(
-                "trunk_precision=int8 needs a frozen trunk of a plain vision transformer, such as "
-                "the fast preset's. Leave it out here."
+                f"trunk_precision={precision} needs a frozen trunk of a plain vision transformer, "
+                "such as the fast preset's. Leave it out here."
             )
+
+    def in_precision(self, precision: str) -> "Backbone":
+        other = copy.copy(self)
+        other.architecture = replace(self.architecture, trunk_precision=precision)
+        return other
 
     def branch(self, classes: int, seed: int, device: torch.device) -> Branch:
         """A member at step 0. What is not pretrained is drawn from `seed`."""

@@ -10,8 +10,9 @@ from timm.models.resnet import BasicBlock, Bottleneck
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
-from tailmean._nets import int8
+from tailmean._nets import bfloat16, int8
 from tailmean._nets.network import Trunk, place
+from tailmean._nets.vit import has_plain_blocks
 
 M = TypeVar("M", bound=nn.Module)
 
@@ -30,28 +31,42 @@ def for_inference(module: M, without: Iterable[nn.Module] = ()) -> M:
     return module
 
 
-def trunk_batch(device: torch.device) -> int:
+def faster_precisions(trunk: Trunk, device: torch.device) -> list[str]:
+    """Those that gain over float32 with this trunk on this device, the fastest first."""
+    kernels = {"int8": int8.has_kernels(device), "bfloat16": bfloat16.has_kernels(device)}
+    return [name for name, present in kernels.items() if present and has_plain_blocks(trunk)]
+
+
+def precision_on(precision: str, device: torch.device) -> str:
+    """What a trunk of this precision computes in here. int8 rounds alike on every device."""
+    return "float32" if precision == "bfloat16" and not bfloat16.has_kernels(device) else precision
+
+
+def trunk_batch(precision: str, device: torch.device) -> int:
     """On a CPU a few images keep the activations in its cache."""
-    return 4 if device.type == "cpu" else 64
+    return 64 if device.type != "cpu" else 1 if precision == "bfloat16" else 4
 
 
 def fast_trunk(trunk: Trunk, precision: str, device: torch.device) -> Callable[[Tensor], Tensor]:
     """The trunk that both training and prediction run, on any number of images."""
-    fast = for_inference(trunk)
+    fast, size = for_inference(trunk), trunk_batch(precision, device)
     if trunk.empty:
         fast.to(device)
         return lambda images: torch.cat([fast(part.to(device)) for part in images.split(64)])
     if precision == "int8":
         int8.quantise(fast, device)
+    if precision_on(precision, device) == "bfloat16":
+        bfloat16.convert(fast)
     place(fast, device)
-    size = trunk_batch(device)
+    # Kernels are chosen by shape, so one shape makes an image's output its own. Products of whole
+    # numbers are exact in any shape.
+    padded = not (precision == "int8" and int8.has_kernels(device))
 
     @torch.no_grad()
     def run(images: Tensor) -> Tensor:
         outputs = []
         for part in images.to(device).split(size):
-            # Kernels are chosen by shape. One shape makes an image's output its own.
-            padding = part.new_zeros(size - len(part), *part.shape[1:])
+            padding = part.new_zeros((size - len(part)) * padded, *part.shape[1:])
             outputs.append(fast(torch.cat([part, padding]))[: len(part)])
         return torch.cat(outputs)
 

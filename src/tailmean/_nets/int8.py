@@ -14,22 +14,10 @@ from timm.models.vision_transformer import Block
 from torch import Tensor, nn
 
 from tailmean._nets.network import Trunk
-from tailmean._nets.vit import is_plain
+from tailmean._nets.vit import gelu_of
 
 _RANGE = 4.0
 """Turned and normalised tokens are close to Gaussian: this many deviations are represented."""
-
-
-def _plain(layer: nn.Module) -> bool:
-    if not (isinstance(layer, Block) and is_plain(layer)):
-        return False
-    act = layer.mlp.act
-    return type(act).__name__ == "GELU" and getattr(act, "approximate", "none") == "none"
-
-
-def applies_to(trunk: Trunk) -> bool:
-    blocks = [layer for layer in trunk.layers if isinstance(layer, Block)]
-    return bool(blocks) and all(map(_plain, blocks))
 
 
 def has_kernels(device: torch.device) -> bool:
@@ -43,7 +31,15 @@ def quantise(trunk: Trunk, device: torch.device) -> None:
     """Replace the trunk's blocks, which follow its stem and are on the CPU, in place."""
     stem, *rest = trunk.layers
     blocks = [layer for layer in rest if isinstance(layer, Block)]
-    trunk.layers = nn.Sequential(stem, _Blocks(blocks, device), *rest[len(blocks) :])
+    after = _EachAlone(*rest[len(blocks) :])
+    trunk.layers = nn.Sequential(_EachAlone(stem), _Blocks(blocks, device), after)
+
+
+class _EachAlone(nn.Sequential):
+    """The last bits of a product of floats depend on its shape, and rounding magnifies them."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.cat([nn.Sequential.forward(self, image) for image in x.split(1)])
 
 
 def _rotation(width: int) -> Tensor:
@@ -55,29 +51,53 @@ def _rotation(width: int) -> Tensor:
     return (cosines * signs @ cosines.T).float()
 
 
+def _levels(weight: Tensor) -> tuple[Tensor, Tensor]:
+    """Whole numbers, and each row's scale."""
+    # 7 bits: without VNNI the CPU adds pairs of products in 16 bits, which must not overflow.
+    scales = weight.abs().amax(1, keepdim=True).clamp(min=1e-12) / 63
+    return (weight / scales).round(), scales
+
+
+def round_weights(trunk: Trunk) -> None:
+    """In place, to the values that `quantise` takes. It stays a plain float32 network."""
+    blocks: list[Any] = [layer for layer in trunk.layers if isinstance(layer, Block)]
+    turn = _rotation(blocks[0].attn.qkv.in_features)
+    for block in blocks:
+        for norm, linear in ((block.norm1, block.attn.qkv), (block.norm2, block.mlp.fc1)):
+            linear.bias += linear.weight @ norm.bias
+            linear.weight.copy_(torch.mul(*_levels(linear.weight * norm.weight @ turn)) @ turn.T)
+            norm.reset_parameters()
+        for linear, layer_scale in ((block.attn.proj, block.ls1), (block.mlp.fc2, block.ls2)):
+            gain = layer_scale(torch.ones(len(turn)))
+            linear.bias *= gain
+            linear.weight.copy_(turn @ torch.mul(*_levels(turn.T * gain @ linear.weight)))
+        block.ls1 = block.ls2 = nn.Identity()
+
+
 class _Product:
     def __init__(
-        self, weight: Tensor, bias: Tensor, device: torch.device, *, gelu: bool = False
+        self, weight: Tensor, bias: Tensor, device: torch.device, *, gelu: str = ""
     ) -> None:
-        # 7 bits: without VNNI the CPU adds pairs of products in 16 bits, which must not overflow.
-        self._scales = weight.abs().amax(1).clamp(min=1e-12) / 63
-        rounded = (weight / self._scales[:, None]).round()
+        rounded, scales = _levels(weight)
+        self._scales = scales[:, 0]
         self._bias, self._gelu, self._native = bias.to(device), gelu, has_kernels(device)
         if self._native:
             shape = [1024, weight.shape[1]]
             self._weight = torch.ops.onednn.qlinear_prepack(rounded.to(torch.int8), shape)
             self._zeros = torch.zeros(len(weight), dtype=torch.long)
         else:
-            self._weight = (rounded * self._scales[:, None]).to(device)
+            self._weight = (rounded * scales).to(device)
 
     def _multiply(self, levels: Tensor, step: float, zero: int, bias: Tensor | None) -> Tensor:
         """`levels` are cut to whole numbers, and each stands for (level - zero) * step."""
         if not self._native:
             result = F.linear((levels.floor() - zero) * step, self._weight, bias)
-            return F.gelu(result) if self._gelu else result
-        after: tuple[Any, ...] = ("gelu", [], "none") if self._gelu else ("none", [], "")
+            return F.gelu(result, approximate=self._gelu) if self._gelu else result
+        after: tuple[Any, ...] = ("gelu" if self._gelu else "none", [], self._gelu)
+        # PyTorch has vector code for these two casts, and none for the direct one.
+        whole = levels.to(torch.int16).to(torch.uint8)
         return torch.ops.onednn.qlinear_pointwise(
-            levels.to(torch.uint8), step, zero, self._weight, self._scales, self._zeros, bias, 1.0,
+            whole, step, zero, self._weight, self._scales, self._zeros, bias, 1.0,
             0, torch.float32, *after,
         )  # fmt: skip
 
@@ -91,7 +111,7 @@ class _Product:
         """Each token has its own scale, so an image's output does not depend on its batch."""
         high, low = x.amax(1, keepdim=True) / (255 - zero), x.amin(1, keepdim=True) / -zero
         step = torch.maximum(high, low).clamp_(min=1e-12)
-        levels = torch.addcmul(x.new_full((), zero + 0.5), x, 1 / step, out=x)
+        levels = x.mul_(1 / step).add_(zero + 0.5)
         return residual.addcmul_(self._multiply(levels, 1.0, zero, None), step).add_(self._bias)
 
 
@@ -102,7 +122,7 @@ class _Blocks(nn.Module):
         turn = _rotation(blocks[0].attn.qkv.in_features)
         self._turn = turn.to(device)
 
-        def reading(norm: nn.LayerNorm, linear: nn.Linear, gelu: bool) -> _Product:
+        def reading(norm: nn.LayerNorm, linear: nn.Linear, gelu: str = "") -> _Product:
             bias = linear.bias + linear.weight @ norm.bias
             return _Product(linear.weight * norm.weight @ turn, bias, device, gelu=gelu)
 
@@ -112,20 +132,20 @@ class _Blocks(nn.Module):
 
         self._products = [
             (
-                reading(block.norm1, block.attn.qkv, gelu=False),
+                reading(block.norm1, block.attn.qkv),
                 writing(block.attn.proj, block.ls1),
-                reading(block.norm2, block.mlp.fc1, gelu=True),
+                reading(block.norm2, block.mlp.fc1, gelu_of(block)),
                 writing(block.mlp.fc2, block.ls2),
             )
             for block in blocks
         ]
 
     def forward(self, tokens: Tensor) -> Tensor:
-        x = tokens.flatten(0, 1) @ self._turn
+        x = torch.cat([image @ self._turn for image in tokens])
         for qkv, project, expand, contract in self._products:
             heads = qkv.of_normalised(x, self._eps).view(*tokens.shape[:2], 3, self._heads, -1)
             attended = F.scaled_dot_product_attention(*heads.permute(2, 0, 3, 1, 4))
             x = project.added_to(x, attended.transpose(1, 2).reshape(len(x), -1), zero=128)
             # GELU is hardly ever negative, so most of the levels go to its positive side.
             x = contract.added_to(x, expand.of_normalised(x, self._eps), zero=24)
-        return (x @ self._turn.T).view(tokens.shape)
+        return torch.stack([image @ self._turn.T for image in x.view(tokens.shape)])

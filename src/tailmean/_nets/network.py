@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from tailmean._nets.compact import Thin, as_floats, pack
+
 
 @dataclass(frozen=True, kw_only=True)
 class Architecture:
@@ -28,12 +30,14 @@ class Architecture:
     standardise: bool = False
     cut_relatives: bool = False
     """Whether a relative of the plain ViT is cut into blocks. In format 1 it was not."""
+    compact: bool = False
+    """Whether a ViT trunk's tokens are thinned and packed, as in `compact.py`."""
     revision: str = ""
     """The commit of the hub's repository that the weights came from."""
 
     def stored(self) -> dict[str, Any]:
         """Without the fields that are off, so that caches keep their keys as fields are added."""
-        optional = ("picture_size", "stages", "standardise", "cut_relatives", "revision")
+        optional = ("picture_size", "stages", "standardise", "cut_relatives", "compact", "revision")
         return {key: value for key, value in vars(self).items() if value or key not in optional}
 
 
@@ -114,9 +118,12 @@ class Trunk(nn.Module):
         images = self.resample(images)
         if self.empty:
             return images
-        # Rounded as the cache stores it, so that training and prediction see the same values.
         limit = torch.finfo(torch.float16).max
         return self.layers(images).clamp(-limit, limit).half()
+
+    def stored(self, output: Tensor) -> Tensor:
+        """Its output as the cache holds it, which `as_floats` reads. Prediction rounds alike."""
+        return pack(output) if any(isinstance(layer, Thin) for layer in self.layers) else output
 
 
 class Branch(nn.Module):
@@ -132,7 +139,7 @@ class Branch(nn.Module):
         self.head = nn.Linear(width, classes)
 
     def features(self, x: Tensor, stage_outputs: list[Tensor] | None = None) -> Tensor:
-        x = x.float()
+        x = as_floats(x)
         for stage in self.stages:
             x = stage(x)
             if stage_outputs is not None:

@@ -11,6 +11,8 @@ from timm.models.eva import Eva
 from timm.models.vision_transformer import Block, VisionTransformer
 from torch import Tensor, nn
 
+from tailmean._nets.network import Trunk
+
 
 def is_plain(block: Any) -> bool:
     """Whether this is the textbook block that `ClassTokenBlock` and the int8 trunk reproduce."""
@@ -24,6 +26,19 @@ def is_plain(block: Any) -> bool:
         )
         and all(m.bias is not None for m in block.modules() if isinstance(m, nn.Linear))
     )
+
+
+def gelu_of(block: Any) -> str:
+    """Which approximation its GELU takes, in PyTorch's words. Empty for another activation."""
+    act = block.mlp.act
+    kinds = {"GELU": getattr(act, "approximate", "none"), "GELUTanh": "tanh"}
+    return kinds.get(type(act).__name__, "")
+
+
+def has_plain_blocks(trunk: Trunk) -> bool:
+    """Whether it can run in int8 and in bfloat16."""
+    blocks = [layer for layer in trunk.layers if isinstance(layer, Block)]
+    return bool(blocks) and all(is_plain(block) and gelu_of(block) for block in blocks)
 
 
 class Embed(nn.Module):

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from tailmean._core.manifest import Rows
 from tailmean._features.batches import Batches
 from tailmean._features.cache import RowCache
+from tailmean._nets.compact import as_floats
 from tailmean._nets.network import Branch, batchnorms
 
 M = TypeVar("M", bound=nn.Module)
@@ -25,7 +26,7 @@ def run_over(
     outputs: list[list[Tensor]] = [[] for _ in nets]
     for start in range(0, max(len(rows), 1), cache.batch):
         # Without rows, the example gives the empty result its shape.
-        inputs = (cache[rows[start : start + cache.batch]] if len(rows) else cache.example).float()
+        inputs = as_floats(cache[rows[start : start + cache.batch]] if len(rows) else cache.example)
         for net, parts in zip(nets, outputs, strict=True):
             parts.append(net(inputs))
     return [torch.cat(parts)[: len(rows)].cpu() for parts in outputs]
