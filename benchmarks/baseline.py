@@ -2,7 +2,7 @@
 
 ImageFolder with per-image PIL augmentation in worker processes, float32, the default memory
 layout, plain Adam, the average rebuilt through `state_dict` each step, and every split of every
-domain scored with both models at each checkpoint.
+domain scored with the average at each checkpoint.
 """
 
 import copy
@@ -64,7 +64,7 @@ def train_member(
         old, new = average.state_dict(), net.state_dict()
         average.load_state_dict({key: (old[key] * step + new[key]) / (step + 1) for key in new})
         if step % every == 0 or step == steps:
-            scores += [accuracy(model, part, device) for model in (net, average) for part in scored]
+            scores += [accuracy(average, part, device) for part in scored]
     return scores
 
 

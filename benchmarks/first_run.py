@@ -1,46 +1,37 @@
-"""A first `train`, against one plain PyTorch pass of its backbone.
+"""A cold `train --preset fast` against the path of release 790ab45, for speed.py."""
 
-    python benchmarks/first_run.py PACS --out runs/pacs --holdout sketch --cache EMPTY_FOLDER
-
-The plain pass is timed on a sample before and after the run, and scaled to all images.
-"""
-
-import argparse
 import json
+import os
+import sys
 import time
 from pathlib import Path
 
-import timm
-import torch
-from measure import tailmean
-from torchvision import datasets, transforms
+from measure import in_turns, log
+from synthetic import write_data
 
-SAMPLE = 320
+import tailmean
+from tailmean._api import runs  # noqa: F401 (imports are not timed, on either side)
+from tailmean._core.allocator import keep_freed_memory
 
-
-@torch.no_grad()
-def plain_pass_seconds(data: Path) -> float:
-    net = timm.create_model("vit_small_patch14_dinov2", img_size=224).eval()
-    steps = transforms.Compose([transforms.Resize((224, 224)), transforms.ToTensor()])
-    images = datasets.ImageFolder(data, steps)
-    sample = torch.utils.data.Subset(images, range(0, len(images), max(1, len(images) // SAMPLE)))
-    start = time.perf_counter()
-    for batch, _ in torch.utils.data.DataLoader(sample, batch_size=16):
-        net(batch)
-    return (time.perf_counter() - start) * len(images) / len(sample)
+IMAGES, STEPS = 1000, 30  # A tenth of PACS, and of the steps.
+SIDES = {"released": {"trunk_precision": "float32", "held_out": 0}, "fast": {}}
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path)
-    parser.add_argument("--cache", required=True)
-    known, others = parser.parse_known_args()
-    before = plain_pass_seconds(known.data)
-    run = tailmean("train", known.data, *others, "--json", cache=known.cache)
-    plain = (before + plain_pass_seconds(known.data)) / 2
-    figures = {"seconds": run.seconds, "gigabytes": run.gigabytes, "plain_pass_seconds": plain}
-    print(json.dumps({**figures, "ratio": run.seconds / plain, **json.loads(run.output)["model"]}))
+def first_run_ratios(folder: Path) -> dict[str, float]:
+    write_data(folder / "tenth", IMAGES, 4, 7, 227)
+    turns = {"released": 2, "fast": 1}
+    seconds = in_turns({side: (turn, (__file__, side, folder)) for side, turn in turns.items()})
+    log("A first run: " + ", ".join(f"{side} {s:.1f} s" for side, s in seconds.items()))
+    return {"first_run_speedup": seconds["released"] / seconds["fast"]}
 
 
 if __name__ == "__main__":
-    main()
+    side, folder = sys.argv[1], Path(sys.argv[2])
+    os.environ["TAILMEAN_CACHE"] = str(folder / f"{side}-cache")
+    keep_freed_memory()
+    start = time.time()
+    tailmean.train(
+        folder / "tenth", folder / side, holdout="domain3", preset="fast", steps=STEPS,
+        curve_images=STEPS, device="cpu", **SIDES[side],
+    )  # fmt: skip
+    print(json.dumps({side: (start, time.time())}))

@@ -18,6 +18,10 @@ class Usage:
     output: str
 
 
+def log(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)
+
+
 def python(*arguments: object, env: Mapping[str, str] | None = None) -> Usage:
     """Run Python in a fresh process, which also starts with the allocator's defaults."""
     command, start = [sys.executable, *map(str, arguments)], time.perf_counter()

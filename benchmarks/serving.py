@@ -11,6 +11,7 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 import psutil
 from client import ask, form
@@ -21,7 +22,7 @@ from tailmean._core.allocator import keep_freed_memory
 CLIENTS, PICTURES = 16, 200
 
 
-def main(folder: str, images: str, requests: int = 10_000) -> None:
+def under_load(folder: str, images: str, requests: int = 10_000) -> dict[str, Any]:
     keep_freed_memory()
     paths = sorted(path for path in Path(images).rglob("*.*") if path.is_file())[:PICTURES]
     model, contents = tailmean.load(folder), [path.read_bytes() for path in paths]
@@ -57,8 +58,8 @@ def main(folder: str, images: str, requests: int = 10_000) -> None:
         finally:
             server.terminate()
     figures = {"wrong": requests - right, "megabytes": megabytes, "images_per_second": rate}
-    print(json.dumps(figures | {"serve_over_batch": rate / batch_rate}))
+    return figures | {"serve_over_batch": rate / batch_rate}
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], sys.argv[2], *map(int, sys.argv[3:]))
+    print(json.dumps(under_load(sys.argv[1], sys.argv[2], *map(int, sys.argv[3:]))))

@@ -1,196 +1,72 @@
-"""tailmean against the reference procedure, side by side: python benchmarks/speed.py --json
+"""tailmean against the plain way, side by side: python benchmarks/speed.py --json
 
-It takes a GPU if there is one. docs/performance.md explains each ratio.
+A member trains on a GPU if there is one. docs/performance.md explains each ratio.
 """
 
 import argparse
 import json
 import os
-import shutil
-import subprocess
-import sys
 import tempfile
-import time
-from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
-from contextlib import contextmanager
+from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
 
 import baseline
 import numpy as np
+import onnxruntime
 import torch
-import torch.nn.functional as F
-from measure import in_turns, side_by_side
+from first_run import first_run_ratios
+from measure import log, side_by_side
+from member import member_ratios
+from serving import under_load
 from synthetic import picture, write_data
 
 import tailmean
-from tailmean._api import runs  # noqa: F401 (imports are not timed, on either side)
 from tailmean._core.allocator import keep_freed_memory
-from tailmean._core.hardware import step_precision
-from tailmean._core.recipe import Family
 from tailmean._dataset.images import decode
 from tailmean._features.pixels import in_threads
-from tailmean._nets.backbones import load_backbone
-from tailmean._nets.build import build
-from tailmean._nets.fast import fast_trunk, for_inference
-
-BACKBONE, TARGET, CLASSES = "resnet18.a1_in1k", "domain3", 7
-# On PACS the paper scores 9,991 images every 300 steps. A shorter run keeps that proportion.
-IMAGES_PER_STEP = 9991 / 300
+from tailmean._nets.fast import fast_trunk
 
 
-def log(text: str) -> None:
-    print(text, file=sys.stderr, flush=True)
-
-
-def schedule(device: str) -> tuple[int, int]:
-    """Steps, and steps between checkpoints."""
-    return (6, 6) if device == "cpu" else (900, 300)
-
-
-def one_member(side: str, folder: Path, device: str) -> dict[str, tuple[float, float]]:
-    """When it began and ended. Each side gets a process, and so an allocator, of its own."""
-    (steps, every), start = schedule(device), time.time()
-    if side == "baseline":
-        baseline.train_member(folder / "data", TARGET, BACKBONE, steps, every, device)
-    elif side == "bare":
-        calls, images = bare_network(device), IMAGES_PER_STEP * every
-        for call in calls.values():
-            call()
-        scored = 2 * (steps // every * (0.15 * images + every) + images / 4 + 3 * every)
-        start = time.time()
-        for _ in range(steps):
-            calls["step"]()
-        stepped = time.time()
-        for _ in range(round(scored / scored_at_once(device))):
-            calls["score"]()
-        return {side: (start, time.time()), "bare steps": (start, stepped)}
-    else:
-        os.environ["TAILMEAN_CACHE"] = str(folder / f"{side}-cache")
-        keep_freed_memory()  # As the command line does.
-        tailmean.benchmark(
-            folder / "data", folder / side, holdout=TARGET, preset="paper", backbone=BACKBONE,
-            members=1, steps=steps, checkpoint_every=every, average_start=1, device=device,
-            curve_images=every, compile=side == "compiled",  # 300 of them for the paper's 300.
-        )  # fmt: skip
-    return {side: (start, time.time())}
-
-
-@contextmanager
-def gpu_load(device: str) -> Iterator[list[tuple[float, float]]]:
-    """(time, busy share) five times a second, or nothing without an NVIDIA GPU."""
-    samples: list[tuple[float, float]] = []
-    if device == "cpu" or not shutil.which("nvidia-smi"):
-        yield samples
-        return
-    uuid = f"GPU-{torch.cuda.get_device_properties(device).uuid}"
-    query = ["--query-gpu=utilization.gpu", "--format=csv,noheader,nounits", "-lms", "200"]
-    with (
-        subprocess.Popen(["nvidia-smi", "-i", uuid, *query], stdout=subprocess.PIPE) as watcher,
-        ThreadPoolExecutor(1) as reader,
-    ):
-        reader.submit(samples.extend, ((time.time(), float(line) / 100) for line in watcher.stdout))
-        try:
-            yield samples
-        finally:
-            watcher.terminate()
-
-
-def member_ratios(folder: Path, device: str) -> dict[str, float]:
-    steps, every = schedule(device)
-    write_data(folder / "data", round(IMAGES_PER_STEP * every), 4, CLASSES, 227)
-    baseline.network(BACKBONE, CLASSES, "cpu")  # So that neither side pays for the download.
-
-    # The baseline's longer turns let all sides end at about the same time. A GPU cannot be
-    # suspended, so there each side runs to its end.
-    turns = {"baseline": 2, "tailmean": 1, "bare": 1}
-    if device != "cpu":
-        turns = dict.fromkeys([*turns, "compiled"])
-    command = (__file__, "--device", device, "--member")
-    with gpu_load(device) as samples:
-        seconds = in_turns({side: (turn, (*command, side, folder)) for side, turn in turns.items()})
-    log("One paper member: " + ", ".join(f"{side} {s:.1f} s" for side, s in seconds.items()))
-    ours, ratios = seconds["tailmean"], {}
-    if samples:  # While the member's job ran, its validation and scoring included.
-        (state,) = folder.glob("tailmean/jobs/*/*/state.json")
-        end, length = state.stat().st_mtime, json.loads(state.read_text())["facts"]["seconds"]
-        ratios["gpu_busy"] = np.mean([load for at, load in samples if end - length <= at <= end])
-    if "compiled" in seconds:
-        ratios["member_speedup_compiled"] = seconds["baseline"] / seconds["compiled"]
-
-    update = side_by_side({"update": bare_network(device)["update"]}, 21)["update"]
-    start = time.perf_counter()
-    tailmean.report(folder / "tailmean")
-    return ratios | {
-        "member_speedup": seconds["baseline"] / ours,
-        "member_time_over_bare": ours / seconds["bare"],
-        "average_share_of_step": update * steps / seconds["bare steps"],
-        "report_share_of_run": (time.perf_counter() - start) / ours,
-    }
-
-
-def scored_at_once(device: str) -> int:
-    return 16 if device == "cpu" else 96
-
-
-def bare_network(device: str) -> dict[str, Callable[[], object]]:
-    """A step, the scoring of one batch and an update of the average, on data already there."""
-    keep_freed_memory()
-    net = baseline.network(BACKBONE, CLASSES, device).to(memory_format=torch.channels_last)
-    optimizer = torch.optim.Adam(net.parameters(), 5e-5, fused=True)
-    average, scorer = tailmean.MovingAverage(net, start=0), for_inference(net)
-    x = torch.randn(96, 3, 224, 224, device=device).contiguous(memory_format=torch.channels_last)
-    y, few = torch.randint(CLASSES, (96,), device=device), scored_at_once(device)
-
-    def step() -> float:
-        with step_precision("auto", torch.device(device)):
-            loss = F.cross_entropy(net(x), y)
-        loss.backward()
-        optimizer.step()
-        optimizer.zero_grad()
-        return loss.item()
-
-    def update() -> float:
-        average.update()
-        return average.module.fc.bias[0].item()
-
-    return {"step": step, "score": lambda: scorer(x[:few]).cpu(), "update": update}
-
-
-def trunk_ratios() -> dict[str, float]:
+def trunk_ratios(run: Path) -> dict[str, float]:
     """The plain pass has a process, and so an allocator, of its own."""
-    keep_freed_memory()
-    architecture, weights = load_backbone(Family())
-    trunk, _ = build(architecture, CLASSES, weights)
-    default, int8 = (fast_trunk(trunk, p, torch.device("cpu")) for p in ("float32", "int8"))
+    ensemble = tailmean.load(run, device="cpu")._ensemble
+    trunk, chosen = ensemble.families[0].trunk, ensemble.card.families[0].architecture
+    forms = {p: fast_trunk(trunk, p, torch.device("cpu")) for p in (chosen.trunk_precision, "int8")}
     images = torch.from_numpy(np.stack([picture(i, (224, 224)) for i in range(baseline.BATCH)]))
     with ProcessPoolExecutor(1, get_context("spawn")) as plain:
-        calls = {
-            "plain": lambda: plain.submit(baseline.trunk_pass).result(),
-            "default": lambda: default(images),
-            "int8": lambda: int8(images),
-        }
-        seconds = side_by_side(calls, 7)
+        calls = {name: lambda f=form: trunk.stored(f(images)) for name, form in forms.items()}
+        calls["plain"] = lambda: plain.submit(baseline.trunk_pass).result()
+        seconds = side_by_side(calls, 5)
     log(", ".join(f"Trunk, {n}: {len(images) / s:.1f} images/s" for n, s in seconds.items()))
     return {
-        "trunk_speedup": seconds["plain"] / seconds["default"],
+        "trunk_speedup": seconds["plain"] / seconds[chosen.trunk_precision],
         "trunk_speedup_int8": seconds["plain"] / seconds["int8"],
     }
 
 
-def prediction_ratios(folder: Path, device: str) -> dict[str, float]:
+def one_image_ratios(run: Path, folder: Path) -> dict[str, float]:
+    """Both sides start from the same PIL image."""
+    model, image = tailmean.load(run, device="cpu"), picture(0, (227, 227))
+    options = onnxruntime.SessionOptions()
+    # Idle threads would otherwise spin while the other side is timed.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    exported = tailmean.export(run, folder / "model.onnx")
+    session = onnxruntime.InferenceSession(exported["out"], options)
+    calls = {
+        "predict": lambda: model.predict(image),
+        "ONNX Runtime": lambda: session.run(None, {"images": model._resize(image)[None]}),
+    }
+    seconds = side_by_side(calls, 31)
+    log("One image: " + ", ".join(f"{n} {1000 * s:.0f} ms" for n, s in seconds.items()))
+    return {"one_image_over_onnx": seconds["predict"] / seconds["ONNX Runtime"]}
+
+
+def prediction_ratios(run: Path, data: Path, folder: Path, device: str) -> dict[str, float]:
     os.environ["TAILMEAN_CACHE"] = str(folder / "cache")
-    data = write_data(folder / "few", 24, 2, 2, 227)
-    one, six = (
-        tailmean.load(
-            tailmean.train(
-                data, folder / f"{n}", preset="fast", held_out=0, members=n, steps=2, device=device
-            ),
-            device=device,
-        )
-        for n in (1, 6)
-    )
+    few = write_data(folder / "few", 24, 2, 2, 227)
+    alone = tailmean.train(few, folder / "one", preset="fast", held_out=0, members=1, steps=2)
+    one, six = (tailmean.load(each, device=device) for each in (alone, run))
     small, large = sorted(data.glob("*/*/*"))[:16], [folder / "large.jpg"] * 16
     picture(0, (4000, 3000)).save(large[0], quality=90)
     calls = {
@@ -210,14 +86,19 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--json", action="store_true")
     parser.add_argument("--device", default="cuda:0" if torch.cuda.is_available() else "cpu")
-    parser.add_argument("--member", nargs=2, help=argparse.SUPPRESS)
     options = parser.parse_args()
-    if options.member:
-        print(json.dumps(one_member(options.member[0], Path(options.member[1]), options.device)))
-        return
+    keep_freed_memory()
     with tempfile.TemporaryDirectory() as name:
-        ratios = member_ratios(Path(name), options.device) | trunk_ratios()
-        ratios |= prediction_ratios(Path(name), options.device)
+        folder = Path(name)
+        ratios = first_run_ratios(folder)
+        run, data = folder / "fast", folder / "tenth"
+        ratios |= trunk_ratios(run) | one_image_ratios(run, folder)
+        ratios |= prediction_ratios(run, data, folder, options.device)
+        served = under_load(str(run), str(data), 400)
+        if served["wrong"]:
+            raise SystemExit(f"The server gave {served['wrong']} wrong answers.")
+        ratios["serve_over_batch"] = served["serve_over_batch"]
+        ratios |= member_ratios(folder, options.device)
     ratios = {name: round(float(ratio), 4) for name, ratio in ratios.items()}
     print(
         json.dumps(ratios) if options.json else "\n".join(f"{n:32}{r}" for n, r in ratios.items())

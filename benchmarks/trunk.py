@@ -37,7 +37,7 @@ from tailmean._store.shards import cache_root
 
 Form = Callable[[Tensor], Tensor]
 CPU = torch.device("cpu")
-BATCH, PER_DOMAIN = trunk_batch(CPU), 400
+BATCH, PER_DOMAIN = trunk_batch("float32", CPU), 400
 
 
 def through_onnx(trunk: Trunk, images: Tensor) -> dict[str, Form]:
