@@ -16,6 +16,7 @@ from tailmean._dataset.sources import ImageSource
 
 T = TypeVar("T")
 R = TypeVar("R")
+_SAMPLE = 8
 
 
 @dataclass(frozen=True)
@@ -36,20 +37,25 @@ class Pictures:
     def __init__(self, manifest: Manifest, resize: Resize) -> None:
         self.resize, self._manifest, self._source = resize, manifest, ImageSource(manifest.root)
         self._kept: dict[int, NDArray[np.uint8]] | None = None
+        self._sample: dict[int, NDArray[np.uint8]] = {}
 
     @contextmanager
     def kept(self) -> Iterator[None]:
-        self._kept = {}
+        self._kept = dict(self._sample)
         try:
             yield
         finally:
             self._kept = None
 
-    def __len__(self) -> int:
-        return len(self._manifest)
+    def sample(self) -> torch.Tensor:
+        """A few from all over the manifest. They are kept for good."""
+        rows = np.unique(np.linspace(0, len(self._manifest) - 1, _SAMPLE).astype(int))
+        pictures = self[rows]
+        self._sample = dict(zip(rows, pictures.numpy().copy(), strict=True))
+        return pictures
 
     def __getitem__(self, rows: Rows) -> torch.Tensor:
-        known = {} if self._kept is None else self._kept
+        known = dict(self._sample) if self._kept is None else self._kept
         new = [row for row in rows if row not in known]
         known.update(zip(new, in_threads(self._read, new), strict=True))
         return torch.from_numpy(np.stack([known[row] for row in rows]))

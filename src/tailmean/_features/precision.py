@@ -1,6 +1,5 @@
 """What `trunk_precision=auto` stands for, with this backbone, this device and these images."""
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -9,7 +8,6 @@ from tailmean._features.pixels import Pictures
 from tailmean._nets.build import Backbone
 from tailmean._nets.fast import fast_trunk, faster_precisions
 
-_IMAGES = 8
 _MOST_ERROR = 0.25
 """How far rounding may move an image's features, as a share of how far the images lie apart."""
 
@@ -19,7 +17,7 @@ def with_chosen_precision(backbone: Backbone, pictures: Pictures, device: torch.
     """The fastest on this device that stays close to float32 on a few of the images."""
     chosen = "float32"
     if candidates := faster_precisions(backbone.trunk, device):
-        pixels = pictures[np.unique(np.linspace(0, len(pictures) - 1, _IMAGES).astype(int))]
+        pixels = pictures.sample()
         with torch.random.fork_rng(devices=[]):
             branch = backbone.branch(1, 0, device)
 
