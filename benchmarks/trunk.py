@@ -1,8 +1,9 @@
 """Other ways to run the default trunk on a CPU: python benchmarks/trunk.py [RUN]
 
-It prints their speed and the profile of the default. RUN is a finished leave-one-out benchmark
-with --preset fast. With it, a sample of each unseen domain is scored again through other
-libraries' int8. It needs the onnx extra, and a C++ compiler for `torch.compile`.
+It prints their speed and the profile of float32. RUN is a finished leave-one-out benchmark
+with --preset fast --set trunk_precision=float32. With it, a sample of each unseen domain is scored
+again through other libraries' int8. It needs the onnx extra, and a C++ compiler for
+`torch.compile`.
 """
 
 import copy
@@ -65,7 +66,7 @@ def forms_of(trunk: Trunk, images: Tensor) -> dict[str, Form]:
         mkldnn.to_mkldnn(block)  # In place.
     int8 = {torch.nn.Linear: torch.ao.quantization.per_channel_dynamic_qconfig}
     return {
-        "Default": fast_trunk(trunk, "float32", CPU),
+        "float32": fast_trunk(trunk, "float32", CPU),
         "`trunk_precision=int8`": fast_trunk(trunk, "int8", CPU),
         "oneDNN": packed,
         "`torch.compile`": torch.compile(trunk, options={"freezing": True}),
@@ -78,9 +79,7 @@ def forms_of(trunk: Trunk, images: Tensor) -> dict[str, Form]:
 def print_speeds(forms: dict[str, Form], images: Tensor) -> None:
     seconds = side_by_side({name: lambda f=f: f(images) for name, f in forms.items()}, 11)
     for name, taken in seconds.items():
-        print(
-            f"{name}: {BATCH / taken:.1f} images/s, {seconds['Default'] / taken:.2f} of the default"
-        )
+        print(f"{name}: {BATCH / taken:.1f} images/s, {seconds['float32'] / taken:.2f} of float32")
 
 
 def print_profile(form: Form, images: Tensor) -> None:
@@ -129,7 +128,7 @@ def main() -> None:
     images = torch.from_numpy(np.stack([picture(i, (224, 224)) for i in range(BATCH)]))
     forms = forms_of(trunk, images)
     print_speeds(forms, images)
-    print_profile(forms["Default"], images)
+    print_profile(forms["float32"], images)
     for folder in sys.argv[1:]:
         print_points(
             {n: f for n, f in forms.items() if n.endswith(", int8")}, RunFolder.open(folder)

@@ -105,10 +105,11 @@ def test_train_says_what_to_expect_before_the_validation_score(sites, tmp_path, 
     assert out.index(f"expect about {100 * expected['accuracy']:.0f}%") < out.index("validation")
 
 
-def test_one_source_gives_equal_weights_and_no_expectation(mixed, sites, tmp_path):
+def test_one_source_gives_weights_by_standing_and_no_expectation(mixed, sites, tmp_path):
     summary = tailmean.train(sites / "east", tmp_path / "run", **mixed | {"members": 1}).summary
     assert summary["expected"] is None
-    assert [f["weight"] for f in summary["model"]["families"]] == pytest.approx([1 / 3] * 3)
+    main, cnn, text = (family["weight"] for family in summary["model"]["families"])
+    assert main == cnn > 2 * text > 0  # A random text tower knows no name.
 
 
 def test_a_source_that_cannot_be_trained_on_alone_is_only_held_out(sites, tmp_path):

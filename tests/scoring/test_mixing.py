@@ -2,7 +2,15 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
-from tailmean._scoring.mixing import COVERAGE, Trial, expectation, factors, fit_weights, spread
+from tailmean._scoring.mixing import (
+    COVERAGE,
+    Trial,
+    expectation,
+    factors,
+    fit_weights,
+    spread,
+    standing,
+)
 
 
 def trial(strengths, rng, rows=300):
@@ -14,9 +22,18 @@ def trial(strengths, rng, rows=300):
 def test_weights_follow_the_evidence_and_shrink_where_there_is_little():
     rng = np.random.default_rng(0)
     trials = [trial([2, 0.3], rng) for _ in range(8)]
-    none, little, much = (fit_weights(trials[:n], 2)[0] for n in (0, 1, 8))
+    none, little, much = (fit_weights(trials[:n], [1, 1])[0] for n in (0, 1, 8))
     assert none == 0.5 < little < much < 1
-    assert fit_weights([trial([2, 2], rng, 5000)], 2) == pytest.approx([0.5, 0.5], abs=0.05)
+    assert fit_weights([trial([2, 2], rng, 5000)], [1, 1]) == pytest.approx([0.5, 0.5], abs=0.05)
+
+
+def test_names_that_mean_nothing_have_little_say():
+    rng = np.random.default_rng(0)
+    knowing, blind = (standing(t.logits[0], t.labels) for t in (trial([9], rng), trial([0], rng)))
+    assert (knowing, blind) == pytest.approx((1, 0.1))
+    for trials in ([], [trial([2, 2, 0], rng) for _ in range(2)]):
+        assert 0 < fit_weights(trials, [1, 1, blind])[2] < 0.06
+        assert fit_weights(trials, [1, 1, knowing])[2] > 0.15
 
 
 def test_a_louder_family_has_no_more_say():

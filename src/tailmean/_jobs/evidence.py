@@ -63,10 +63,12 @@ def held_out_trials(run: RunFolder, fold: Fold, recipe: Recipe) -> dict[str, Tri
 
 
 def weigh(run: RunFolder, fold: Fold, recipe: Recipe) -> Evidence:
-    """Without a source to hold out, the weights are equal and nothing is expected."""
+    """Without a source to hold out, the weights follow the standings and nothing is expected."""
     names = [each.family.name for each in recipe.per_family()]
     trials = held_out_trials(run, fold, recipe)
-    weights = fit_weights([*trials.values()], len(names))
+    firsts = [run.job(member_jobs(fold, each, "erm")[0]).state() for each in recipe.per_family()]
+    standings = [state.get("facts", {}).get("standing", 1.0) for state in firsts]
+    weights = fit_weights([*trials.values()], standings)
     expected = expectation([*trials.values()], weights) if trials else None
     recalls = defaultdict(list)
     for trial in trials.values():

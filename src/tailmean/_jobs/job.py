@@ -135,6 +135,7 @@ class Job(JobId):
         weights: Mapping[str, Tensor],
         selected: Mapping[str, int] | None = None,
         logits: Mapping[str, Tensor] | None = None,
+        **own_facts: float,
     ) -> None:
         """`nets` are timed. Without a trajectory's `logits` they are also scored, a track each."""
         features, rows = self.features(workspace), self.data(workspace).scored
@@ -147,6 +148,7 @@ class Job(JobId):
         run_over([*nets.values()], features.plain, timed)
         facts = {
             **dataclasses.asdict(self.hyper),
+            **own_facts,
             "parameters": sum(map(parameter_count, nets.values())),
             "branch_seconds": (time.perf_counter() - start) / len(timed),
             "trunk_seconds": features.trunk_seconds,

@@ -15,7 +15,9 @@ from tailmean._jobs.job import Job, OnStep
 from tailmean._jobs.probe import fit_head
 from tailmean._jobs.workspace import Workspace
 from tailmean._nets.backbones import embed_texts
+from tailmean._scoring.mixing import standing
 from tailmean._store.job import JobFolder
+from tailmean._training.inference import run_over
 
 _TEMPLATES = ("this is a photo of {}.", "a {}.")
 
@@ -75,4 +77,10 @@ class Named(Job):
         head, _ = fit_head(features, data, recipe.probing, recipe.sampling, prior)
         net = features.backbone.branch(len(data.classes), 0, workspace.device)
         net.head.load_state_dict(head)
-        self._finish(workspace, folder, {"sma": net}, prefixed("sma", net.state_dict()))
+        rows = data.scored["training"]
+        (pooled,) = run_over([net.features], features.plain, rows)
+        by_names = ((pooled - pooled.mean(0)) @ prior.T).numpy()
+        self._finish(
+            workspace, folder, {"sma": net}, prefixed("sma", net.state_dict()),
+            standing=standing(by_names, data.labels[rows]),
+        )  # fmt: skip

@@ -8,9 +8,10 @@ import scipy  # Its parts load on first use, which keeps the command line quick 
 
 from tailmean._core.logits import Floats
 from tailmean._core.manifest import Rows
+from tailmean._scoring.metrics import balanced_accuracy
 
-_PULL = 0.5
-"""Towards equal weights. The evidence against it grows with the number of held-out sources."""
+_PULL = 4.0
+"""Towards the families' standings. The evidence against it grows with the number of held-out sources."""
 _SITE_SPREAD, _SITE_SPREAD_WORTH = 0.6, 4
 """How far sites differ, in log odds of accuracy, and for how many observed sites that counts."""
 COVERAGE = 0.9
@@ -40,17 +41,25 @@ def factors(weights: Sequence[float], validation: Sequence[Floats]) -> list[floa
     return [w / sum(weights) * spreads[0] / s for w, s in zip(weights, spreads, strict=True)]
 
 
-def fit_weights(trials: Sequence[Trial], families: int) -> list[float]:
-    """They sum to one. Sources count equally, and so do classes."""
+def standing(logits: Floats, labels: Rows) -> float:
+    """Of a family that brings the class names: how far they alone are above chance, up to 1."""
+    chance = 1 / len(np.unique(labels))
+    skill = (balanced_accuracy(logits, labels) - chance) / max(1 - chance, 1e-6)
+    return max(skill, 0.1)
+
+
+def fit_weights(trials: Sequence[Trial], standings: Sequence[float]) -> list[float]:
+    """They sum to one, and without evidence follow `standings`. Sources and classes count alike."""
+    families, prior = len(standings), np.array(standings) / sum(standings)
     if not trials or families == 1:
-        return [1 / families] * families
+        return prior.tolist()
 
     def loss(parameters: Floats) -> float:
         logs, sharpness = (
             scipy.special.log_softmax(parameters[:families]),
             np.exp(parameters[families:]),
         )
-        total = -_PULL * logs.mean()
+        total = -_PULL * prior @ logs
         for trial, sharp in zip(trials, sharpness, strict=True):
             mixed = scipy.special.log_softmax(
                 sharp * np.tensordot(np.exp(logs), trial.logits, 1), axis=1
@@ -63,7 +72,7 @@ def fit_weights(trials: Sequence[Trial], families: int) -> list[float]:
 
     start = np.zeros(families + len(trials))
     found = scipy.optimize.minimize(loss, start, method="L-BFGS-B", bounds=[(-5, 5)] * len(start)).x
-    weights = scipy.special.softmax(found[:families]).round(4)
+    weights = scipy.special.softmax(found[:families]).round(4).clip(min=1e-4)
     return (weights / weights.sum()).tolist()
 
 
