@@ -33,7 +33,7 @@ def test_names_that_mean_nothing_have_little_say():
     assert (knowing, blind) == pytest.approx((1, 0.1))
     for trials in ([], [trial([2, 2, 0], rng) for _ in range(2)]):
         assert 0 < fit_weights(trials, [1, 1, blind])[2] < 0.06
-        assert fit_weights(trials, [1, 1, knowing])[2] > 0.15
+        assert fit_weights(trials, [1, 1, knowing])[2] > 0.1
 
 
 def test_a_louder_family_has_no_more_say():

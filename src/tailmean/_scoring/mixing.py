@@ -11,7 +11,7 @@ from tailmean._core.manifest import Rows
 from tailmean._scoring.metrics import balanced_accuracy
 
 _PULL = 4.0
-"""Towards the families' standings. The evidence against it grows with the number of held-out sources."""
+"""Towards the standings. The evidence against it grows with the number of held-out sources."""
 _SITE_SPREAD, _SITE_SPREAD_WORTH = 0.6, 4
 """How far sites differ, in log odds of accuracy, and for how many observed sites that counts."""
 COVERAGE = 0.9
