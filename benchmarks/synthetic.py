@@ -1,16 +1,22 @@
-"""Made-up pictures. Speed does not depend on what they show."""
+"""Made-up pictures. They must differ, as photographs do, or the trunk declines int8."""
 
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageDraw
 
 
 def picture(seed: int, size: tuple[int, int]) -> Image.Image:
-    """Smooth colour with grain, which compresses about as a photograph does."""
+    """Shapes on smooth colour, with grain, which compresses about as a photograph does."""
     rng = np.random.default_rng(seed)
     coarse = Image.fromarray(rng.integers(20, 230, (6, 6, 3), dtype=np.uint8))
-    smooth = np.asarray(coarse.resize(size, Image.Resampling.BILINEAR))
+    canvas = coarse.resize(size, Image.Resampling.BILINEAR)
+    draw = ImageDraw.Draw(canvas)
+    shape = (draw.ellipse, draw.rectangle, draw.line)[rng.integers(3)]
+    for _ in range(2 ** rng.integers(1, 7)):
+        corners = np.sort(rng.integers(size, size=(2, 2)), axis=0).ravel().tolist()
+        shape(corners, tuple(rng.integers(20, 230, 3).tolist()), width=size[0] // 50)
+    smooth = np.asarray(canvas)
     return Image.fromarray(smooth + rng.integers(0, 20, (*size[::-1], 1), dtype=np.uint8))
 
 
