@@ -141,10 +141,8 @@ class Model:
     @memory_advice()
     @torch.no_grad()
     def _run(self, pixels: NDArray[np.uint8]) -> Outputs:
-        pairs, images = (
-            zip(self._ensemble.families, self._trunks, strict=True),
-            torch.from_numpy(pixels),
-        )
+        images = torch.from_numpy(pixels)
+        pairs = zip(self._ensemble.families, self._trunks, strict=True)
         outputs = self._net.outputs([family.trunk.stored(run(images)) for family, run in pairs])
         return Outputs(*(each.cpu() for each in outputs))
 

@@ -6,12 +6,11 @@ It is within a few percent of float32, which other devices use in its place.
 from typing import Any
 
 import torch
-from timm.models.vision_transformer import Block
 from torch import Tensor, nn
 
 from tailmean._core.hardware import has_bfloat16
 from tailmean._nets.network import Trunk
-from tailmean._nets.vit import gelu_of
+from tailmean._nets.vit import blocks_of, gelu_of
 
 
 def has_kernels(device: torch.device) -> bool:
@@ -34,8 +33,7 @@ class _Product(nn.Module):
 
 def convert(trunk: Trunk) -> None:
     """In place. The sums between the blocks stay in float32."""
-    blocks: list[Any] = [layer for layer in trunk.layers if isinstance(layer, Block)]
-    for block in blocks:
+    for block in blocks_of(trunk):
         attention, mlp = block.attn, block.mlp
         attention.qkv, attention.proj = _Product(attention.qkv), _Product(attention.proj)
         mlp.fc1, mlp.fc2 = _Product(mlp.fc1, gelu_of(block)), _Product(mlp.fc2)

@@ -10,11 +10,10 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from timm.models.vision_transformer import Block
 from torch import Tensor, nn
 
 from tailmean._nets.network import Trunk
-from tailmean._nets.vit import gelu_of
+from tailmean._nets.vit import blocks_of, gelu_of
 
 _RANGE = 4.0
 """Turned and normalised tokens are close to Gaussian: this many deviations are represented."""
@@ -30,7 +29,7 @@ def has_kernels(device: torch.device) -> bool:
 def quantise(trunk: Trunk, device: torch.device) -> None:
     """Replace the trunk's blocks, which follow its stem and are on the CPU, in place."""
     stem, *rest = trunk.layers
-    blocks = [layer for layer in rest if isinstance(layer, Block)]
+    blocks = blocks_of(trunk)
     after = _EachAlone(*rest[len(blocks) :])
     trunk.layers = nn.Sequential(_EachAlone(stem), _Blocks(blocks, device), after)
 
@@ -60,7 +59,7 @@ def _levels(weight: Tensor) -> tuple[Tensor, Tensor]:
 
 def round_weights(trunk: Trunk) -> None:
     """In place, to the values that `quantise` takes. It stays a plain float32 network."""
-    blocks: list[Any] = [layer for layer in trunk.layers if isinstance(layer, Block)]
+    blocks = blocks_of(trunk)
     turn = _rotation(blocks[0].attn.qkv.in_features)
     for block in blocks:
         for norm, linear in ((block.norm1, block.attn.qkv), (block.norm2, block.mlp.fc1)):

@@ -35,9 +35,13 @@ def gelu_of(block: Any) -> str:
     return kinds.get(type(act).__name__, "")
 
 
+def blocks_of(trunk: Trunk) -> list[Any]:
+    return [layer for layer in trunk.layers if isinstance(layer, Block)]
+
+
 def has_plain_blocks(trunk: Trunk) -> bool:
     """Whether it can run in int8 and in bfloat16."""
-    blocks = [layer for layer in trunk.layers if isinstance(layer, Block)]
+    blocks = blocks_of(trunk)
     return bool(blocks) and all(is_plain(block) and gelu_of(block) for block in blocks)
 
 
