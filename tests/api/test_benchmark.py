@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 from toy import DOMAINS, QUICK, accuracies, picture, tensor_files
@@ -44,14 +46,15 @@ def test_every_objective_works_with_every_averager(sites, tuned, tmp_path):
     objectives = ("erm", "coral", "irm", "vrex", "groupdro", "mixup", "miro")
     methods = ("ema", "swad", "soup", "distilled")
     settings = tuned | {"objectives": objectives, "methods": methods, "members": 1, "steps": 6}
-    settings["lr"] = 3e-3
+    # At its usual weight, six steps of MIRO change less than the curves' float16 shows.
+    settings |= {"lr": 3e-3, "miro_weight": 10}
     run = tailmean.benchmark(sites, tmp_path / "run", holdout="south", **settings)
     assert len({(row["objective"], row["method"]) for row in run.results}) == 7 * 8
     members = [fold.members[0] for fold in fold_results(RunFolder(run))]
     curves = [
         m.tracks[t].unseen_curve[-1] for m in members for t in ("online", "sma", "ema", "swad")
     ]
-    assert len({curve.tobytes() for curve in curves}) == 7 * 4
+    assert min(abs(a - b).max() for a, b in itertools.combinations(curves, 2)) > 0.01
 
 
 def test_averagers_only_watch(sites, tuned, tmp_path):
