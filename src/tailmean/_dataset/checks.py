@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
+from typing import TypeVar
 
 import numpy as np
 from scipy.sparse import coo_array
@@ -16,6 +17,7 @@ from tailmean._dataset.names import split_of
 SMALL_DOMAIN = 32
 SMALL_CLASS = 5
 IMBALANCE = 10
+_Group = TypeVar("_Group")
 
 
 def class_counts(manifest: Manifest) -> Rows:
@@ -112,14 +114,7 @@ def check_split(manifest: Manifest, declared: Sequence[str | None]) -> Iterator[
         sizes[TEST]
     )
     yield Problem("own_split", ".", f"Your own split is used: {listed}.{kept}", "note")
-    first: dict[int, int] = {}
-    divided: dict[int, int] = {}
-    for row, (group, split) in enumerate(
-        zip(manifest.groups.tolist(), manifest.splits, strict=True)
-    ):
-        if manifest.splits[first.setdefault(group, row)] != split:
-            divided.setdefault(group, row)
-    if divided:
+    if divided := _divided(manifest.groups.tolist(), manifest.splits):
         names = [declared[row] or manifest.paths[row] for row in divided.values()]
         yield Problem(
             "group_across_splits",
@@ -128,6 +123,16 @@ def check_split(manifest: Manifest, declared: Sequence[str | None]) -> Iterator[
             f"object or copies of a picture: {some(names)}. That flatters the scores. Keep each "
             "on one side.",
         )
+
+
+def _divided(groups: Sequence[_Group | None], sides: Sequence[int]) -> dict[_Group, int]:
+    """Each group that lies on several sides, and its first row on a second one."""
+    first: dict[_Group, int] = {}
+    divided: dict[_Group, int] = {}
+    for row, (group, side) in enumerate(zip(groups, sides, strict=True)):
+        if group is not None and first.setdefault(group, side) != side:
+            divided.setdefault(group, row)
+    return divided
 
 
 def check_left_out(paths: Sequence[str], kinds: Sequence[str]) -> Iterator[Problem]:
@@ -140,12 +145,7 @@ def check_left_out(paths: Sequence[str], kinds: Sequence[str]) -> Iterator[Probl
 
 def check_groups(manifest: Manifest, declared: Sequence[str | None]) -> Iterator[Problem]:
     """A declared group in several domains, which holding out one of them must divide."""
-    first: dict[str, int] = {}
-    divided: dict[str, int] = {}
-    for row, group in enumerate(declared):
-        if group and manifest.domains[first.setdefault(group, row)] != manifest.domains[row]:
-            divided.setdefault(group, row)
-    if divided:
+    if divided := _divided([group or None for group in declared], manifest.domains.tolist()):
         yield Problem(
             "group_across_domains",
             manifest.paths[next(iter(divided.values()))],

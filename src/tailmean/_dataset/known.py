@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from tailmean._core.manifest import Manifest, Problem
+from tailmean._dataset.names import bare
 
 
 @dataclass(frozen=True)
@@ -58,4 +59,4 @@ def count_problems(manifest: Manifest) -> list[Problem]:
 
 def _spellings(names: tuple[str, ...]) -> list[str]:
     # Copies of OfficeHome spell one domain "Real World", "Real_World" or "RealWorld".
-    return sorted("".join(filter(str.isalnum, name.casefold())) for name in names)
+    return sorted(map(bare, names))

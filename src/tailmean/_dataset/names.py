@@ -41,7 +41,6 @@ def split_of(name: str) -> int | None:
 
 def name_key(name: str) -> str:
     """The key under which two spellings are one name: `tidy`, and blind to case."""
-    name = re.sub(r"\x1b\[[\d;]*m", "", name)  # Colours, from a terminal's output.
     return unicodedata.normalize("NFC", unicodedata.normalize("NFD", tidy(name)).casefold())
 
 

@@ -54,9 +54,8 @@ def read_sheet(table: Path, wanted: Wanted) -> Sheet:
         raise InputError(f"Cannot read '{table}': {error.strerror}.") from error
 
 
-def list_table(table: Path, reading: Reading | None = None) -> Listing:
+def list_table(table: Path, reading: Reading) -> Listing:
     """Raises InputError, with the rows, where the table is ambiguous."""
-    reading = reading or Reading()
     wanted = Wanted(("path", "label"), reading.columns)
     sheet = read_sheet(table, wanted)
     columns, listing = find_columns(sheet, wanted), Listing(table.parent)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from tailmean._core.errors import InputError, TailmeanError, unknown
 from tailmean._core.progress import ignore
+from tailmean._dataset.names import bare
 from tailmean._download import arrays, folders
 from tailmean._download.addresses import BY_HAND, DRIVE
 from tailmean._download.fetch import Progress
@@ -28,7 +29,7 @@ def download(name: str, out: Path, progress: Progress = ignore) -> Path:
 
     `progress` is called with a label, the bytes done, and their total where it is known.
     """
-    key = "".join(filter(str.isalnum, str(name).lower()))  # "CIFAR-10" and "domain_net" will do.
+    key = bare(str(name))  # "CIFAR-10" and "domain_net" will do.
     if key not in NAMES:
         raise unknown("data set", name, NAMES)
     if key in BY_HAND:
