@@ -99,6 +99,28 @@ def test_an_image_is_never_taken_from_another_split(read):
     assert not len(read(["test/0.png"], t="path,label\ntrain/0.png,a\n").manifest)
 
 
+def test_an_empty_split_column_also_ignores_the_folders_of_metadata_files(read):
+    tables = {f"{split}__metadata": table("label", *"ab") for split in ("train", "test")}
+    images = [f"{split}/{name}" for split in ("train", "test") for name in FOUR[:2]]
+    assert read(images, ".", **tables).manifest.splits
+    manifest = read([], ".", Reading(columns={"split": ""})).manifest
+    assert (len(manifest), manifest.splits) == (4, ())
+
+
+def test_a_root_outside_a_linked_folder_is_found(read, tmp_path):
+    images = ["far/away/cover.png", *(f"scans/{name}" for name in FOUR)]
+    (tmp_path / "link").symlink_to(tmp_path / "far/away")
+    reading = Reading(root=str(tmp_path / "scans"))
+    assert len(read(images, "link", reading, far__away__t=table("label", *"aabb")).manifest) == 4
+
+
+def test_a_group_in_two_domains_or_splits_is_named(read):
+    cells = ("a,x,p,train", "a,y,p,test", "b,x,,train", "b,y,,test")
+    found = {p.kind: p for p in read(FOUR, t=table("label,domain,group,split", *cells)).problems}
+    for problem in (found["group_across_domains"], found["group_across_splits"]):
+        assert (problem.path, "Found 1 group " in problem.message) == ("1.png", True)
+
+
 def test_odd_class_names_stay_classes(read):
     names = ["(none)", "Aves;Corvus", "Aves;Pica", "NAT"]
     assert read(FOUR, t=table("label", *names)).manifest.classes == tuple(names)

@@ -40,7 +40,10 @@ def from_tables(root: Path, tables: list[str], reading: Reading) -> Listing:
     for path in metadata or tables:
         part = list_table(root / path, reading)
         below = Path(os.path.relpath(part.root, root))
-        splits = [split for name in Path(path).parts[:-1] if (split := split_of(name))]
+        if below.parts[:1] == ("..",):  # Where `root` is a link, `..` leads somewhere else.
+            below = part.root
+        folders = () if "split" in reading.columns else Path(path).parts[:-1]
+        splits = [split for name in folders if (split := split_of(name))]
         one_domain = {entry.domain for entry in part.entries} == {Path(path).stem}
         for entry in part.entries:
             whole.entries.append(
