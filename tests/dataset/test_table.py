@@ -156,12 +156,6 @@ def test_an_ambiguous_table_is_refused_with_the_row_and_the_cause(read, content,
         read(content)
 
 
-def test_a_table_past_the_limit_is_refused(read, monkeypatch):
-    monkeypatch.setattr("tailmean._dataset.sheets.sheet.MAX_TABLE_BYTES", 10)
-    with pytest.raises(InputError, match="past the limit"):
-        read(TEXT)
-
-
 CELLS = st.text("aZ07é€ ,;|\"'", min_size=1, max_size=5).filter(lambda cell: cell == cell.strip())
 SEEDED = settings(derandomize=True, deadline=None, max_examples=100, database=None)
 

@@ -2,12 +2,12 @@ import json
 from types import SimpleNamespace
 
 import pytest
-from filelock import FileLock
 
 from tailmean._core.errors import InputError, TailmeanError
 from tailmean._dataset.known import DOMAIN_NET
 from tailmean._download import addresses
 from tailmean._download.catalog import download
+from tailmean._store.locks import locked
 
 
 def files(folder):
@@ -107,7 +107,7 @@ def test_a_users_file_is_never_overwritten(domain_net, server, tmp_path, meanwhi
 
 def test_two_downloads_do_not_share_a_folder(domain_net, tmp_path):
     (tmp_path / ".domainnet.download").mkdir()
-    lock = FileLock(tmp_path / ".domainnet.download" / "lock")
+    lock = locked(tmp_path / ".domainnet.download" / "lock")
     with lock, pytest.raises(InputError, match="Another process"):
         download("domainnet", tmp_path)
 

@@ -231,6 +231,7 @@ def test_a_format_1_run_that_was_stopped_half_way_resumes(tmp_path):
     images = [picture(label, 2, 99) for label in range(3)]
     expected = json.loads(EXPECTED.read_text())["stopped"]  # From the same run, never stopped.
     np.testing.assert_allclose(tailmean.load(run).predict_proba(images), expected, atol=1e-3)
+    assert tailmean.evaluate(run, stopped / "data/east.npz")["without_seen"] is None
 
 
 FORMAT_2 = TESTS / "fixtures" / "format-2"
@@ -254,19 +255,12 @@ def test_a_format_2_run_opens_whole_and_grows(tmp_path):
     assert [(r["method"], r["family"], r["accuracy"]) for r in now["results"]] == [
         (r["method"], r["family"], r["accuracy"]) for r in then["results"]
     ]
-    assert (now["test"], now["expected"]["accuracy"]) == (
-        then["test"],
-        then["expected"]["accuracy"],
-    )
+    # An interval's last bits depend on the CPU and on SciPy's version.
+    interval = pytest.approx(then["test"]["interval"], abs=1e-12)
+    assert now["test"] == then["test"] | {"interval": interval}
+    assert now["expected"]["accuracy"] == then["expected"]["accuracy"]
     settings = json.loads((folder / "settings.json").read_text()) | {"members": 2}
     assert tailmean.train(folder / "data", folder / "run", **settings).results[0]["n"] == 2
-
-
-def test_a_format_1_run_saves_a_model_that_knows_its_training_images(tmp_path):
-    stopped = shutil.copytree(FORMAT_1 / "stopped", tmp_path / "stopped")
-    settings = json.loads((stopped / "settings.json").read_text())
-    run = tailmean.train(stopped / "data", stopped / "run", **settings)
-    assert tailmean.evaluate(run, stopped / "data/east.npz")["without_seen"] is None
 
 
 def test_a_mistyped_extension_can_be_taken_back(sites, tmp_path, monkeypatch):
