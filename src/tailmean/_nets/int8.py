@@ -57,19 +57,31 @@ def _levels(weight: Tensor) -> tuple[Tensor, Tensor]:
     return (weight / scales).round(), scales
 
 
+def _reading(norm: nn.LayerNorm, linear: nn.Linear, turn: Tensor) -> tuple[Tensor, Tensor]:
+    """The weight and bias of a product that reads turned tokens, with its norm's folded in."""
+    return linear.weight * norm.weight @ turn, linear.bias + linear.weight @ norm.bias
+
+
+def _writing(linear: nn.Linear, layer_scale: nn.Module, turn: Tensor) -> tuple[Tensor, Tensor]:
+    """Likewise of one that adds to turned tokens, with its layer scale folded in."""
+    back = turn.T * layer_scale(torch.ones(len(turn)))
+    return back @ linear.weight, back @ linear.bias
+
+
 def round_weights(trunk: Trunk) -> None:
     """In place, to the values that `quantise` takes. It stays a plain float32 network."""
     blocks = blocks_of(trunk)
     turn = _rotation(blocks[0].attn.qkv.in_features)
     for block in blocks:
         for norm, linear in ((block.norm1, block.attn.qkv), (block.norm2, block.mlp.fc1)):
-            linear.bias += linear.weight @ norm.bias
-            linear.weight.copy_(torch.mul(*_levels(linear.weight * norm.weight @ turn)) @ turn.T)
+            weight, bias = _reading(norm, linear, turn)
+            linear.weight.copy_(torch.mul(*_levels(weight)) @ turn.T)
+            linear.bias.copy_(bias)
             norm.reset_parameters()
         for linear, layer_scale in ((block.attn.proj, block.ls1), (block.mlp.fc2, block.ls2)):
-            gain = layer_scale(torch.ones(len(turn)))
-            linear.bias *= gain
-            linear.weight.copy_(turn @ torch.mul(*_levels(turn.T * gain @ linear.weight)))
+            weight, bias = _writing(linear, layer_scale, turn)
+            linear.weight.copy_(turn @ torch.mul(*_levels(weight)))
+            linear.bias.copy_(turn @ bias)
         block.ls1 = block.ls2 = nn.Identity()
 
 
@@ -120,21 +132,12 @@ class _Blocks(nn.Module):
         self._heads, self._eps = blocks[0].attn.num_heads, blocks[0].norm1.eps
         turn = _rotation(blocks[0].attn.qkv.in_features)
         self._turn = turn.to(device)
-
-        def reading(norm: nn.LayerNorm, linear: nn.Linear, gelu: str = "") -> _Product:
-            bias = linear.bias + linear.weight @ norm.bias
-            return _Product(linear.weight * norm.weight @ turn, bias, device, gelu=gelu)
-
-        def writing(linear: nn.Linear, layer_scale: nn.Module) -> _Product:
-            back = turn.T * layer_scale(torch.ones(len(turn)))
-            return _Product(back @ linear.weight, back @ linear.bias, device)
-
         self._products = [
             (
-                reading(block.norm1, block.attn.qkv),
-                writing(block.attn.proj, block.ls1),
-                reading(block.norm2, block.mlp.fc1, gelu_of(block)),
-                writing(block.mlp.fc2, block.ls2),
+                _Product(*_reading(block.norm1, block.attn.qkv, turn), device),
+                _Product(*_writing(block.attn.proj, block.ls1, turn), device),
+                _Product(*_reading(block.norm2, block.mlp.fc1, turn), device, gelu=gelu_of(block)),
+                _Product(*_writing(block.mlp.fc2, block.ls2, turn), device),
             )
             for block in blocks
         ]
