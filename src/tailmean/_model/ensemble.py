@@ -23,7 +23,8 @@ from tailmean._model.familiar import Familiar, novelty
 from tailmean._nets.build import build
 from tailmean._nets.classical import KINDS
 from tailmean._nets.compact import as_floats
-from tailmean._nets.network import Architecture
+from tailmean._nets.fast import for_inference
+from tailmean._nets.network import Architecture, place
 from tailmean._store import atomic
 from tailmean._store import model as model_folder
 
@@ -169,6 +170,12 @@ class Ensemble(nn.Module):
         for name, tensor in memory.items():
             other.memory.register_buffer(name, tensor)
         return other
+
+    def behind_trunks(self, device: torch.device) -> "Ensemble":
+        """A fast copy on `device` for `outputs`, without the trunks."""
+        net = for_inference(self, without=[family.trunk for family in self.families])
+        place(net, device)
+        return net
 
     def outputs(self, trunk_outputs: Sequence[Tensor]) -> Outputs:
         """From what each family's trunk gives."""

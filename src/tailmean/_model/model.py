@@ -25,8 +25,7 @@ from tailmean._dataset.inputs import Input, iter_inputs
 from tailmean._dataset.sources import ImageSource
 from tailmean._features.pixels import in_threads
 from tailmean._model.ensemble import Ensemble, Outputs
-from tailmean._nets.fast import fast_trunk, for_inference
-from tailmean._nets.network import place
+from tailmean._nets.fast import fast_trunk
 
 ImageLike = str | os.PathLike[str] | Image.Image | NDArray[np.uint8]
 Images = Iterable[ImageLike] | ImageLike
@@ -57,8 +56,7 @@ class Model:
             fast_trunk(family.trunk, card.architecture.trunk_precision, device)
             for card, family in zip(self._card.families, ensemble.families, strict=True)
         ]
-        self._net = for_inference(ensemble, without=[f.trunk for f in ensemble.families])
-        place(self._net, device)
+        self._net = ensemble.behind_trunks(device)
         pixels = 8 * 224**2 * (1 if device.type == "cpu" else 16)
         self._batch = max(4, min(256, pixels // self._resize.size**2 // 4 * 4))
 

@@ -16,8 +16,6 @@ from tailmean._jobs.workspace import Workspace
 from tailmean._model.ensemble import Card, Ensemble, FamilyCard, Outputs, family_weights
 from tailmean._model.familiar import summarise
 from tailmean._nets.classical import KINDS
-from tailmean._nets.fast import for_inference
-from tailmean._nets.network import place
 from tailmean._results.family import Share
 from tailmean._results.fold import FoldResults
 from tailmean._training.inference import run_over
@@ -84,7 +82,7 @@ def main_features(
     ensemble: Ensemble, workspace: Workspace, fold: FoldResults, method: str, rows: Rows
 ) -> torch.Tensor:
     """[row, width] for rows of the run's own data, whose trunk outputs are at hand."""
-    main = _placed(ensemble, workspace).families[0]
+    main = ensemble.behind_trunks(workspace.device).families[0]
     plain = _jobs_of(fold, method)[0].features(workspace).plain
     plain.fill(rows)
     return run_over([lambda x: main(x)[1]], plain, rows)[0]
@@ -94,10 +92,8 @@ def cached_outputs(
     ensemble: Ensemble, workspace: Workspace, fold: FoldResults, method: str, rows: Rows
 ) -> Outputs:
     """Likewise, all that the model has to say."""
-    net, stores = (
-        _placed(ensemble, workspace),
-        [j.features(workspace) for j in _jobs_of(fold, method)],
-    )
+    net = ensemble.behind_trunks(workspace.device)
+    stores = [job.features(workspace) for job in _jobs_of(fold, method)]
     for store in stores:
         store.plain.fill(rows)
     size = min(store.plain.batch for store in stores)
@@ -112,9 +108,3 @@ def _jobs_of(fold: FoldResults, method: str) -> list[Any]:
     """One job of each family in the method's model."""
     (predictor,) = fold.predictors(method)
     return [p.parts[0][0].job for p in [s.predictor for s in predictor.mixed] or [predictor]]
-
-
-def _placed(ensemble: Ensemble, workspace: Workspace) -> Ensemble:
-    net = for_inference(ensemble, without=[family.trunk for family in ensemble.families])
-    place(net, workspace.device)
-    return net
