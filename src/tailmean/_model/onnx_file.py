@@ -1,6 +1,5 @@
 """One ONNX file that holds the whole model, checked before it is handed over."""
 
-import copy
 import importlib.util
 import json
 import logging
@@ -14,6 +13,7 @@ import torch
 import torch.nn.functional as F
 
 from tailmean._core.errors import InputError, TailmeanError, missing_extra
+from tailmean._core.recipe import MAIN
 from tailmean._model.ensemble import Ensemble
 from tailmean._model.model import NO_SUMMARY, Model
 from tailmean._nets import int8
@@ -48,12 +48,12 @@ def as_onnx(ensemble: Ensemble, *, novelty: bool) -> tuple[bytes, float]:
         raise InputError(NO_SUMMARY.format("how novel an image is"))
     import onnxruntime
 
-    plain = copy.deepcopy(ensemble)
+    plain = for_inference(ensemble)
     for about, family in zip(card.families, plain.families, strict=True):
         if about.architecture.trunk_precision == "int8":
             int8.round_weights(family.trunk)
-    whole = _WithNovelty(plain, card.familiar.limit) if novelty and card.familiar else plain
-    net, size, logger = for_inference(whole), card.resize.size, logging.getLogger("torch.onnx")
+    net = _WithNovelty(plain, card.familiar.limit).eval() if novelty and card.familiar else plain
+    size, logger = card.resize.size, logging.getLogger("torch.onnx")
     with (
         warnings.catch_warnings(action="ignore"),
         redirect_stdout(sys.stderr),
@@ -85,7 +85,7 @@ def as_onnx(ensemble: Ensemble, *, novelty: bool) -> tuple[bytes, float]:
     gaps: list[float] = []
     for count in (1, 5):
         images = _test_images(count, size)
-        ours = whole(images)[:2] if novelty else [whole(images)]
+        ours = net(images)[:2] if novelty else [net(images)]
         theirs = session.run(None, {"images": images.numpy()})[: len(ours)]
         gaps += np.abs(np.column_stack(theirs) - np.column_stack(ours)).max(1).tolist()
     difference = float(np.max(gaps))
@@ -95,20 +95,22 @@ def as_onnx(ensemble: Ensemble, *, novelty: bool) -> tuple[bytes, float]:
             f"ONNX Runtime differs from the model by up to {difference:.1e}, which is too much. "
             "Nothing was written."
         )
-    shapes = [family.architecture for family in card.families]
-    if any(shape.compact or shape.trunk_precision != "float32" for shape in shapes):
-        difference = max(difference, _moved_by_rounding(ensemble, session))
+    shapes = {family.name: family.architecture for family in card.families}
+    if rounding := [n for n, s in shapes.items() if s.compact or s.trunk_precision != "float32"]:
+        difference = max(difference, _moved_by_rounding(ensemble, session, rounding))
     return content, difference
 
 
-def _moved_by_rounding(ensemble: Ensemble, session: Any) -> float:
+def _moved_by_rounding(ensemble: Ensemble, session: Any, families: list[str]) -> float:
     images = _test_images(8, ensemble.card.resize.size).numpy()
     ours = Model(ensemble, torch.device("cpu")).predict_proba(images)
     gaps = np.abs(session.run(None, {"images": images})[0] - ours).max(1)
     if not np.median(gaps) <= _OF_ROUNDING:
+        prefixes = ("" if name == MAIN else f"{name}." for name in families)
+        settings = " ".join(f"--set {prefix}trunk_precision=float32" for prefix in prefixes)
         raise TailmeanError(
             f"In float32 this model's probabilities move by {np.median(gaps):.2f}, which is too "
-            "much. Nothing was written. Train it with --set trunk_precision=float32."
+            f"much. Nothing was written. Train it with {settings}."
         )
     return float(gaps.max())
 
