@@ -62,6 +62,21 @@ def test_the_base_class_is_erm_and_parameters_are_trained(sites, tmp_path):
     assert erm == plain != sharpened
 
 
+def test_the_example_has_the_width_of_a_batchs_inputs(sites, tuned, tmp_path):
+    seen = []
+
+    class Watching(tailmean.Objective):
+        def setup(self, net, example, domains):
+            seen.append(example)
+
+        def forward(self, net, batch, step):
+            seen.append(batch.inputs)
+            return super().forward(net, batch, step)
+
+    tailmean.train(sites, tmp_path, objectives=Watching, **tuned | {"members": 1, "steps": 1})
+    assert [(x.shape[-1], x.dtype) for x in seen] == [(64, torch.float32)] * 2
+
+
 def test_worker_processes_are_sent_the_code(file, sites):
     threads = torch.get_num_threads()
     torch.set_num_threads(1)

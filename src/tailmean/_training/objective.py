@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from tailmean._core.recipe import Losses
 from tailmean._features.batches import Batch
+from tailmean._nets.compact import as_floats
 from tailmean._nets.network import Branch
 
 
@@ -47,5 +48,5 @@ class Objective(nn.Module):
         self, settings: Losses, steps: int, net: Branch, example: Tensor, domains: int
     ) -> Self:
         self._settings, self._steps = settings, steps
-        self.setup(net, example, domains)
+        self.setup(net, as_floats(example), domains)
         return self.to(example.device)
