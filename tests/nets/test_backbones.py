@@ -10,7 +10,7 @@ from safetensors.torch import load_file, save_file
 from tailmean import InputError
 from tailmean._core.recipe import Family
 from tailmean._core.settings import resolve
-from tailmean._nets import int8
+from tailmean._nets import bfloat16, int8
 from tailmean._nets.backbones import load_backbone
 from tailmean._nets.build import build, create
 from tailmean._nets.fast import fast_trunk, for_inference
@@ -91,6 +91,12 @@ def test_the_bfloat16_trunk_is_near_the_float_one_which_stands_in_elsewhere(back
     monkeypatch.setattr("tailmean._nets.bfloat16.has_kernels", lambda _: False)
     elsewhere = fast_trunk(trunk, "bfloat16", CPU)(IMAGES).float()
     assert (elsewhere - exact).norm() < 1e-4 * exact.norm()
+
+
+def test_bfloat16_is_not_tried_where_onednn_would_refuse_it(monkeypatch):
+    monkeypatch.setattr(bfloat16, "has_bfloat16", lambda _: True)
+    monkeypatch.setattr(torch.ops.mkldnn, "_is_mkldnn_bf16_supported", lambda: False, raising=False)
+    assert not bfloat16.has_kernels(CPU)
 
 
 def test_batchnorm_is_folded_for_inference(backbones):

@@ -14,7 +14,9 @@ from tailmean._nets.vit import blocks_of, gelu_of
 
 
 def has_kernels(device: torch.device) -> bool:
-    return device.type == "cpu" and torch.backends.mkldnn.is_available() and has_bfloat16(device)
+    """oneDNN may be kept from instructions that the CPU has, as by ONEDNN_MAX_CPU_ISA."""
+    onednn = torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    return device.type == "cpu" and onednn and has_bfloat16(device)
 
 
 class _Product(nn.Module):
