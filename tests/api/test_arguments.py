@@ -33,7 +33,7 @@ def test_zero_is_a_value(cnn_run, sites, tmp_path):
         tailmean.collapse(cnn_run, tmp_path / "soup", steps=0)
 
 
-def test_a_tilde_is_the_home_folder(cnn_run, sites, tmp_path, monkeypatch):
+def test_a_tilde_is_the_home_folder(sites, tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     shutil.copytree(sites / "east", tmp_path / "data")
     (tmp_path / "settings.toml").write_text("seed = 1")

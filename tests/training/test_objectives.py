@@ -9,7 +9,6 @@ from tailmean._core.recipe import Losses
 from tailmean._features.batches import Batch
 from tailmean._nets.network import Branch
 from tailmean._training.objectives import OBJECTIVES, Distil
-from tailmean._training.probe import fit_probe
 
 LN2, LN3 = math.log(2), math.log(3)
 # The network is the identity, and every label is 0. Domain 0 gives it 1/2 twice, and domain 1
@@ -111,15 +110,3 @@ def test_distillation_is_the_cross_entropy_at_temperature_2():
     batch = Batch(inputs=inputs, labels=None, domains=None, rows=np.arange(1))
     loss = Distil(torch.zeros(1, 2))(identity(), batch, 1)
     assert loss.item() == pytest.approx(4 * RISKS[1])
-
-
-def test_the_probe_is_scikit_learns_logistic_regression():
-    from sklearn.linear_model import LogisticRegression
-
-    rng = np.random.default_rng(0)
-    labels = rng.integers(3, size=200)
-    x = (7 * (np.eye(3, 5)[labels] + rng.normal(size=(200, 5))) + 3).astype(np.float32)
-    weight, bias, _ = fit_probe(torch.from_numpy(x), labels, np.zeros(200, int), 3, 0.1)
-    theirs = LogisticRegression(C=1 / (0.1 * 200 * x.var(0).mean()), tol=1e-8, max_iter=999)
-    ours = (torch.from_numpy(x) @ weight.T + bias).softmax(1)
-    np.testing.assert_allclose(ours, theirs.fit(x, labels).predict_proba(x), atol=5e-3)

@@ -1,5 +1,6 @@
 import numpy as np
 import torch
+from sklearn.linear_model import LogisticRegression
 
 from tailmean._training.probe import fit_probe
 
@@ -19,3 +20,13 @@ def test_a_good_prior_helps_and_a_meaningless_one_does_little_harm():
     plain = accuracy_with(lambda _: None)
     assert accuracy_with(lambda centres: centres) > plain + 0.1
     assert accuracy_with(torch.randn_like) > plain - 0.1
+
+
+def test_the_probe_is_scikit_learns_logistic_regression():
+    rng = np.random.default_rng(0)
+    labels = rng.integers(3, size=200)
+    x = (7 * (np.eye(3, 5)[labels] + rng.normal(size=(200, 5))) + 3).astype(np.float32)
+    weight, bias, _ = fit_probe(torch.from_numpy(x), labels, np.zeros(200, int), 3, 0.1)
+    theirs = LogisticRegression(C=1 / (0.1 * 200 * x.var(0).mean()), tol=1e-8, max_iter=999)
+    ours = (torch.from_numpy(x) @ weight.T + bias).softmax(1)
+    np.testing.assert_allclose(ours, theirs.fit(x, labels).predict_proba(x), atol=5e-3)
