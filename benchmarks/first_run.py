@@ -1,4 +1,4 @@
-"""A cold `train --preset fast` against the path of release 790ab45, for speed.py."""
+"""A cold `train --preset fast` against one in float32 with `held_out=0`, for speed.py."""
 
 import json
 import os
@@ -14,15 +14,15 @@ from tailmean._api import runs  # noqa: F401 (imports are not timed, on either s
 from tailmean._core.allocator import keep_freed_memory
 
 IMAGES, STEPS = 1000, 30  # A tenth of PACS, and of the steps.
-SIDES = {"released": {"trunk_precision": "float32", "held_out": 0}, "fast": {}}
+SIDES = {"plain": {"trunk_precision": "float32", "held_out": 0}, "fast": {}}
 
 
 def first_run_ratios(folder: Path) -> dict[str, float]:
     write_data(folder / "tenth", IMAGES, 4, 7, 227)
-    turns = {"released": 2, "fast": 1}
+    turns = {"plain": 2, "fast": 1}
     seconds = in_turns({side: (turn, (__file__, side, folder)) for side, turn in turns.items()})
     log("A first run: " + ", ".join(f"{side} {s:.1f} s" for side, s in seconds.items()))
-    return {"first_run_speedup": seconds["released"] / seconds["fast"]}
+    return {"first_run_speedup": seconds["plain"] / seconds["fast"]}
 
 
 if __name__ == "__main__":

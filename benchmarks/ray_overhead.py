@@ -36,7 +36,7 @@ def train(folder: Path, name: str, members: int, steps: int, *more: str) -> Time
     used = tailmean("train", folder / "data", "--out", run, *words, *more, cache=folder / "cache")
     ends = {
         file.stat().st_mtime: json.loads(file.read_text())["facts"]["seconds"]
-        for file in run.glob("jobs/*/*/state.json")
+        for file in run.glob("jobs/*/*member*/state.json")
     }
     start, busy = min(ends) - ends[min(ends)], sum(ends.values())
     return Timeline(
