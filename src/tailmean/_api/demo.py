@@ -1,25 +1,39 @@
 """The verb that shows the whole job."""
 
+from typing import Any
+
 from tailmean._api.models import predict
 from tailmean._api.runs import Run, train
 from tailmean._core.arguments import PathLike, as_path
 from tailmean._core.progress import say
-from tailmean._dataset.demo import UNSEEN, write_demo_data
+from tailmean._dataset.demo import FONTS, UNSEEN, write_demo_data
 from tailmean._store.run import RunFolder
+
+SETTINGS: dict[str, Any] = {
+    "preset": "small-cnn",
+    "image_size": 16,
+    "members": 4,
+    "steps": 150,
+    "checkpoints": 1,
+    "batch_size": 10,
+    "augment": ("affine",),
+    "member_augment": ("none", "soften", "noise", "erase"),
+    "test_invariances": False,
+    "methods": (),
+    "held_out": 0,
+}
 
 
 def demo(out: PathLike = "tailmean-demo", *, device: str | None = None) -> Run:
-    """The whole job on built-in digits, with one rotation unseen. It downloads nothing."""
+    """The whole job on built-in digits: from print to handwriting. It downloads nothing."""
     out = as_path(out, "out")
-    data, folder = out / "digits", out / "run"
-    if not data.is_dir() or any(not p.name.startswith(("rotated_", ".")) for p in data.iterdir()):
+    if (out / "digits" / "rotated_45").is_dir():  # An earlier release's demo stays as it is.
+        out /= "handwriting"
+    data, ours = out / "digits", (*FONTS, UNSEEN, ".")
+    if not data.is_dir() or any(not p.name.startswith(ours) for p in data.iterdir()):
         RunFolder(out).require_ours()
     write_demo_data(data)
-    say(f"Handwritten digits in four rotations are in {data}. Training without {UNSEEN}.")
-    run = train(
-        data, folder, holdout=UNSEEN, device=device, preset="small-cnn", members=4, steps=200,
-        batch_size=16, augment=("affine",), member_augment=("rotate", "blur", "noise", "erase"),
-        methods=(), held_out=0,
-    )  # fmt: skip
+    say(f"Training on digits in three kinds of print, to read handwritten ones. All are in {data}.")
+    run = train(data, out / "run", holdout=UNSEEN, device=device, **SETTINGS)
     predict(run, data / UNSEEN, out / "predictions.csv", device=device)
     return run

@@ -71,7 +71,7 @@ def demo(
 ) -> Shown:
     """Do the whole job on built-in data, without a download."""
     run = tailmean.demo(out, device=device)
-    images = out / "digits" / run.results[0]["target"]
+    images = run.path.parent / "digits" / run.results[0]["target"]
     return run.summary, lambda summary: printing.run(summary, run.path, images)
 
 

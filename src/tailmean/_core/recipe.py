@@ -205,6 +205,8 @@ class Wanted:
     """Rows beside `online`, `sma`, `ensemble` and `eoa`."""
     combiner: str = "eoa"
     """What `train` saves."""
+    guard_combiners: bool = False
+    """Leave out a member that lags far behind, and hold the meta-learners near the mean."""
     ent_features: str = "pixels"
     """What the classical ensemble sees: `pixels`, or a backbone's name."""
     soup: Literal["uniform", "greedy"] = "uniform"

@@ -203,10 +203,10 @@ def pixel_augmentation(
     augmenting: Augmenting, own: Sequence[str], refuted: Collection[str] = ()
 ) -> Augmentation:
     """From uint8 [N, H, W, 3] to floats in 0..255 of that shape. Each of `own` gets its share of
-    the images, beside the recipe's common augmentations."""
-    shares = [
-        names_of([*augmenting.augment, spec], augmenting, refuted) for spec in own or ["none"]
-    ]
+    the images, beside the recipe's common augmentations. Only those can be `refuted`: a member's
+    own is a bet on the unseen domain, which the sources cannot judge."""
+    allowed = names_of(augmenting.augment, augmenting, refuted)
+    shares = [names_of([*allowed, spec], augmenting) for spec in own or ["none"]]
     common = set(shares[0]).intersection(*shares)
 
     def apply(images: Tensor) -> Tensor:

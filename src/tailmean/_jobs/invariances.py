@@ -6,21 +6,26 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from tailmean._core.hardware import seed_torch
 from tailmean._core.logits import Floats
+from tailmean._core.manifest import Rows
 from tailmean._dataset.split import sample
 from tailmean._features.augment import ASSUMING, names_of, pixel_augmentation
 from tailmean._jobs.job import Job, OnStep
 from tailmean._jobs.workspace import Workspace
 from tailmean._nets.fast import for_inference
 from tailmean._nets.network import keep_colour
-from tailmean._scoring.invariance import has_a_direction, hides_the_class
+from tailmean._scoring.invariance import colour_tells, has_a_direction, hides_the_class
 from tailmean._store.job import JobFolder
 from tailmean._training.inference import quarters, run_over
 
 _IMAGES, _PER_CLASS = 400, 40
+Describe = Callable[[Tensor], Tensor]
+ColourTest = Callable[[Floats, Rows, Rows], bool]
+"""From the plain images' descriptions, their labels and their domains."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,25 +40,57 @@ class Invariances(Job):
         folder.commit({"status": "done", "refuted": refuted, "seconds": folder.seconds()})
 
     def _refuted(self, workspace: Workspace) -> list[str]:
-        data, augmenting = self.data(workspace), self.recipe.family.augmenting
+        data, pretrained = self.data(workspace), self.recipe.family.pretrained
         per_class = max(_PER_CLASS, _IMAGES // len(data.classes))
-        rows = sample(data.labels, data.split.training, per_class)
-        labels, names = data.labels[rows], names_of(augmenting.augment, augmenting)
-        net = for_inference(self.backbone(workspace).branch(2, 0, workspace.device))
+        # Pixels show less than features do, and cost less.
+        rows = sample(data.labels, data.split.training, per_class * (1 if pretrained else 3))
+        describe, colour = (self._by_features if pretrained else self._by_pixels)(workspace, rows)
+        plain, labels = self._over(workspace, rows, describe), data.labels[rows]
 
-        def described(change: Callable[[Tensor], Tensor]) -> Floats:
-            plain, describe = self.features(workspace).plain, quarters(net)
-            return run_over([lambda x: describe(change(x))], plain, rows)[0].numpy()
+        def has_direction(change: Describe) -> bool:
+            changed = self._over(workspace, rows, lambda x: describe(change(x)))
+            return has_a_direction(plain, changed, labels)
 
-        seed_torch(self.hyper.seed, workspace.device)
-        colours = tuple(ASSUMING["colour"].intersection(names))
-        recolour = pixel_augmentation(dataclasses.replace(augmenting, augment=colours), ())
-        recoloured = described(recolour)
-        keep_colour(net)
-        plain = described(torch.nn.Identity())
         found = {
-            "mirror": has_a_direction(plain, described(lambda x: x.flip(2)), labels),
-            "turn": has_a_direction(plain, described(lambda x: x.rot90(1, (1, 2))), labels),
-            "colour": hides_the_class(plain, recoloured, labels, data.domains[rows]),
+            "mirror": has_direction(lambda x: x.flip(2)),
+            "turn": has_direction(lambda x: x.rot90(1, (1, 2))),
+            "colour": colour(plain, labels, data.domains[rows]),
         }
         return [name for name, refuted in found.items() if refuted]
+
+    def _over(self, workspace: Workspace, rows: Rows, describe: Describe) -> Floats:
+        return run_over([describe], self.features(workspace).plain, rows)[0].numpy()
+
+    def _by_features(self, workspace: Workspace, rows: Rows) -> tuple[Describe, ColourTest]:
+        augmenting = self.recipe.family.augmenting
+        net = for_inference(self.backbone(workspace).branch(2, 0, workspace.device))
+        seed_torch(self.hyper.seed, workspace.device)
+        colours = tuple(ASSUMING["colour"].intersection(names_of(augmenting.augment, augmenting)))
+        recolour = pixel_augmentation(dataclasses.replace(augmenting, augment=colours), ())
+        describe = quarters(net)
+        recoloured = self._over(workspace, rows, lambda x: describe(recolour(x)))
+        keep_colour(net)
+        return describe, lambda plain, *known: hides_the_class(plain, recoloured, *known)
+
+    def _by_pixels(self, workspace: Workspace, rows: Rows) -> tuple[Describe, ColourTest]:
+        """A network that starts from scratch has no features to ask."""
+        hues = self._over(workspace, rows, _hues)
+        return _edges, lambda _, *known: colour_tells(hues, *known)
+
+
+def _channels(images: Tensor) -> Tensor:
+    return images.cpu().permute(0, 3, 1, 2) / 255
+
+
+def _edges(images: Tensor) -> Tensor:
+    """How strong they are in four directions and 16 places, whichever side is the bright one."""
+    x = _channels(images).mean(1)
+    a, b, c, d = x[:, :-1, :-1], x[:, :-1, 1:], x[:, 1:, :-1], x[:, 1:, 1:]
+    steps = torch.stack([(a - b + c - d) / 2, (a + b - c - d) / 2, a - d, b - c], 1)
+    return F.normalize(F.adaptive_avg_pool2d(steps.abs(), 4).flatten(1))
+
+
+def _hues(images: Tensor) -> Tensor:
+    """In nine places. Brightness is left out, so a grey picture has none."""
+    x = _channels(images)
+    return F.adaptive_avg_pool2d(x - x.roll(1, 1), 3).flatten(1)

@@ -5,8 +5,11 @@ import math
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.nn.utils import parameters_to_vector
 
 _HIDDEN, _STEPS, _BATCH = 64, 300, 512
+_SPREAD = 0.05
+"""Of a guarded fit's Gaussian prior around the weights of the plain mean."""
 
 
 class Stacker(nn.Module):
@@ -30,12 +33,15 @@ class Stacker(nn.Module):
         return self._gain * (x if self.second is None else self.second(x.relu()))
 
     @torch.enable_grad()
-    def fit(self, logits: Tensor, labels: Tensor) -> None:
+    def fit(self, logits: Tensor, labels: Tensor, *, guarded: bool = False) -> None:
         """`logits` are [member, row, class], on rows that no member trained on."""
         optimizer = torch.optim.Adam(self.parameters(), lr=2e-3)
         generator = torch.Generator().manual_seed(0)
+        start = parameters_to_vector(self.parameters()).detach()
+        pull = guarded / (2 * _SPREAD**2 * len(labels))
         for _ in range(_STEPS):
             rows = torch.randperm(len(labels), generator=generator)[:_BATCH]
             optimizer.zero_grad()
-            F.cross_entropy(self(logits[:, rows]), labels[rows]).backward()
+            moved = (parameters_to_vector(self.parameters()) - start).square().sum()
+            (F.cross_entropy(self(logits[:, rows]), labels[rows]) + pull * moved).backward()
             optimizer.step()

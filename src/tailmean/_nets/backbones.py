@@ -19,7 +19,7 @@ from torch import Tensor, nn
 from tailmean._core.arguments import as_path
 from tailmean._core.errors import InputError
 from tailmean._core.recipe import SMALL_CNN, Family
-from tailmean._nets import siglip, vit
+from tailmean._nets import siglip, small_cnn, vit
 from tailmean._nets.build import PIXELS, create
 from tailmean._nets.hub import download, hub_errors
 from tailmean._nets.network import Architecture
@@ -82,10 +82,10 @@ def embed_texts(backbone: str, revision: str, texts: Sequence[str]) -> Tensor:
 def _load(family: Family) -> tuple[Architecture, Weights]:
     backbone = family.backbone
     if backbone in (SMALL_CNN, PIXELS):
-        size = family.image_size or 32
+        options, tuned = (dict(small_cnn.OPTIONS), -1) if backbone == SMALL_CNN else ({}, 0)
         plain = Architecture(
-            name=backbone, options={}, image_size=size, mean=[0.5] * 3, std=[0.25] * 3,
-            interpolation="bilinear", tuned_blocks=-1 if backbone == SMALL_CNN else 0,
+            name=backbone, options=options, image_size=family.image_size or 32, mean=[0.5] * 3,
+            std=[0.25] * 3, interpolation="bilinear", tuned_blocks=tuned,
             trunk_precision=family.trunk_precision,
         )  # fmt: skip
         return plain, {}

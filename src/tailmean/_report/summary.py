@@ -212,6 +212,10 @@ def notes(summary: Summary) -> list[str]:
         listed = ", ".join(f"{name} in {target} ({n})" for target, name, n in sorted(left_out))
         found.append(f"Left out of the scores, as no source has the class: {listed}.")
     found += [f"Left out, {reason}." for reason in summary["diverged"]]
+    found += [
+        f"Left out of the ensembles, {label}: it is far behind the others on validation."
+        for label in summary["lagging"]
+    ]
     return found
 
 

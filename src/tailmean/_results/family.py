@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +21,7 @@ from tailmean._methods.plan import method_jobs, method_names
 from tailmean._methods.stacker import Stacker
 from tailmean._methods.table import METHODS, Method
 from tailmean._scoring.calibration import Calibration, calibrate
+from tailmean._scoring.lagging import lagging
 from tailmean._scoring.metrics import accuracy, domain_mean_accuracy
 from tailmean._store.run import RunFolder
 
@@ -79,6 +81,15 @@ class FamilyResults:
         names = method_names(self.recipe.wanted)
         return [name for name in names if name in self.own or not METHODS[name].job]
 
+    @cached_property
+    def lagging(self) -> list[Outcome]:
+        """The members that enter no ensemble with a fixed formula."""
+        if not (self.recipe.wanted.guard_combiners and self.members):
+            return []
+        scores = [self.accuracy(p, "validation") for p in FamilyResults._make(self, "sma")]
+        behind = lagging(scores, len(self.members[0].rows["validation"]))
+        return list(compress(self.members, behind))
+
     def predictors(self, method: str) -> list[Predictor]:
         """One for an ensemble, and one per member for a method that is their mean."""
         if method not in self._predictors:
@@ -88,6 +99,8 @@ class FamilyResults:
     def _make(self, name: str) -> list[Predictor]:
         method = METHODS.get(name) or Method("a further average of each member", name, "each")
         outcomes = [self.own[name]] if method.job else self.members
+        if method.takes == "all" and not method.learner:
+            outcomes = [o for o in outcomes if not any(o is other for other in self.lagging)]
         parts = [(o, t) for o in outcomes for t in ([method.track] if method.track else o.tracks)]
         # A head that is fitted in one go has one track, which stands for all.
         parts = [(o, track if track in o.tracks else "sma") for o, track in parts]
@@ -106,8 +119,9 @@ class FamilyResults:
         by_split = [[p for p in parts if p[0].facts["trial"] == trial] for trial in trials]
         combiner = METHODS[name].combiner(len(parts), len(self.classes))
         if isinstance(combiner, Stacker):
-            labels = self.labels[parts[0][0].rows["validation"]]
-            combiner.fit(stacked(parts, "validation"), torch.from_numpy(labels))
+            labels = torch.from_numpy(self.labels[parts[0][0].rows["validation"]])
+            guarded = self.recipe.wanted.guard_combiners
+            combiner.fit(stacked(parts, "validation"), labels, guarded=guarded)
         combiner.eval().requires_grad_(False)
         rows, logits = {}, {}
         for part in PARTS:

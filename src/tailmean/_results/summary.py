@@ -39,6 +39,12 @@ def summarise(run: RunFolder, folds: Sequence[FoldResults]) -> dict[str, Any]:
         "protocol": run.protocol,
         "missing": list(dict.fromkeys(fold.fold.label for fold in folds if not fold.complete)),
         "diverged": [f"{job.label}: {why}" for fold in folds for job, why in fold.diverged.items()],
+        "lagging": [
+            member.job.label
+            for fold in finished
+            for family in fold.families.values() or [fold]
+            for member in family.lagging
+        ],
         "results": results,
         "averages": _averages([r for r in results if r["target"] in targets]) if complete else [],
         "differences": _differences(finished, targets) if complete else [],

@@ -1,4 +1,4 @@
-"""Whether a change to the images keeps their class, judged on a fixed network's features."""
+"""Whether a change to the images keeps their class, judged on fixed features."""
 
 import numpy as np
 from sklearn.linear_model import RidgeClassifier
@@ -35,13 +35,31 @@ def hides_the_class(plain: Floats, changed: Floats, labels: Rows, domains: Rows)
 
     A colour that tells classes apart within each source, but not across them, is still noise.
     """
-    within = np.arange(len(labels)) % _PARTS
-    across = np.unique(domains, return_inverse=True)[1] % _PARTS
+    within, across = _parts(domains)
     before, after = (_right(x, labels, within) for x in (plain, changed))
     if not _falls(before, after, labels):
         return False
     before, after = (_right(x, labels, across) for x in (plain, changed))
     return not across.any() or _lost(before, after, 0.02)
+
+
+def colour_tells(hues: Floats, labels: Rows, domains: Rows) -> bool:
+    """Whether a probe on colour alone [row, width] beats guessing, within and across sources."""
+    classes = [labels == label for label in np.unique(labels)]
+    chance = 1 / len(classes)
+    noise = _SIGMAS * chance * np.sqrt(chance * (1 - chance) * sum(1 / c.sum() for c in classes))
+
+    def lead(parts: Rows) -> float:
+        right = _right(hues, labels, parts)
+        return float(np.mean([right[rows].mean() for rows in classes])) - chance
+
+    within, across = _parts(domains)
+    return lead(within) > max(_OVERALL_LOSS, noise) and (not across.any() or lead(across) > noise)
+
+
+def _parts(domains: Rows) -> tuple[Rows, Rows]:
+    """For cross-validation within the sources, and across them."""
+    return np.arange(len(domains)) % _PARTS, np.unique(domains, return_inverse=True)[1] % _PARTS
 
 
 def _right(x: Floats, labels: Rows, parts: Rows) -> np.ndarray:

@@ -6,7 +6,7 @@ from collections import Counter
 from tailmean._core.manifest import Manifest
 from tailmean._core.recipe import Recipe
 
-_FREE = ("combiner", "soup", "student", "student_steps", "ray_cpus", "ray_gpus")
+_FREE = ("combiner", "guard_combiners", "soup", "student", "student_steps", "ray_cpus", "ray_gpus")
 _TRACK_METHODS = {"ema", "swad"}
 
 
