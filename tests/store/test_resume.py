@@ -237,7 +237,7 @@ def test_a_format_1_run_that_was_stopped_half_way_resumes(tmp_path):
 FORMAT_2 = TESTS / "fixtures" / "format-2"
 
 
-@pytest.mark.parametrize("name", ["run", "adapted", "compact"])
+@pytest.mark.parametrize("name", ["run", "adapted", "compact", "small-cnn"])
 def test_format_2_gives_the_answers_that_it_gave(name):
     images, model = [picture(label, 2, 99) for label in range(3)], tailmean.load(FORMAT_2 / name)
     expected = json.loads((FORMAT_2 / "expected.json").read_text())[name]
