@@ -19,6 +19,8 @@ QUICK = {
     "batch_size": 6,
     "augment": ("noise",),
     "member_augment": (),
+    "test_invariances": False,
+    "validation_share": 0.2,
     "methods": (),
     "held_out": 0,
     "device": "cpu",

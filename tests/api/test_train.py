@@ -5,7 +5,7 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from toy import CLASSES, QUICK, accuracies, model_weights, tensor_files
+from toy import CLASSES, QUICK, accuracies, model_weights, tensor_files, write_sites
 
 import tailmean
 from tailmean import InputError, TailmeanError
@@ -316,3 +316,13 @@ def test_cached_clutter_comes_from_other_images(sites, tuned, tmp_path, monkeypa
     assert len(batches) == 36
     assert not any(torch.equal(x[0], other) for x in batches for other in x[1:])
     assert all(len(x) > 1 for x in batches)
+
+
+def test_dropping_one_missing_class_keeps_the_warning_of_another(tmp_path, capsys):
+    data = write_sites(tmp_path / "data", 6)
+    shutil.copytree(data / "east/spot", data / "east/other")
+    shutil.rmtree(data / "north/down")
+    tailmean.benchmark(data, tmp_path / "run", drop_classes="other", dry_run=True, **QUICK)
+    missing = [line for line in capsys.readouterr().err.splitlines() if "has no images" in line]
+    assert len(missing) == 1
+    assert "'north' has no images of 'down'." in missing[0]

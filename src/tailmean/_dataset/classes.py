@@ -7,6 +7,7 @@ import numpy as np
 
 from tailmean._core.errors import unknown
 from tailmean._core.manifest import Manifest, Problem
+from tailmean._dataset.checks import check_classes
 from tailmean._dataset.names import match_classes
 from tailmean._dataset.reader import Dataset
 
@@ -34,11 +35,8 @@ def drop_classes(dataset: Dataset, names: Sequence[str]) -> Dataset:
         f"({len(manifest) - len(rest)} images). {len(rest.classes)} classes remain."
     )
     note = Problem("dropped_classes", str(manifest.root), message, "note")
-    stale = tuple(f"'{name}'" for name in gone)
-    others = [
-        p for p in dataset.problems
-        if p.kind != "missing_class" or not any(name in p.message for name in stale)
-    ]  # fmt: skip
+    others = [p for p in dataset.problems if p.kind != "missing_class"]
+    others += [p for p in check_classes(rest, set()) if p.kind == "missing_class"]
     return dataclasses.replace(dataset, manifest=rest, problems=(*others, note))
 
 
