@@ -2,6 +2,7 @@ import json
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from toy import QUICK, flags
@@ -30,17 +31,23 @@ def test_every_verb_is_a_python_function():
     assert all(getattr(tailmean, name) for name in tailmean.__all__)
 
 
-def test_the_demo_learns_an_unseen_rotation(cli, tmp_path, monkeypatch):
+def test_the_demo_reads_handwriting_and_says_what_comes_next(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     result = cli("demo", "--device", "cpu")
-    assert result.status == 0
-    assert "Next:   tailmean predict tailmean-demo/run" in result.out
-    assert (
-        json.loads((tmp_path / "tailmean-demo/run/results.json").read_text())["model"]["unseen"][
-            "rotated_45"
-        ]
-        > 0.85
-    )
+    assert (result.status, "Warning" in result.err) == (0, False)
+    report, _, following = result.out.splitlines()[-3:]
+    assert Path(report.removeprefix("Report: ")).is_file()
+    assert cli(*following.removeprefix("Next:   tailmean ").split()).status == 0
+    summary = json.loads((tmp_path / "tailmean-demo/run/results.json").read_text())
+    assert summary["model"]["unseen"]["handwritten"] > 0.65
+
+
+def test_the_demo_leaves_that_of_format_1_alone(tmp_path, monkeypatch):
+    (tmp_path / "digits/rotated_45").mkdir(parents=True)
+    monkeypatch.setattr("tailmean._api.demo.write_demo_data", lambda _: None)
+    monkeypatch.setattr("tailmean._api.demo.train", lambda data, out, **_: out)
+    monkeypatch.setattr("tailmean._api.demo.predict", lambda *_, **__: None)
+    assert tailmean.demo(tmp_path) == tmp_path / "handwriting/run"
 
 
 @pytest.mark.usefixtures("no_page")

@@ -72,7 +72,7 @@ def demo(
     """Do the whole job on built-in data, without a download."""
     run = tailmean.demo(out, device=device)
     images = run.path.parent / "digits" / run.results[0]["target"]
-    return run.summary, lambda summary: printing.run(summary, run.path, images)
+    return run.summary, lambda summary: printing.demo(summary, run.path, images)
 
 
 @_command

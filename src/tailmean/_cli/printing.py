@@ -54,6 +54,14 @@ def run(summary: Result, path: Path, images: Path = Path("NEW_IMAGES")) -> None:
         print(f"Next:   tailmean report {_typed(path)} --format latex")
 
 
+def demo(summary: Result, path: Path, images: Path) -> None:
+    print(
+        "\nonline is one plain network, and sma the same with its weights averaged along training."
+        "\nensemble is the plain networks together, and eoa the averaged ones."
+    )
+    run({key: value for key, value in summary.items() if key != "expected"}, path, images)
+
+
 def dry_run(summary: Result) -> None:
     for job in summary["jobs"]:
         print(job["name"] + (" (done)" if job["finished"] else ""))
