@@ -131,7 +131,8 @@ def claims(
             yield claim, f"`{track}` − `sma`", "Section 2.3", gain(accuracies, track, "sma"), little
 
 
-def print_tables(cases: Sequence[Case]) -> None:
+def print_tables(run: tailmean.Run) -> None:
+    cases = make_cases(fold_results(RunFolder(run)), "leave-one-out")
     print(f"| | {' | '.join(c.name for c in cases)} | Mean |\n|---|{'--:|' * (len(cases) + 1)}")
     rows = {f"`{m}`": [np.mean(case.scores(m)) for case in cases] for m in METHODS}
     for track in METHODS[:2]:
@@ -157,8 +158,7 @@ def main() -> None:
     options = parser.parse_args()
     settings = (FULL if options.full else SMALL) | parse_assignments(options.set)
     keep_freed_memory()
-    run = tailmean.benchmark(options.data, options.out, device=options.device, **settings)
-    print_tables(make_cases(fold_results(RunFolder(run)), "leave-one-out"))
+    print_tables(tailmean.benchmark(options.data, options.out, device=options.device, **settings))
 
 
 if __name__ == "__main__":
