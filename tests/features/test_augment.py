@@ -93,3 +93,13 @@ def test_a_change_of_style_moves_tokens_only_where_the_domains_differ():
     moved = token_augmentation(1, Augmenting(token_noise=0), 4)(tokens)
     assert moved[:4, 0, 0].std() > 0
     torch.testing.assert_close(moved[..., 1], torch.ones(8, 2))
+
+
+def test_the_sources_refute_common_augmentations_but_not_a_members_own():
+    images = torch.randint(256, (16, 8, 8, 3), dtype=torch.uint8)
+    recipe, refuted = Augmenting(augment=("flip", "randconv", "clutter")), ["mirror", "colour"]
+    plain, own = (
+        augment.pixel_augmentation(recipe, [spec], refuted)(images) for spec in ("none", "jitter")
+    )
+    torch.testing.assert_close(plain, images.float())
+    assert (own - images).abs().mean() > 5

@@ -43,7 +43,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "validation_share": 0.1,
         "average_start_share": 0.5,
         "augment": ("flip", "clutter", "affine", "randconv"),
-        "member_augment": ("soften", "jitter", "recolour+soften", "noise", "blur"),
+        "member_augment": ("soften", "jitter", "recolour+soften", "none", "blur"),
         "test_invariances": True,
         "guard_combiners": True,
         "methods": ("ena", "enm", "enm2", "ent", "hcnn", "best_member", "mean_member"),

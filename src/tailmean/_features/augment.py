@@ -181,9 +181,9 @@ AUGMENTATIONS: dict[str, Augmentation] = {
     for f in (flip, turn, clutter, crop, affine, zoom, rotate, shift, erase, invert, randconv,
               recolour, jitter, grey, blur, soften, noise)
 }  # fmt: skip
-_COLOUR = {"invert", "randconv", "recolour", "jitter", "grey"}
-ASSUMING = {"mirror": {"flip"}, "turn": {"turn"}, "colour": _COLOUR}
-"""The augmentations that take each invariance for granted."""
+COLOUR = {"invert", "randconv", "recolour", "jitter", "grey"}
+ASSUMING = {"mirror": {"flip"}, "turn": {"turn"}, "colour": {*COLOUR, "clutter"}}
+"""The augmentations that take each invariance for granted. Clutter brings in other colours."""
 
 
 def names_of(
@@ -195,7 +195,7 @@ def names_of(
         raise unknown("augmentation", name, [*AUGMENTATIONS, "none"])
     names -= set() if augmenting.flip else {"flip", "turn"}
     names = names.difference(*(ASSUMING[invariance] for invariance in refuted))
-    names -= set() if augmenting.colour else _COLOUR
+    names -= set() if augmenting.colour else COLOUR
     return [name for name in AUGMENTATIONS if name in names]
 
 

@@ -13,7 +13,7 @@ from tailmean._core.hardware import seed_torch
 from tailmean._core.logits import Floats
 from tailmean._core.manifest import Rows
 from tailmean._dataset.split import sample
-from tailmean._features.augment import ASSUMING, names_of, pixel_augmentation
+from tailmean._features.augment import COLOUR, names_of, pixel_augmentation
 from tailmean._jobs.job import Job, OnStep
 from tailmean._jobs.workspace import Workspace
 from tailmean._nets.fast import for_inference
@@ -65,7 +65,7 @@ class Invariances(Job):
         augmenting = self.recipe.family.augmenting
         net = for_inference(self.backbone(workspace).branch(2, 0, workspace.device))
         seed_torch(self.hyper.seed, workspace.device)
-        colours = tuple(ASSUMING["colour"].intersection(names_of(augmenting.augment, augmenting)))
+        colours = tuple(COLOUR.intersection(names_of(augmenting.augment, augmenting)))
         recolour = pixel_augmentation(dataclasses.replace(augmenting, augment=colours), ())
         describe = quarters(net)
         recoloured = self._over(workspace, rows, lambda x: describe(recolour(x)))

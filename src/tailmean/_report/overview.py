@@ -14,6 +14,7 @@ from tailmean._report.summary import (
     Summary,
     adaptation_curves,
     adaptation_tables,
+    depends_on,
     difference_tables,
     family_tables,
     matrix,
@@ -77,7 +78,8 @@ def members_and_methods(folds: Sequence[FoldResults]) -> Section:
             means = [fold.mean_accuracy(method, *part) for part in parts]
             rows.append((method, *map(percent, (means[0], fold.validation(method), *means[2:]))))
         header = ("", "training", "validation", *fold.fold.targets)
-        section.tables.append(Table(f"Accuracy (%), {fold.fold.label}", header, tuple(rows)))
+        note = "" if fold.families else depends_on(fold.refuted)
+        section.tables.append(Table(f"Accuracy (%), {fold.fold.label}", header, tuple(rows), note))
     return section
 
 

@@ -38,7 +38,7 @@ def verdict(result: Summary) -> list[str]:
 def _score(scores: Summary) -> str:
     low, high = map(percent, scores["interval"])
     return (
-        f"Accuracy {percent(scores['accuracy'])}% (95% interval: {low} to {high}%); Balanced "
+        f"Accuracy {percent(scores['accuracy'])}% (95% interval: {low} to {high}%); balanced "
         f"accuracy {percent(scores['balanced_accuracy'])}% on {scores['images']:,} images."
     )
 

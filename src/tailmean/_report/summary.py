@@ -122,6 +122,11 @@ def further_tables(summary: Summary) -> list[Table]:
     return [*difference_tables(summary), *family_tables(summary), *adaptation_tables(summary)]
 
 
+def depends_on(refuted: Sequence[str] | None) -> str:
+    changes = [_KEPT[name] for name in refuted or ()]
+    return f"Its classes depend on {' and '.join(changes)}." if changes else ""
+
+
 def family_tables(summary: Summary) -> list[Table]:
     """Each family's weight and scores beside the whole ensemble's. Empty for a single family."""
     rows: list[tuple[str, ...]] = []
@@ -139,9 +144,8 @@ def family_tables(summary: Summary) -> list[Table]:
         shares = fold["disagreement"]
         where = {"validation": shares["validation"], **shares["unseen"]}
         note = ", ".join(f"{percent(share)}% of {name}" for name, share in where.items())
-        changes = [_KEPT[name] for name in fold["refuted"] or ()]
-        kept = f" Its classes depend on {' and '.join(changes)}." if changes else ""
-        notes.append(f"{label[0].upper()}{label[1:]}: families disagree on {note}.{kept}")
+        line = f"{label[0].upper()}{label[1:]}: families disagree on {note}."
+        notes.append(f"{line} {depends_on(fold['refuted'])}".rstrip())
     unseen = [f"unseen {metric.title.lower()}" for metric in METRICS.values() if eoa]
     header = ("fold", "family", "weight", "validation", *unseen)
     title = "Each family's ensemble of averages (%)"
