@@ -99,8 +99,8 @@ def check_near_copies(manifest: Manifest, sets: Sequence[Rows]) -> Iterator[Prob
                 path,
                 f"'{path}' is one of {len(rows)} resized, recompressed, mirrored or rotated "
                 f"versions of a picture, with {some([p for p in paths if p != path][:3])}."
-                f"{''.join(across)} In all, {total}. Each picture's stay on one side of the "
-                "validation split.",
+                f"{''.join(across)} In all, {total}. The default split keeps each picture's "
+                "versions on one side.",
             )
 
 
