@@ -30,7 +30,7 @@ SMALL = FULL | {
     "members": 3,
     "trials": 1,
     "batch_size": 8,
-    "steps": 800,
+    "steps": 600,
     "checkpoint_every": 100,
     "average_start": 50,
     "validation_share": 0.05,  # Every average is validated, which would cost more than training.
