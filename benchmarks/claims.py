@@ -9,7 +9,7 @@ A claim holds if its 95% interval lies on the paper's side, and fails if it lies
 import argparse
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import stdtrit
@@ -41,29 +41,47 @@ LITTLE = 1.0
 """In points: what counts as not mattering."""
 METHODS = ("online", "sma", "ensemble", "eoa")
 
-Estimate = tuple[float, float, float]
-"""A mean, and the ends of its interval."""
+
+class Estimate(NamedTuple):
+    """A mean, the ends of its interval, and what varies within that."""
+
+    mean: float
+    low: float
+    high: float
+    over: str
 
 
-def over_runs(values: Sequence[float] | np.ndarray) -> Estimate:
+def over_runs(values: Sequence[float] | np.ndarray, unit: str = "runs") -> Estimate:
     """Student's interval."""
+    over = f"{len(values)} {unit}"
     if len(values) < 2:
-        return np.nan, -np.inf, np.inf
+        return Estimate(np.nan, -np.inf, np.inf, over)
     mean = float(np.mean(values))
     reach = stdtrit(len(values) - 1, 0.975) * np.std(values, ddof=1) / np.sqrt(len(values))
-    return mean, mean - reach, mean + reach
+    return Estimate(mean, mean - reach, mean + reach, over)
 
 
-def over_images(cases: Sequence[Case], first: str, second: str) -> Estimate:
+def right(case: Case, method: str) -> np.ndarray:
+    """For each unseen image, the share of the method's predictors that are right."""
+    _, logits, labels = case.answers(method)
+    return (logits.argmax(-1) == labels).mean(0)
+
+
+def right_without_one(case: Case, track: str) -> np.ndarray:
+    """The same for the ensembles that lack one member."""
+    _, logits, labels = case.answers(track)
+    return ((logits.sum(0) - logits).argmax(-1) == labels).mean(0)
+
+
+def over_images(cases: Sequence[Case], difference: Callable[[Case], np.ndarray]) -> Estimate:
     """In points. An ensemble is one model, so only the choice of test images can be varied."""
-    differences, groups = [], []
-    for case in cases:
-        (rows, ours, labels), (_, theirs, _) = case.answers(first), case.answers(second)
-        right = [(logits.argmax(-1) == labels).mean(0) for logits in (ours, theirs)]
-        differences.append(right[0] - right[1])
-        groups.append(rows)
-    gain, low, high = paired_gain(differences, groups)
-    return 100 * gain, 100 * low, 100 * high
+    groups = [case.fold.manifest.groups[case.answers("eoa")[0]] for case in cases]
+    gain, low, high = paired_gain([difference(case) for case in cases], groups)
+    return Estimate(100 * gain, 100 * low, 100 * high, "images")
+
+
+def lead(case: Case, first: str, second: str) -> np.ndarray:
+    return right(case, first) - right(case, second)
 
 
 def accuracies(cases: Sequence[Case], method: str) -> np.ndarray:
@@ -116,13 +134,19 @@ def claims(
         ("3. Validation ranks it better", "Spearman, `sma` − `online`", "+0.57 on TerraIncognita",
          gain(correlations, "sma", "online")),
         ("4. EoA beats the ensemble", "`eoa` − `ensemble`", "+1.0",
-         over_images(cases, "eoa", "ensemble")),
-        ("4. EoA beats the average", "`eoa` − `sma`", "+1.1", over_images(cases, "eoa", "sma")),
+         over_images(cases, lambda c: lead(c, "eoa", "ensemble"))),
+        ("4. EoA beats the average", "`eoa` − `sma`", "+1.1",
+         over_images(cases, lambda c: lead(c, "eoa", "sma"))),
         ("5. Ensembles gain with size", "`ensemble` − `online`", "+3.2",
-         over_images(cases, "ensemble", "online")),
-        # That an ensemble removes the variance is an identity. That averaging does is a claim.
-        ("5. The gain is variance", "Variance of the loss, `online` − `sma`", "Section 3.2",
-         gain(variances, "online", "sma")),
+         over_images(cases, lambda c: lead(c, "ensemble", "online"))),
+        ("5. The last member still adds", "`ensemble` − the same without one", "Figure 3",
+         over_images(cases, lambda c: right(c, "ensemble") - right_without_one(c, "online"))),
+        # That an ensemble gains the variance of the loss is an identity. What can fail is that
+        # averaged members have less of it, and so gain less accuracy from an ensemble.
+        ("5. Averages vary less", "Variance of the loss, `online` − `sma`", "Section 3.2",
+         over_runs(variances(cases, "online") - variances(cases, "sma"), "domains")),
+        ("5. So they gain less", "(`ensemble` − `online`) − (`eoa` − `sma`)", "+2.1",
+         over_images(cases, lambda c: lead(c, "ensemble", "online") - lead(c, "eoa", "sma"))),
     )  # fmt: skip
     yield from ((*row, positive) for row in rows)
     for track in cases[0].fold.members[0].tracks:
@@ -140,12 +164,11 @@ def print_tables(run: tailmean.Run) -> None:
         rows |= {f"{n} of `{track}`": list(row) for n, row in enumerate(sizes[1:-1], 2)}
     for name, row in rows.items():
         print(f"| {name} | {' | '.join(f'{100 * x:.1f}' for x in [*row, np.mean(row)])} |")
-    print(
-        "\n| Claim | Measure | The paper | Here (95% interval) | Verdict |\n|---|---|---|--:|---|"
-    )
-    for claim, measure, paper, (mean, low, high), verdict in claims(cases):
+    print("\n| Claim | Measure | The paper | Here (95% interval) | Over | Verdict |")
+    print("|---|---|---|--:|---|---|")
+    for claim, measure, paper, (mean, low, high, over), verdict in claims(cases):
         here = f"{mean:+.2f} ({low:+.2f} to {high:+.2f})"
-        print(f"| {claim} | {measure} | {paper} | {here} | {verdict(low, high)} |")
+        print(f"| {claim} | {measure} | {paper} | {here} | {over} | {verdict(low, high)} |")
 
 
 def main() -> None:

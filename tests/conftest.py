@@ -113,7 +113,7 @@ def mixed_run(sites, mixed, tmp_path_factory):
 @pytest.fixture(scope="session")
 def cnn_run(sites, tmp_path_factory):
     out = tmp_path_factory.mktemp("cnn") / "run"
-    return tailmean.train(sites, out, holdout="south", **toy.QUICK | {"members": 3, "steps": 30})
+    return tailmean.train(sites, out, holdout="south", **toy.QUICK | {"members": 3, "steps": 100})
 
 
 @pytest.fixture(scope="session")

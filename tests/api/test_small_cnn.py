@@ -7,12 +7,15 @@ from toy import QUICK
 
 import tailmean
 from tailmean._core.settings import resolve
+from tailmean._features import store
 from tailmean._nets.backbones import load_backbone
 from tailmean._nets.small_cnn import Whitened, small_cnn
 from tailmean._results.fold import fold_results
 from tailmean._scoring.invariance import colour_tells
 from tailmean._scoring.lagging import lagging
 from tailmean._store.run import RunFolder
+from tailmean._training import soup
+from tailmean._training.objectives import Distil
 
 
 def write_marks(path, kind, count=300):
@@ -74,14 +77,43 @@ def test_a_member_whose_augmentation_hurts_is_left_out_and_named(cli, tmp_path):
     assert (run.summary["lagging"], saved(run)) == ([], 3)
 
 
+@pytest.mark.usefixtures("no_page")
+def test_the_soup_and_the_student_follow_the_guard(sites, tuned, tmp_path, monkeypatch):
+    monkeypatch.setattr("tailmean._scoring.lagging.lagging", lambda *_: [False, True, False])
+    counts, uniform, teach = [], soup.uniform, Distil.__init__
+    monkeypatch.setattr(soup, "uniform", lambda nets: counts.append(len(nets)) or uniform(nets))
+    monkeypatch.setattr(Distil, "__init__", lambda s, n: counts.append(len(n)) or teach(s, n))
+    settings = tuned | {"preset": "fast", "members": 3, "methods": "soup,distilled"}
+    for guard in (False, True):
+        tailmean.train(sites, tmp_path / "run", guard_combiners=guard, **settings)
+    assert counts == [3, 3, 2, 2]
+
+
+@pytest.mark.usefixtures("no_page")
+def test_a_student_from_scratch_tests_its_own_invariances(tuned, tmp_path, monkeypatch):
+    data, seen, augmentation = (
+        write_marks(tmp_path / "marks.npz", "side"),
+        [],
+        store.pixel_augmentation,
+    )
+    run = tailmean.train(data, tmp_path / "run", **tuned | {"preset": "fast", "members": 1})
+    monkeypatch.setattr(
+        store, "pixel_augmentation", lambda *given: seen.append(given[2]) or augmentation(*given)
+    )
+    tailmean.collapse(run, tmp_path / "out", method="distill", backbone="small-cnn", steps=2)
+    assert "mirror" in seen[-1]
+
+
 @pytest.mark.parametrize(
     ("scores", "images", "behind"),
     [
-        ([0.9, 0.5, 0.92], 200, [1]),
-        ([0.99, 0.92, 0.99], 5000, []),  # Beyond chance, but small.
-        ([0.7, 0.58, 0.7], 60, []),  # Large, but within chance.
-        ([1.0, 0.3, 1.0], 12, []),
-        ([0.9, 0.5], 200, []),
+        ([0.9, 0.5, 0.92], [200], [1]),
+        ([0.9, 0.5, 0.92], [150, 50], [1]),
+        ([0.99, 0.92, 0.99], [5000], []),  # Beyond chance, but small.
+        ([0.7, 0.58, 0.7], [60], []),  # Large, but within chance.
+        ([0.975, 0.81, 0.975], [500, 3], []),  # One image of the small domain.
+        ([1.0, 0.3, 1.0], [12], []),
+        ([0.9, 0.5], [200], []),
     ],
 )
 def test_only_a_large_and_sure_lag_counts(scores, images, behind):

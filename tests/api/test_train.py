@@ -322,7 +322,9 @@ def test_dropping_one_missing_class_keeps_the_warning_of_another(tmp_path, capsy
     data = write_sites(tmp_path / "data", 6)
     shutil.copytree(data / "east/spot", data / "east/other")
     shutil.rmtree(data / "north/down")
+    shutil.rmtree(data / "south/down")
+    (data / "south/down").mkdir()  # An empty folder has a warning of its own.
     tailmean.benchmark(data, tmp_path / "run", drop_classes="other", dry_run=True, **QUICK)
-    missing = [line for line in capsys.readouterr().err.splitlines() if "has no images" in line]
+    missing = [line for line in capsys.readouterr().err.splitlines() if "has no images of" in line]
     assert len(missing) == 1
     assert "'north' has no images of 'down'." in missing[0]

@@ -10,7 +10,7 @@ import tailmean
 def test_the_interval_is_students():
     values = [1.0, 2.5, -0.5, 4.0]
     expected = (1.75, *ttest_1samp(values, 0).confidence_interval())
-    np.testing.assert_allclose(claims.over_runs(values), expected)
+    np.testing.assert_allclose(claims.over_runs(values)[:3], expected)
 
 
 @pytest.mark.parametrize(

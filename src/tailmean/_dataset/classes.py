@@ -36,7 +36,8 @@ def drop_classes(dataset: Dataset, names: Sequence[str]) -> Dataset:
     )
     note = Problem("dropped_classes", str(manifest.root), message, "note")
     others = [p for p in dataset.problems if p.kind != "missing_class"]
-    others += [p for p in check_classes(rest, set()) if p.kind == "missing_class"]
+    empty = {p.path.partition("/")[::2] for p in others if p.kind == "empty_class"}
+    others += [p for p in check_classes(rest, empty) if p.kind == "missing_class"]
     return dataclasses.replace(dataset, manifest=rest, problems=(*others, note))
 
 

@@ -11,7 +11,8 @@ from tailmean._core.tensors import under
 from tailmean._jobs.job import Job
 from tailmean._jobs.named import Named
 from tailmean._jobs.trained import Trained
-from tailmean._store.run import RunFolder
+from tailmean._jobs.workspace import Workspace
+from tailmean._scoring.lagging import lagging_members
 from tailmean._training.tracks import Diverged
 
 
@@ -37,9 +38,13 @@ def member_jobs(fold: Fold, recipe: Recipe, objective: str) -> list[Job]:
     return [Member(fold=fold, objective=objective, index=i, recipe=recipe) for i in numbers]
 
 
-def averages_of(members: Sequence[Job], run: RunFolder) -> list[dict[str, Tensor]]:
-    """The chosen weights of those that did not diverge."""
-    folders = [folder for folder in map(run.job, members) if folder.state()["status"] == "done"]
+def averages_of(members: Sequence[Job], workspace: Workspace) -> list[dict[str, Tensor]]:
+    """The chosen weights of those that `eoa` combines: none that diverged or lags."""
+    folders = [f for f in map(workspace.run.job, members) if f.state()["status"] == "done"]
     if not folders:
         raise Diverged("all of its members diverged")
+    if members[0].recipe.wanted.guard_combiners:
+        data = members[0].data(workspace)
+        behind = lagging_members([f.outcome() for f in folders], data.labels, data.domains)
+        folders = [folder for folder, lags in zip(folders, behind, strict=True) if not lags]
     return [under("sma", folder.tensors("weights")) for folder in folders]

@@ -29,7 +29,8 @@ class Soup(Job):
     def for_members(cls, fold: Fold, recipe: Recipe, objective: str) -> Self:
         if reason := why_no_soup(recipe):
             raise InputError(reason)
-        members, variant = recipe.ensembling.members, recipe.wanted.soup
+        members, wanted = recipe.ensembling.members, recipe.wanted
+        variant = wanted.soup + "-guarded" * wanted.guard_combiners
         return cls(fold=fold, objective=objective, index=members, variant=variant, recipe=recipe)
 
     def waits_for(self) -> list[Job]:
@@ -37,7 +38,7 @@ class Soup(Job):
 
     def _run(self, workspace: Workspace, folder: JobFolder, on_step: OnStep) -> None:
         features, data = self.features(workspace), self.data(workspace)
-        members, rows = averages_of(self.waits_for(), workspace.run), data.split.validation
+        members, rows = averages_of(self.waits_for(), workspace), data.split.validation
         batches = features.batches(data, data.split.training, self.recipe.sampling, self.hyper)
 
         def network(weights: Mapping[str, Tensor]) -> Branch:

@@ -13,6 +13,7 @@ from tailmean._core.manifest import Rows
 from tailmean._core.presets import PRESETS, WHOLE_NETWORK
 from tailmean._core.recipe import SMALL_CNN, Family, Recipe
 from tailmean._jobs.evidence import evidence_jobs, weigh
+from tailmean._jobs.invariances import Invariances
 from tailmean._jobs.job import Job
 from tailmean._jobs.member import averages_of, member_jobs
 from tailmean._jobs.probe import fit_head
@@ -34,11 +35,12 @@ class Student(Trained):
     @classmethod
     def for_members(cls, fold: Fold, recipe: Recipe, objective: str) -> Self:
         wanted = recipe.wanted
+        asked = derive_seed(wanted.student, wanted.student_steps)
         return cls(
             fold=fold,
             objective=objective,
             index=recipe.ensembling.members,
-            variant=f"{derive_seed(wanted.student, wanted.student_steps):x}",
+            variant=f"{asked:x}" + "-guarded" * wanted.guard_combiners,
             recipe=_recipe_of_student(recipe),
             taught_by=recipe,
         )
@@ -49,7 +51,15 @@ class Student(Trained):
     def waits_for(self) -> Sequence[Job]:
         teachers = [member_jobs(self.fold, r, self.objective) for r in self.taught_by.per_family()]
         trials = evidence_jobs(self.fold, self.taught_by).values()
-        return [job for jobs in (*teachers, *trials) for job in jobs]
+        tests = [self._invariances] * self.recipe.family.augmenting.test_invariances
+        return [job for jobs in (*teachers, *trials, tests) for job in jobs]
+
+    @property
+    def _invariances(self) -> Job:
+        """Its teachers', unless it starts from scratch and they did not."""
+        if self.taught_by.family.pretrained and not self.recipe.family.pretrained:
+            return Invariances(fold=self.fold, variant="student", recipe=self.recipe)
+        return Invariances(fold=self.fold, recipe=self.taught_by)
 
     def check(self, workspace: Workspace) -> None:
         """The objective that names it is its teachers'."""
@@ -81,7 +91,7 @@ class Student(Trained):
 
     def _teachers(self, workspace: Workspace, recipe: Recipe) -> list[nn.Module]:
         classes, nets = len(self.data(workspace).classes), []
-        for weights in averages_of(member_jobs(self.fold, recipe, self.objective), workspace.run):
+        for weights in averages_of(member_jobs(self.fold, recipe, self.objective), workspace):
             net = workspace.features(recipe.family).backbone.branch(classes, 0, workspace.device)
             net.load_state_dict(weights)
             nets.append(for_inference(net))

@@ -217,7 +217,8 @@ def notes(summary: Summary) -> list[str]:
         found.append(f"Left out of the scores, as no source has the class: {listed}.")
     found += [f"Left out, {reason}." for reason in summary["diverged"]]
     found += [
-        f"Left out of the ensembles, {label}: it is far behind the others on validation."
+        f"Left out of the ensembles, {label}: it is far behind the others on validation. The "
+        "analyses of training and of ensemble size include it."
         for label in summary["lagging"]
     ]
     return found

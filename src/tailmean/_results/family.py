@@ -21,7 +21,7 @@ from tailmean._methods.plan import method_jobs, method_names
 from tailmean._methods.stacker import Stacker
 from tailmean._methods.table import METHODS, Method
 from tailmean._scoring.calibration import Calibration, calibrate
-from tailmean._scoring.lagging import lagging
+from tailmean._scoring.lagging import lagging_members
 from tailmean._scoring.metrics import accuracy, domain_mean_accuracy
 from tailmean._store.run import RunFolder
 
@@ -86,8 +86,7 @@ class FamilyResults:
         """The members that enter no ensemble with a fixed formula."""
         if not (self.recipe.wanted.guard_combiners and self.members):
             return []
-        scores = [self.accuracy(p, "validation") for p in FamilyResults._make(self, "sma")]
-        behind = lagging(scores, len(self.members[0].rows["validation"]))
+        behind = lagging_members(self.members, self.labels, self.manifest.domains)
         return list(compress(self.members, behind))
 
     def predictors(self, method: str) -> list[Predictor]:

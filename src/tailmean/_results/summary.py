@@ -83,9 +83,10 @@ def summarise(run: RunFolder, folds: Sequence[FoldResults]) -> dict[str, Any]:
 
 
 def trained(run: RunFolder) -> list[Any]:
-    """What may grow in a run, and so outdates the rows of its adaptation."""
+    """What may change in a run, and so outdates the rows of its adaptation."""
     members = [each.ensembling.members for each in run.recipe.per_family()]
-    return [*members, *run.recipe.losses.objectives, *(fold.name for fold in run.folds)]
+    guard = ["guarded"] * run.recipe.wanted.guard_combiners
+    return [*members, *run.recipe.losses.objectives, *(fold.name for fold in run.folds), *guard]
 
 
 def _averaged(run: RunFolder, targets: set[str]) -> set[str]:

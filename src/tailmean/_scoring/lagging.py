@@ -4,16 +4,31 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tailmean._core.logits import Outcome
+from tailmean._core.manifest import Rows
+from tailmean._scoring.metrics import domain_mean_accuracy
+
 _POINTS, _SIGMAS, _FEWEST_IMAGES = 0.1, 3.0, 50
 
 
-def lagging(accuracies: Sequence[float], images: int) -> list[bool]:
+def lagging_members(members: Sequence[Outcome], labels: Rows, domains: Rows) -> list[bool]:
+    """By their averages. `labels` and `domains` are by manifest row."""
+    scores = []
+    for member in members:
+        rows, logits = member.rows["validation"], member.tracks["sma"].logits["validation"]
+        scores.append(domain_mean_accuracy(logits, labels[rows], domains[rows]))
+    return lagging(scores, np.unique(domains[rows], return_counts=True)[1].tolist())
+
+
+def lagging(accuracies: Sequence[float], per_domain: Sequence[int]) -> list[bool]:
     """Those a tenth below the median on validation, and beyond chance.
 
     A small lag says nothing: a harder augmentation costs at the source and pays elsewhere.
     """
     scores = np.asarray(accuracies)
-    if len(scores) < 3 or images < _FEWEST_IMAGES:
+    # Every domain counts alike in a score, so a small one makes it as noisy as few images would.
+    images = len(per_domain) ** 2 / sum(1 / count for count in per_domain)
+    if len(scores) < 3 or round(images) < _FEWEST_IMAGES:
         return [False] * len(scores)
     median = np.median(scores)
     noise = np.sqrt((scores * (1 - scores) + median * (1 - median)) / images)
