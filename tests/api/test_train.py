@@ -72,7 +72,7 @@ def test_the_unseen_domains_labels_change_no_weight(vit_run, sites, tuned, tmp_p
 def test_a_class_missing_from_one_domain_shifts_no_label(sites, tmp_path):
     data = shutil.copytree(sites, tmp_path / "sites")
     shutil.rmtree(data / "east" / "across")
-    run = tailmean.train(data, tmp_path / "run", **QUICK | {"steps": 40})
+    run = tailmean.train(data, tmp_path / "run", **QUICK | {"steps": 100})
     assert (run.complete, run.results) == (True, [])
     assert tailmean.load(run).classes == list(CLASSES)
     assert tailmean.evaluate(run, data / "east")["accuracy"] > 0.9

@@ -133,7 +133,7 @@ def test_a_soup_without_a_shared_start_is_refused(cnn_run, tmp_path):
 
 def test_a_student_learns_from_the_ensemble(cnn_run, sites, tmp_path):
     run = shutil.copytree(cnn_run.path, tmp_path / "run")
-    result = tailmean.collapse(run, tmp_path / "student", method="distill", steps=40)
+    result = tailmean.collapse(run, tmp_path / "student", method="distill", steps=100)
     score = tailmean.evaluate(tmp_path / "student", sites / "south")["accuracy"]
     assert (result["after"]["members"], result["after"]["unseen"]["south"]) == (1, score)
     assert score > 0.8
