@@ -28,9 +28,9 @@ QUICK = {
 }
 
 
-def picture(label, domain, number):
+def picture(label, domain, number, noise=25):
     rng = np.random.default_rng([label, domain, number])
-    pixels = rng.normal(70 + 20 * domain, 25, (32, 32, 3))
+    pixels = rng.normal(70 + 20 * domain, noise, (32, 32, 3))
     at = rng.integers(8, 20)
     band = slice(at, at + 6)
     pixels[[(band, slice(None)), (slice(None), band), (band, band)][label]] += 90

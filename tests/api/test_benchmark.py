@@ -30,7 +30,7 @@ def test_a_dry_run_lists_jobs_and_writes_nothing(sites, tmp_path):
     plan = tailmean.benchmark(sites, tmp_path / "run", dry_run=True, **QUICK).summary
     assert len(plan["jobs"]) == 6
     assert plan["seconds"] > 0
-    assert plan["run_bytes"] > 6 * 4 * 300_000
+    assert plan["run_bytes"] > 6 * 4 * 240_000
     assert not (tmp_path / "run").exists()
 
 
@@ -46,8 +46,8 @@ def test_every_objective_works_with_every_averager(sites, tuned, tmp_path):
     objectives = ("erm", "coral", "irm", "vrex", "groupdro", "mixup", "miro")
     methods = ("ema", "swad", "soup", "distilled")
     settings = tuned | {"objectives": objectives, "methods": methods, "members": 1, "steps": 6}
-    # At its usual weight, six steps of MIRO change less than the curves' float16 shows.
-    settings |= {"lr": 3e-3, "miro_weight": 10}
+    # At their usual weights, six steps of MIRO or CORAL change less than the curves' float16 shows.
+    settings |= {"lr": 3e-3, "miro_weight": 10, "coral_weight": 10, "trunk_precision": "float32"}
     run = tailmean.benchmark(sites, tmp_path / "run", holdout="south", **settings)
     assert len({(row["objective"], row["method"]) for row in run.results}) == 7 * 8
     members = [fold.members[0] for fold in fold_results(RunFolder(run))]

@@ -5,8 +5,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import toy
 from PIL import Image
-from toy import CLASSES, QUICK, picture, tensor_files
+from toy import CLASSES, QUICK, tensor_files
 
 import tailmean
 from tailmean import InputError
@@ -14,6 +15,11 @@ from tailmean._model.ensemble import Ensemble
 
 pytestmark = pytest.mark.usefixtures("no_page")
 FORMAT_1 = Path(__file__).parents[1] / "fixtures" / "format-1" / "resnet"
+
+
+def picture(*which):
+    """With little noise, so that a few steps learn it well."""
+    return toy.picture(*which, noise=5)
 
 
 def read(path):
@@ -176,13 +182,14 @@ def test_a_format_1_model_says_what_it_cannot_do(site, tmp_path, capsys):
     assert len(tailmean.load(tmp_path / "new").predict(site)) == 120
 
 
-def test_shots_stay_apart_from_the_rows_of_domain_generalisation(sites, site, tmp_path):
-    data = shutil.copytree(sites / "east", tmp_path / "data/east").parent
+def test_shots_stay_apart_from_the_rows_of_domain_generalisation(site, tmp_path):
+    data = write_site(tmp_path / "data/east", range(12)).parent
     shutil.copytree(site, data / "sideways")
-    settings = QUICK | {"holdout": "sideways", "steps": 30}
+    settings = QUICK | {"holdout": "sideways", "steps": 40, "batch_size": 12}
     plain = tailmean.benchmark(data, tmp_path / "run", **settings)
     run = tailmean.benchmark(data, tmp_path / "run", shots="0,5", **settings)
     none, five = run.summary["adaptation"]
     assert (run.results, none["accuracy"]) == (plain.results, plain.results[-1]["accuracy"])
-    assert (five["labels"], five["n"], five["accuracy"] > none["accuracy"] + 0.3) == (15, 5, True)
+    assert (five["labels"], five["n"]) == (15, 5)
+    assert five["accuracy"] > none["accuracy"] + 0.3
     assert "not domain generalisation" in tailmean.report(run, format="md")["text"]

@@ -133,12 +133,12 @@ def test_a_run_keeps_the_defaults_that_it_began_with(sites, tmp_path, monkeypatc
     monkeypatch.setitem(PRESETS, "small-cnn", PRESETS["small-cnn"] | later)
     tailmean.train(sites, run, **QUICK | {"members": 3})
     assert (RunFolder(run).recipe.ensembling.lr, RunFolder(run).recipe.ensembling.members) == (
-        2e-3,
+        3e-3,
         3,
     )
-    with pytest.raises(InputError, match=r"lr was 0\.002, now 0\.5"):
+    with pytest.raises(InputError, match=r"lr was 0\.003, now 0\.5"):
         tailmean.train(sites, run, **QUICK | {"members": 3, "lr": 0.5})
-    with pytest.raises(InputError, match="steps was 12, now 1000"):
+    with pytest.raises(InputError, match="steps was 12, now 1500"):
         tailmean.train(sites, run, **QUICK | {"members": 3, "steps": None})
 
 
