@@ -62,20 +62,18 @@ def over_runs(values: Sequence[float] | np.ndarray, unit: str = "runs") -> Estim
 
 
 def right(case: Case, method: str) -> np.ndarray:
-    """For each unseen image, the share of the method's predictors that are right."""
-    _, logits, labels = case.answers(method)
-    return (logits.argmax(-1) == labels).mean(0)
+    return case.fold.right(method, case.target)[0]
 
 
 def right_without_one(case: Case, track: str) -> np.ndarray:
-    """The same for the ensembles that lack one member."""
-    _, logits, labels = case.answers(track)
-    return ((logits.sum(0) - logits).argmax(-1) == labels).mean(0)
+    """As `right`, for the ensembles that lack one member."""
+    rows, logits, labels = case.answers(track)
+    return ((logits.sum(0) - logits).argmax(-1) == labels).mean(0)[np.argsort(rows)]
 
 
 def over_images(cases: Sequence[Case], difference: Callable[[Case], np.ndarray]) -> Estimate:
     """In points. An ensemble is one model, so only the choice of test images can be varied."""
-    groups = [case.fold.manifest.groups[case.answers("eoa")[0]] for case in cases]
+    groups = [case.fold.right("eoa", case.target)[1] for case in cases]
     gain, low, high = paired_gain([difference(case) for case in cases], groups)
     return Estimate(100 * gain, 100 * low, 100 * high, "images")
 

@@ -91,11 +91,8 @@ def test_the_soup_and_the_student_follow_the_guard(sites, tuned, tmp_path, monke
 
 @pytest.mark.usefixtures("no_page")
 def test_a_student_from_scratch_tests_its_own_invariances(tuned, tmp_path, monkeypatch):
-    data, seen, augmentation = (
-        write_marks(tmp_path / "marks.npz", "side"),
-        [],
-        store.pixel_augmentation,
-    )
+    data = write_marks(tmp_path / "marks.npz", "side")
+    seen, augmentation = [], store.pixel_augmentation
     run = tailmean.train(data, tmp_path / "run", **tuned | {"preset": "fast", "members": 1})
     monkeypatch.setattr(
         store, "pixel_augmentation", lambda *given: seen.append(given[2]) or augmentation(*given)
