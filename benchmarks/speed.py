@@ -23,7 +23,7 @@ from synthetic import picture, write_data
 
 import tailmean
 from tailmean._core.allocator import keep_freed_memory
-from tailmean._dataset.images import decode
+from tailmean._dataset.pictures.images import decode
 from tailmean._features.pixels import in_threads
 from tailmean._nets.fast import fast_trunk
 

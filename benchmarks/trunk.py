@@ -24,7 +24,7 @@ from torch.utils import mkldnn
 
 from tailmean._core.allocator import keep_freed_memory
 from tailmean._core.recipe import Family
-from tailmean._dataset.sources import ImageSource
+from tailmean._dataset.pictures.sources import ImageSource
 from tailmean._dataset.split import sample
 from tailmean._jobs.workspace import Workspace
 from tailmean._model.saving import make_ensemble

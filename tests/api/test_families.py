@@ -9,7 +9,7 @@ from toy import QUICK, accuracies, flags, model_weights, tensor_files
 
 import tailmean
 from tailmean import InputError, TailmeanError
-from tailmean._dataset.sources import ImageSource
+from tailmean._dataset.pictures.sources import ImageSource
 from tailmean._model.ensemble import Ensemble
 from tailmean._results.fold import fold_results
 from tailmean._store.job import JobFolder

@@ -6,10 +6,10 @@ import pytest
 from data_files import kinds, noise, of_kind, rows
 
 from tailmean._core.errors import InputError
-from tailmean._dataset.images import UnreadableImage
-from tailmean._dataset.listing import Reading
+from tailmean._dataset.listing.entries import Reading
+from tailmean._dataset.pictures.images import UnreadableImage
+from tailmean._dataset.pictures.sources import ImageSource
 from tailmean._dataset.reader import read_dataset, summary
-from tailmean._dataset.sources import ImageSource
 
 IMAGES = noise(0, (3, 5, 6))
 

@@ -8,7 +8,7 @@ from data_files import kinds, rows, write_images
 import tailmean
 from tailmean import InputError
 from tailmean._dataset.inputs import iter_inputs
-from tailmean._dataset.listing import Reading
+from tailmean._dataset.listing.entries import Reading
 from tailmean._dataset.reader import read_dataset
 
 FOUR = [f"{i}.png" for i in range(4)]

@@ -8,9 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tailmean._core.errors import InputError
+from tailmean._dataset.listing.walk import walk
 from tailmean._dataset.names import name_key, split_of
 from tailmean._dataset.reader import read_dataset, summary
-from tailmean._dataset.walk import walk
 
 LITTER = [".DS_Store", "Thumbs.db", "desktop.ini", "._1.jpg", "README", "README.md", "notes.csv"]
 LITTER += ["__MACOSX/cat/1.png", ".ipynb_checkpoints/1-checkpoint.png", "@eaDir/1.png/thumb.jpg"]

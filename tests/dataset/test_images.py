@@ -11,8 +11,8 @@ from data_files import noise
 from PIL import Image, ImageOps
 
 from tailmean._core.errors import InputError
-from tailmean._dataset import images
-from tailmean._dataset.images import UnreadableImage, decode, read_image, to_rgb
+from tailmean._dataset.pictures import images
+from tailmean._dataset.pictures.images import UnreadableImage, decode, read_image, to_rgb
 
 RAMP = np.tile(np.arange(256), (4, 1))
 

@@ -3,8 +3,8 @@ import pytest
 from data_files import noise, write_images
 
 from tailmean._core.errors import InputError
-from tailmean._dataset.images import UnreadableImage
 from tailmean._dataset.inputs import iter_inputs
+from tailmean._dataset.pictures.images import UnreadableImage
 
 
 @pytest.fixture(autouse=True)

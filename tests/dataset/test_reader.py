@@ -8,9 +8,9 @@ from data_files import CLEAN, kinds, noise, of_kind, rows, rows_by_folder, write
 from PIL import Image
 
 from tailmean._core.errors import InputError
-from tailmean._dataset.listing import Reading
+from tailmean._dataset.listing.entries import Reading
+from tailmean._dataset.pictures.sources import ImageSource
 from tailmean._dataset.reader import read_dataset, require_usable, summary
-from tailmean._dataset.sources import ImageSource
 
 
 @pytest.fixture

@@ -118,7 +118,7 @@ WRITERS = {
 def test_an_image_past_the_limit_or_cut_short_is_refused(tmp_path, monkeypatch, suffix):
     WRITERS[suffix](path := tmp_path / f"a.{suffix}")
     with monkeypatch.context() as patch:
-        patch.setattr("tailmean._dataset.images.MAX_PIXELS", 1000)
+        patch.setattr("tailmean._dataset.pictures.images.MAX_PIXELS", 1000)
         with pytest.raises(InputError, match="96 x 64 pixels is past the limit"):
             tailmean.read_image(path)
     path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])

@@ -13,11 +13,11 @@ from hypothesis import strategies as st
 
 import tailmean
 from tailmean import InputError
-from tailmean._dataset.listing import Reading
+from tailmean._dataset.listing.entries import Reading
+from tailmean._dataset.listing.sheets.sheet import Wanted
+from tailmean._dataset.listing.table import read_sheet
+from tailmean._dataset.pictures.sources import ImageSource
 from tailmean._dataset.reader import read_dataset
-from tailmean._dataset.sheets.sheet import Wanted
-from tailmean._dataset.sources import ImageSource
-from tailmean._dataset.table import read_sheet
 
 ROWS = [(f"img/{i}.png", label) for i, label in enumerate(["0", "1"] * 3)]
 SEEDED = settings(derandomize=True, deadline=None, max_examples=30, database=None)
@@ -123,7 +123,7 @@ def test_every_source_gives_each_picture_its_label(tmp_path, source):
 def test_a_table_past_the_limit_is_refused_unread(tmp_path, source):
     table = SOURCES[source](tmp_path)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("tailmean._dataset.sheets.sheet.MAX_TABLE_BYTES", 20)
+        patch.setattr("tailmean._dataset.listing.sheets.sheet.MAX_TABLE_BYTES", 20)
         with pytest.raises(InputError, match="past the limit"):
             read_dataset(table)
 

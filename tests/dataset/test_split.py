@@ -8,7 +8,7 @@ from toy import manifest_of
 from tailmean import InputError
 from tailmean._core.job import Fold, derive_seed
 from tailmean._core.recipe import Sampling, Splitting
-from tailmean._dataset.listing import Reading
+from tailmean._dataset.listing.entries import Reading
 from tailmean._dataset.reader import read_dataset
 from tailmean._dataset.split import domainbed_holdout, fold_labels, make_split
 from tailmean._features.batches import Sampler

@@ -8,9 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tailmean._core.errors import InputError
+from tailmean._dataset.listing.sheets.sheet import Wanted
+from tailmean._dataset.listing.table import read_sheet
 from tailmean._dataset.reader import read_dataset
-from tailmean._dataset.sheets.sheet import Wanted
-from tailmean._dataset.table import read_sheet
 
 ROWS = [(f"img/{i}.png", *names) for i, names in enumerate([("café", "Zürich"), ("thé", "Zürich")])]
 TEXT = "path,label,domain\n" + "".join(",".join(row) + "\n" for row in ROWS)

@@ -16,7 +16,7 @@ from loky import BrokenProcessPool
 import tailmean
 from tailmean._core.errors import DeviceError, DeviceFull
 from tailmean._core.job import Fold
-from tailmean._dataset.images import UnreadableImage
+from tailmean._dataset.pictures.images import UnreadableImage
 from tailmean._executors import execute, processes
 from tailmean._executors.worker import SharedFolders, Workers, work
 from tailmean._jobs.member import Member

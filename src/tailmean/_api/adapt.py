@@ -12,7 +12,7 @@ from tailmean._core.errors import InputError
 from tailmean._core.manifest import TEST, short_digests
 from tailmean._core.progress import progress, say, warn
 from tailmean._dataset.inputs import iter_inputs
-from tailmean._dataset.listing import Reading
+from tailmean._dataset.listing.entries import Reading
 from tailmean._model import adapting
 from tailmean._model.ensemble import Ensemble
 from tailmean._model.evaluation import known_rows, seen_in_training

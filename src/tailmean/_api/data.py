@@ -14,7 +14,7 @@ from tailmean._core.recipe import Naming, Splitting
 from tailmean._dataset.classes import drop_classes
 from tailmean._dataset.folds import check_fold, make_folds
 from tailmean._dataset.known import count_problems
-from tailmean._dataset.listing import Reading
+from tailmean._dataset.listing.entries import Reading
 from tailmean._dataset.reader import Dataset, read_dataset, require_usable, summary
 from tailmean._store import shards
 

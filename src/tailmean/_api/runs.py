@@ -20,7 +20,7 @@ from tailmean._core.settings import TABLES, left_to_preset, read_settings_file, 
 from tailmean._dataset.arrays import split_reference
 from tailmean._dataset.folds import PROTOCOLS, check_fold, make_folds
 from tailmean._dataset.known import recognise
-from tailmean._dataset.listing import Reading
+from tailmean._dataset.listing.entries import Reading
 from tailmean._executors import cluster
 from tailmean._executors.execute import execute
 from tailmean._executors.processes import on_devices

@@ -14,7 +14,7 @@ from tailmean._core.hardware import choose_devices, memory_advice
 from tailmean._core.manifest import Manifest
 from tailmean._core.progress import warn
 from tailmean._core.settings import typed
-from tailmean._dataset.listing import Reading
+from tailmean._dataset.listing.entries import Reading
 from tailmean._executors.execute import execute
 from tailmean._jobs.workspace import Workspace
 from tailmean._methods import plan

@@ -1,6 +1,7 @@
 """Users' names, made safe for the places that they are printed in."""
 
 import re
+from collections.abc import Iterable
 
 _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
 
@@ -26,3 +27,15 @@ def duration(seconds: float) -> str:
     if seconds < 120:
         return f"{seconds:.0f} s"
     return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
+
+
+def some(names: Iterable[str], most: int = 8) -> str:
+    """A list for a message: the first few names, and how many more there are."""
+    names = list(names)
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(f"'{name}'" for name in names[:most]) + more
+
+
+def count(number: int, noun: str = "image") -> str:
+    """`1 image`, `2,000 images`."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -20,9 +20,10 @@ from numpy.typing import NDArray
 
 from tailmean._core.errors import InputError, TailmeanError
 from tailmean._core.manifest import TEST, TRAIN, VALIDATION
-from tailmean._dataset.images import MAX_PIXELS, UnreadableImage, is_image_shape
-from tailmean._dataset.listing import Entry, Listing, some
+from tailmean._core.text import some
+from tailmean._dataset.listing.entries import Entry, Listing
 from tailmean._dataset.names import tidy
+from tailmean._dataset.pictures.images import MAX_PIXELS, UnreadableImage, is_image_shape
 
 MAX_ARRAY_BYTES = 16 * 2**30
 MAX_ARRAY_IMAGES = 5_000_000

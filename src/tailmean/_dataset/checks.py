@@ -10,9 +10,9 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from tailmean._core.manifest import SPLIT_NAMES, TEST, TRAIN, Manifest, Problem, Rows
-from tailmean._dataset.images import LEFT_OUT
-from tailmean._dataset.listing import count, some
+from tailmean._core.text import count, some
 from tailmean._dataset.names import split_of
+from tailmean._dataset.pictures.images import LEFT_OUT
 
 SMALL_DOMAIN = 32
 SMALL_CLASS = 5

@@ -12,12 +12,12 @@ from tailmean._core.arguments import as_path
 from tailmean._core.errors import InputError
 from tailmean._dataset import formats
 from tailmean._dataset.arrays import image_shape, is_foreign
-from tailmean._dataset.images import UnreadableImage, decode
-from tailmean._dataset.listing import Reading
-from tailmean._dataset.sheets.sheet import Sheet
-from tailmean._dataset.sources import ImageSource
-from tailmean._dataset.table import table_images
-from tailmean._dataset.walk import existing, walk
+from tailmean._dataset.listing.entries import Reading
+from tailmean._dataset.listing.sheets.sheet import Sheet
+from tailmean._dataset.listing.table import table_images
+from tailmean._dataset.listing.walk import existing, walk
+from tailmean._dataset.pictures.images import UnreadableImage, decode
+from tailmean._dataset.pictures.sources import ImageSource
 
 Input = tuple[str, Callable[[], Image.Image]]
 """The path to show, and a function that gives the picture."""

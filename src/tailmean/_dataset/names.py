@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from tailmean._core.errors import InputError, unknown
 from tailmean._core.manifest import TEST, TRAIN, VALIDATION, Problem
-from tailmean._dataset.listing import some
+from tailmean._core.text import some
 
 # CIFAR-10 and STL-10 differ in this one name.
 _BUILT_IN = ("automobile", "car")

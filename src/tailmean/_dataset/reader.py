@@ -11,15 +11,16 @@ import numpy as np
 
 from tailmean._core.errors import InputError
 from tailmean._core.manifest import TEST, TRAIN, Manifest, Problem, Severity
+from tailmean._core.text import count
 from tailmean._dataset import checks, formats
 from tailmean._dataset.arrays import list_arrays, split_reference
-from tailmean._dataset.folders import list_folder
 from tailmean._dataset.likeness import near_copies
-from tailmean._dataset.listing import Entry, Listing, Reading, count
+from tailmean._dataset.listing.entries import Entry, Listing, Reading
+from tailmean._dataset.listing.folders import list_folder
+from tailmean._dataset.listing.table import list_table
+from tailmean._dataset.listing.walk import existing
 from tailmean._dataset.names import name_key, tidy, unify_classes, unify_domains
-from tailmean._dataset.table import list_table
-from tailmean._dataset.verify import Fingerprints, ReadFailure, verify
-from tailmean._dataset.walk import existing
+from tailmean._dataset.pictures.verify import Fingerprints, ReadFailure, verify
 
 _LISTED = 100
 

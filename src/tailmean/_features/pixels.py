@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from tailmean._core.manifest import Manifest, Rows
-from tailmean._dataset.sources import ImageSource
+from tailmean._dataset.pictures.sources import ImageSource
 
 T = TypeVar("T")
 R = TypeVar("R")

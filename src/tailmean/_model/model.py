@@ -20,9 +20,9 @@ from tailmean._core.errors import InputError
 from tailmean._core.hardware import memory_advice
 from tailmean._core.manifest import Manifest, Rows
 from tailmean._core.progress import progress, warn
-from tailmean._dataset.images import LEFT_OUT, UnreadableImage, decode, to_rgb
 from tailmean._dataset.inputs import Input, iter_inputs
-from tailmean._dataset.sources import ImageSource
+from tailmean._dataset.pictures.images import LEFT_OUT, UnreadableImage, decode, to_rgb
+from tailmean._dataset.pictures.sources import ImageSource
 from tailmean._features.pixels import in_threads
 from tailmean._model.ensemble import Ensemble, Outputs
 from tailmean._nets.fast import fast_trunk

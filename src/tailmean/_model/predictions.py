@@ -14,8 +14,8 @@ import numpy as np
 from tailmean._core.progress import Advance, warn
 from tailmean._core.text import spreadsheet_safe, spreadsheet_text
 from tailmean._dataset.inputs import Input
+from tailmean._dataset.listing.sheets.sheet import Sheet
 from tailmean._dataset.names import bare
-from tailmean._dataset.sheets.sheet import Sheet
 from tailmean._model.model import NO_SUMMARY, Model
 from tailmean._scoring.adaptation import representatives
 

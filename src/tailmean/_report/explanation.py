@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 
 from tailmean._core.manifest import Manifest
-from tailmean._dataset.sources import ImageSource
+from tailmean._dataset.pictures.sources import ImageSource
 from tailmean._report.figures import Picture, photograph, thumbnail
 from tailmean._report.html import Section, render
 from tailmean._report.scores import opening, vote_table

@@ -15,7 +15,7 @@ from PIL import Image
 
 from tailmean._core.errors import InputError
 from tailmean._core.manifest import Rows
-from tailmean._dataset.sources import ImageSource
+from tailmean._dataset.pictures.sources import ImageSource
 
 COLOURS = {"online": "#c8641e", "sma": "#1f63b5"}
 _NAMED_CLASSES = 20

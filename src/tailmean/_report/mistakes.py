@@ -7,7 +7,7 @@ import numpy as np
 from tailmean._core.logits import Floats
 from tailmean._core.manifest import Manifest, Rows
 from tailmean._core.text import percent
-from tailmean._dataset.sources import ImageSource
+from tailmean._dataset.pictures.sources import ImageSource
 from tailmean._report.figures import thumbnail
 from tailmean._report.html import Section
 

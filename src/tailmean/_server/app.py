@@ -10,7 +10,7 @@ from fastapi.responses import HTMLResponse, JSONResponse
 from pydantic import BaseModel
 
 from tailmean._core.errors import TailmeanError
-from tailmean._dataset.images import UnreadableImage, decode_file
+from tailmean._dataset.pictures.images import UnreadableImage, decode_file
 from tailmean._model.ensemble import Outputs
 from tailmean._model.model import Model
 from tailmean._server import limits

@@ -6,13 +6,14 @@ from pathlib import Path
 
 from tailmean._core.errors import InputError, unknown
 from tailmean._core.manifest import TRAIN
+from tailmean._core.text import count, some
 from tailmean._dataset import formats
 from tailmean._dataset.arrays import is_foreign, list_arrays
-from tailmean._dataset.beside import folders_or_tables, from_tables, listing_images
-from tailmean._dataset.levels import Levels, Place
-from tailmean._dataset.listing import Entry, Listing, Reading, count, some
+from tailmean._dataset.listing.entries import Entry, Listing, Reading
+from tailmean._dataset.listing.folder_tables import folders_or_tables, from_tables, listing_images
+from tailmean._dataset.listing.levels import Levels, Place
+from tailmean._dataset.listing.walk import Found, walk
 from tailmean._dataset.names import name_key, split_of
-from tailmean._dataset.walk import Found, walk
 
 _LAYOUTS = (
     "Arrange the images as <domain>/<class>/<image> or <class>/<image>, say what the levels are "

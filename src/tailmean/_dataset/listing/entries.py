@@ -1,6 +1,6 @@
 """What a folder, a table or an array file says it holds, before any image is opened."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -60,15 +60,3 @@ class Listing:
 
     def report(self, kind: str, path: str, message: str, severity: Severity = "warning") -> None:
         self.problems.append(Problem(kind, path, message, severity))
-
-
-def some(names: Iterable[str], most: int = 8) -> str:
-    """A list for a message: the first few names, and how many more there are."""
-    names = list(names)
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(f"'{name}'" for name in names[:most]) + more
-
-
-def count(number: int, noun: str = "image") -> str:
-    """`1 image`, `2,000 images`."""
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

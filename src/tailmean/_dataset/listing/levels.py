@@ -7,8 +7,9 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from tailmean._core.errors import InputError
+from tailmean._core.text import count, some
 from tailmean._dataset import formats
-from tailmean._dataset.listing import Listing, count, some
+from tailmean._dataset.listing.entries import Listing
 from tailmean._dataset.names import bare, split_of
 
 Place = tuple[str, ...]

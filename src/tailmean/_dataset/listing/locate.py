@@ -10,11 +10,11 @@ from typing import NamedTuple
 from urllib.parse import parse_qs, unquote, urlsplit
 
 from tailmean._core.errors import InputError
+from tailmean._core.text import some
 from tailmean._dataset import formats
 from tailmean._dataset.arrays import split_reference
-from tailmean._dataset.listing import some
+from tailmean._dataset.listing.walk import existing, walk
 from tailmean._dataset.names import bare, name_key, split_of
-from tailmean._dataset.walk import existing, walk
 
 MAX_SEARCHED = 2_000_000
 _SAMPLE = 200

@@ -8,8 +8,9 @@ from itertools import islice
 from pathlib import Path
 
 from tailmean._core.errors import InputError
+from tailmean._core.text import some
 from tailmean._dataset import formats
-from tailmean._dataset.listing import ROLES, some
+from tailmean._dataset.listing.entries import ROLES
 from tailmean._dataset.names import bare, name_key, split_of
 
 MAX_TABLE_BYTES = 256 * 2**20

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from tailmean._core.errors import InputError
-from tailmean._dataset.listing import some
-from tailmean._dataset.sheets.sheet import (
+from tailmean._core.text import some
+from tailmean._dataset.listing.sheets.sheet import (
     HEADER_WITHIN,
     Sheet,
     Wanted,
@@ -18,7 +18,7 @@ from tailmean._dataset.sheets.sheet import (
     require_small,
     tidy_rows,
 )
-from tailmean._dataset.sheets.text import list_header
+from tailmean._dataset.listing.sheets.text import list_header
 
 MAX_COLUMNS = 2000
 

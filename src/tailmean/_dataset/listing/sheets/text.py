@@ -10,9 +10,8 @@ from itertools import islice
 from pathlib import Path
 
 from tailmean._core.errors import InputError
-from tailmean._dataset.listing import ROLES
-from tailmean._dataset.names import bare
-from tailmean._dataset.sheets.sheet import (
+from tailmean._dataset.listing.entries import ROLES
+from tailmean._dataset.listing.sheets.sheet import (
     HEADER_WITHIN,
     Row,
     Sheet,
@@ -22,6 +21,7 @@ from tailmean._dataset.sheets.sheet import (
     text_of,
     tidy_rows,
 )
+from tailmean._dataset.names import bare
 
 _DELIMITERS = ",;\t| "
 

@@ -6,13 +6,13 @@ from pathlib import Path
 
 from tailmean._core.errors import InputError
 from tailmean._core.manifest import TRAIN
-from tailmean._core.text import spreadsheet_text
-from tailmean._dataset import formats, labels
-from tailmean._dataset.listing import Entry, Listing, Reading, count, some
-from tailmean._dataset.locate import Located, locate
-from tailmean._dataset.names import bare, name_key, split_of
-from tailmean._dataset.sheets.records import read_records
-from tailmean._dataset.sheets.sheet import (
+from tailmean._core.text import count, some, spreadsheet_text
+from tailmean._dataset import formats
+from tailmean._dataset.listing import labels
+from tailmean._dataset.listing.entries import Entry, Listing, Reading
+from tailmean._dataset.listing.locate import Located, locate
+from tailmean._dataset.listing.sheets.records import read_records
+from tailmean._dataset.listing.sheets.sheet import (
     Sheet,
     Wanted,
     find_columns,
@@ -21,8 +21,9 @@ from tailmean._dataset.sheets.sheet import (
     holds_splits,
     lacking,
 )
-from tailmean._dataset.sheets.text import read_text
-from tailmean._dataset.sheets.workbook import read_workbook
+from tailmean._dataset.listing.sheets.text import read_text
+from tailmean._dataset.listing.sheets.workbook import read_workbook
+from tailmean._dataset.names import bare, name_key, split_of
 
 READERS: dict[str, Callable[[Path, Wanted], Sheet]] = {
     **dict.fromkeys(("xlsx", "xlsm"), read_workbook),

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from tailmean._core.errors import InputError
-from tailmean._dataset.sheets.sheet import Sheet, Wanted, text_of
+from tailmean._dataset.listing.sheets.sheet import Sheet, Wanted, text_of
 
 MAX_KEYS = 2000
 

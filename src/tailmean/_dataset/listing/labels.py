@@ -4,8 +4,8 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 
+from tailmean._dataset.listing.sheets.sheet import Sheet
 from tailmean._dataset.names import name_key
-from tailmean._dataset.sheets.sheet import Sheet
 
 _MISSING = frozenset({"", "nan", "null", "<na>", "n/a", "[]"})
 _BITS = {"0": False, "0.0": False, "0,0": False, "false": False, "": False}

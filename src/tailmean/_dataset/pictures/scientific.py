@@ -6,7 +6,7 @@ from typing import IO, Any
 import numpy as np
 from PIL import Image
 
-from tailmean._dataset.depth import from_deep
+from tailmean._dataset.pictures.depth import from_deep
 
 SizeCheck = Callable[[int, int], None]
 """Given a width and a height before any decoding, it may refuse."""

@@ -6,10 +6,11 @@ from pathlib import Path
 
 from tailmean._core.errors import InputError
 from tailmean._core.manifest import TRAIN
-from tailmean._dataset.listing import Listing, Reading, some
+from tailmean._core.text import some
+from tailmean._dataset.listing.entries import Listing, Reading
+from tailmean._dataset.listing.sheets.sheet import Wanted, names_an_image
+from tailmean._dataset.listing.table import list_table, read_sheet
 from tailmean._dataset.names import split_of
-from tailmean._dataset.sheets.sheet import Wanted, names_an_image
-from tailmean._dataset.table import list_table, read_sheet
 
 _METADATA = ("metadata.csv", "metadata.jsonl", "_classes.csv")
 """Hugging Face's and Roboflow's, of which there is one for each split."""

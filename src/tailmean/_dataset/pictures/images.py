@@ -30,9 +30,9 @@ from PIL.WebPImagePlugin import WebPImageFile
 
 from tailmean._core.arguments import as_path
 from tailmean._core.errors import InputError
-from tailmean._dataset.depth import from_deep
 from tailmean._dataset.formats import HEAD_BYTES, is_dicom, suffix_of, unsupported_type
-from tailmean._dataset.scientific import SizeCheck, Unsuitable, read_dicom, read_tiff
+from tailmean._dataset.pictures.depth import from_deep
+from tailmean._dataset.pictures.scientific import SizeCheck, Unsuitable, read_dicom, read_tiff
 
 MAX_PIXELS = 250_000_000
 """Above the 200 megapixels of the largest phone cameras."""

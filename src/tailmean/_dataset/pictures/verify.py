@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tailmean._dataset.arrays import split_reference
-from tailmean._dataset.images import UnreadableImage, decode_file, open_image_file
 from tailmean._dataset.likeness import sketch
-from tailmean._dataset.sources import ImageSource, file_digest, pixel_digest
+from tailmean._dataset.pictures.images import UnreadableImage, decode_file, open_image_file
+from tailmean._dataset.pictures.sources import ImageSource, file_digest, pixel_digest
 
 # A reduced JPEG still has all of its data parsed, so truncation shows. Those with a side under
 # twice this are decoded whole, and so match a lossless copy of themselves.

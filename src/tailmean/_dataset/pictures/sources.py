@@ -11,7 +11,13 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from tailmean._dataset.arrays import image_shape, load_images, split_reference
-from tailmean._dataset.images import UnreadableImage, decode, decode_file, open_image_file, to_rgb
+from tailmean._dataset.pictures.images import (
+    UnreadableImage,
+    decode,
+    decode_file,
+    open_image_file,
+    to_rgb,
+)
 
 ARRAY_BUDGET = 2**30
 """Bytes of array files that one source keeps in memory."""
