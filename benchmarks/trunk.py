@@ -28,8 +28,8 @@ from tailmean._dataset.pictures.sources import ImageSource
 from tailmean._dataset.split import sample
 from tailmean._jobs.workspace import Workspace
 from tailmean._model.saving import make_ensemble
-from tailmean._nets.backbones import load_backbone
 from tailmean._nets.build import build
+from tailmean._nets.encoders.backbones import load_backbone
 from tailmean._nets.fast import fast_trunk, trunk_batch
 from tailmean._nets.network import Trunk
 from tailmean._results.fold import fold_results

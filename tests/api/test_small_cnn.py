@@ -8,8 +8,8 @@ from toy import QUICK
 import tailmean
 from tailmean._core.settings import resolve
 from tailmean._features import store
-from tailmean._nets.backbones import load_backbone
-from tailmean._nets.small_cnn import Whitened, small_cnn
+from tailmean._nets.encoders.backbones import load_backbone
+from tailmean._nets.encoders.small_cnn import Whitened, small_cnn
 from tailmean._results.fold import fold_results
 from tailmean._scoring.invariance import colour_tells
 from tailmean._scoring.lagging import lagging

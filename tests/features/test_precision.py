@@ -4,7 +4,7 @@ import torch
 
 import tailmean
 from tailmean._jobs.workspace import Workspace
-from tailmean._nets import bfloat16, int8
+from tailmean._nets.kernels import bfloat16, int8
 from tailmean._store.run import RunFolder
 
 CPU = torch.device("cpu")
@@ -30,7 +30,7 @@ def test_int8_is_the_default_and_its_model_predicts_on_any_machine(vit_run, site
 
 
 def test_a_precision_that_is_off_yields_to_the_next(sites, tuned, tmp_path, monkeypatch):
-    monkeypatch.setattr("tailmean._nets.int8._RANGE", 0.1)  # It clips nearly every value.
+    monkeypatch.setattr("tailmean._nets.kernels.int8._RANGE", 0.1)  # It clips nearly every value.
     run = tailmean.train(sites, tmp_path / "run", **tuned)
     assert recorded(run) == ("bfloat16" if bfloat16.has_kernels(CPU) else "float32")
 

@@ -10,12 +10,12 @@ from safetensors.torch import load_file, save_file
 from tailmean import InputError
 from tailmean._core.recipe import Family
 from tailmean._core.settings import resolve
-from tailmean._nets import bfloat16, int8
-from tailmean._nets.backbones import load_backbone
 from tailmean._nets.build import build, create
+from tailmean._nets.encoders.backbones import load_backbone
+from tailmean._nets.encoders.small_cnn import small_cnn, widened
 from tailmean._nets.fast import fast_trunk, for_inference
+from tailmean._nets.kernels import bfloat16, int8
 from tailmean._nets.network import Normalise, Resample, batchnorms, parameter_count
-from tailmean._nets.small_cnn import small_cnn, widened
 
 CPU = torch.device("cpu")
 IMAGES = torch.randint(256, (6, 64, 64, 3), generator=torch.Generator().manual_seed(0)).byte()
@@ -67,7 +67,7 @@ def test_the_int8_trunk_is_near_the_float_one_and_alike_on_every_device(
     architecture, weights = local(backbones["vit"], tuned_blocks=blocks)
     trunk, _ = build(architecture, 3, weights)
     exact, native = (fast_trunk(trunk, p, CPU)(IMAGES).float() for p in ("float32", "int8"))
-    monkeypatch.setattr("tailmean._nets.int8.has_kernels", lambda _: False)
+    monkeypatch.setattr("tailmean._nets.kernels.int8.has_kernels", lambda _: False)
     elsewhere = fast_trunk(trunk, "int8", CPU)(IMAGES)
     assert 0 < (native - exact).norm() < 0.02 * exact.norm()
     assert (native - elsewhere).norm() < 0.6 * (native - exact).norm()
@@ -88,7 +88,7 @@ def test_the_bfloat16_trunk_is_near_the_float_one_which_stands_in_elsewhere(back
     trunk, _ = build(architecture, 3, weights)
     exact, here = (fast_trunk(trunk, p, CPU)(IMAGES).float() for p in ("float32", "bfloat16"))
     assert (here - exact).norm() < 0.01 * exact.norm()
-    monkeypatch.setattr("tailmean._nets.bfloat16.has_kernels", lambda _: False)
+    monkeypatch.setattr("tailmean._nets.kernels.bfloat16.has_kernels", lambda _: False)
     elsewhere = fast_trunk(trunk, "bfloat16", CPU)(IMAGES).float()
     assert (elsewhere - exact).norm() < 1e-4 * exact.norm()
 
@@ -130,7 +130,7 @@ def test_a_backbone_that_cannot_be_had_stops_the_run(monkeypatch):
     def offline(*_, **__):
         raise FileNotFoundError("no connection")
 
-    monkeypatch.setattr("tailmean._nets.hub.hf_hub_download", offline)
+    monkeypatch.setattr("tailmean._nets.encoders.hub.hf_hub_download", offline)
     with pytest.raises(InputError, match=r"Cannot get the backbone.*no connection"):
         load_backbone(Family(backbone="timm/resnet18.a1_in1k"))
     with pytest.raises(InputError, match=r"Did you mean resnet18\.a1_in1k"):

@@ -10,8 +10,8 @@ from safetensors.torch import save_file
 
 from tailmean import TailmeanError
 from tailmean._core.recipe import Family
-from tailmean._nets.backbones import load_backbone
 from tailmean._nets.build import Backbone, create
+from tailmean._nets.encoders.backbones import load_backbone
 from tailmean._nets.network import Normalise
 
 
@@ -38,14 +38,14 @@ def test_a_hub_error_names_its_own_cause(monkeypatch, error, cause):
     def failing(*_, **__):
         raise error
 
-    monkeypatch.setattr("tailmean._nets.hub.hf_hub_download", failing)
+    monkeypatch.setattr("tailmean._nets.encoders.hub.hf_hub_download", failing)
     with pytest.raises(TailmeanError, match=cause) as raised:
         load_backbone(Family())
     assert ("connection" in str(raised.value)) == ("connection" in cause)
 
 
 def test_a_misspelt_backbone_is_named_without_the_hub(monkeypatch):
-    monkeypatch.setattr("tailmean._nets.hub.hf_hub_download", None)
+    monkeypatch.setattr("tailmean._nets.encoders.hub.hf_hub_download", None)
     with pytest.raises(TailmeanError, match="Did you mean facebook/dinov2-small"):
         load_backbone(Family(backbone="facebook/dinov2-smal"))
 
@@ -58,7 +58,7 @@ def test_a_revision_is_asked_for_and_recorded(backbones, tmp_path, monkeypatch):
         asked.append((repository, revision))
         return tmp_path / "c0ffee" / name
 
-    monkeypatch.setattr("tailmean._nets.hub.hf_hub_download", found)
+    monkeypatch.setattr("tailmean._nets.encoders.hub.hf_hub_download", found)
     architecture, _ = load_backbone(Family(backbone="test_vit.r160_in1k@v2"))
     assert (asked, architecture.revision) == ([("timm/test_vit.r160_in1k", "v2")], "c0ffee")
 

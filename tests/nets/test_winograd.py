@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 import tailmean
-from tailmean._nets import winograd
+from tailmean._nets.kernels import winograd
 
 CPU = torch.device("cpu")
 

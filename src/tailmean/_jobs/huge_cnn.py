@@ -9,7 +9,7 @@ from tailmean._core.recipe import Recipe
 from tailmean._jobs.trained import Trained
 from tailmean._jobs.workspace import Workspace
 from tailmean._nets.build import Backbone
-from tailmean._nets.small_cnn import widened
+from tailmean._nets.encoders.small_cnn import widened
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -14,7 +14,7 @@ from tailmean._dataset.names import match_classes, tidy
 from tailmean._jobs.job import Job, OnStep
 from tailmean._jobs.probe import fit_head
 from tailmean._jobs.workspace import Workspace
-from tailmean._nets.backbones import embed_texts
+from tailmean._nets.encoders.backbones import embed_texts
 from tailmean._scoring.mixing import standing
 from tailmean._store.job import JobFolder
 from tailmean._training.inference import run_over

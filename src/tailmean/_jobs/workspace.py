@@ -13,8 +13,8 @@ from tailmean._dataset.split import FoldData, fold_data
 from tailmean._features.pixels import Pictures, Resize
 from tailmean._features.precision import with_chosen_precision
 from tailmean._features.store import FeatureStore
-from tailmean._nets.backbones import load_backbone
 from tailmean._nets.build import Backbone
+from tailmean._nets.encoders.backbones import load_backbone
 from tailmean._nets.network import Architecture
 from tailmean._store.run import RunFolder
 

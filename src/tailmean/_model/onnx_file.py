@@ -16,8 +16,8 @@ from tailmean._core.errors import InputError, TailmeanError, missing_extra
 from tailmean._core.recipe import MAIN
 from tailmean._model.ensemble import Ensemble
 from tailmean._model.model import NO_SUMMARY, Model
-from tailmean._nets import int8
 from tailmean._nets.fast import for_inference
+from tailmean._nets.kernels import int8
 
 TOLERANCE, _RARELY = 1e-4, 2e-3
 _OF_ROUNDING = 0.1

@@ -13,8 +13,9 @@ from torch import Tensor, nn
 
 from tailmean._core.errors import InputError
 from tailmean._core.recipe import SMALL_CNN
-from tailmean._nets import vit
 from tailmean._nets.compact import Thin
+from tailmean._nets.encoders import vit
+from tailmean._nets.encoders.small_cnn import small_cnn
 from tailmean._nets.network import (
     Architecture,
     Branch,
@@ -24,7 +25,6 @@ from tailmean._nets.network import (
     Trunk,
     place,
 )
-from tailmean._nets.small_cnn import small_cnn
 
 PIXELS = "pixels"
 

@@ -10,9 +10,9 @@ from timm.models.resnet import BasicBlock, Bottleneck
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
-from tailmean._nets import bfloat16, int8
+from tailmean._nets.encoders.vit import has_plain_blocks
+from tailmean._nets.kernels import bfloat16, int8
 from tailmean._nets.network import Trunk, place
-from tailmean._nets.vit import has_plain_blocks
 
 M = TypeVar("M", bound=nn.Module)
 

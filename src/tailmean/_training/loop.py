@@ -14,8 +14,8 @@ from tailmean._core.job import Hyperparameters
 from tailmean._core.recipe import Probing, Training
 from tailmean._core.tensors import prefixed, under
 from tailmean._features.batches import Batch, Batches
+from tailmean._nets.kernels.winograd import fast_gradients
 from tailmean._nets.network import Branch, batchnorms
-from tailmean._nets.winograd import fast_gradients
 from tailmean._training.objective import Objective
 from tailmean._training.tracks import Diverged, Tracks
 

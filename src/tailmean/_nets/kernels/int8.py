@@ -12,8 +12,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from tailmean._nets.encoders.vit import blocks_of, gelu_of
 from tailmean._nets.network import Trunk
-from tailmean._nets.vit import blocks_of, gelu_of
 
 _RANGE = 4.0
 """Turned and normalised tokens are close to Gaussian: this many deviations are represented."""

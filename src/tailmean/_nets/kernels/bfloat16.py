@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from tailmean._core.hardware import has_bfloat16
+from tailmean._nets.encoders.vit import blocks_of, gelu_of
 from tailmean._nets.network import Trunk
-from tailmean._nets.vit import blocks_of, gelu_of
 
 
 def has_kernels(device: torch.device) -> bool:

@@ -19,9 +19,9 @@ from torch import Tensor, nn
 from tailmean._core.arguments import as_path
 from tailmean._core.errors import InputError
 from tailmean._core.recipe import SMALL_CNN, Family
-from tailmean._nets import siglip, small_cnn, vit
 from tailmean._nets.build import PIXELS, create
-from tailmean._nets.hub import download, hub_errors
+from tailmean._nets.encoders import siglip, small_cnn, vit
+from tailmean._nets.encoders.hub import download, hub_errors
 from tailmean._nets.network import Architecture
 
 Weights = dict[str, Tensor]
