@@ -33,6 +33,7 @@ def adapt(
     columns: Mapping[str, str] | None = None,
     root: PathLike | None = None,
     layout: str | None = None,
+    group_pattern: str | None = None,
     device: str | None = None,
 ) -> dict[str, Any]:
     """Save in `out` a model for the site that `data` is from. It needs the model folder alone.
@@ -47,7 +48,10 @@ def adapt(
         raise InputError("Give adapt either labelled images, or --unlabelled and a site's images.")
     if out is None:
         raise InputError("adapt needs --out, a folder for the new model.")
-    path, reading = as_path(out, "out"), how_to_read(columns, root, layout, skip_unreadable)
+    path, reading = (
+        as_path(out, "out"),
+        how_to_read(columns, root, layout, skip_unreadable, group_pattern),
+    )
     model_folder.require_free(path)
     loaded = load(model, device=device)
     if data is None:

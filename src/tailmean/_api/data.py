@@ -43,6 +43,7 @@ def check(
     columns: Mapping[str, str] | None = None,
     root: PathLike | None = None,
     layout: str | None = None,
+    group_pattern: str | None = None,
     labels: bool = False,
     backbone: PathLike | None = None,
     image_size: int | None = None,
@@ -59,7 +60,9 @@ def check(
     if settings and not labels:
         raise InputError("--backbone and --image-size are for --labels. Add that, or drop them.")
     naming = Naming(aliases=as_mapping(aliases, "aliases"))
-    dataset = _read(data, naming, how_to_read(columns, root, layout, skip_unreadable))
+    dataset = _read(
+        data, naming, how_to_read(columns, root, layout, skip_unreadable, group_pattern)
+    )
     if all(problem.severity != "error" for problem in dataset.problems):
         try:  # What `train` asks next.
             check_fold(make_folds("train", dataset.manifest, 1)[0], dataset.manifest, Splitting())
@@ -94,12 +97,17 @@ def cache(*, clear: bool = False) -> dict[str, Any]:
 
 
 def how_to_read(
-    columns: Any, root: Any, layout: Any = None, skip_unreadable: bool = False
+    columns: Any,
+    root: Any,
+    layout: Any = None,
+    skip_unreadable: bool = False,
+    group_pattern: Any = None,
 ) -> Reading:
     return Reading(
         columns={role.lower(): name for role, name in as_mapping(columns, "columns").items()},
         root=None if root is None else str(as_path(root, "root").absolute()),
         layout=None if layout is None else as_text(layout, "A layout"),
+        group_pattern=None if group_pattern is None else as_text(group_pattern, "A pattern"),
         skip_unreadable=bool(skip_unreadable),
     )
 

@@ -22,6 +22,7 @@ def evaluate(
     columns: Mapping[str, str] | None = None,
     root: PathLike | None = None,
     layout: str | None = None,
+    group_pattern: str | None = None,
     sensitivity: float | None = None,
     positive: str | None = None,
     images: bool = True,
@@ -38,7 +39,9 @@ def evaluate(
     path = None if out is None else outputs.writable(out, "a page", outputs.PAGE_MARK, data)
     loaded = load(model, device=device)
     target = None if wanted is None else (positive_class(loaded, positive, "--sensitivity"), wanted)
-    dataset = labelled(data, aliases, how_to_read(columns, root, layout, skip_unreadable))
+    dataset = labelled(
+        data, aliases, how_to_read(columns, root, layout, skip_unreadable, group_pattern)
+    )
     evaluation = Evaluation(loaded, dataset.manifest)
     result = evaluation.summary(dataset.group_names) | {
         "operating_point": target and evaluation.at_sensitivity(*target),

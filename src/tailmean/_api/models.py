@@ -43,6 +43,7 @@ def predict(
     positive: str | None = None,
     columns: Mapping[str, str] | None = None,
     root: PathLike | None = None,
+    group_pattern: str | None = None,
     device: str | None = None,
 ) -> dict[str, Any]:
     """Write one CSV row per image to `out`, or else to standard output, and return a summary.
@@ -55,7 +56,10 @@ def predict(
     count = as_count(0 if to_label is None else to_label, "--to-label", MAX_TO_LABEL)
     if threshold is None and positive is not None:
         raise InputError("--positive names the class that --threshold is for. Give both.")
-    mark, reading = rf"\A{','.join(COLUMNS)}".encode(), how_to_read(columns, root)
+    mark, reading = (
+        rf"\A{','.join(COLUMNS)}".encode(),
+        how_to_read(columns, root, group_pattern=group_pattern),
+    )
     path = None if out is None else outputs.writable(out, "predictions", mark, images)
     (inputs, table), loaded = find_inputs(images, reading), load(model, device=device)
     cut_off = (

@@ -72,6 +72,7 @@ def train(
     columns: Mapping[str, str] | None = None,
     root: PathLike | None = None,
     layout: str | None = None,
+    group_pattern: str | None = None,
     images: bool = True,
     **settings: Any,
 ) -> Run:
@@ -98,6 +99,7 @@ def benchmark(
     columns: Mapping[str, str] | None = None,
     root: PathLike | None = None,
     layout: str | None = None,
+    group_pattern: str | None = None,
     images: bool = True,
     shots: Sequence[int] | str | None = (),
     dry_run: bool = False,
@@ -124,6 +126,7 @@ def _run(
     columns: Mapping[str, str] | None,
     root: PathLike | None,
     layout: str | None,
+    group_pattern: str | None,
     images: bool,
     settings: dict[str, Any],
     protocol: str = "train",
@@ -132,7 +135,10 @@ def _run(
     dry_run: bool = False,
 ) -> Run:
     # Everything that can be refused is, cheapest first, before anything is written.
-    data, reading = as_path(data, "data"), how_to_read(columns, root, layout, skip_unreadable)
+    data, reading = (
+        as_path(data, "data"),
+        how_to_read(columns, root, layout, skip_unreadable, group_pattern),
+    )
     counts = _shots(shots, protocol)
     from_file, given = typed({} if config is None else read_settings_file(config)), typed(settings)
     tables = {key: from_file.get(key, {}) | given.get(key, {}) for key in TABLES}

@@ -10,8 +10,8 @@ from typing import Annotated, Any
 from typer import Argument, Exit, Option, Typer
 
 import tailmean
+from tailmean._cli import checking, printing
 from tailmean._cli import options as o
-from tailmean._cli import printing
 from tailmean._core.errors import InputError
 from tailmean._core.progress import ignore, say
 from tailmean._core.settings import typed
@@ -80,6 +80,7 @@ def check(
     data: o.Data,
     column: o.Columns = None,
     root: o.Root = None,
+    group_pattern: o.GroupPattern = None,
     layout: o.Layout = None,
     alias: o.Aliases = None,
     skip_unreadable: o.Skip = False,
@@ -89,7 +90,7 @@ def check(
     device: o.Device = None,
 ) -> Shown:
     """Show what is in the data, and what is wrong with it."""
-    return tailmean.check(**o.arguments(locals())), printing.check
+    return tailmean.check(**o.arguments(locals())), checking.show
 
 
 @_command
@@ -145,6 +146,7 @@ def predict(
     positive: o.Positive = None,
     column: o.Columns = None,
     root: o.Root = None,
+    group_pattern: o.GroupPattern = None,
     device: o.Device = None,
     as_json: o.Json = False,
 ) -> Shown:
@@ -173,6 +175,7 @@ def adapt(
     ] = None,
     column: o.Columns = None,
     root: o.Root = None,
+    group_pattern: o.GroupPattern = None,
     layout: o.Layout = None,
     alias: o.Aliases = None,
     skip_unreadable: o.Skip = False,
@@ -194,6 +197,7 @@ def evaluate(
     images: o.Images = True,
     column: o.Columns = None,
     root: o.Root = None,
+    group_pattern: o.GroupPattern = None,
     layout: o.Layout = None,
     alias: o.Aliases = None,
     skip_unreadable: o.Skip = False,

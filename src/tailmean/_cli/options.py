@@ -30,6 +30,10 @@ Columns = Annotated[
 ]
 Root = Annotated[Path | None, Option(metavar="FOLDER", help="Where a table's images are.")]
 Layout = Annotated[str | None, Option(help="What a folder's levels are, such as class/group.")]
+GroupPattern = Annotated[
+    str | None,
+    Option(metavar="REGEX", help="Its first bracket finds the patient or object in a file's name."),
+]
 Images = Annotated[bool, Option(help="Whether the page shows pictures of the data.")]
 Positive = Annotated[str | None, Option(metavar="CLASS", help="Of two classes, the one to find.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object and nothing else.")]
@@ -75,6 +79,7 @@ def _training_flags(
     column: Columns = None,
     root: Root = None,
     layout: Layout = None,
+    group_pattern: GroupPattern = None,
     images: Images = True,
 ) -> None:
     """Typer reads flags from a signature, and this one serves `train` and `benchmark`."""

@@ -1,7 +1,6 @@
 """Each verb's result as a person reads it."""
 
 import shlex
-from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -19,10 +18,9 @@ from tailmean._report.table import Table
 from tailmean._scoring.metrics import METRICS
 
 Result = dict[str, Any]
-_OF_A_KIND = 20
 
 
-def _table(table: Table) -> None:
+def print_table(table: Table) -> None:
     columns = [
         Column(Text(name), justify="right" if i else "left") for i, name in enumerate(table.header)
     ]
@@ -43,7 +41,7 @@ def run(summary: Result, path: Path, images: Path = Path("NEW_IMAGES")) -> None:
     if "expected" in summary:
         print(f"\n{expectation(summary)}")
     for table in (*result_tables(summary), *further_tables(summary)):
-        _table(table)
+        print_table(table)
     for line in own_test(summary):
         print(line)
     print(f"Report: {_typed(path / 'report.html')}")
@@ -71,25 +69,6 @@ def dry_run(summary: Result) -> None:
         f"{summary['run_bytes'] / 1e9:.2f} GB in the run folder, "
         f"{summary['cache_bytes'] / 1e9:.2f} GB more in the cache."
     )
-
-
-def check(result: Result) -> None:
-    print(result["reading"])
-    domains, kinds = result["domains"], Counter[str]()
-    rows = [(c, *(str(d["per_class"][c]) for d in domains.values())) for c in result["classes"]]
-    rows.append(("all", *(str(d["images"]) for d in domains.values())))
-    title = f"{result['images']:,} images, {len(result['classes'])} classes"
-    _table(Table(title, ("class", *domains), tuple(rows)))
-    for problem in result["problems"]:
-        kinds[problem["kind"]] += 1
-        if kinds[problem["kind"]] > _OF_A_KIND and problem["severity"] != "error":
-            if kinds[problem["kind"]] == _OF_A_KIND + 1:
-                print(f"There are more of the kind {problem['kind']}. --json lists all.")
-            continue
-        where = "" if problem["path"] in problem["message"] else f" ({problem['path']})"
-        print(f"{problem['severity'].capitalize()}: {problem['message']}{where}")
-    if result["usable"]:
-        print("This data can be trained on.")
 
 
 def predictions(result: Result, model: Path, marked: bool) -> None:
@@ -126,7 +105,7 @@ def adaptation(result: Result) -> None:
         rows = tuple((when, *(percent(result[when][key]) for key in METRICS)) for when in whens)
         header = ("", *(metric.title.lower() for metric in METRICS.values()))
         note = "Each image is scored by a fit that did not see it. So few give a rough figure."
-        _table(Table(f"On the {result['images']:,} labelled images (%)", header, rows, note))
+        print_table(Table(f"On the {result['images']:,} labelled images (%)", header, rows, note))
     if result.get("without_labels"):
         print(f"No new label for: {', '.join(result['without_labels'])}. The model still has them.")
     if result["helped"] is None:
@@ -140,7 +119,7 @@ def adaptation(result: Result) -> None:
 
 def evaluation(result: Result) -> None:
     for table in (scores.class_table(result), *scores.part_tables(result)):
-        _table(table)
+        print_table(table)
     print("\n".join(scores.verdict(result)))
     if result["out"]:
         report(result)
@@ -148,7 +127,7 @@ def evaluation(result: Result) -> None:
 
 def explanation(result: Result) -> None:
     print("\n".join(scores.opening(result)))
-    _table(scores.vote_table(result))
+    print_table(scores.vote_table(result))
     for each in result["nearest"]:
         print("Near: {path} ({label}, {similarity:.2f})".format_map(each))
     print(
@@ -174,7 +153,7 @@ def collapse(result: Result) -> None:
         )
         for when, score in ((key, result[key]) for key in ("before", "after"))
     )
-    _table(
+    print_table(
         Table("Accuracy (%) and speed", ("", "networks", "validation", *targets, "images/s"), rows)
     )
     print(f"Next: tailmean export {_typed(Path(result['out']))} --out model.onnx")

@@ -33,6 +33,8 @@ class Reading:
     """Where a table's images are."""
     layout: str | None = None
     """What each level of a folder is, such as `class/group`."""
+    group_pattern: str | None = None
+    """Searched for in each file's name. Its first bracket is the file's group."""
     skip_unreadable: bool = False
     marked: bool = False
     """Of a predictions file, only the rows whose `to_label` is true."""
