@@ -1,6 +1,7 @@
 """Tables that lie in a folder of images: whether they, or the folders, hold the labels."""
 
 import os
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -60,8 +61,13 @@ def from_tables(root: Path, tables: list[str], reading: Reading) -> Listing:
     return whole
 
 
-def folders_or_tables(folders: Listing, tables: list[str], reading: Reading) -> Listing:
-    """The folders stand, unless the tables put the images of one folder in several classes."""
+def folders_or_tables(
+    folders: Listing, tables: list[str], reading: Reading, others: Sequence[str] = ()
+) -> Listing:
+    """The folders stand, unless the tables put the images of one folder in several classes.
+
+    `others` is every table-like file in the folder, .txt and .json included.
+    """
     if not tables:
         return folders
     root, own = folders.root, {entry.path: entry.label for entry in folders.entries}
