@@ -8,6 +8,7 @@ from data_files import CLEAN, kinds, noise, of_kind, rows, rows_by_folder, write
 from PIL import Image
 
 from tailmean._core.errors import InputError
+from tailmean._dataset.classes import drop_classes
 from tailmean._dataset.listing.entries import Reading
 from tailmean._dataset.pictures.sources import ImageSource
 from tailmean._dataset.reader import read_dataset, require_usable, summary
@@ -131,3 +132,17 @@ def test_progress_rises_to_the_total(tmp_path):
 def test_what_is_not_a_data_set_is_refused(root, name, message):
     with pytest.raises(InputError, match=message):
         read_dataset(root / name)
+
+
+@pytest.mark.parametrize(
+    ("folders", "marks", "splits"),
+    [
+        (["test", "val"], (2, 1, 2, 1), (2, 0, 2, 0)),
+        (["test"], (2, 2), ()),
+        (["."], (), ()),
+    ],
+)
+def test_the_users_marks_are_kept_as_declared(tmp_path, folders, marks, splits):
+    write_images(tmp_path, [f"{folder}/{label}/1.png" for folder in folders for label in "abc"])
+    dataset = drop_classes(read_dataset(tmp_path), ["c"])
+    assert (dataset.marks, dataset.manifest.splits) == (marks, splits)

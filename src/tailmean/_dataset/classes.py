@@ -28,7 +28,9 @@ def drop_classes(dataset: Dataset, names: Sequence[str]) -> Dataset:
         return dataset
     if -1 in dropped:
         raise unknown("class in drop_classes:", names[dropped.index(-1)], manifest.classes)
-    rest = _subset(manifest, np.flatnonzero(~np.isin(manifest.labels, dropped)))
+    rows = np.flatnonzero(~np.isin(manifest.labels, dropped))
+    rest = _subset(manifest, rows)
+    marks = tuple(dataset.marks[row] for row in rows) if dataset.marks else ()
     gone = sorted(set(manifest.classes) - set(rest.classes))
     message = (
         f"Left out of training and of every score: {', '.join(gone)} "
@@ -38,7 +40,7 @@ def drop_classes(dataset: Dataset, names: Sequence[str]) -> Dataset:
     others = [p for p in dataset.problems if p.kind != "missing_class"]
     empty = {p.path.partition("/")[::2] for p in others if p.kind == "empty_class"}
     others += [p for p in check_classes(rest, empty) if p.kind == "missing_class"]
-    return dataclasses.replace(dataset, manifest=rest, problems=(*others, note))
+    return dataclasses.replace(dataset, manifest=rest, problems=(*others, note), marks=marks)
 
 
 def _subset(manifest: Manifest, rows: np.ndarray) -> Manifest:

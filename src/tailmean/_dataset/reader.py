@@ -35,6 +35,9 @@ class Dataset:
     """What was taken as domains and as classes, in words."""
     group_names: Mapping[str, str]
     """By path, for the images that have a declared group."""
+    marks: tuple[int, ...] = ()
+    """`TRAIN`, `VALIDATION` or `TEST` for each row, as the user declared it. Empty where no row
+    is set apart from training. `manifest.splits` is what training makes of them."""
 
 
 def read_dataset(
@@ -99,7 +102,10 @@ def read_dataset(
         ]
     problems.sort(key=lambda problem: get_args(Severity).index(problem.severity))
     group_names = {entry.path: tidy(entry.group) for entry, _ in kept if entry.group}
-    return Dataset(manifest, tuple(problems), listing.taken, group_names)
+    marks = tuple(entry.split for entry, _ in kept)
+    if set(marks) == {TRAIN}:
+        marks = ()
+    return Dataset(manifest, tuple(problems), listing.taken, group_names, marks)
 
 
 def _group_by_patient(kept: list[tuple[Entry, Fingerprints]], problems: list[Problem]) -> None:
