@@ -81,17 +81,16 @@ def image_tower(file: Path | str) -> tuple[str, dict[str, Any], dict[str, Tensor
 @torch.no_grad()
 def embed_texts(file: Path | str, tokenizer_file: Path | str, texts: Sequence[str]) -> Tensor:
     """[text, width], of unit length."""
-    from tokenizers import Tokenizer, Truncation
+    from tokenizers import Tokenizer
 
     tower = _tower(file, "text_model.")
     positions = tower["embeddings.position_embedding.weight"]
     length, width = positions.shape
     # It was trained on lower case, padded to full length, and it reads the last position.
     tokenizer = Tokenizer.from_file(str(tokenizer_file))
-    tokenizer.truncation, tokenizer.padding = Truncation(max_length=length), None
-    compiled = tokenizer.compile()
-    encoded = [compiled.encode(text.lower()).ids for text in texts]
-    ids = torch.tensor([[*each, *[0] * (length - len(each))] for each in encoded])
+    tokenizer.enable_truncation(length)
+    tokenizer.enable_padding(length=length, pad_id=0)
+    ids = torch.tensor([tokenizer.encode(text.lower()).ids for text in texts])
     used, ids = ids.unique(return_inverse=True)
     with safe_open(file, "pt") as opened:
         table = opened.get_slice("text_model.embeddings.token_embedding.weight")
