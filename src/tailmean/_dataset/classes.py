@@ -7,7 +7,7 @@ import numpy as np
 
 from tailmean._core.errors import unknown
 from tailmean._core.manifest import Manifest, Problem
-from tailmean._dataset.checks import check_classes
+from tailmean._dataset.checks.counts import check_counts
 from tailmean._dataset.names import match_classes
 from tailmean._dataset.reader import Dataset
 
@@ -39,7 +39,7 @@ def drop_classes(dataset: Dataset, names: Sequence[str]) -> Dataset:
     note = Problem("dropped_classes", str(manifest.root), message, "note")
     others = [p for p in dataset.problems if p.kind != "missing_class"]
     empty = {p.path.partition("/")[::2] for p in others if p.kind == "empty_class"}
-    others += [p for p in check_classes(rest, empty) if p.kind == "missing_class"]
+    others += [p for p in check_counts(rest, empty) if p.kind == "missing_class"]
     return dataclasses.replace(dataset, manifest=rest, problems=(*others, note), marks=marks)
 
 

@@ -22,7 +22,8 @@ FONTS = {
     ),
 }
 UNSEEN = "handwritten"
-_PER_CLASS, _HANDWRITTEN = 30, 900
+_PER_CLASS = 30
+_HANDWRITTEN = 900
 
 
 def write_demo_data(folder: Path) -> None:
@@ -34,7 +35,8 @@ def write_demo_data(folder: Path) -> None:
 
 def _scans() -> Iterator[tuple[str, int, Image.Image]]:
     """Of 8x8 pixels, as the handwriting comes."""
-    digits, rng = load_digits(), np.random.default_rng(0)
+    digits = load_digits()
+    rng = np.random.default_rng(0)
     for image, digit in zip(digits.images[:_HANDWRITTEN], digits.target, strict=False):
         yield UNSEEN, digit, Image.fromarray((image * 255 / 16).astype(np.uint8))
     folder = Path(matplotlib.get_data_path()) / "fonts" / "ttf"

@@ -1,5 +1,6 @@
 """Near-duplicates: the same picture resized, recompressed, mirrored or turned by right angles."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,11 +9,22 @@ from scipy.fft import dctn
 from scipy.spatial import KDTree
 
 from tailmean._core.manifest import Manifest, Rows
-from tailmean._dataset.checks import connected, merge_groups
+from tailmean._dataset.groups.links import connected, merge_groups
 
-_SIDE, _LOW = 16, 4
-_CORRELATION, _COLOUR, _CONTRAST = 0.995, 8, 2.0
-_NEIGHBOURS, _REACH, _CHUNK = 6, 0.05, 8192
+_SIDE = 16
+"""Of the thumbnail, in pixels."""
+_LOW = 4
+"""The cosine frequencies, along each side, by which thumbnails are looked up."""
+_CORRELATION = 0.995
+"""Thumbnails that correlate above this are of one picture."""
+_COLOUR = 8
+"""Levels by which their mean colours may differ."""
+_CONTRAST = 2.0
+"""A thumbnail whose standard deviation is under this many levels is blank."""
+_NEIGHBOURS = 6
+_REACH = 0.05
+"""Each thumbnail is compared with that many neighbours, within this distance in the tree."""
+_CHUNK = 8192
 _MOST_COPIES = 32
 
 
@@ -30,21 +42,21 @@ def near_copies(
     rows = np.unique(exact, return_index=True)[1]
     table = np.frombuffer(b"".join(sketches[row] for row in rows), np.uint8)
     table = table.reshape(len(rows), _SIDE**2 + 3)
-    groups = connected(len(rows), _pairs(table))
-    versions, groups = np.bincount(groups), groups[exact]
+    sets = connected(len(rows), _pairs(table))
+    versions = np.bincount(sets)
+    rows_of: defaultdict[int, list[int]] = defaultdict(list)
+    for row in np.flatnonzero(versions[sets[exact]] > 1).tolist():
+        rows_of[int(sets[exact[row]])].append(row)
+
     cells = manifest.domains * len(manifest.classes) + manifest.labels
-    sizes, order, found = np.bincount(cells), np.argsort(groups, kind="stable"), []
-    order = order[versions[groups[order]] > 1]
-    for members in (
-        np.split(order, np.flatnonzero(np.diff(groups[order])) + 1) if len(order) else ()
-    ):
+    sizes = np.bincount(cells)
+    found = []
+    for number, members in rows_of.items():
         # Where much of a class is alike, as drawn shapes are, that is the class and not a copy.
         own, counts = np.unique(cells[members], return_counts=True)
-        if (
-            versions[groups[members[0]]] <= _MOST_COPIES
-            and (counts <= np.maximum(4, sizes[own] / 2)).all()
-        ):
-            found.append(members)
+        few = (counts <= np.maximum(4, sizes[own] / 2)).all()
+        if few and versions[number] <= _MOST_COPIES:
+            found.append(np.array(members))
     return found
 
 
@@ -62,7 +74,8 @@ def _pairs(table: np.ndarray) -> Rows:
     if not (keys := [_invariants(_unit(table[i : i + _CHUNK])) for i in starts]):
         return np.zeros((0, 2), int)
     rows = np.flatnonzero(np.concatenate(keys).any(1))
-    points, pairs = np.concatenate(keys)[rows], [np.zeros((0, 2), int)]
+    points = np.concatenate(keys)[rows]
+    pairs = [np.zeros((0, 2), int)]
     tree = KDTree(points)
     for start in range(0, len(rows), _CHUNK):
         near = tree.query(

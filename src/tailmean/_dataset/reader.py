@@ -12,13 +12,14 @@ import numpy as np
 from tailmean._core.errors import InputError
 from tailmean._core.manifest import TEST, TRAIN, Manifest, Problem, Severity
 from tailmean._core.text import count
-from tailmean._dataset import checks, formats
-from tailmean._dataset.arrays import list_arrays, split_reference
+from tailmean._dataset.arrays import split_reference
+from tailmean._dataset.checks import files, leaks
+from tailmean._dataset.checks.class_names import check_class_names
+from tailmean._dataset.checks.counts import check_counts, class_counts
+from tailmean._dataset.groups.links import merge_groups
 from tailmean._dataset.likeness import near_copies
 from tailmean._dataset.listing.entries import Entry, Listing, Reading
-from tailmean._dataset.listing.folders import list_folder
-from tailmean._dataset.listing.table import list_table
-from tailmean._dataset.listing.walk import existing
+from tailmean._dataset.listing.layouts import list_data
 from tailmean._dataset.names import name_key, tidy, unify_classes, unify_domains
 from tailmean._dataset.pictures.verify import Fingerprints, ReadFailure, verify
 
@@ -53,7 +54,7 @@ def read_dataset(
     verified images. Raises InputError only where no manifest can be made.
     """
     reading = reading or Reading()
-    listing = _list(data, reading)
+    listing = list_data(data, reading)
     # Names come before images, so that a misspelt alias is refused at once.
     entries, declared, problems = _unify(listing, aliases or {})
     entries.sort(key=_order)
@@ -82,19 +83,20 @@ def read_dataset(
     copies = near_copies(manifest, [found.sketch for _, found in kept], pictures)
     alike = {row: number for number, rows in enumerate(copies, 1) for row in rows.tolist()}
     named = [entry.group and name_key(entry.group) for entry, _ in kept]
-    groups = checks.merge_groups(len(kept), pictures, named, map(alike.get, range(len(kept))))
+    groups = merge_groups(len(kept), pictures, named, map(alike.get, range(len(kept))))
     manifest = replace(manifest, groups=groups)
 
     problems += [
         *listing.problems,
         *faults.values(),
-        *checks.check_unsupported(listing.unsupported),
-        *checks.check_left_out(manifest.paths, [found.left_out for _, found in kept]),
-        *checks.check_classes(manifest, declared, listing.doubt),
-        *checks.check_copies(manifest, pictures),
-        *checks.check_groups(manifest, named),
-        *checks.check_split(manifest, [entry.group for entry, _ in kept]),
-        *checks.check_near_copies(manifest, copies),
+        *files.check_unsupported(listing.unsupported),
+        *files.check_left_out(manifest.paths, [found.left_out for _, found in kept]),
+        *check_counts(manifest, declared, listing.doubt),
+        *check_class_names(manifest.classes),
+        *leaks.check_copies(manifest, pictures),
+        *leaks.check_groups(manifest, named),
+        *leaks.check_split(manifest, [entry.group for entry, _ in kept]),
+        *leaks.check_near_copies(manifest, copies),
     ]
     if reading.skip_unreadable:
         problems = [
@@ -130,7 +132,8 @@ def require_usable(dataset: Dataset, ignore: Collection[str] = ()) -> None:
         return
     lines = [f"The data in '{dataset.manifest.root}' has {count(len(errors), 'error')}:"]
     lines += [f"  {problem.message}" for problem in errors[:_LISTED]]
-    lines += ["  'tailmean check' lists the others."] * (len(errors) > _LISTED)
+    if len(errors) > _LISTED:
+        lines.append("  'tailmean check' lists the others.")
     if sum(": no such file" in problem.message for problem in errors) > len(dataset.manifest):
         lines.append("If the images are in another folder, say where with --root.")
     if len(dataset.manifest) and any(problem.kind == "unreadable" for problem in errors):
@@ -141,7 +144,7 @@ def require_usable(dataset: Dataset, ignore: Collection[str] = ()) -> None:
 def summary(dataset: Dataset) -> dict[str, Any]:
     """What `check --json` prints. `per_class` lists every class, with 0 where a domain has none."""
     manifest = dataset.manifest
-    counts = checks.class_counts(manifest).tolist()
+    counts = class_counts(manifest).tolist()
     return {
         "reading": dataset.taken,
         "images": len(manifest),
@@ -153,26 +156,6 @@ def summary(dataset: Dataset) -> dict[str, Any]:
         "problems": [asdict(problem) for problem in dataset.problems],
         "usable": all(problem.severity != "error" for problem in dataset.problems),
     }
-
-
-def _list(data: str | os.PathLike[str], reading: Reading) -> Listing:
-    path = existing(data)
-    if path.is_dir():
-        listing = list_folder(path, reading)
-        if (reading.columns or reading.root) and not any(entry.line for entry in listing.entries):
-            raise InputError(f"--column and --root are for a table, and '{path}' is a folder.")
-        return listing
-    if reading.layout:
-        raise InputError(f"--layout is for a folder, and '{path}' is a file.")
-    suffix = formats.suffix_of(path.name)
-    if suffix == "npz":
-        return list_arrays(path.parent, [path.name])
-    if suffix in formats.IMAGE_SUFFIXES or not path.is_file():
-        raise InputError(
-            f"'{path}' is not a labelled data set. Name a folder of class folders, a table with "
-            "the columns path,label,domain, or an .npz file."
-        )
-    return list_table(path, reading)
 
 
 def _unify(

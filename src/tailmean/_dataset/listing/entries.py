@@ -40,8 +40,9 @@ class Reading:
     """Of a predictions file, only the rows whose `to_label` is true."""
 
     def __post_init__(self) -> None:
-        for role in (role for role in self.columns if role not in ROLES):
-            raise unknown("role in --column:", role, ROLES)
+        for role in self.columns:
+            if role not in ROLES:
+                raise unknown("role in --column:", role, ROLES)
 
 
 @dataclass

@@ -11,7 +11,7 @@ from tailmean._dataset import formats
 from tailmean._dataset.arrays import is_foreign, list_arrays
 from tailmean._dataset.listing.entries import Entry, Listing, Reading
 from tailmean._dataset.listing.folder_tables import folders_or_tables, from_tables, listing_images
-from tailmean._dataset.listing.levels import Levels, Place
+from tailmean._dataset.listing.levels import FolderPath, Levels
 from tailmean._dataset.listing.walk import Found, walk
 from tailmean._dataset.names import name_key, split_of
 
@@ -27,7 +27,8 @@ def list_folder(root: Path, reading: Reading) -> Listing:
     found: defaultdict[str, list[Found]] = defaultdict(list)
     for item in walk(root):
         found[item.kind].append(item)
-    listing, folders = Listing(root), [tuple(item.path.split("/")) for item in found["folder"]]
+    listing = Listing(root)
+    folders = [tuple(item.path.split("/")) for item in found["folder"]]
     levels = Levels(listing, (item.path for item in found["image"]), folders)
 
     arrays = [a.path for a in found["arrays"] if "/" not in a.path]
@@ -46,7 +47,8 @@ def list_folder(root: Path, reading: Reading) -> Listing:
         levels.simplify()
         tables = [t.path for t in found["table"] if formats.suffix_of(t.path) != "txt"]
         classless = len(set(levels.places.values()) - {()}) < 2
-        tables = listing_images(root, tables) if not reading.columns else tables
+        if not reading.columns:
+            tables = listing_images(root, tables)
         if tables and found["image"] and (classless or reading.columns):
             return from_tables(root, tables, reading)
         if not any(levels.places.values()):
@@ -66,8 +68,9 @@ def list_folder(root: Path, reading: Reading) -> Listing:
 
 def _list_as_told(listing: Listing, levels: Levels, layout: str) -> None:
     names = [name.strip("<> ").lower() for name in layout.strip("/").split("/")]
-    for name in (name for name in names if name not in _LEVELS):
-        raise unknown("level in --layout:", name, _LEVELS)
+    for name in names:
+        if name not in _LEVELS:
+            raise unknown("level in --layout:", name, _LEVELS)
     if "class" not in names or any(names.count(name) > 1 for name in _LEVELS[:-1]):
         raise InputError(f"--layout {layout} must name class, and no level twice but '*'.")
     levels.drop_mask_folders(len(names))
@@ -100,7 +103,7 @@ def _list_images(listing: Listing, levels: Levels) -> None:
             "nor domains, but your split."
         )
         listing.report("split_folders", splits[0], message, "note")
-    sizes: Counter[Place] = Counter()
+    sizes: Counter[FolderPath] = Counter()
     for real, place in levels.places.items():
         if place:
             sizes[place] += len(levels.images[real])
@@ -109,7 +112,8 @@ def _list_images(listing: Listing, levels: Levels) -> None:
     _refuse_split_names(root, sizes, depth)
     name = root.name or "data"
     for real, paths in levels.images.items():
-        place, split = levels.places[real], levels.splits.get(real, TRAIN)
+        place = levels.places[real]
+        split = levels.splits.get(real, TRAIN)
         if len(place) < depth:
             _report_unlabelled(listing, paths)
         else:
@@ -119,13 +123,16 @@ def _list_images(listing: Listing, levels: Levels) -> None:
             ]
     listing.declared = {(f[0] if depth == 2 else name, f[-1]) for f in folders if len(f) == depth}
     first = listing.entries[0]
-    domains = "Domains are the outer folders" if depth == 2 else "There is one domain"
-    where = f"'{first.label}'" + f" in '{first.domain}'" * (depth == 2)
-    listing.taken = f"{domains}, and classes are folders: '{first.path}' is {where}."
+    example = f"classes are folders: '{first.path}' is '{first.label}'"
+    if depth == 2:
+        listing.taken = f"Domains are the outer folders, and {example} in '{first.domain}'."
+    else:
+        listing.taken = f"There is one domain, and {example}."
 
     for folder in sorted({p[:n] for p in sizes if len(p) >= depth for n in (1, depth)}):
         if split_of(folder[-1]) is not None:
-            path, role = "/".join(folder), "class" if len(folder) == depth else "domain"
+            path = "/".join(folder)
+            role = "class" if len(folder) == depth else "domain"
             listing.report(
                 "split_name",
                 path,
@@ -151,12 +158,15 @@ def _list_images(listing: Listing, levels: Levels) -> None:
         listing.report("subfolders", nested[0], message, "note")
 
 
-def _has_domains(root: Path, sizes: Counter[Place]) -> bool:
+def _has_domains(root: Path, sizes: Counter[FolderPath]) -> bool:
     """Whether the top folders are domains. If not they are classes, perhaps with sub-folders."""
     loose: Counter[str] = Counter()
     nested: Counter[str] = Counter()
     for place, size in sizes.items():
-        (loose if len(place) == 1 else nested)[place[0]] += size
+        if len(place) == 1:
+            loose[place[0]] += size
+        else:
+            nested[place[0]] += size
     tops = sorted(loose.keys() | nested.keys())
     if len(tops) == 1 and _wraps_domains([place[1:] for place in sizes]):
         raise InputError(
@@ -180,20 +190,20 @@ def _has_domains(root: Path, sizes: Counter[Place]) -> bool:
     return True
 
 
-def _wraps_domains(places: list[Place]) -> bool:
+def _wraps_domains(places: list[FolderPath]) -> bool:
     """Whether the inside of a lone top folder, as an archive leaves one, is itself of domains."""
     if any(len(place) < 2 or split_of(place[0]) == TRAIN for place in places):
         return False
     return _repeat_names(places) or all(len(p) > 2 and split_of(p[1]) is not None for p in places)
 
 
-def _repeat_names(places: Iterable[Place]) -> bool:
+def _repeat_names(places: Iterable[FolderPath]) -> bool:
     """Whether second-level names recur under different top folders, as classes do in domains."""
     pairs = {(place[0], name_key(place[1])) for place in places if len(place) > 1}
     return 1 < len({name for _, name in pairs}) < len(pairs)
 
 
-def _refuse_split_names(root: Path, sizes: Counter[Place], depth: int) -> None:
+def _refuse_split_names(root: Path, sizes: Counter[FolderPath], depth: int) -> None:
     """Stop where a split folder that `_drop_splits` left would become a domain or a class."""
     places = [place for place in sizes if len(place) >= depth]
     classes = {name_key(place[depth - 1]) for place in places}
@@ -226,6 +236,6 @@ def _nothing_labelled(root: Path, found: dict[str, list[Found]], levels: Levels)
             f"It holds {count(number, f'{kind} file')}, such as '{first}': convert to PNG or JPEG."
         )
     parts += [f"Cannot read '{item.path}': {item.detail}" for item in found["unreadable"][:3]]
-    for item in (found["table"] + found["arrays"])[:1]:
-        parts.append(f"If '{root / item.path}' is the data, name that file instead.")
+    if others := found["table"] + found["arrays"]:
+        parts.append(f"If '{root / others[0].path}' is the data, name that file instead.")
     return InputError(" ".join([*parts, _LAYOUTS]))

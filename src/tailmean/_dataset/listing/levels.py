@@ -12,23 +12,27 @@ from tailmean._dataset import formats
 from tailmean._dataset.listing.entries import Listing
 from tailmean._dataset.names import bare, split_of
 
-Place = tuple[str, ...]
+FolderPath = tuple[str, ...]
 """The names of the folders that lead to an image."""
 
 _MASK_FILE = re.compile(r"(.+?)[_.-](mask|seg|segmentation|gt)(_?\d+)?", re.IGNORECASE)
 
 
 class Levels:
-    """`places` says where each folder of `images` would be without such folders, and `splits` in
-    which split it is. `folders` are all folders likewise, the empty ones too."""
+    """The folders of a data set, as they would be without those levels.
 
-    def __init__(self, listing: Listing, paths: Iterable[str], folders: list[Place]) -> None:
-        self._listing, self.folders = listing, folders
-        self.images: dict[Place, list[str]] = defaultdict(list)
+    `images` holds the files of each real folder, `places` its simplified path, and `splits` its
+    split. `folders` holds the simplified path of every folder, the empty ones too.
+    """
+
+    def __init__(self, listing: Listing, paths: Iterable[str], folders: list[FolderPath]) -> None:
+        self._listing = listing
+        self.folders = folders
+        self.images: dict[FolderPath, list[str]] = defaultdict(list)
         for path in self._without_mask_files(list(paths)):
             self.images[tuple(path.split("/")[:-1])].append(path)
         self.places = {real: real for real in self.images}
-        self.splits: dict[Place, int] = {}
+        self.splits: dict[FolderPath, int] = {}
         self.split_folders: list[str] = []
 
     def simplify(self) -> None:
@@ -55,20 +59,22 @@ class Levels:
             message = f"Left out {count(len(paths), 'file')} as {what}: {some(paths, 3)}."
             self._listing.report(kind, paths[0], message)
 
-    def _children(self, depth: int) -> dict[Place, dict[str, list[Place]]]:
+    def _children(self, depth: int) -> dict[FolderPath, dict[str, list[FolderPath]]]:
         """For each folder at `depth`, its sub-folders, and the folders of images in each."""
-        children: dict[Place, dict[str, list[Place]]] = defaultdict(lambda: defaultdict(list))
+        children: dict[FolderPath, dict[str, list[FolderPath]]] = defaultdict(
+            lambda: defaultdict(list)
+        )
         for real, place in self.places.items():
             if len(place) > depth:
                 children[place[:depth]][place[depth]].append(real)
         return children
 
-    def _leave_out(self, reals: list[Place], kind: str, what: str) -> None:
+    def _leave_out(self, reals: list[FolderPath], kind: str, what: str) -> None:
         self._report(kind, [path for real in reals for path in self.images[real]], what)
         for real in reals:
             del self.images[real], self.places[real]
 
-    def _drop_level(self, depth: int, kept: dict[Place, set[str]]) -> None:
+    def _drop_level(self, depth: int, kept: dict[FolderPath, set[str]]) -> None:
         """Of the folders in each parent, those `kept` give way to their contents; the rest go."""
         self.folders = [
             f[:depth] + f[depth + 1 :] if f[:depth] in kept else f
@@ -80,7 +86,8 @@ class Levels:
                 self.places[real] = place[:depth] + place[depth + 1 :]
 
     def _drop_wrappers(self, depth: int) -> None:
-        kept, masks = {}, []
+        kept = {}
+        masks = []
         for parent, names in self._children(depth).items():
             others = [name for name in names if not formats.is_mask_folder(bare(name))]
             if len(others) == 1 and formats.is_image_folder(bare(others[0])):
@@ -93,7 +100,8 @@ class Levels:
         self._drop_level(depth, kept)
 
     def _drop_splits(self, depth: int) -> None:
-        kept, copies = {}, []
+        kept = {}
+        copies = []
         for parent, names in self._children(depth).items():
             splits = {name: split for name in names if (split := split_of(name)) is not None}
             inside = [real for name in splits for real in names[name]]
@@ -123,7 +131,7 @@ class Levels:
         self._leave_out(sorted(copies), "full_copy", "copies of those in the split folders")
         self._drop_level(depth, kept)
 
-    def _copies(self, these: list[Place], those: list[Place], depth: int) -> bool:
+    def _copies(self, these: list[FolderPath], those: list[FolderPath], depth: int) -> bool:
         """Whether each file of `these` is among `those`, in the same class, byte for byte."""
         known = defaultdict(list)
         for real in those:

@@ -62,7 +62,8 @@ def _walk(
                 if found := _file(entry, path):
                     yield found
                 continue
-            here, followed = _identity(Path(entry)), links
+            here = _identity(Path(entry))
+            followed = links
             lineage = {here}
             if entry.is_symlink():
                 # Below the first link each further one is followed once. Otherwise n folders

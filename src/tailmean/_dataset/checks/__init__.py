@@ -1,0 +1,1 @@
+"""What is worth saying about a data set, as a list of problems."""

@@ -1,0 +1,109 @@
+"""Classes and domains that are absent, empty, small or unequal."""
+
+import re
+from collections.abc import Iterator
+
+import numpy as np
+
+from tailmean._core.manifest import TRAIN, Manifest, Problem, Rows
+from tailmean._core.text import count, some
+from tailmean._dataset.names import split_of
+
+SMALL_DOMAIN = 32
+SMALL_CLASS = 5
+IMBALANCE = 10
+
+
+def class_counts(manifest: Manifest) -> Rows:
+    """Images by [domain, class]."""
+    counts: Rows = np.zeros((len(manifest.domain_names), len(manifest.classes)), dtype=np.int64)
+    np.add.at(counts, (manifest.domains, manifest.labels), 1)
+    return counts
+
+
+def check_counts(
+    manifest: Manifest, declared: set[tuple[str, str]], doubt: str = ""
+) -> Iterator[Problem]:
+    """`declared` and `doubt` are the listing's."""
+    classes, domains = manifest.classes, manifest.domain_names
+    counts = class_counts(manifest)
+    if len(domains) > 1 and np.count_nonzero(counts) == len(classes):
+        message = f"No class occurs in two of the domains {some(domains)}."
+        if doubt:
+            yield Problem("no_shared_classes", ".", f"{message} {doubt}", "error")
+            return  # The rest would be about a reading that is in doubt.
+        advice = "If their classes differ only in name, declare aliases."
+        yield Problem("no_shared_classes", ".", f"{message} {advice}")
+    named = {split_of(word) for name in domains for word in re.split(r"[\W_]", name)}
+    if TRAIN in named and len(named - {None}) > 1:
+        message = (
+            f"The domains {some(domains)} are named like splits, and train would use them all. To "
+            "keep one unseen, add --holdout and its name."
+        )
+        yield Problem("split_name", ".", message)
+    if len(classes) < 2:
+        found = f"only the class '{classes[0]}'" if classes else "no readable image"
+        message = f"The data has {found}. Training needs images of at least two classes."
+        yield Problem("too_few_classes", ".", message, "error")
+    yield from _check_empty(manifest, counts, declared)
+    yield from _check_domains(manifest, counts, declared)
+    yield from _check_sizes(classes, counts.sum(axis=0))
+
+
+def _check_empty(
+    manifest: Manifest, counts: Rows, declared: set[tuple[str, str]]
+) -> Iterator[Problem]:
+    classes, domains = manifest.classes, manifest.domain_names
+    filled = {(domains[d], classes[c]) for d, c in np.argwhere(counts)}
+    for domain in sorted({domain for domain, _ in declared} - set(domains)):
+        message = f"The domain '{domain}' has no readable image, and is left out."
+        yield Problem("empty_domain", domain, message)
+    for domain, name in sorted(declared - filled):
+        if domain in domains:
+            fate = "" if name in classes else " No domain has any, so it is not in the class list."
+            yield Problem(
+                "empty_class",
+                f"{domain}/{name}" if len(domains) > 1 else name,
+                f"The class '{name}' has no images in '{domain}'.{fate} Add some, or remove it.",
+            )
+
+
+def _check_domains(
+    manifest: Manifest, counts: Rows, declared: set[tuple[str, str]]
+) -> Iterator[Problem]:
+    classes, domains = manifest.classes, manifest.domain_names
+    for domain, row in zip(domains, counts, strict=True):
+        absent = [classes[c] for c in np.flatnonzero(row == 0)]
+        if absent := [name for name in absent if (domain, name) not in declared]:
+            yield Problem(
+                "missing_class",
+                domain,
+                f"The domain '{domain}' has no images of {some(absent)}. If it has them under "
+                "another name, rename that class or declare an alias.",
+            )
+        if row.sum() < SMALL_DOMAIN:
+            yield Problem(
+                "small_domain",
+                domain,
+                f"The domain '{domain}' has only {count(row.sum())}, so a score on it means "
+                "little. Add images, or merge it with a similar domain.",
+            )
+
+
+def _check_sizes(classes: tuple[str, ...], totals: Rows) -> Iterator[Problem]:
+    for name, total in zip(classes, totals, strict=True):
+        if total < SMALL_CLASS:
+            yield Problem(
+                "small_class",
+                name,
+                f"The class '{name}' has only {count(total)}, so its score means little. "
+                "Add images, or remove the class.",
+            )
+    if classes and totals.max() >= IMBALANCE * totals.min():
+        most, least = classes[totals.argmax()], classes[totals.argmin()]
+        yield Problem(
+            "imbalance",
+            least,
+            f"The classes are very unequal: '{most}' has {count(totals.max())} and '{least}' has "
+            f"{totals.min():,}. Judge by balanced accuracy, and consider class-balanced sampling.",
+        )

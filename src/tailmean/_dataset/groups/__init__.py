@@ -1,0 +1,1 @@
+"""Which images belong together: one patient, one object or one picture."""

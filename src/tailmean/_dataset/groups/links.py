@@ -1,0 +1,26 @@
+"""From pairs of rows that belong together to one number for each group."""
+
+from collections.abc import Hashable, Iterable
+
+import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from tailmean._core.manifest import Rows
+
+
+def merge_groups(size: int, *keyings: Iterable[Hashable]) -> Rows:
+    """One number per row, shared by rows that any chain of equal, non-empty keys connects.
+
+    Groups are numbered from 0 in order of their first row.
+    """
+    links: list[tuple[int, int]] = []
+    for keys in keyings:
+        first: dict[Hashable, int] = {}
+        links += [(row, first.setdefault(key, row)) for row, key in enumerate(keys) if key]
+    return connected(size, np.array(links, int).reshape(-1, 2))
+
+
+def connected(size: int, links: Rows) -> Rows:
+    graph = coo_array((np.ones(len(links)), links.T), (size, size))
+    return connected_components(graph, directed=False)[1].astype(np.int64)
