@@ -1,12 +1,19 @@
+from pathlib import Path
+
 import pytest
 
 from tailmean._core.errors import InputError
-from tailmean._dataset.names import match_classes, name_key, unify_classes
+from tailmean._dataset.classes import settle_names
+from tailmean._dataset.listing.entries import Entry, Listing
+from tailmean._dataset.names import match_classes, name_key
 
 
 def unified(domains, aliases=None):
-    pairs = [(str(i), name) for i, names in enumerate(domains) for name in names.split()]
-    return unify_classes(pairs, aliases or {})
+    entries = [
+        Entry(name, name, str(i)) for i, names in enumerate(domains) for name in names.split()
+    ]
+    listing = settle_names(Listing(Path(), entries=entries), aliases or {})
+    return {entry.path: entry.label for entry in listing.entries}, listing.problems
 
 
 def test_spellings_share_a_key_and_different_names_do_not():

@@ -8,7 +8,6 @@ from data_files import CLEAN, kinds, noise, of_kind, rows, rows_by_folder, write
 from PIL import Image
 
 from tailmean._core.errors import InputError
-from tailmean._dataset.classes import drop_classes
 from tailmean._dataset.listing.entries import Reading
 from tailmean._dataset.pictures.sources import ImageSource
 from tailmean._dataset.reader import read_dataset, require_usable, summary
@@ -144,5 +143,13 @@ def test_what_is_not_a_data_set_is_refused(root, name, message):
 )
 def test_the_users_marks_are_kept_as_declared(tmp_path, folders, marks, splits):
     write_images(tmp_path, [f"{folder}/{label}/1.png" for folder in folders for label in "abc"])
-    dataset = drop_classes(read_dataset(tmp_path), ["c"])
+    dataset = read_dataset(tmp_path, dropped=["c"])
     assert (dataset.marks, dataset.manifest.splits) == (marks, splits)
+
+
+def test_a_dropped_class_is_neither_opened_nor_complained_about(root):
+    (root / "north/ant").mkdir()
+    (root / "north/ant/empty.png").touch()
+    dataset = read_dataset(root, dropped=["Ant"])
+    assert rows(dataset) == rows_by_folder(CLEAN)
+    assert kinds(dataset) == {"dropped_classes"}

@@ -11,9 +11,7 @@ from tailmean._core.errors import InputError
 from tailmean._core.manifest import Problem
 from tailmean._core.progress import progress, say
 from tailmean._core.recipe import Naming, Splitting
-from tailmean._dataset.classes import drop_classes
 from tailmean._dataset.folds import check_fold, make_folds
-from tailmean._dataset.known import count_problems
 from tailmean._dataset.listing.entries import Reading
 from tailmean._dataset.reader import Dataset, read_dataset, require_usable, summary
 from tailmean._store import shards
@@ -136,6 +134,6 @@ def labelled(data: PathLike, aliases: Mapping[str, str] | None, reading: Reading
 
 def _read(data: PathLike, naming: Naming, reading: Reading) -> Dataset:
     with progress("Checking images") as advance:
-        dataset = read_dataset(data, reading, aliases=naming.aliases, progress=advance)
-    dataset = replace(dataset, problems=(*dataset.problems, *count_problems(dataset.manifest)))
-    return drop_classes(dataset, naming.drop_classes)
+        return read_dataset(
+            data, reading, aliases=naming.aliases, dropped=naming.drop_classes, progress=advance
+        )

@@ -1,60 +1,64 @@
-"""Leave whole classes out of a data set."""
+"""From the names that a listing spells to the data set's classes and domains."""
 
-import dataclasses
-from collections.abc import Sequence
-
-import numpy as np
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from tailmean._core.errors import unknown
-from tailmean._core.manifest import Manifest, Problem
-from tailmean._dataset.checks.counts import check_counts
-from tailmean._dataset.names import match_classes
-from tailmean._dataset.reader import Dataset
-
-_SHARED = {"airplane", "bird", "car", "cat", "deer", "dog", "horse", "ship", "truck"}
-_CIFAR_AND_STL = {frozenset({*_SHARED, "frog"}), frozenset({*_SHARED, "monkey"})}
+from tailmean._core.manifest import Problem
+from tailmean._core.text import count
+from tailmean._dataset import known
+from tailmean._dataset.listing.entries import Listing
+from tailmean._dataset.names import match_classes, name_key, unify_classes, unify_domains
 
 
-def drop_classes(dataset: Dataset, names: Sequence[str]) -> Dataset:
-    """Without `names`. CIFAR-10 beside STL-10 loses `frog` and `monkey`, as is customary."""
-    manifest = dataset.manifest
-    lists = {
-        frozenset(manifest.classes[i] for i in np.unique(manifest.labels[manifest.domains == d]))
-        for d in range(len(manifest.domain_names))
-    }
-    names = [*names, *(("frog", "monkey") if lists == _CIFAR_AND_STL else ())]
-    dropped = match_classes(names, manifest.classes)
-    if not dropped:
-        return dataset
-    if -1 in dropped:
-        raise unknown("class in drop_classes:", names[dropped.index(-1)], manifest.classes)
-    rows = np.flatnonzero(~np.isin(manifest.labels, dropped))
-    rest = _subset(manifest, rows)
-    marks = tuple(dataset.marks[row] for row in rows) if dataset.marks else ()
-    gone = sorted(set(manifest.classes) - set(rest.classes))
-    message = (
-        f"Left out of training and of every score: {', '.join(gone)} "
-        f"({len(manifest) - len(rest)} images). {len(rest.classes)} classes remain."
+def settle_names(listing: Listing, aliases: Mapping[str, str]) -> Listing:
+    """With one name for each domain and each class, and every pair of them declared."""
+    pairs = listing.declared | {(entry.domain, entry.label) for entry in listing.entries}
+    domains, about_domains = unify_domains(Counter(domain for domain, _ in pairs))
+    spellings = {(domains[domain], label) for domain, label in pairs}
+    customary = known.customary_aliases(
+        {(domain, name_key(label)) for domain, label in spellings},
+        aliased={name_key(name) for name in (*aliases, *aliases.values())},
     )
-    note = Problem("dropped_classes", str(manifest.root), message, "note")
-    others = [p for p in dataset.problems if p.kind != "missing_class"]
-    empty = {p.path.partition("/")[::2] for p in others if p.kind == "empty_class"}
-    others += [p for p in check_counts(rest, empty) if p.kind == "missing_class"]
-    return dataclasses.replace(dataset, manifest=rest, problems=(*others, note), marks=marks)
+    classes, about_classes = unify_classes(spellings, {**aliases, **customary})
+    return replace(
+        listing,
+        entries=[
+            entry._replace(label=classes[entry.label], domain=domains[entry.domain])
+            for entry in listing.entries
+        ],
+        declared={(domain, classes[label]) for domain, label in spellings},
+        problems=[*about_domains, *about_classes, *listing.problems],
+    )
 
 
-def _subset(manifest: Manifest, rows: np.ndarray) -> Manifest:
-    classes, labels = np.unique(manifest.labels[rows], return_inverse=True)
-    names, domains = np.unique(manifest.domains[rows], return_inverse=True)
-    return dataclasses.replace(
-        manifest,
-        paths=tuple(manifest.paths[row] for row in rows),
-        digests=tuple(manifest.digests[row] for row in rows),
-        labels=labels,
-        splits=tuple(manifest.splits[row] for row in rows if manifest.splits),
-        gaps=(),
-        domains=domains,
-        groups=manifest.groups[rows],
-        classes=tuple(manifest.classes[i] for i in classes),
-        domain_names=tuple(manifest.domain_names[i] for i in names),
+def drop_classes(listing: Listing, names: Sequence[str]) -> Listing:
+    """Without the classes in `names`, and those that it is customary to leave out."""
+    filled = {(entry.domain, entry.label) for entry in listing.entries}
+    names = [*names, *known.customary_drops(filled)]
+    if not names:
+        return listing
+    classes = sorted({label for _, label in filled})
+    dropped = set()
+    for name, index in zip(names, match_classes(names, classes), strict=True):
+        if index < 0:
+            raise unknown("class in drop_classes:", name, classes)
+        dropped.add(classes[index])
+    rest = _without(listing, dropped)
+    message = (
+        f"Left out of training and of every score: {', '.join(sorted(dropped))} "
+        f"({count(len(listing.entries) - len(rest.entries))}). "
+        f"{len(classes) - len(dropped)} classes remain."
+    )
+    rest.problems.append(Problem("dropped_classes", str(listing.root), message, "note"))
+    return rest
+
+
+def _without(listing: Listing, classes: set[str]) -> Listing:
+    return replace(
+        listing,
+        entries=[entry for entry in listing.entries if entry.label not in classes],
+        declared={(domain, label) for domain, label in listing.declared if label not in classes},
+        problems=list(listing.problems),
     )

@@ -1,9 +1,10 @@
-"""The five DomainBed data sets: recognise them, and give each its published schedule."""
+"""Public data sets: DomainBed's five with their schedules, and CIFAR-10 beside STL-10."""
 
+from collections import defaultdict
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 from tailmean._core.manifest import Manifest, Problem
-from tailmean._dataset.names import bare
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,12 @@ _STYLES = ("clipart", "infograph", "painting", "quickdraw", "real", "sketch")
 DOMAIN_NET = KnownDataset("DomainNet", _STYLES, 345, 586_575, steps=15_000, checkpoint_every=1_000)
 KNOWN = (PACS, VLCS, OFFICE_HOME, TERRA_INCOGNITA, DOMAIN_NET)
 
+# CIFAR-10 and STL-10 name one class differently, and each has one that the other lacks.
+_CIFAR_CAR = "automobile"
+_STL_CAR = "car"
+_IN_BOTH = {"airplane", "bird", _STL_CAR, "cat", "deer", "dog", "horse", "ship", "truck"}
+_IN_ONE = ("frog", "monkey")
+
 
 def recognise(manifest: Manifest) -> KnownDataset | None:
     """The data set with exactly these domains. Case, spaces and underscores do not count."""
@@ -57,6 +64,39 @@ def count_problems(manifest: Manifest) -> list[Problem]:
     return [Problem("count_differs", str(manifest.root), message)]
 
 
+def customary_aliases(
+    pairs: Collection[tuple[str, str]], aliased: Collection[str]
+) -> dict[str, str]:
+    """`automobile` is `car` where these (domain, class key) pairs have both, but no domain does.
+
+    `aliased` are the keys of the names in the user's own aliases, which come first.
+    """
+    cifar = {domain for domain, key in pairs if key == _CIFAR_CAR}
+    stl = {domain for domain, key in pairs if key == _STL_CAR}
+    if cifar and stl and cifar.isdisjoint(stl) and _CIFAR_CAR not in aliased:
+        return {_CIFAR_CAR: _STL_CAR}
+    return {}
+
+
+def customary_matches(asked: Collection[str], offered: Collection[str]) -> dict[str, str]:
+    """The offered class key that answers for an asked one, as a model of STL-10 for CIFAR-10."""
+    for one, other in ((_CIFAR_CAR, _STL_CAR), (_STL_CAR, _CIFAR_CAR)):
+        if one not in offered and other in offered and other not in asked:
+            return {one: other}
+    return {}
+
+
+def customary_drops(pairs: Iterable[tuple[str, str]]) -> tuple[str, ...]:
+    """`frog` and `monkey`, where these (domain, class) pairs are CIFAR-10's and STL-10's."""
+    classes_of: defaultdict[str, set[str]] = defaultdict(set)
+    for domain, name in pairs:
+        classes_of[domain].add(name)
+    found = {frozenset(classes) for classes in classes_of.values()}
+    if found == {frozenset({*_IN_BOTH, own}) for own in _IN_ONE}:
+        return _IN_ONE
+    return ()
+
+
 def _spellings(names: tuple[str, ...]) -> list[str]:
     # Copies of OfficeHome spell one domain "Real World", "Real_World" or "RealWorld".
-    return sorted(map(bare, names))
+    return sorted("".join(filter(str.isalnum, name)).casefold() for name in names)

@@ -8,9 +8,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from tailmean._core.errors import InputError, unknown
 from tailmean._core.manifest import TEST, TRAIN, VALIDATION, Problem
 from tailmean._core.text import some
+from tailmean._dataset.known import customary_matches
 
-# CIFAR-10 and STL-10 differ in this one name.
-_BUILT_IN = ("automobile", "car")
 _SPLITS = {
     **dict.fromkeys(("train", "training", "trainval", "trn"), TRAIN),
     **dict.fromkeys(("val", "valid", "validation", "validate", "crossval", "dev"), VALIDATION),
@@ -57,9 +56,7 @@ def match_classes(
     index = {meaning[key]: i for i, key in enumerate(known_keys) if key in meaning}
     index |= {key: i for i, key in enumerate(known_keys)}
     keys = [meaning.get(key, key) for key in map(name_key, names)]
-    for one, other in (_BUILT_IN, _BUILT_IN[::-1]):
-        if other in index and other not in keys:
-            index.setdefault(one, index[other])
+    index |= {key: index[other] for key, other in customary_matches(keys, index).items()}
     return [index.get(key, -1) for key in keys]
 
 
@@ -103,9 +100,6 @@ def unify_classes(
     for name in aliases:
         if name_key(name) not in names and name_key(name) not in targets:
             raise unknown("class in an alias:", name, sorted(names.values()))
-    one, other = ({d for s in by_key.get(key, ()) for d in domains[s]} for key in _BUILT_IN)
-    if one and other and not one & other and _BUILT_IN[0] not in meaning.keys() | targets:
-        meaning[_BUILT_IN[0]] = meaning.get(_BUILT_IN[1], _BUILT_IN[1])
 
     shown: dict[str, str] = {}
     renamed = {name_key(name): tidy(name) for name in sorted(meaning.values())} | names

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, get_args
@@ -16,11 +16,13 @@ from tailmean._dataset.arrays import split_reference
 from tailmean._dataset.checks import files, leaks
 from tailmean._dataset.checks.class_names import check_class_names
 from tailmean._dataset.checks.counts import check_counts, class_counts
+from tailmean._dataset.classes import drop_classes, settle_names
 from tailmean._dataset.groups.links import merge_groups
+from tailmean._dataset.known import count_problems
 from tailmean._dataset.likeness import near_copies
-from tailmean._dataset.listing.entries import Entry, Listing, Reading
+from tailmean._dataset.listing.entries import Entry, Reading
 from tailmean._dataset.listing.layouts import list_data
-from tailmean._dataset.names import name_key, tidy, unify_classes, unify_domains
+from tailmean._dataset.names import name_key, tidy
 from tailmean._dataset.pictures.verify import Fingerprints, ReadFailure, verify
 
 _LISTED = 100
@@ -46,18 +48,23 @@ def read_dataset(
     reading: Reading | None = None,
     *,
     aliases: Mapping[str, str] | None = None,
+    dropped: Sequence[str] | None = None,
     progress: Callable[[int, int], None] | None = None,
 ) -> Dataset:
     """Read a folder, a table or an array file, and verify every image in it.
 
-    `aliases` maps a class name to the name that it stands for. `progress(done, total)` counts
-    verified images. Raises InputError only where no manifest can be made.
+    `aliases` maps a class name to the name that it stands for. The classes in `dropped` are left
+    out, along with those that a public data set customarily loses; None keeps every class.
+    `progress(done, total)` counts verified images. Raises InputError only where no manifest can
+    be made.
     """
     reading = reading or Reading()
-    listing = list_data(data, reading)
     # Names come before images, so that a misspelt alias is refused at once.
-    entries, declared, problems = _unify(listing, aliases or {})
-    entries.sort(key=_order)
+    listing = settle_names(list_data(data, reading), aliases or {})
+    if dropped is not None:
+        listing = drop_classes(listing, dropped)
+    entries = sorted(listing.entries, key=_order)
+    problems: list[Problem] = []
     results = verify(listing.root, [entry.path for entry in entries], progress)
 
     kept: list[tuple[Entry, Fingerprints]] = []
@@ -91,13 +98,15 @@ def read_dataset(
         *faults.values(),
         *files.check_unsupported(listing.unsupported),
         *files.check_left_out(manifest.paths, [found.left_out for _, found in kept]),
-        *check_counts(manifest, declared, listing.doubt),
+        *check_counts(manifest, listing.declared, listing.doubt),
         *check_class_names(manifest.classes),
         *leaks.check_copies(manifest, pictures),
         *leaks.check_groups(manifest, named),
         *leaks.check_split(manifest, [entry.group for entry, _ in kept]),
         *leaks.check_near_copies(manifest, copies),
     ]
+    if not dropped:
+        problems += count_problems(manifest)
     if reading.skip_unreadable:
         problems = [
             replace(p, severity="warning") if p.kind == "unreadable" else p for p in problems
@@ -156,20 +165,6 @@ def summary(dataset: Dataset) -> dict[str, Any]:
         "problems": [asdict(problem) for problem in dataset.problems],
         "usable": all(problem.severity != "error" for problem in dataset.problems),
     }
-
-
-def _unify(
-    listing: Listing, aliases: Mapping[str, str]
-) -> tuple[list[Entry], set[tuple[str, str]], list[Problem]]:
-    """The entries and the (domain, class) pairs, with one name for each domain and class."""
-    pairs = listing.declared | {(entry.domain, entry.label) for entry in listing.entries}
-    domains, about_domains = unify_domains(Counter(domain for domain, _ in pairs))
-    classes, about_classes = unify_classes(((domains[d], c) for d, c in pairs), aliases)
-    return (
-        [Entry(e.path, classes[e.label], domains[e.domain], *e[3:]) for e in listing.entries],
-        {(domains[domain], classes[label]) for domain, label in pairs},
-        about_domains + about_classes,
-    )
 
 
 def _order(entry: Entry) -> tuple[str, str, str, str, int]:
