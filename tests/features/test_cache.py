@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import tailmean
-from tailmean._features.cache import RowCache
+from tailmean._features.cache import RowCache, warn_no_room
 
 ROWS = np.arange(10)
 
@@ -77,3 +77,39 @@ def test_clearing_harms_neither_a_reader_nor_other_files(make, tmp_path):
     for _ in range(3):
         assert cache[ROWS][:, 0].tolist() == ROWS.tolist()
     assert cache.computed == 20
+
+
+def test_a_cache_that_cannot_be_written_is_not_called_full(tmp_path, monkeypatch, capsys):
+    (tmp_path / "home").write_text("A file, so that no folder can be made below it.")
+    monkeypatch.setenv("TAILMEAN_CACHE", str(tmp_path / "home/cache"))
+    warn_no_room(36)
+    said = capsys.readouterr().err
+    assert f"{tmp_path / 'home/cache'} cannot be written to" in said
+    assert "TAILMEAN_CACHE names another folder" in said
+    assert "TAILMEAN_CACHE_GB" not in said
+
+
+def test_a_full_cache_names_the_limit_or_the_disk(make, monkeypatch, capsys):
+    monkeypatch.setenv("TAILMEAN_CACHE_GB", "0")
+    warn_no_room(36)
+    said = capsys.readouterr().err
+    assert ("TAILMEAN_CACHE_GB" in said, "disk" in said) == (True, False)
+    monkeypatch.setenv("TAILMEAN_CACHE_GB", "1")
+    monkeypatch.setattr("tailmean._store.shards._SPARE_BYTES", 1 << 60)
+    warn_no_room(36)
+    said = capsys.readouterr().err
+    assert ("TAILMEAN_CACHE_GB" in said, "disk" in said) == (False, True)
+
+
+def test_a_read_only_cache_with_old_and_damaged_files_still_answers(make, tmp_path, monkeypatch):
+    make().fill(ROWS)
+    (shard,) = tmp_path.rglob("*.shard")
+    shard.write_bytes(b"cut")
+    os.utime(shard, (0, 0))
+
+    def refuse(*_, **__):
+        raise PermissionError
+
+    monkeypatch.setenv("TAILMEAN_CACHE_GB", "0")
+    monkeypatch.setattr(os, "unlink", refuse)
+    assert make()[ROWS][:, 0].tolist() == ROWS.tolist()

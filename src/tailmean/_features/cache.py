@@ -8,7 +8,7 @@ import torch
 
 from tailmean._core.manifest import Rows
 from tailmean._core.progress import Advance, ignore, warn
-from tailmean._store.shards import Shards
+from tailmean._store.shards import Shards, cache_root, disk_fills_first, why_unwritable
 
 _SHARD_BYTES = 16 << 20
 _SHARD_ROWS = 2048
@@ -102,10 +102,21 @@ class RowCache:
         return to_device(values, self._device)
 
 
-def warn_no_room(images: int) -> None:
+def warn_no_room(images: int, root: Path | None = None) -> None:
+    """Say why images were not stored. `root` is the cache's folder, if not the usual one."""
+    root = root or cache_root()
+    effect = "computed each time: the same result, more slowly."
+    if reason := why_unwritable(root):
+        warn(
+            f"The cache folder {root} cannot be written to ({reason}), so {images:,} images are "
+            f"{effect} The variable TAILMEAN_CACHE names another folder."
+        )
+        return
+    remedy = (
+        f"Free some of the disk of {root}" if disk_fills_first(root) else "Raise TAILMEAN_CACHE_GB"
+    )
     warn(
-        f"The cache has no room for {images} images, so they are computed each time: the same "
-        "result, more slowly. Raise TAILMEAN_CACHE_GB, free some disk, or run: "
+        f"The cache has no room for {images:,} images, so they are {effect} {remedy}, or run: "
         "tailmean cache --clear"
     )
 

@@ -6,6 +6,7 @@ A shard is a 4-byte count, 32 bytes of digest per record, the records, and a CRC
 import hashlib
 import os
 import shutil
+import tempfile
 import time
 import zlib
 from collections.abc import Iterable, Sequence
@@ -54,6 +55,26 @@ def usage(root: Path) -> int:
     return sum(size for _, size, _ in _files(root))
 
 
+def why_unwritable(root: Path) -> str | None:
+    """The system's reason, if the cache cannot write its files."""
+    try:
+        root.mkdir(parents=True, exist_ok=True)
+        for folder in (root, *root.glob("rows-*")):
+            tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        return error.strerror
+    return None
+
+
+def disk_fills_first(root: Path) -> bool:
+    """Whether the disk leaves less room than the cache's limit does."""
+    return _free_bytes(root) < cache_limit() - usage(root)
+
+
+def _free_bytes(root: Path) -> int:
+    return max(0, shutil.disk_usage(root).free - _SPARE_BYTES)
+
+
 def clear(root: Path) -> None:
     for _, _, path in _files(root):
         path.unlink(missing_ok=True)
@@ -66,7 +87,8 @@ class Shards:
     """The records of one `key`. Any number of processes may add to it at once."""
 
     def __init__(self, root: Path, key: str, record_bytes: int) -> None:
-        self._root, self._size = root, record_bytes
+        self._root = root
+        self._size = record_bytes
         self._folder = root / f"rows-{hashlib.sha256(key.encode()).hexdigest()[:24]}"
         self._places: dict[str, tuple[Path, int]] = {}
         self._verified: set[Path] = set()
@@ -79,8 +101,11 @@ class Shards:
     def index(self, digests: Iterable[str]) -> None:
         """Find these digests. Their shards are checked, and removed if they are damaged."""
         wanted = {digest for digest in digests if digest not in self._places}
-        for path in sorted(set(self._folder.glob("*.shard")) - self._verified) if wanted else ():
-            with suppress(FileNotFoundError), path.open("rb") as file:
+        if not wanted:
+            return
+        for path in sorted(set(self._folder.glob("*.shard")) - self._verified):
+            # Another process may remove a shard, and another user's may be closed to this one.
+            with suppress(OSError), path.open("rb") as file:
                 count = int.from_bytes(file.read(4), "little")
                 whole = path.stat().st_size == 8 + count * (_DIGEST + self._size)
                 names = _split(file.read(count * _DIGEST)) if whole else []
@@ -94,8 +119,8 @@ class Shards:
                     with suppress(OSError):
                         os.utime(path)
                 else:
-                    self.damaged += 1
                     path.unlink()
+                    self.damaged += 1
 
     def reserve(self, records: int) -> None:
         """Make room by dropping the shards unused for longest, but none used in the last hour."""
@@ -104,8 +129,9 @@ class Shards:
         for used, size, path in files:
             if self._room >= records * (self._size + _DIGEST + 8) or time.time() - used < 3600:
                 break
-            path.unlink(missing_ok=True)
-            self._room += size
+            with suppress(OSError):
+                path.unlink(missing_ok=True)
+                self._room += size
 
     def add(self, digests: Sequence[str], records: NDArray[Any]) -> bool:
         """Store the records, unless the limit or the disk leaves no room for them."""
@@ -114,9 +140,7 @@ class Shards:
         path = self._folder / f"{atomic.checksum(names)}.shard"
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
-            if len(content) + 4 > min(
-                self._room, shutil.disk_usage(self._root).free - _SPARE_BYTES
-            ):
+            if len(content) + 4 > min(self._room, _free_bytes(self._root)):
                 return False
             with atomic.replacing(path) as file:
                 file.write(content)
