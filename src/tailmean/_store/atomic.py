@@ -3,9 +3,11 @@
 import hashlib
 import json
 import os
+import stat
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -29,13 +31,20 @@ class Damaged(InputError):
 
 
 @contextmanager
-def replacing(path: Path, encoding: str | None = None) -> Iterator[IO[Any]]:
-    """Write under a temporary name; sync and rename on success. Binary without `encoding`."""
+def replacing(
+    path: Path, encoding: str | None = None, *, like: Path | None = None
+) -> Iterator[IO[Any]]:
+    """Write under a temporary name; sync and rename on success. Binary without `encoding`.
+
+    From its first byte the file has the permissions of `like`, or else of the one it replaces.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f".{uuid.uuid4().hex[:12]}{TEMPORARY}")
-    text: dict[str, Any] = {"encoding": encoding, "newline": "", "errors": "backslashreplace"}
+    options: dict[str, Any] = {"mode": "wb"}
+    if encoding:
+        options = {"mode": "w", "encoding": encoding, "newline": "", "errors": "backslashreplace"}
     try:
-        with temporary.open("w", **text) if encoding else temporary.open("wb") as file:
+        with open(temporary, **options, opener=partial(_create, like or path)) as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
@@ -52,6 +61,20 @@ def replacing(path: Path, encoding: str | None = None) -> Iterator[IO[Any]]:
             os.fsync(folder)
         finally:
             os.close(folder)
+
+
+def _create(like: Path, name: str, flags: int) -> int:
+    """Open a new file with the group and the mode of `like`, or the usual ones without it."""
+    try:
+        old = like.stat()
+    except FileNotFoundError:
+        return os.open(name, flags, 0o666)
+    descriptor = os.open(name, flags, 0o600)
+    with suppress(OSError):  # Only a group's members may give a file to it.
+        os.fchown(descriptor, -1, old.st_gid)
+    with suppress(OSError):  # FAT and some network file systems have no modes.
+        os.fchmod(descriptor, stat.S_IMODE(old.st_mode))
+    return descriptor
 
 
 def contents(folder: Path) -> list[Path]:
@@ -115,7 +138,8 @@ def write_tensors(folder: Path, stem: str, tensors: Mapping[str, Any]) -> str:
     """
     content = serialise(tensors)
     name = f"{stem}-{checksum(content)}.safetensors"
-    with replacing(folder / name) as file:
+    earlier = next(folder.glob(f"{stem}-*.safetensors"), None)
+    with replacing(folder / name, like=earlier) as file:
         file.write(content)
     return name
 
