@@ -162,7 +162,7 @@ def test_a_report_replaces_an_earlier_one_and_no_other_file(run, tmp_path, suffi
     out.write_text("My notes on **Accuracy (%) on the method,n, table")
     with pytest.raises(InputError, match="has been edited"):
         tailmean.report(sweep, out)
-    with pytest.raises(InputError, match="does not hold a report of ours"):
+    with pytest.raises(InputError, match=r"does not hold a .* of ours"):
         tailmean.report(sweep, out.rename(tmp_path / f"notes.{suffix}"))
 
 

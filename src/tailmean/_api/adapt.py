@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from tailmean._api import outputs
 from tailmean._api.data import how_to_read, labelled
 from tailmean._api.models import load
 from tailmean._core.arguments import PathLike, as_path
@@ -49,7 +50,7 @@ def adapt(
     if out is None:
         raise InputError("adapt needs --out, a folder for the new model.")
     path, reading = (
-        as_path(out, "out"),
+        outputs.folder(out),
         how_to_read(columns, root, layout, skip_unreadable, group_pattern),
     )
     model_folder.require_free(path)
@@ -79,10 +80,10 @@ def _with_labels(
         warn(
             f"The model has learned from {seen[rows].sum():,} of these, which flatters the scores."
         )
-    outputs = adapting.stacked(model._on_rows(manifest, rows, "Adapting"))
+    found = adapting.stacked(model._on_rows(manifest, rows, "Adapting"))
     digests = short_digests(manifest.digests[row] for row in rows)
     new, scores = adapting.with_labels(
-        model._ensemble, outputs, labels, manifest.groups[rows], digests
+        model._ensemble, found, labels, manifest.groups[rows], digests
     )
     before, after = scores["before"], scores["after"]
     return new, {
@@ -101,8 +102,8 @@ def _without_labels(
     taken = set(np.random.default_rng(0).permutation(total)[: adapting.MAX_IMAGES].tolist())
     inputs, found = (x for i, x in enumerate(iter_inputs(images, reading)) if i in taken), []
     with progress("Adapting", len(taken)) as advance:
-        for done, (_, outputs, error) in enumerate(model._answers(inputs), 1):
-            found += [outputs] if outputs else []
+        for done, (_, each, error) in enumerate(model._answers(inputs), 1):
+            found += [each] if each else []
             if error and done - len(found) <= 3:
                 warn(f"{error} It is left out.")
             advance(done)

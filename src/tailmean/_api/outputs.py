@@ -13,16 +13,40 @@ from tailmean._core.arguments import as_path
 from tailmean._core.errors import InputError
 from tailmean._core.progress import warn
 from tailmean._store import atomic
+from tailmean._store.owned import owner
 
 PAGE_MARK = b'<meta name="generator" content="tailmean">'
 
+SUFFIXES = {
+    "predictions": (".csv", ".txt"),
+    "a page": (".html", ".htm"),
+    "an ONNX model": (".onnx",),
+    "a Markdown report": (".md", ".markdown", ".txt"),
+    "a LaTeX report": (".tex", ".latex", ".txt"),
+    "a CSV report": (".csv", ".txt"),
+}
+"""Those that suit each kind of output, the usual one first."""
+_OTHER_FORMATS = (
+    "tsv tab xls xlsx xlsm xlsb ods numbers json jsonl ndjson xml yaml yml toml parquet feather "
+    "arrow db sqlite pdf doc docx odt rtf rst ppt pptx ipynb png jpg jpeg gif svg tif tiff webp "
+    "bmp dcm npy npz mat h5 hdf5 pkl pickle joblib pt pth ckpt safetensors pb tflite keras ort "
+    "engine mlmodel mlpackage zip tar gz tgz bz2 xz zst 7z"
+)
+_PROMISING = {f".{name}" for name in _OTHER_FORMATS.split()}.union(*SUFFIXES.values())
+"""The suffixes that name a format. Any other, as in `site.2024`, is only part of a name."""
+
 
 def writable(out: Any, what: str, mark: bytes, *inputs: Any) -> Path:
-    """An earlier output, whose start matches the pattern `mark`, may be replaced while it is as it
-    was written. No other file may."""
+    """Where `what`, a key of `SUFFIXES`, is to be written.
+
+    An earlier output, whose start matches the pattern `mark`, may be replaced while it is as it
+    was written. No other file may.
+    """
     path = as_path(out, "out")
     if path.is_dir():
         raise InputError(f"--out {path} is a folder. Give a file name.")
+    _require_unowned(path)
+    _require_suffix(path, what, SUFFIXES[what])
     existing = next(folder for folder in path.absolute().parents if folder.exists())
     if not existing.is_dir():
         raise InputError(f"Cannot write --out {path}: {existing} is a file.")
@@ -34,7 +58,7 @@ def writable(out: Any, what: str, mark: bytes, *inputs: Any) -> Path:
         raise InputError(f"--out {path} is also this command's input. Give another name.")
     with path.open("rb") as file:
         start = file.read(4096)
-    if start and _receipt(path).is_file() and _receipt(path).read_bytes() != _digest(path):
+    if start and _receipt(path).is_file() and _digest(path) not in _vouched_for(path):
         raise InputError(
             f"--out {path} has been edited since tailmean wrote it, and is left as it is. "
             "Give another name, or remove it."
@@ -46,20 +70,69 @@ def writable(out: Any, what: str, mark: bytes, *inputs: Any) -> Path:
     return path
 
 
+def folder(out: Any) -> Path:
+    """Where a folder is to be written. What it may hold already is for the caller to say."""
+    path = as_path(out, "out")
+    _require_unowned(path)
+    if not path.is_dir():
+        _require_suffix(path, "a folder", ("",))
+    return path
+
+
+def _require_unowned(path: Path) -> None:
+    if found := owner(path):
+        kind, where = found
+        raise InputError(f"--out {path} belongs to the {kind} in {where}. Give another name.")
+
+
+def _require_suffix(path: Path, what: str, suitable: tuple[str, ...]) -> None:
+    suffix = path.suffix.lower()
+    if suffix not in _PROMISING or suffix in suitable:
+        return
+    bare = path
+    while bare.suffix.lower() in _PROMISING:
+        bare = bare.with_suffix("")
+    raise InputError(
+        f"--out {path} promises a {suffix} file, which is not how tailmean writes {what}. "
+        f"Give --out {bare}{suitable[0]}"
+    )
+
+
 @contextmanager
 def writing(out: Path, encoding: str | None = "utf-8") -> Iterator[IO[Any]]:
     """A file that `writable` has passed, with a hidden receipt that will show any edit."""
-    before = _digest(out) if out.is_file() and out.stat().st_size else None
     with atomic.replacing(out, encoding) as file:
         yield file
-        # It was copied here, written by a release without receipts, or edited a moment ago.
-        known = _receipt(out).is_file() and _receipt(out).read_bytes()
-        if before and out.is_file() and known != _digest(out):
-            names = (out.with_name(f"{out.name}.{n}.bak") for n in count(1))
-            kept = shutil.copy2(out, next(name for name in names if not name.exists()))
-            warn(f"{out} may have been edited, so it is kept as {kept}.")
-    with atomic.replacing(_receipt(out)) as receipt:
-        receipt.write(_digest(out))
+        file.flush()
+        new = _digest(Path(file.name))
+        if out.is_file() and out.stat().st_size:
+            old = _digest(out)
+            # It was copied here, written by a release without receipts, or edited a moment ago.
+            if old not in _vouched_for(out):
+                _back_up(out)
+            # A kill may come before the rename or after it, so the receipt vouches for both.
+            _vouch_for(out, old, new)
+        else:
+            _vouch_for(out, new)
+    _vouch_for(out, new)
+
+
+def _back_up(out: Path) -> None:
+    names = (out.with_name(f"{out.name}.{number}.bak") for number in count(1))
+    kept = next(name for name in names if not name.exists())
+    with out.open("rb") as old, atomic.replacing(kept, like=out) as copy:
+        shutil.copyfileobj(old, copy)
+    warn(f"{out} may have been edited, so it is kept as {kept}.")
+
+
+def _vouch_for(out: Path, *digests: bytes) -> None:
+    with atomic.replacing(_receipt(out), like=out) as receipt:
+        receipt.write(b"\n".join(digests))
+
+
+def _vouched_for(out: Path) -> list[bytes]:
+    """The digests under which `out` holds no work of the user's."""
+    return _receipt(out).read_bytes().split() if _receipt(out).is_file() else []
 
 
 def _receipt(out: Path) -> Path:

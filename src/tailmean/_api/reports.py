@@ -14,6 +14,13 @@ from tailmean._store.run import RunFolder
 
 FORMATS = ("html", *formats.RENDERERS, "domainbed")
 _DEFAULT_SELECTION = "training-domain"
+_KINDS = {
+    "html": "a page",
+    "md": "a Markdown report",
+    "latex": "a LaTeX report",
+    "csv": "a CSV report",
+}
+"""Each format's key in `outputs.SUFFIXES`."""
 
 
 def report(
@@ -24,21 +31,47 @@ def report(
     selection: str = _DEFAULT_SELECTION,
     images: bool = True,
 ) -> dict[str, Any]:
-    """The results of a run folder or of a folder of DomainBed runs.
+    """Turn saved results into a page or a table. No network runs.
 
-    Returns them with `out`, the file or folder written, or else `text`, the tables. The format
-    follows `out`'s suffix, and is otherwise `html` for our runs and `md` for DomainBed's. Without
-    `images`, the page holds no picture of the data.
+    Parameters
+    ----------
+    run : path
+        A run folder, or a folder of DomainBed runs.
+    out : path, optional
+        Where to write. Without it, a page replaces the run's own `report.html`, and tables are
+        returned as `text`.
+    format : {"html", "md", "latex", "csv", "domainbed"}, optional
+        By default it follows the suffix of `out`, and is otherwise `html` for a run of tailmean's
+        and `md` for DomainBed's.
+    selection : {"training-domain", "leave-one-out", "oracle"}, default "training-domain"
+        For DomainBed's runs: how a checkpoint and a draw are chosen.
+    images : bool, default True
+        If false, the page holds no picture of the data and no file's name.
+
+    Returns
+    -------
+    dict
+        The results, with `out`, the file or folder that was written, or else `text`.
+
+    Examples
+    --------
+    >>> tailmean.report("runs/a", "shared.html", images=False)
+    >>> print(tailmean.report("runs/a", format="md")["text"])
     """
-    path, run = None if out is None else as_path(out, "out"), as_path(run, "run")
-    run = run.parent if run.name == "model" and RunFolder(run.parent).exists else run
+    path = None if out is None else as_path(out, "out")
+    run = as_path(run, "run")
+    if run.name == "model" and RunFolder(run.parent).exists:
+        run = run.parent
     theirs = is_sweep(run)
-    suffixes = {".md": "md", ".tex": "latex", ".csv": "csv", ".html": "html"}
-    format = format or suffixes.get(path.suffix if path else "", "md" if theirs else "html")
+    format = format or _promised_by(path) or ("md" if theirs else "html")
     if format not in FORMATS:
         raise unknown("format", format, FORMATS)
-    if path and format != "domainbed":
-        outputs.writable(path, "a report", formats.MARKS.get(format, outputs.PAGE_MARK))
+    if path and format == "html" and not theirs and _is_own_page(path, RunFolder(run)):
+        path = None
+    if path and format == "domainbed":
+        outputs.folder(path)
+    elif path:
+        outputs.writable(path, _KINDS[format], formats.MARKS.get(format, outputs.PAGE_MARK))
     if theirs:
         return _theirs(run, path, format, str(selection))
     if selection != _DEFAULT_SELECTION:
@@ -46,6 +79,18 @@ def report(
             "--selection is for DomainBed's runs. tailmean selects on validation alone."
         )
     return _ours(RunFolder.open(run), path, format, images)
+
+
+def _promised_by(out: Path | None) -> str | None:
+    """The first format that the suffix suits."""
+    for format, kind in _KINDS.items():
+        if out and out.suffix.lower() in outputs.SUFFIXES[kind]:
+            return format
+    return None
+
+
+def _is_own_page(out: Path, run: RunFolder) -> bool:
+    return out.resolve() == run.report.resolve()
 
 
 def _ours(run: RunFolder, out: Path | None, format: str, images: bool) -> dict[str, Any]:
@@ -58,19 +103,20 @@ def _ours(run: RunFolder, out: Path | None, format: str, images: bool) -> dict[s
     summary = summarise(run, methods)
     if not summary["complete"]:
         warn(unfinished(summary))
-    if format == "html" and out and out.absolute() != run.report:
+    if format == "html" and out:
         return summary | _deliver(run_page(run, methods, summary, images), out)
     if format == "html":
-        write_page(run, methods, summary, out := out or run.report, images)
-    elif format == "domainbed":
-        write_records(run, methods, out := out or run.domainbed)
+        write_page(run, methods, summary, run.report, images)
+        return summary | {"out": str(run.report)}
+    if format == "domainbed":
+        folder = out or run.domainbed
+        write_records(run, methods, folder)
+        return summary | {"out": str(folder)}
+    if format == "csv":
+        tables = [side_by_side(result_tables(summary))]
     else:
-        tables, more = result_tables(summary), further_tables(summary)
-        text = formats.RENDERERS[format](
-            [side_by_side(tables)] if format == "csv" else tables + more
-        )
-        return summary | _deliver(text, out)
-    return summary | {"out": str(out)}
+        tables = result_tables(summary) + further_tables(summary)
+    return summary | _deliver(formats.RENDERERS[format](tables), out)
 
 
 def _theirs(folder: Path, out: Path | None, format: str, selection: str) -> dict[str, Any]:
