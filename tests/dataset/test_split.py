@@ -61,7 +61,7 @@ def test_the_shares_are_met():
         )
         for r in (0, 1)
     ]
-    assert [len(part) for part in vars(pooled[0]).values()] == [800, 100, 100]
+    assert [len(part) for part in vars(pooled[0]).values()] == [800, 100, 100, 0, 0]
     assert set(pooled[0].unseen) != set(pooled[1].unseen)
 
 

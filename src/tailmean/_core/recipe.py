@@ -104,6 +104,8 @@ class Splitting(_Seeding):
 
     split: Literal["grouped", "domainbed"] = "grouped"
     validation_share: Annotated[float, Interval(ge=0.01, le=0.9)] = 0.2
+    keep_leaks: bool = False
+    """Validate on and score images whose copy, or whose group, is also trained on."""
     repeats: Few = 3
     """Of the in-domain protocol."""
     curve_images: Count = 300

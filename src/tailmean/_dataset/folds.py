@@ -2,13 +2,21 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from tailmean._core.arguments import as_names
 from tailmean._core.errors import InputError, unknown
 from tailmean._core.job import IN_DOMAIN, Fold, InnerFold, derive_seed
 from tailmean._core.manifest import TEST, Manifest
 from tailmean._core.recipe import Splitting
 from tailmean._dataset.names import name_key
-from tailmean._dataset.split import fold_labels, make_split, source_rows, target_rows
+from tailmean._dataset.split import (
+    IF_GROUPS_ARE_WRONG,
+    fold_labels,
+    make_split,
+    source_rows,
+    target_rows,
+)
 
 PROTOCOLS = ("leave-one-out", "single-source", IN_DOMAIN)
 
@@ -84,10 +92,20 @@ def check_fold(fold: Fold, manifest: Manifest, splitting: Splitting) -> None:
     if len(classes) < 2:
         only = f"only the class '{classes[0]}'" if classes else "only test images"
         raise InputError(f"{', '.join(fold.sources)} has {only}. Training needs two classes.")
-    for target in fold.targets if fold.repeat is None and type(fold) is Fold else ():
-        if (labels[target_rows(manifest, fold, target)] < 0).all():
+    split = make_split(manifest, fold, splitting, 0)
+    if fold.repeat is not None or isinstance(fold, InnerFold):
+        return
+    for target in fold.targets:
+        rows = target_rows(manifest, fold, target)
+        rows = rows[labels[rows] >= 0]
+        if not len(rows):
             raise InputError(
                 f"'{target}' shares no class with {', '.join(fold.sources)}. If they name the "
                 "same things differently, say so with --set aliases.theirs=ours."
             )
-    make_split(manifest, fold, splitting, 0)
+        if np.isin(rows, split.leaked_unseen).all():
+            raise InputError(
+                f"Every image of '{target}' is a copy of a source's image, or shares its group "
+                f"with one, so none of them is unseen. {IF_GROUPS_ARE_WRONG} If the same patients "
+                "are meant to be in both, add --set keep_leaks=true."
+            )

@@ -11,17 +11,24 @@ from tailmean._core.job import Fold, InnerFold, derive_seed
 from tailmean._core.manifest import TEST, VALIDATION, Manifest, Rows
 from tailmean._core.recipe import Splitting
 
+IF_GROUPS_ARE_WRONG = (
+    "If the groups are not real, turn them off with --column group=."
+)
 _INNER_IMAGES = 600
 """Per held-out source: more would say little beside the spread between sources."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Split:
-    """Three disjoint sets of manifest rows."""
+    """Disjoint sets of manifest rows."""
 
     training: Rows
     validation: Rows
     unseen: Rows
+    leaked_validation: Rows
+    """Meant for validation, but of a group that is trained on. They are not used at all."""
+    leaked_unseen: Rows
+    """Meant to be unseen, but of a group that a source has. They are not scored."""
 
 
 @dataclass(frozen=True)
@@ -78,35 +85,71 @@ def fold_labels(manifest: Manifest, fold: Fold) -> tuple[tuple[str, ...], Rows]:
 
 
 def make_split(manifest: Manifest, fold: Fold, splitting: Splitting, trial: int) -> Split:
-    rows, share = source_rows(manifest, fold.sources), splitting.validation_share
+    rows = source_rows(manifest, fold.sources)
+    share = splitting.validation_share
     if isinstance(fold, InnerFold):
-        unseen = sample(manifest.domains, source_rows(manifest, fold.targets), _INNER_IMAGES)
+        unseen = source_rows(manifest, fold.targets)
     elif fold.repeat is None or TEST in manifest.splits:
         targets = [target_rows(manifest, fold, target) for target in fold.targets]
         unseen = np.sort(np.concatenate([rows[:0], *targets]))
     else:
+        # The paper's in-domain split is 80% for training, 10% for validation and 10% for the test.
         rng = np.random.default_rng(derive_seed(splitting.seed, "in-domain", fold.repeat))
         unseen = _hold_out(manifest, rows, 0.1, rng)
-        rows, share = np.setdiff1d(rows, unseen), 1 / 9
+        rows = np.setdiff1d(rows, unseen)
+        share = 1 / 9
 
-    if (declared := manifest.declared(rows, VALIDATION)).any():
-        validation = rows[declared]
-    elif splitting.split == "domainbed" and fold.repeat is None:
-        trial_seed = splitting.seed * splitting.trials + trial
-        parts = [domainbed_holdout(manifest, name, trial_seed, share) for name in fold.sources]
-        validation = np.intersect1d(np.concatenate(parts), rows)
-    else:
-        rng = np.random.default_rng(derive_seed(splitting.seed, "validation", fold.repeat, trial))
-        validation = _hold_out(manifest, rows, share, rng)
-
-    if len(validation) == len(rows):
-        raise InputError(f"Your split leaves {', '.join(fold.sources)} no image to train on.")
+    validation = _validation_rows(manifest, fold, rows, splitting, share, trial)
+    training = np.setdiff1d(rows, validation)
+    sources = ", ".join(fold.sources)
+    if not len(training):
+        raise InputError(f"Your split leaves {sources} no image to train on.")
     if not len(validation) or (fold.repeat is not None and not len(unseen)):
         raise InputError(
-            f"No image of {', '.join(fold.sources)} can be set aside for validation: there are "
-            "too few, or they are all copies or of one group. Add images or groups."
+            f"No image of {sources} can be set aside for validation: there are too few, or they "
+            "are all copies or of one group. Add images or groups."
         )
-    return Split(training=np.setdiff1d(rows, validation), validation=validation, unseen=unseen)
+
+    leaked_validation = leaked_unseen = rows[:0]
+    if not splitting.keep_leaks:
+        leaked_validation = _sharing_a_group(manifest, validation, training)
+        leaked_unseen = _sharing_a_group(manifest, unseen, rows)
+        validation = validation[~np.isin(validation, leaked_validation)]
+        unseen = np.setdiff1d(unseen, leaked_unseen)
+    if not len(validation):
+        raise InputError(
+            f"Every validation image of {sources} is a copy of a training image, or shares its "
+            "group with one, so validation would measure nothing. Let tailmean split by groups: "
+            f"drop your own split, and use --set split=grouped. {IF_GROUPS_ARE_WRONG}"
+        )
+    if isinstance(fold, InnerFold):
+        unseen = sample(manifest.domains, unseen, _INNER_IMAGES)
+    return Split(
+        training=training,
+        validation=validation,
+        unseen=unseen,
+        leaked_validation=leaked_validation,
+        leaked_unseen=leaked_unseen,
+    )
+
+
+def _validation_rows(
+    manifest: Manifest, fold: Fold, rows: Rows, splitting: Splitting, share: float, trial: int
+) -> Rows:
+    declared = manifest.declared(rows, VALIDATION)
+    if declared.any():
+        return rows[declared]
+    if splitting.split == "domainbed" and fold.repeat is None:
+        trial_seed = splitting.seed * splitting.trials + trial
+        parts = [domainbed_holdout(manifest, name, trial_seed, share) for name in fold.sources]
+        return np.intersect1d(np.concatenate(parts), rows)
+    rng = np.random.default_rng(derive_seed(splitting.seed, "validation", fold.repeat, trial))
+    return _hold_out(manifest, rows, share, rng)
+
+
+def _sharing_a_group(manifest: Manifest, rows: Rows, others: Rows) -> Rows:
+    """Those of `rows` that are a copy of one of `others`, or of the same patient or object."""
+    return rows[np.isin(manifest.groups[rows], manifest.groups[others])]
 
 
 def domainbed_holdout(manifest: Manifest, domain: str, trial: int, share: float) -> Rows:

@@ -29,7 +29,7 @@ def shot_rows(
             ensemble = make_ensemble(workspace, fold, "eoa", remembering=False)
             for target in fold.fold.targets:
                 rows = target_rows(workspace.manifest, fold.fold, target)
-                rows = rows[fold.labels[rows] >= 0]
+                rows = np.intersect1d(rows[fold.labels[rows] >= 0], fold.split.unseen)
                 outputs = cached_outputs(ensemble, workspace, fold, "eoa", rows)
                 arrays = (outputs.logits.numpy(), outputs.features.numpy(), fold.labels[rows])
                 about = {

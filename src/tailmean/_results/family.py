@@ -14,7 +14,7 @@ from tailmean._core.job import Fold
 from tailmean._core.logits import PARTS, Floats, Outcome
 from tailmean._core.manifest import Rows
 from tailmean._core.recipe import Recipe
-from tailmean._dataset.split import fold_labels, target_rows
+from tailmean._dataset.split import Split, fold_labels, make_split, target_rows
 from tailmean._jobs.job import Job
 from tailmean._jobs.member import member_jobs
 from tailmean._methods.plan import method_jobs, method_names
@@ -75,6 +75,15 @@ class FamilyResults:
     def varied(self) -> bool:
         """Whether its members follow trajectories of their own."""
         return not self.recipe.probing.from_names
+
+    @cached_property
+    def split(self) -> Split:
+        """That of the first trial. All have the same unseen rows."""
+        return make_split(self.manifest, self.fold, self.recipe.splitting, 0)
+
+    def leaked(self, target: str) -> int:
+        """How many of the target's images are not scored, because a source has their group."""
+        return int(self.scored(self.split.leaked_unseen, target).sum())
 
     @cached_property
     def names(self) -> list[str]:

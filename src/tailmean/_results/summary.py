@@ -45,6 +45,7 @@ def summarise(run: RunFolder, folds: Sequence[FoldResults]) -> dict[str, Any]:
             for family in fold.families.values() or [fold]
             for member in family.lagging
         ],
+        "leaked_validation": len({row for fold in folds for row in fold.split.leaked_validation}),
         "results": results,
         "averages": _averages([r for r in results if r["target"] in targets]) if complete else [],
         "differences": _differences(finished, targets) if complete else [],
@@ -166,7 +167,8 @@ def _row(
         "interval": share_interval(*map(np.concatenate, zip(*right, strict=True))),
         "each": scores["accuracy"],
         "n": len(scores["accuracy"]),
-        "images": int((first.labels[rows] >= 0).sum()),
+        "images": int(first.scored(predictor.rows["unseen"], target).sum()),
+        "leaked": first.leaked(target),
         "left_out": dict(
             Counter(manifest.classes[i] for i in manifest.labels[rows[first.labels[rows] < 0]])
         ),

@@ -64,6 +64,7 @@ class RunFolder:
         missing = {"protocol", "recipe", "folds", "data", "architecture", "backbones"} - head.keys()
         if missing:
             raise atomic.Damaged(self._head, f"it lacks {', '.join(sorted(missing))}")
+        head["recipe"].setdefault("keep_leaks", True)  # Earlier releases scored them.
         return head
 
     @property
@@ -157,6 +158,7 @@ class RunFolder:
         if old.preset != recipe.preset:
             return recipe
         named = self.head["recipe"].keys() - self.defaults
+        named -= {"keep_leaks"} if self.head["format"] < 3 else set()
         kept = {key: value for key, value in old.flat().items() if key in set(defaults) - named}
         return recipe.but(**kept)
 
