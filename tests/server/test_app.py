@@ -1,19 +1,23 @@
 import base64
 import csv
+import http.client
 import importlib.util
+import io
 import re
 import signal
 import socket
 import subprocess
+import tempfile
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
+import numpy as np
 import pytest
-import uvicorn
-from client import ask, form
+from client import MULTIPART, ask, form
 from fastapi.responses import HTMLResponse
+from PIL import Image
 from toy import TAILMEAN
 
 import tailmean
@@ -21,13 +25,14 @@ from tailmean import InputError, TailmeanError
 from tailmean._server import limits
 from tailmean._server.app import make_app
 from tailmean._server.batcher import Batcher, batching
+from tailmean._server.listening import Server, listen
 
 
 @contextmanager
 def running(model, change=lambda app: None):
-    with socket.create_server(("127.0.0.1", 0)) as listener, batching(model) as batcher:
+    with listen("127.0.0.1", 0) as listener, batching(model) as batcher:
         change(app := make_app(model, batcher))
-        server = uvicorn.Server(uvicorn.Config(app, log_config=None))
+        server = Server(app)
         thread = threading.Thread(target=server.run, args=([listener],))
         thread.start()
         try:
@@ -87,6 +92,74 @@ def test_a_request_past_a_limit_is_refused(port, uploads, monkeypatch):
     assert ask(port, "/predict", iter([form(uploads[0])]))[0] == 413
 
 
+def begin_upload(port, body, sent):
+    """A request whose client falls silent after `sent` bytes of its body."""
+    connection = http.client.HTTPConnection("127.0.0.1", port, timeout=20)
+    connection.request("POST", "/predict", body[:sent], MULTIPART | {"Content-Length": len(body)})
+    return connection
+
+
+def test_stalled_uploads_keep_nobody_waiting(port, uploads):
+    body = form(uploads[0])
+    with ExitStack() as stack:
+        for _ in range(limits.MAX_REQUESTS + 1):
+            stack.callback(begin_upload(port, body, 100).close)
+        assert ask(port, "/health")[0] == 200
+        assert ask(port, "/predict", body)[0] == 200
+
+
+@pytest.mark.parametrize("limit", ["SILENT_SECONDS", "UPLOAD_SECONDS"])
+def test_a_stalled_upload_is_given_up(port, uploads, monkeypatch, limit):
+    monkeypatch.setattr(limits, limit, 0.05)
+    response = begin_upload(port, form(uploads[0]), 100).getresponse()
+    assert (response.status, response.getheader("Connection")) == (408, "close")
+
+
+def test_the_memory_for_uploads_is_bounded_and_given_back(cnn_run, uploads, monkeypatch):
+    body = form(uploads[0])
+    monkeypatch.setattr(limits, "MAX_HELD_BYTES", len(body) + 10)
+    with running(tailmean.load(cnn_run)) as port:
+        slow = begin_upload(port, body, 100)
+        ask(port, "/health")
+        assert ask(port, "/predict", body)[0] == 503
+        slow.send(body[100:])
+        assert slow.getresponse().status == 200
+        assert ask(port, "/predict", body)[0] == 200
+
+
+@pytest.mark.parametrize(
+    "options", [{"format": "PNG"}, {"format": "TIFF", "compression": "tiff_lzw"}]
+)
+def test_a_large_upload_never_touches_the_disk(port, monkeypatch, options):
+    noise = np.random.default_rng(0).integers(256, size=(700, 700, 3), dtype=np.uint8)
+    file = io.BytesIO()
+    Image.fromarray(noise).save(file, **options)
+    assert file.tell() > 1 << 20
+    on_disk = []
+    monkeypatch.setattr(tempfile.SpooledTemporaryFile, "rollover", lambda f: on_disk.append(f))
+    status, answer = ask(port, "/predict", form(("noise", file.getvalue())))
+    assert (status, on_disk) == (200, [])
+    assert answer["predictions"][0]["error"] is None
+
+
+def test_an_unknown_parameter_or_field_is_refused_by_name(port, uploads):
+    body = form(*uploads[:2])
+    for status, answer in (
+        ask(port, "/predict?threshold=0.3", body),
+        ask(port, "/health?threshold=0.3"),
+        ask(port, "/predict", body.replace(b'name="images"', b'name="threshold"', 1)),
+    ):
+        assert status == 422
+        assert "'threshold'" in answer["detail"]
+
+
+def test_answers_are_sent_without_delay():
+    with listen("127.0.0.1", 0) as listener, socket.create_connection(listener.getsockname()):
+        accepted, _ = listener.accept()
+        with accepted:
+            assert accepted.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)
+
+
 def test_waiting_requests_share_a_batch_and_one_too_many_is_refused(cnn_run, uploads, monkeypatch):
     model, gate, sizes, submitted = tailmean.load(cnn_run), threading.Event(), [], []
     run, submit = model._run, Batcher.submit
@@ -137,18 +210,24 @@ def test_a_dropped_image_gets_its_answer_in_a_browser(cnn_run, uploads, browse):
     assert "<small>&lt;i&gt;a</small>" in shown
 
 
-def test_the_command_listens_on_the_loopback_until_ctrl_c(cnn_run):
+@pytest.mark.parametrize(("stop", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, -15)])
+def test_the_command_stops_on_a_signal_though_an_upload_has_stalled(cnn_run, uploads, stop, status):
     with subprocess.Popen(
-        [*TAILMEAN, "serve", cnn_run.path, "--port", "0"], stderr=subprocess.PIPE, text=True,
+        [*TAILMEAN, "serve", cnn_run.path, "--port", "0"],
+        stderr=subprocess.PIPE,
+        text=True,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-    ) as server:  # fmt: skip
+    ) as server:
         try:
             port = int(re.search(r"http://127\.0\.0\.1:(\d+)", server.stderr.readline())[1])
+            stalled = begin_upload(port, form(uploads[0]), 100)
             assert ask(port, "/health")[0] == 200
             with pytest.raises(InputError, match="Try another --host or --port"):
                 tailmean.serve(cnn_run, port=port)
-            server.send_signal(signal.SIGINT)
-            assert ("Traceback" in server.stderr.read(), server.wait(60)) == (False, 130)
+            server.send_signal(stop)
+            assert stalled.getresponse().status == 503
+            assert server.wait(60) == status
+            assert "Traceback" not in server.stderr.read()
         finally:
             server.kill()
 

@@ -1,11 +1,11 @@
 """The routes. They take uploads only, and never open a path or an address."""
 
+import io
 from concurrent.futures import Future
 from importlib.resources import files
-from typing import Any
+from typing import Annotated, Any
 
-from fastapi import FastAPI, HTTPException, Request, UploadFile
-from fastapi.exceptions import RequestValidationError
+from fastapi import Depends, FastAPI, HTTPException, Request
 from fastapi.responses import HTMLResponse, JSONResponse
 from pydantic import BaseModel
 
@@ -13,8 +13,8 @@ from tailmean._core.errors import TailmeanError
 from tailmean._dataset.pictures.images import UnreadableImage, decode_file
 from tailmean._model.ensemble import Outputs
 from tailmean._model.model import Model
-from tailmean._server import limits
 from tailmean._server.batcher import Batcher
+from tailmean._server.uploads import REQUEST_BODY, Upload, read_uploads
 
 
 class Prediction(BaseModel):
@@ -49,31 +49,42 @@ def _prediction(model: Model, name: str, outputs: Outputs) -> Prediction:
     )
 
 
+async def _refuse_parameters(request: Request) -> None:
+    """A client that sends one expects it to change the answer."""
+    if request.query_params:
+        names = ", ".join(f"'{name}'" for name in request.query_params)
+        raise HTTPException(422, f"{request.url.path} takes no parameters. Leave out {names}.")
+
+
 def make_app(model: Model, batcher: Batcher) -> FastAPI:
     # FastAPI's own pages for the description load their scripts from another host.
     app = FastAPI(title="tailmean", version="1", docs_url=None, redoc_url=None)
-    app.add_middleware(limits.Limits)
     about = {"status": "ok", "classes": model.classes, "model": model._ensemble.fingerprint}
+    strict = [Depends(_refuse_parameters)]
     refusals: dict[int | str, Any] = {
+        408: {"description": "The upload stalled"},
         413: {"description": "Too many bytes or images"},
-        422: {"description": "No file named images"},
+        422: {"description": "No file named images, or an unknown field or parameter"},
         503: {"description": "Too many requests are waiting"},
     }
 
-    def started(upload: UploadFile) -> Future[Outputs] | str:
+    def started(upload: Upload) -> Future[Outputs] | str:
         try:
             return batcher.submit(
-                model._resize(decode_file(upload.file, upload.filename or "", None))
+                model._resize(decode_file(io.BytesIO(upload.content), upload.name, None))
             )
         except UnreadableImage as error:
             return str(error)
 
-    @app.post("/predict", responses=refusals)
-    def predict(images: list[UploadFile]) -> Predictions:
+    @app.post(
+        "/predict",
+        responses=refusals,
+        dependencies=strict,
+        openapi_extra={"requestBody": REQUEST_BODY},
+    )
+    def predict(uploads: Annotated[list[Upload], Depends(read_uploads)]) -> Predictions:
         """One prediction for each file, in order. A damaged image gets its own `error`."""
-        if len(images) > limits.MAX_IMAGES:
-            raise HTTPException(413, f"A request holds at most {limits.MAX_IMAGES} images.")
-        answers = [(upload.filename or "", started(upload)) for upload in images]
+        answers = [(upload.name, started(upload)) for upload in uploads]
         return Predictions(
             predictions=[
                 Prediction(path=name, error=answer)
@@ -83,7 +94,7 @@ def make_app(model: Model, batcher: Batcher) -> FastAPI:
             ]
         )
 
-    @app.get("/health")
+    @app.get("/health", dependencies=strict)
     async def health() -> dict[str, Any]:
         """The classes, and the model's fingerprint."""
         return about
@@ -91,13 +102,6 @@ def make_app(model: Model, batcher: Batcher) -> FastAPI:
     @app.get("/", include_in_schema=False)
     async def page() -> HTMLResponse:
         return HTMLResponse(files(__package__).joinpath("page.html").read_bytes())
-
-    @app.exception_handler(RequestValidationError)
-    async def not_uploads(*_: object) -> JSONResponse:
-        advice = (
-            "Upload files named images, as in: curl -F images=@photo.jpg. No path or URL is read."
-        )
-        return JSONResponse({"detail": advice}, 422)
 
     @app.exception_handler(TailmeanError)
     async def failed(_: Request, error: TailmeanError) -> JSONResponse:

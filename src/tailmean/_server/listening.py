@@ -1,0 +1,43 @@
+"""The socket, and the server that answers on it."""
+
+import socket
+
+import uvicorn
+from starlette.types import ASGIApp
+
+from tailmean._core.errors import InputError
+from tailmean._server.limits import Limits
+
+_LAST_ANSWERS_SECONDS = 60
+"""How long a stopping server waits for whole requests, whose clients may never read an answer."""
+
+
+def listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        listener = socket.create_server((host, port), family=family)
+    except OSError as error:
+        raise InputError(
+            f"Cannot listen on {host}, port {port}: {error.strerror}. Try another --host or --port."
+        ) from error
+    # Connections inherit it. Without it, an answer's body waits until its head is acknowledged.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+class Server(uvicorn.Server):
+    """Runs `app` within the limits on uploads, and waits for none of them when it stops."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._limits = Limits(app)
+        config = uvicorn.Config(
+            self._limits,
+            log_config=None,
+            access_log=False,
+            timeout_graceful_shutdown=_LAST_ANSWERS_SECONDS,
+        )
+        super().__init__(config)
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self._limits.stop_receiving()
+        await super().shutdown(sockets)
