@@ -42,7 +42,7 @@ def test_clean_folders_are_in_domainbeds_order(tmp_path):
     paths = [f"{d}/{c}/{f}" for d in ("b", "Z", "b 2") for c in ("ant", "Bee") for f in files]
     dataset = read(tmp_path, paths)
     assert rows(dataset) == rows_by_folder(image_folder_order(tmp_path))
-    assert kinds(dataset) == set()
+    assert kinds(dataset) == {"groups"}
 
 
 def test_class_folders_are_one_domain_named_after_the_folder(tmp_path, monkeypatch):

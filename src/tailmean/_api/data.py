@@ -22,6 +22,8 @@ _ONLY_FOR_TRAINING = frozenset(
     {"too_few_classes", "small_class", "small_domain", "imbalance", "missing_class", "empty_class"}
     | {
         "own_split",
+        "group_too_broad",
+        "groups_restart",
         "only_test",
         "unused_split",
         "split_folders",

@@ -14,6 +14,8 @@ def show(result: Result) -> None:
     rows = [(c, *(str(d["per_class"][c]) for d in domains.values())) for c in result["classes"]]
     rows.append(("all", *(str(d["images"]) for d in domains.values())))
     title = f"{result['images']:,} images, {len(result['classes'])} classes"
+    if result["groups"] < result["images"]:
+        title += f", {result['groups']:,} groups"
     print_table(Table(title, ("class", *domains), tuple(rows)))
     for problem in result["problems"]:
         kinds[problem["kind"]] += 1

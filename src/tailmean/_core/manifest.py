@@ -31,7 +31,7 @@ class Manifest:
     domains: Rows
     """Indices into `domain_names`."""
     groups: Rows
-    """Rows that share a number stay on one side of a split: a declared group, or copies."""
+    """Rows that share a number stay on one side of a split: a patient, an object or copies."""
     classes: tuple[str, ...]
     domain_names: tuple[str, ...]
     splits: tuple[int, ...] = ()

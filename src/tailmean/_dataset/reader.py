@@ -1,29 +1,29 @@
 """The one reader of labelled data: any layout in, a manifest and its problems out."""
 
 import os
-from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import Any, get_args
 
 import numpy as np
 
 from tailmean._core.errors import InputError
-from tailmean._core.manifest import TEST, TRAIN, Manifest, Problem, Severity
+from tailmean._core.manifest import TRAIN, Manifest, Problem, Rows, Severity
 from tailmean._core.text import count
-from tailmean._dataset.arrays import split_reference
 from tailmean._dataset.checks import files, leaks
 from tailmean._dataset.checks.class_names import check_class_names
 from tailmean._dataset.checks.counts import check_counts, class_counts
 from tailmean._dataset.classes import drop_classes, settle_names
+from tailmean._dataset.groups.clues import group_folders
 from tailmean._dataset.groups.links import merge_groups
+from tailmean._dataset.groups.named import NamedGroups
 from tailmean._dataset.known import count_problems
 from tailmean._dataset.likeness import near_copies
-from tailmean._dataset.listing.entries import Entry, Reading
+from tailmean._dataset.listing.entries import Listing, Reading
 from tailmean._dataset.listing.layouts import list_data
-from tailmean._dataset.names import name_key, tidy
-from tailmean._dataset.pictures.verify import Fingerprints, ReadFailure, verify
+from tailmean._dataset.opening import OpenedImages, open_images
 
 _LISTED = 100
 
@@ -37,7 +37,7 @@ class Dataset:
     taken: str
     """What was taken as domains and as classes, in words."""
     group_names: Mapping[str, str]
-    """By path, for the images that have a declared group."""
+    """By path, for the images that have a declared or an evident group."""
     marks: tuple[int, ...] = ()
     """`TRAIN`, `VALIDATION` or `TEST` for each row, as the user declared it. Empty where no row
     is set apart from training. `manifest.splits` is what training makes of them."""
@@ -60,50 +60,34 @@ def read_dataset(
     """
     reading = reading or Reading()
     # Names come before images, so that a misspelt alias is refused at once.
-    listing = settle_names(list_data(data, reading), aliases or {})
+    listing = settle_names(_with_group_folders(list_data(data, reading)), aliases or {})
     if dropped is not None:
         listing = drop_classes(listing, dropped)
-    entries = sorted(listing.entries, key=_order)
-    problems: list[Problem] = []
-    results = verify(listing.root, [entry.path for entry in entries], progress)
 
-    kept: list[tuple[Entry, Fingerprints]] = []
-    faults: dict[str, Problem] = {}
-    gaps: list[tuple[str, int]] = []
-    places: Counter[str] = Counter()
-    for entry, result in zip(entries, results, strict=True):
-        places[entry.domain] += 1
-        if isinstance(result, ReadFailure):
-            gaps.append((entry.domain, places[entry.domain] - 1))
-            row = f" (row {entry.line})" if entry.line else ""
-            message = f"Cannot read '{result.path}'{row}: {result.cause}"
-            faults.setdefault(result.path, Problem("unreadable", result.path, message, "error"))
-        else:
-            kept.append((entry, result))
-    _group_by_patient(kept, problems)
-    if {entry.split for entry, _ in kept} == {TEST}:
-        message = (
-            "All of these images are marked as test. Keep them for evaluate: train would use them."
-        )
-        problems.append(Problem("only_test", ".", message))
-    manifest, pictures = _manifest(listing.root, kept, gaps), [found.picture for _, found in kept]
-    copies = near_copies(manifest, [found.sketch for _, found in kept], pictures)
-    alike = {row: number for number, rows in enumerate(copies, 1) for row in rows.tolist()}
-    named = [entry.group and name_key(entry.group) for entry, _ in kept]
-    groups = merge_groups(len(kept), pictures, named, map(alike.get, range(len(kept))))
-    manifest = replace(manifest, groups=groups)
+    opened = open_images(listing, progress)
+    manifest = _manifest(listing.root, opened)
 
-    problems += [
+    pictures = [found.picture for found in opened.fingerprints]
+    patients = [found.patient for found in opened.fingerprints]
+    named = NamedGroups(manifest, opened.entries, patients, reading)
+    copies = near_copies(manifest, [found.sketch for found in opened.fingerprints], pictures)
+    manifest = replace(manifest, groups=_groups(named.numbers, pictures, copies))
+
+    marks = tuple(entry.split for entry in opened.entries)
+    if set(marks) == {TRAIN}:
+        marks = ()
+    problems = [
         *listing.problems,
-        *faults.values(),
+        *opened.problems,
+        *named.problems,
         *files.check_unsupported(listing.unsupported),
-        *files.check_left_out(manifest.paths, [found.left_out for _, found in kept]),
+        *files.check_left_out(manifest.paths, [found.left_out for found in opened.fingerprints]),
         *check_counts(manifest, listing.declared, listing.doubt),
         *check_class_names(manifest.classes),
         *leaks.check_copies(manifest, pictures),
-        *leaks.check_groups(manifest, named),
-        *leaks.check_split(manifest, [entry.group for entry, _ in kept]),
         *leaks.check_near_copies(manifest, copies),
+        *leaks.check_groups(manifest, named.numbers, named.names),
+        *leaks.check_split(manifest, marks, named.names),
     ]
     if not dropped:
         problems += count_problems(manifest)
@@ -112,23 +96,10 @@ def read_dataset(
             replace(p, severity="warning") if p.kind == "unreadable" else p for p in problems
         ]
     problems.sort(key=lambda problem: get_args(Severity).index(problem.severity))
-    group_names = {entry.path: tidy(entry.group) for entry, _ in kept if entry.group}
-    marks = tuple(entry.split for entry, _ in kept)
-    if set(marks) == {TRAIN}:
-        marks = ()
+    group_names = {
+        path: name for path, name in zip(manifest.paths, named.names, strict=True) if name
+    }
     return Dataset(manifest, tuple(problems), listing.taken, group_names, marks)
-
-
-def _group_by_patient(kept: list[tuple[Entry, Fingerprints]], problems: list[Problem]) -> None:
-    """An export may give every DICOM file one PatientID, which then names no patient."""
-    patients = {found.patient for _, found in kept} - {""}
-    if not patients or any(entry.group for entry, _ in kept):
-        return
-    message = "All DICOM files have the same PatientID, so it is not used as their group."
-    if len(patients) > 1:
-        kept[:] = [(entry._replace(group=found.patient), found) for entry, found in kept]
-        message = f"Each of {count(len(patients), 'PatientID')} in the DICOM files is a group."
-    problems.append(Problem("patients", ".", message, "note"))
 
 
 def require_usable(dataset: Dataset, ignore: Collection[str] = ()) -> None:
@@ -157,6 +128,7 @@ def summary(dataset: Dataset) -> dict[str, Any]:
     return {
         "reading": dataset.taken,
         "images": len(manifest),
+        "groups": len(np.unique(manifest.groups)),
         "classes": list(manifest.classes),
         "domains": {
             name: {"images": sum(row), "per_class": dict(zip(manifest.classes, row, strict=True))}
@@ -167,30 +139,45 @@ def summary(dataset: Dataset) -> dict[str, Any]:
     }
 
 
-def _order(entry: Entry) -> tuple[str, str, str, str, int]:
-    # Folder before name is torchvision's order: a folder's own files, then its sub-folders.
-    file, index = split_reference(entry.path)
-    folder, _, name = file.rpartition("/")
-    return entry.domain, entry.label, folder, name, index or 0
+def _with_group_folders(listing: Listing) -> Listing:
+    """Before any alias, while an entry's class is still spelt as its folder is."""
+    # A lone domain is named after the data, and has no folder of its own.
+    several_domains = len({entry.domain for entry in listing.entries}) > 1
+    find = cache(group_folders)
+    entries = []
+    for entry in listing.entries:
+        domain = entry.domain if several_domains else None
+        folders = find(entry.path.rpartition("/")[0], entry.label, domain)
+        entries.append(entry._replace(group_folders=folders) if folders else entry)
+    return replace(listing, entries=entries)
 
 
-def _manifest(
-    root: Path, kept: list[tuple[Entry, Fingerprints]], gaps: list[tuple[str, int]]
-) -> Manifest:
-    classes = {name: i for i, name in enumerate(sorted({entry.label for entry, _ in kept}))}
-    domains = {name: i for i, name in enumerate(sorted({entry.domain for entry, _ in kept}))}
+def _manifest(root: Path, opened: OpenedImages) -> Manifest:
+    """With each image still a group of its own."""
+    entries = opened.entries
+    classes = {name: i for i, name in enumerate(sorted({entry.label for entry in entries}))}
+    domains = {name: i for i, name in enumerate(sorted({entry.domain for entry in entries}))}
     # Without training images, those for validation are what there is to train on.
-    first = min((entry.split for entry, _ in kept), default=TRAIN)
-    splits = tuple(TRAIN if entry.split == first else entry.split for entry, _ in kept)
+    first = min((entry.split for entry in entries), default=TRAIN)
+    splits = tuple(TRAIN if entry.split == first else entry.split for entry in entries)
     return Manifest(
         root=root,
-        paths=tuple(entry.path for entry, _ in kept),
-        digests=tuple(found.digest for _, found in kept),
-        labels=np.array([classes[entry.label] for entry, _ in kept], dtype=np.int64),
-        domains=np.array([domains[entry.domain] for entry, _ in kept], dtype=np.int64),
-        groups=np.arange(len(kept)),
+        paths=tuple(entry.path for entry in entries),
+        digests=tuple(found.digest for found in opened.fingerprints),
+        labels=np.array([classes[entry.label] for entry in entries], dtype=np.int64),
+        domains=np.array([domains[entry.domain] for entry in entries], dtype=np.int64),
+        groups=np.arange(len(entries)),
         classes=tuple(classes),
         domain_names=tuple(domains),
         splits=splits if len(set(splits)) > 1 else (),
-        gaps=tuple((domains[name], place) for name, place in gaps if name in domains),
+        gaps=tuple((domains[name], place) for name, place in opened.gaps if name in domains),
     )
+
+
+def _groups(named: Rows, pictures: Sequence[bytes], versions: Sequence[Rows]) -> Rows:
+    """Named groups, copies and near-duplicates, merged."""
+    # `merge_groups` takes the number 0 for no key.
+    alike = np.zeros(len(named), int)
+    for number, rows in enumerate(versions, 1):
+        alike[rows] = number
+    return merge_groups(len(named), (named + 1).tolist(), pictures, alike.tolist())

@@ -2,14 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import TypeVar
 
 import numpy as np
 
 from tailmean._core.manifest import SPLIT_NAMES, TEST, Manifest, Problem, Rows
 from tailmean._core.text import count, some
-
-_Group = TypeVar("_Group")
 
 
 def check_copies(manifest: Manifest, pictures: Sequence[bytes]) -> Iterator[Problem]:
@@ -35,8 +32,8 @@ def check_copies(manifest: Manifest, pictures: Sequence[bytes]) -> Iterator[Prob
             yield Problem(
                 "duplicate_across_domains",
                 paths[0],
-                f"The same picture is in the domains {some(domains)}: {some(paths)}. It flatters "
-                "the score of whichever is held out; keep it in one.",
+                f"The same picture is in the domains {some(domains)}: {some(paths)}. It is left "
+                "out of the score of whichever is held out; keep it in one.",
             )
         if len(labels) == len(domains) == 1:
             plain.append(paths)
@@ -72,8 +69,15 @@ def check_near_copies(manifest: Manifest, sets: Sequence[Rows]) -> Iterator[Prob
             )
 
 
-def check_split(manifest: Manifest, declared: Sequence[str | None]) -> Iterator[Problem]:
-    """The user's own split, and what lies on both sides of it."""
+def check_split(
+    manifest: Manifest, marks: Sequence[int], names: Sequence[str]
+) -> Iterator[Problem]:
+    """The user's own split, and what lies on both sides of it. `names` are the rows' groups."""
+    if set(marks) == {TEST}:
+        message = (
+            "All of these images are marked as test. Keep them for evaluate: train would use them."
+        )
+        yield Problem("only_test", ".", message)
     if not manifest.splits:
         return
     sizes = np.bincount(manifest.splits, minlength=len(SPLIT_NAMES))
@@ -82,34 +86,34 @@ def check_split(manifest: Manifest, declared: Sequence[str | None]) -> Iterator[
     if sizes[TEST]:
         message += " Test images never reach training, and train scores them at the end."
     yield Problem("own_split", ".", message, "note")
-    if divided := _divided(manifest.groups.tolist(), manifest.splits):
-        names = [declared[row] or manifest.paths[row] for row in divided.values()]
+    if rows := _divided(manifest.groups.tolist(), manifest.splits):
+        examples = [names[row] or manifest.paths[row] for row in rows]
         yield Problem(
             "group_across_splits",
-            manifest.paths[next(iter(divided.values()))],
-            f"Found {count(len(divided), 'group')} on both sides of your split, each a patient, an "
-            f"object or copies of a picture: {some(names)}. That flatters the scores. Keep each "
-            "on one side.",
+            manifest.paths[rows[0]],
+            f"Found {count(len(rows), 'group')} on both sides of your split, each a patient, an "
+            f"object or copies of a picture: {some(examples)}. Their validation and test images "
+            "are left out of the scores. To have them scored, keep each group on one side.",
         )
 
 
-def _divided(groups: Sequence[_Group | None], sides: Sequence[int]) -> dict[_Group, int]:
-    """Each group that lies on several sides, and its first row on a second one."""
-    first: dict[_Group, int] = {}
-    divided: dict[_Group, int] = {}
-    for row, (group, side) in enumerate(zip(groups, sides, strict=True)):
-        if group is not None and first.setdefault(group, side) != side:
-            divided.setdefault(group, row)
-    return divided
-
-
-def check_groups(manifest: Manifest, declared: Sequence[str | None]) -> Iterator[Problem]:
-    """A declared group in several domains, which holding out one of them must divide."""
-    if divided := _divided([group or None for group in declared], manifest.domains.tolist()):
+def check_groups(manifest: Manifest, named: Rows, names: Sequence[str]) -> Iterator[Problem]:
+    """A named group in several domains, which holding out one of them must divide."""
+    if rows := _divided(named.tolist(), manifest.domains.tolist()):
         yield Problem(
             "group_across_domains",
-            manifest.paths[next(iter(divided.values()))],
-            f"Found {count(len(divided), 'group')} in more than one domain: {some(list(divided))}. "
-            "That flatters the score of a held-out domain. Keep each in one, or if only their "
-            "names are equal, rename them.",
+            manifest.paths[rows[0]],
+            f"Found {count(len(rows), 'group')} in more than one domain: "
+            f"{some(names[row] for row in rows)}. Their images are left out of the score of a "
+            "held-out domain. If only their names are equal, rename them.",
         )
+
+
+def _divided(groups: Sequence[int], sides: Sequence[int]) -> list[int]:
+    """Of each group that lies on several sides, its first row on a second one."""
+    first: dict[int, int] = {}
+    divided: dict[int, int] = {}
+    for row, (group, side) in enumerate(zip(groups, sides, strict=True)):
+        if first.setdefault(group, side) != side:
+            divided.setdefault(group, row)
+    return list(divided.values())

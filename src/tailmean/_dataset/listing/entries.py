@@ -1,11 +1,12 @@
 """What a folder, a table or an array file says it holds, before any image is opened."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from tailmean._core.errors import unknown
+from tailmean._core.errors import InputError, unknown
 from tailmean._core.manifest import TRAIN, Problem, Severity
 
 ROLES = ("path", "label", "domain", "group", "split")
@@ -21,6 +22,8 @@ class Entry(NamedTuple):
     line: int = 0
     """Its row in a table, for messages."""
     split: int = TRAIN
+    group_folders: tuple[str, ...] = ()
+    """The folders on its path that may be a patient or an object. The reader fills them in."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,7 +31,7 @@ class Reading:
     """What the user says about how their data is to be read."""
 
     columns: Mapping[str, str] = field(default_factory=dict)
-    """A table's column for any of `ROLES`. An empty name means that it has none."""
+    """A table's column for any of `ROLES`. An empty name means that the data has none."""
     root: str | None = None
     """Where a table's images are."""
     layout: str | None = None
@@ -43,6 +46,26 @@ class Reading:
         for role in self.columns:
             if role not in ROLES:
                 raise unknown("role in --column:", role, ROLES)
+        if self.group_pattern is not None:
+            _check_pattern(self.group_pattern)
+
+    def switches_off(self, role: str) -> bool:
+        """Whether the user gave `--column ROLE=`, which also holds for folders and arrays."""
+        return self.columns.get(role) == ""
+
+
+def _check_pattern(pattern: str) -> None:
+    try:
+        brackets = re.compile(pattern).groups
+    except (re.error, OverflowError, RecursionError) as error:
+        raise InputError(
+            f"--group-pattern '{pattern}' is not a regular expression: {error}."
+        ) from error
+    if not brackets:
+        raise InputError(
+            f"--group-pattern '{pattern}' has no bracket. Put ( ) around the part of the name "
+            "that is the group, as in '^([A-Z]+)_'."
+        )
 
 
 @dataclass

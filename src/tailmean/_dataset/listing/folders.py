@@ -1,5 +1,6 @@
 """A folder of data: which of its levels are domains, which are classes and which are splits."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from pathlib import Path
@@ -13,13 +14,14 @@ from tailmean._dataset.listing.entries import Entry, Listing, Reading
 from tailmean._dataset.listing.folder_tables import folders_or_tables, from_tables, listing_images
 from tailmean._dataset.listing.levels import FolderPath, Levels
 from tailmean._dataset.listing.walk import Found, walk
-from tailmean._dataset.names import name_key, split_of
+from tailmean._dataset.names import bare, name_key, split_of
 
 _LAYOUTS = (
     "Arrange the images as <domain>/<class>/<image> or <class>/<image>, say what the levels are "
     "with --layout, or list them in a table with the columns path,label,domain."
 )
 _LEVELS = ("domain", "class", "group", "split", "*")
+_NUMBERED_PATIENT = re.compile(r"(patient|pat|pt)(id)?\d+")
 
 
 def list_folder(root: Path, reading: Reading) -> Listing:
@@ -47,9 +49,11 @@ def list_folder(root: Path, reading: Reading) -> Listing:
         levels.simplify()
         tables = [t.path for t in found["table"] if formats.suffix_of(t.path) != "txt"]
         classless = len(set(levels.places.values()) - {()}) < 2
-        if not reading.columns:
+        # An empty `--column group=` is about folders too, so it does not ask for a table.
+        asks_for_table = any(name or role != "group" for role, name in reading.columns.items())
+        if not asks_for_table:
             tables = listing_images(root, tables)
-        if tables and found["image"] and (classless or reading.columns):
+        if tables and found["image"] and (classless or asks_for_table):
             return from_tables(root, tables, reading)
         if not any(levels.places.values()):
             raise _nothing_labelled(root, found, levels)
@@ -175,7 +179,8 @@ def _has_domains(root: Path, sizes: Counter[FolderPath]) -> bool:
             "classes have sub-folders, add --layout domain/class."
         )
     if not loose:
-        return True
+        # Patients that are numbered anew in each class recur, as classes do in domains.
+        return not all(_NUMBERED_PATIENT.fullmatch(bare(place[1])) for place in sizes)
     like_domains = {top for top in tops if nested[top] > loose[top]}
     if len(tops) == 1:
         return bool(like_domains)

@@ -15,7 +15,10 @@ def list_data(data: str | os.PathLike[str], reading: Reading) -> Listing:
     path = existing(data)
     if path.is_dir():
         listing = list_folder(path, reading)
-        if (reading.columns or reading.root) and not any(entry.line for entry in listing.entries):
+        for_a_table = reading.root or any(
+            name or role not in ("group", "split") for role, name in reading.columns.items()
+        )
+        if for_a_table and not any(entry.line for entry in listing.entries):
             raise InputError(f"--column and --root are for a table, and '{path}' is a folder.")
         return listing
     if reading.layout:

@@ -1,0 +1,55 @@
+"""Names that cover too many images to be a patient or an object."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from tailmean._core.manifest import Manifest, Rows
+from tailmean._dataset.groups.clues import is_named_like_a_patient
+
+_FEWEST = 5
+"""Images of a class in a domain. The default fifth of fewer is not one validation image."""
+
+
+def swallowed(manifest: Manifest, groups: Rows) -> np.ndarray:
+    """Which rows are of a class or a domain that these groups leave without validation images.
+
+    The split never takes a group that holds all of a class's images in a domain.
+    """
+    cells = manifest.domains * len(manifest.classes) + manifest.labels
+    cell_sizes = np.bincount(cells)[cells]
+    pairs = groups * (cells.max(initial=0) + 1) + cells
+    _, pair_of, pair_sizes = np.unique(pairs, return_inverse=True, return_counts=True)
+    can_validate = ~np.isin(groups, groups[pair_sizes[pair_of] == cell_sizes])
+    domain_has_some = np.isin(manifest.domains, manifest.domains[can_validate])
+    class_has_some = np.isin(manifest.labels, manifest.labels[can_validate])
+    return ~(domain_has_some & class_has_some) & (cell_sizes >= _FEWEST)
+
+
+def whole_domains(manifest: Manifest, names: Sequence[str]) -> np.ndarray:
+    """Which rows are of a domain that has one name for all its images, where others have more."""
+    distinct = Counter(domain for domain, _ in set(zip(manifest.domains, names, strict=True)))
+    if max(distinct.values(), default=1) == 1:
+        return np.zeros(len(manifest), bool)
+    single = np.isin(manifest.domains, [domain for domain, n in distinct.items() if n == 1])
+    return single & (np.bincount(manifest.domains)[manifest.domains] >= _FEWEST)
+
+
+def categories(manifest: Manifest, folders: Sequence[str]) -> np.ndarray:
+    """Which rows are in a folder such as `left` or `camera 2`, which sorts several classes.
+
+    It holds over a third of its domain, which is too much to set aside for validation.
+    """
+    pairs = list(zip(manifest.domains.tolist(), folders, strict=True))
+    sizes = Counter(pairs)
+    classes = Counter(pair for pair, _ in set(zip(pairs, manifest.labels.tolist(), strict=True)))
+    domain_sizes = np.bincount(manifest.domains)
+    found = {
+        (domain, name)
+        for (domain, name), size in sizes.items()
+        if name and classes[domain, name] > 1 and 3 * size > domain_sizes[domain]
+        if not (is_named_like_a_patient(name) or re.fullmatch(r"\d{1,3}", name))
+    }
+    return np.array([pair in found for pair in pairs], bool)

@@ -1,0 +1,47 @@
+"""From a listing to the images that can be read, in the manifest's order."""
+
+from collections import Counter
+from collections.abc import Callable
+from typing import NamedTuple
+
+from tailmean._core.manifest import Problem
+from tailmean._dataset.arrays import split_reference
+from tailmean._dataset.listing.entries import Entry, Listing
+from tailmean._dataset.pictures.verify import Fingerprints, ReadFailure, verify
+
+
+class OpenedImages(NamedTuple):
+    """The readable entries, each with its fingerprints, and what became of the others."""
+
+    entries: list[Entry]
+    fingerprints: list[Fingerprints]
+    gaps: list[tuple[str, int]]
+    """The domain of each unreadable image, and its place among that domain's images."""
+    problems: list[Problem]
+
+
+def open_images(listing: Listing, progress: Callable[[int, int], None] | None) -> OpenedImages:
+    entries = sorted(listing.entries, key=_order)
+    results = verify(listing.root, [entry.path for entry in entries], progress)
+    opened = OpenedImages([], [], [], [])
+    faults: dict[str, Problem] = {}
+    passed: Counter[str] = Counter()
+    for entry, result in zip(entries, results, strict=True):
+        if isinstance(result, ReadFailure):
+            opened.gaps.append((entry.domain, passed[entry.domain]))
+            row = f" (row {entry.line})" if entry.line else ""
+            message = f"Cannot read '{result.path}'{row}: {result.cause}"
+            faults.setdefault(result.path, Problem("unreadable", result.path, message, "error"))
+        else:
+            opened.entries.append(entry)
+            opened.fingerprints.append(result)
+        passed[entry.domain] += 1
+    opened.problems.extend(faults.values())
+    return opened
+
+
+def _order(entry: Entry) -> tuple[str, str, str, str, int]:
+    # Folder before name is torchvision's order: a folder's own files, then its sub-folders.
+    file, index = split_reference(entry.path)
+    folder, _, name = file.rpartition("/")
+    return entry.domain, entry.label, folder, name, index or 0
