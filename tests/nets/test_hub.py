@@ -1,5 +1,6 @@
 import errno
 import json
+import shutil
 from types import SimpleNamespace
 
 import pytest
@@ -44,23 +45,90 @@ def test_a_hub_error_names_its_own_cause(monkeypatch, error, cause):
     assert ("connection" in str(raised.value)) == ("connection" in cause)
 
 
-def test_a_misspelt_backbone_is_named_without_the_hub(monkeypatch):
-    monkeypatch.setattr("tailmean._nets.encoders.hub.hf_hub_download", None)
+@pytest.fixture
+def hub(backbones, tmp_path, monkeypatch):
+    """Every repository is the tiny ViT's `folder`, at the commit c0ffee."""
+    folder = shutil.copytree(backbones["vit"], tmp_path / "c0ffee")
+    asked = []
+
+    def found(repository, name, revision, **_):
+        asked.append((repository, name, revision))
+        if not (folder / name).exists():
+            raise answered(errors.RemoteEntryNotFoundError, 404)
+        return folder / name
+
+    monkeypatch.setattr("tailmean._nets.encoders.hub.hf_hub_download", found)
+    return SimpleNamespace(folder=folder, asked=asked)
+
+
+def test_a_misspelt_repository_gets_the_nearest_name(hub):
+    (hub.folder / "config.json").unlink()
     with pytest.raises(TailmeanError, match="Did you mean facebook/dinov2-small"):
         load_backbone(Family(backbone="facebook/dinov2-smal"))
 
 
-def test_a_revision_is_asked_for_and_recorded(backbones, tmp_path, monkeypatch):
-    (tmp_path / "c0ffee").symlink_to(backbones["vit"])
+@pytest.mark.parametrize("prefix", ["", "timm/", "hf-hub:timm/"])
+def test_a_revision_is_asked_for_and_recorded(hub, prefix):
+    architecture, _ = load_backbone(Family(backbone=f"{prefix}test_vit.r160_in1k@v2"))
+    assert hub.asked == [("timm/test_vit.r160_in1k", "model.safetensors", "v2")]
+    assert architecture.revision == "c0ffee"
+
+
+@pytest.mark.parametrize("prefix", ["", "hf-hub:"])
+def test_all_files_of_anyones_repository_are_of_one_commit(hub, prefix):
+    architecture, _ = load_backbone(Family(backbone=f"{prefix}lab/encoder@v2"))
+    assert hub.asked == [
+        ("lab/encoder", "config.json", "v2"),
+        ("lab/encoder", "model.safetensors", "c0ffee"),
+    ]
+    assert (architecture.name, architecture.revision) == ("test_vit", "c0ffee")
+
+
+@pytest.mark.parametrize("nested", [True, False])
+def test_preprocessing_comes_from_the_repository(hub, nested):
+    own = {"mean": [0.7, 0.6, 0.7], "std": [0.2, 0.3, 0.1], "interpolation": "bilinear"}
+    config = {"architecture": "test_vit"} | ({"pretrained_cfg": own} if nested else own)
+    (hub.folder / "config.json").write_text(json.dumps(config))
+    architecture, _ = load_backbone(Family(backbone="hf-hub:lab/encoder"))
+    assert own.items() <= architecture.stored().items()
+
+
+def test_pickled_weights_are_not_fetched(hub):
+    (hub.folder / "model.safetensors").rename(hub.folder / "pytorch_model.bin")
+    with pytest.raises(TailmeanError, match="no pickled weights"):
+        load_backbone(Family(backbone="lab/encoder"))
+
+
+def published(where):
+    """A timm name whose weights lie `where`, outside timm's own repositories."""
+    for name in timm.list_pretrained():
+        repository = timm.get_pretrained_cfg(name).hf_hub_id
+        if repository != f"timm/{name}" and bool(repository) == (where == "on the hub"):
+            return name
+    pytest.skip(f"this timm has no such weights {where}")
+
+
+def test_a_pin_reaches_the_weights_that_timm_fetches_itself(monkeypatch):
     asked = []
 
-    def found(repository, name, revision, **_):
-        asked.append((repository, revision))
-        return tmp_path / "c0ffee" / name
+    def refused(*_, revision, **__):
+        asked.append(revision)
+        raise ConnectionError
 
-    monkeypatch.setattr("tailmean._nets.encoders.hub.hf_hub_download", found)
-    architecture, _ = load_backbone(Family(backbone="test_vit.r160_in1k@v2"))
-    assert (asked, architecture.revision) == ([("timm/test_vit.r160_in1k", "v2")], "c0ffee")
+    monkeypatch.setattr("timm.models._hub.hf_hub_download", refused)
+    name = published("on the hub")
+    with torch.device("meta"), pytest.raises(TailmeanError, match="Cannot get"):
+        load_backbone(Family(backbone=f"{name}@c0ffee"))
+    assert asked == ["c0ffee"]
+
+
+def test_a_pin_that_cannot_hold_is_refused(hub):
+    for name in ("small-cnn", hub.folder, published("elsewhere")):
+        with pytest.raises(TailmeanError, match="no commit that could be pinned"):
+            load_backbone(Family(backbone=f"{name}@c0ffee"))
+    with pytest.raises(TailmeanError, match="no commit after"):
+        load_backbone(Family(backbone="resnet18@"))
+    assert not hub.asked
 
 
 def local(folder, name, change=dict):

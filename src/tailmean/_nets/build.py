@@ -1,25 +1,23 @@
 """Build an architecture and cut it into a trunk and a branch."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any
 
-import timm
 import torch
-from timm.models.resnet import ResNet
-from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor, nn
 
 from tailmean._core.errors import InputError
 from tailmean._core.recipe import SMALL_CNN
 from tailmean._nets.compact import Thin
-from tailmean._nets.encoders import vit
+from tailmean._nets.encoders import transformers_models, vit
 from tailmean._nets.encoders.small_cnn import small_cnn
 from tailmean._nets.network import (
     Architecture,
     Branch,
     Normalise,
+    Parts,
     Resample,
     StandardiseChannels,
     Trunk,
@@ -41,9 +39,17 @@ class _Uncut(nn.Module):
 
 
 def create(architecture: Architecture) -> Any:
-    """The timm network, without a classifier and with random weights."""
+    """The backbone in one piece, without a classifier and with random weights."""
     with torch.random.fork_rng(devices=[]):  # The caller's random stream is not ours to move.
-        return timm.create_model(architecture.name, num_classes=0, **architecture.options).eval()
+        return _constructor(architecture)(architecture).eval()
+
+
+def _constructor(architecture: Architecture) -> Callable[[Architecture], nn.Module]:
+    if architecture.name.startswith(transformers_models.PREFIX):
+        return transformers_models.Encoder
+    from tailmean._nets.encoders import timm_models  # timm takes as long to import as torch.
+
+    return timm_models.create
 
 
 def build(
@@ -63,44 +69,22 @@ def _cut(
         return Trunk(), small_cnn(architecture, classes)
     if architecture.name == PIXELS:
         width = 3 * architecture.image_size**2
-        return Trunk(Normalise(architecture), nn.Flatten()), Branch(
-            [], nn.Identity(), width, classes
-        )
+        trunk = Trunk(Normalise(architecture), nn.Flatten())
+        return trunk, Branch([], nn.Identity(), width, classes)
 
     net = create(architecture)
     if weights is not None:
         net.load_state_dict(weights)
-    width = getattr(net, "head_hidden_size", None) or net.num_features
-    prefix, tuned = None, architecture.tuned_blocks
-    stem: nn.Module
-    pool: nn.Module
-    if type(net) is VisionTransformer:
-        prefix = net.num_prefix_tokens
-        stem, stages, pool = vit.cut(net)
-    elif architecture.cut_relatives:
-        # Tokens cannot be dropped where blocks know them by their positions.
-        prefix = net.num_prefix_tokens if getattr(net, "rope", None) is None else None
-        stem, stages, pool = vit.cut_relative(net, architecture.image_size)
-    elif type(net) is ResNet:
-        deep = isinstance(net.conv1, nn.Sequential)
-        stem = nn.Sequential(*(net.conv1 if deep else [net.conv1]), net.bn1, net.act1, net.maxpool)
-        stages = [list(net.get_submodule(f"layer{n}").children()) for n in range(1, 5)]
-        pool = net.global_pool
-        if architecture.stages:
-            stages = stages[: architecture.stages]
-            width = cast(int, net.feature_info[architecture.stages]["num_chs"])
-    else:
-        stem, stages, pool, tuned = _Uncut(net), [], nn.Identity(), min(tuned, 0)
-        width = _width(stem, architecture.image_size)
-
-    if architecture.stages and type(net) is not ResNet:
+    stem, stages, pool, width, prefix, has_stages = _parts(net, architecture)
+    if architecture.stages and not has_stages:
         raise InputError(f"The setting 'stages' shortens a ResNet, not a {architecture.name}.")
     standardise = [StandardiseChannels()] if architecture.standardise else []
     stem = nn.Sequential(Normalise(architecture), *standardise, stem)
     blocks = [block for stage in stages for block in stage]
+    tuned = architecture.tuned_blocks
     if tuned == -1:
         return Trunk(), Branch([stem, *(nn.Sequential(*s) for s in stages)], pool, width, classes)
-    if tuned == 0:
+    if tuned == 0 or not blocks:
         return Trunk(stem, *blocks, pool), Branch([], nn.Identity(), width, classes)
     if tuned > len(blocks):
         raise InputError(
@@ -112,13 +96,25 @@ def _cut(
     return trunk, Branch(blocks[-tuned:], pool, width, classes)
 
 
+def _parts(net: nn.Module, architecture: Architecture) -> Parts:
+    if not isinstance(net, transformers_models.Encoder):
+        from tailmean._nets.encoders import timm_models
+
+        parts = timm_models.cut(net, architecture)
+        if parts:
+            return parts
+    whole = _Uncut(net)
+    return Parts(whole, [], nn.Identity(), _width(whole, architecture.image_size))
+
+
 @torch.no_grad()
 def _width(net: nn.Module, size: int) -> int:
     try:
         return net(torch.zeros(1, 3, size, size)).shape[1]
-    except (RuntimeError, AssertionError) as error:
+    except (RuntimeError, AssertionError, ValueError, TypeError, AttributeError) as error:
         raise InputError(
-            f"This backbone does not take images of {size} px ({error}). Try another --image-size."
+            f"This backbone does not take plain images of {size} px ({error}). "
+            "Try another --image-size."
         ) from error
 
 

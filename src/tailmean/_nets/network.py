@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -15,8 +15,9 @@ class Architecture:
     """All that is needed to rebuild a network without its backbone's source."""
 
     name: str
-    """A timm architecture, `small-cnn`, or `pixels`."""
+    """A timm architecture, `transformers/` and a model's class, `small-cnn`, or `pixels`."""
     options: dict[str, Any]
+    """What that network is built with. It is plain JSON."""
     image_size: int
     mean: Sequence[float]
     std: Sequence[float]
@@ -39,6 +40,20 @@ class Architecture:
         """Without the fields that are off, so that caches keep their keys as fields are added."""
         optional = ("picture_size", "stages", "standardise", "cut_relatives", "compact", "revision")
         return {key: value for key, value in vars(self).items() if value or key not in optional}
+
+
+class Parts(NamedTuple):
+    """A backbone taken apart, in the order in which the parts are called."""
+
+    stem: nn.Module
+    stages: list[list[nn.Module]]
+    """The blocks of each. Empty where the network cannot be cut, and `stem` is all of it."""
+    pool: nn.Module
+    width: int
+    prefix_tokens: int | None = None
+    """Where patch tokens may be dropped: how many tokens come before them."""
+    has_stages: bool = False
+    """Whether its stages are the network's own, of which `Architecture.stages` keeps the first."""
 
 
 class Normalise(nn.Module):

@@ -1,25 +1,60 @@
-"""One file from the Hugging Face hub, and the real cause when it cannot be had."""
+"""Files from the Hugging Face hub, and the real cause when they cannot be had."""
 
 import errno
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from huggingface_hub import constants, errors, hf_hub_download
+from huggingface_hub import constants, errors, hf_hub_download, try_to_load_from_cache
 from safetensors import SafetensorError
 
 from tailmean._core.errors import InputError, TailmeanError
+from tailmean._nets.encoders import checkpoint
 
 _OTHERWISE = "or give a local weights file with --backbone."
 
 
-def download(repository: str, revision: str, name: str = "model.safetensors") -> Path:
+def download(repository: str, revision: str, name: str = checkpoint.WEIGHTS) -> Path:
     """A copy already on disk needs no network. Its folder is named after its commit."""
     try:
         found = hf_hub_download(repository, name, revision=revision or None, local_files_only=True)
     except FileNotFoundError:
         found = hf_hub_download(repository, name, revision=revision or None)
     return Path(found)
+
+
+def download_if_present(repository: str, commit: str, name: str) -> Path | None:
+    """The hub's cache remembers that a commit lacks a file, so this too needs the network once."""
+    cached = try_to_load_from_cache(repository, name, revision=commit)
+    if cached is not None and not isinstance(cached, str):
+        return None
+    try:
+        return download(repository, commit, name)
+    except errors.LocalEntryNotFoundError:  # The hub was not reached, so nothing is known.
+        raise
+    except errors.EntryNotFoundError:
+        return None
+
+
+def download_model(repository: str, revision: str) -> Path:
+    """The weights file or the index of its shards, beside its settings. All are of one commit."""
+    config = download(repository, revision, checkpoint.CONFIG)
+    commit = config.parent.name
+    of_timm = "architecture" in checkpoint.read_json(config)
+    if not of_timm and not download_if_present(repository, commit, checkpoint.PREPROCESSOR):
+        download_if_present(repository, commit, checkpoint.PROCESSOR)
+    whole = download_if_present(repository, commit, checkpoint.WEIGHTS)
+    if whole:
+        return whole
+    index = download_if_present(repository, commit, checkpoint.SHARD_INDEX)
+    if not index:
+        raise InputError(
+            f"{repository} has no {checkpoint.WEIGHTS}, and tailmean fetches no pickled weights. "
+            "If you trust its files, download them and give their folder with --backbone."
+        )
+    for name in checkpoint.shard_names(index):
+        download(repository, commit, name)
+    return index
 
 
 @contextmanager
@@ -32,7 +67,9 @@ def hub_errors(backbone: str) -> Iterator[None]:
         detail = f"{type(error).__name__}: {str(error).partition(chr(10))[0][:160]}"
         full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
         message = f"Cannot get the backbone '{backbone}' ({detail}). {_advice(error, full)}"
-        raise (TailmeanError if full else InputError)(message) from error
+        if full:
+            raise TailmeanError(message) from error
+        raise InputError(message) from error
 
 
 def _advice(error: Exception, full: bool) -> str:
@@ -48,7 +85,10 @@ def _advice(error: Exception, full: bool) -> str:
     if isinstance(error, errors.RevisionNotFoundError):
         return "The repository has no such revision. Check what follows the @."
     if isinstance(error, errors.RepositoryNotFoundError) or status == 404:
-        return f"The hub has no such repository or file. Check the name's spelling, {_OTHERWISE}"
+        return (
+            "The hub has no such repository or file, and this disk has no such path. "
+            f"Check the name's spelling, {_OTHERWISE}"
+        )
     if status in (401, 403):
         return f"The hub, or a proxy before it, refuses access. Check your token, {_OTHERWISE}"
     if status:

@@ -1,14 +1,13 @@
-"""Cut a timm vision transformer, and compute its last block for the class token alone."""
+"""Cut a timm vision transformer, and compute its last block for the class token alone.
+
+The kernels ask about every trunk, so timm is imported only once there is a layer to ask about.
+"""
 
 import copy
 from typing import Any
 
 import torch
 import torch.nn.functional as F
-from timm.layers import Attention, Mlp
-from timm.models.deit import VisionTransformerDistilled
-from timm.models.eva import Eva
-from timm.models.vision_transformer import Block, VisionTransformer
 from torch import Tensor, nn
 
 from tailmean._nets.network import Trunk
@@ -16,6 +15,9 @@ from tailmean._nets.network import Trunk
 
 def is_plain(block: Any) -> bool:
     """Whether this is the textbook block that `ClassTokenBlock` and the int8 trunk reproduce."""
+    from timm.layers import Attention, Mlp
+    from timm.models.vision_transformer import Block
+
     if type(block) is not Block or type(block.attn) is not Attention or type(block.mlp) is not Mlp:
         return False
     extras = [getattr(block.attn, name, None) for name in ("q_norm", "k_norm", "norm", "gate")]
@@ -36,6 +38,10 @@ def gelu_of(block: Any) -> str:
 
 
 def blocks_of(trunk: Trunk) -> list[Any]:
+    if trunk.empty:
+        return []
+    from timm.models.vision_transformer import Block
+
     return [layer for layer in trunk.layers if isinstance(layer, Block)]
 
 
@@ -48,7 +54,7 @@ def has_plain_blocks(trunk: Trunk) -> bool:
 class Embed(nn.Module):
     """Pixels to tokens."""
 
-    def __init__(self, net: VisionTransformer) -> None:
+    def __init__(self, net: Any) -> None:
         super().__init__()
         self.patch_embed, self.norm_pre = net.patch_embed, net.norm_pre
         self.cls_token, self.reg_token, self.pos_embed = net.cls_token, net.reg_token, net.pos_embed
@@ -100,7 +106,7 @@ class ClassTokenBlock(nn.Module):
 class Pool(nn.Module):
     """The network's own way from tokens to one vector. It keeps no other part of `net`."""
 
-    def __init__(self, net: VisionTransformer) -> None:
+    def __init__(self, net: Any) -> None:
         super().__init__()
         for name in ("patch_embed", "norm_pre", "blocks", "cls_token", "reg_token", "pos_embed"):
             setattr(net, name, None)
@@ -110,7 +116,7 @@ class Pool(nn.Module):
         return self.net.forward_head(self.net.norm(x), pre_logits=True)
 
 
-def cut(net: VisionTransformer) -> tuple[nn.Module, list[list[nn.Module]], nn.Module]:
+def cut(net: Any) -> tuple[nn.Module, list[list[nn.Module]], nn.Module]:
     """The stem, the blocks in four stages, and the pooling."""
     blocks: list[nn.Module] = list(net.blocks)
     if net.global_pool == "token" and net.attn_pool is None and is_plain(net.blocks[-1]):
@@ -125,6 +131,9 @@ def _in_stages(blocks: list[nn.Module]) -> list[list[nn.Module]]:
 
 def is_relative(net: nn.Module) -> bool:
     """Such as a distilled DeiT, an EVA or DINOv3: a stem, a row of blocks, and a pooling."""
+    from timm.models.deit import VisionTransformerDistilled
+    from timm.models.eva import Eva
+
     if type(net) is Eva:
         return not getattr(net, "rope_mixed", False)  # There each block learns its own positions.
     return type(net) is VisionTransformerDistilled
@@ -157,6 +166,8 @@ class _Rotary(nn.Module):
 
 @torch.no_grad()
 def cut_relative(net: Any, size: int) -> tuple[nn.Module, list[list[nn.Module]], nn.Module]:
+    from timm.models.eva import Eva
+
     blocks: list[nn.Module] = list(net.blocks)
     if type(net) is Eva:  # Every block is told what the first is.
         told: dict[str, Any] = {}
