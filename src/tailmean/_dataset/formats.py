@@ -61,3 +61,11 @@ def is_image_folder(name: str) -> bool:
 def is_mask_folder(name: str) -> bool:
     words = "mask|label|annotation|segmentation|seg|segmentationclass|gt|groundtruth"
     return bool(re.fullmatch(f"(train|val|test)?({words})s?", name))
+
+
+def split_reference(path: str) -> tuple[str, int | None]:
+    """`usps.npz#17` as its file and its index. Any other path has no index."""
+    file, _, index = path.rpartition("#")
+    if file.lower().endswith(".npz") and index.isascii() and index.isdigit() and len(index) < 19:
+        return file, int(index)
+    return path, None

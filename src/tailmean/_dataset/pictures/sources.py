@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from tailmean._dataset.arrays import image_shape, load_images, split_reference
+from tailmean._dataset.formats import split_reference
+from tailmean._dataset.pictures.arrays import image_shape, load_images
 from tailmean._dataset.pictures.images import (
     UnreadableImage,
     decode,

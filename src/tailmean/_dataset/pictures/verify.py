@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
-from tailmean._dataset.arrays import split_reference
+from tailmean._dataset.formats import split_reference
 from tailmean._dataset.likeness import sketch
 from tailmean._dataset.pictures.images import UnreadableImage, decode_file, open_image_file
 from tailmean._dataset.pictures.sources import ImageSource, file_digest, pixel_digest

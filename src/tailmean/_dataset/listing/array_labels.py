@@ -1,0 +1,113 @@
+"""The labels of array files: an .npz of `images`, `labels` and `classes` is one domain."""
+
+import math
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.lib import format as npy
+from numpy.typing import NDArray
+
+from tailmean._core.errors import InputError
+from tailmean._dataset.listing.entries import Entry, Listing
+from tailmean._dataset.names import tidy
+from tailmean._dataset.pictures.arrays import (
+    MAX_ARRAY_IMAGES,
+    SPLITS,
+    image_shape,
+    open_archive,
+    open_member,
+    read_header,
+    split_prefixes,
+)
+from tailmean._dataset.pictures.images import UnreadableImage
+
+_MAX_LABEL_BYTES = 2**30
+
+
+def is_foreign(path: Path) -> bool:
+    """Whether this is a sound .npz of something else, such as statistics or weights."""
+    try:
+        with open_archive(path) as archive:
+            known = {f"{p}{name}.npy" for p in SPLITS for name in ("images", "labels")}
+            return not known & set(archive.namelist())
+    except UnreadableImage:
+        return False
+
+
+def list_arrays(root: Path, names: list[str]) -> Listing:
+    """One domain for each of these files in `root`. A faulty file is a problem, unless all are."""
+    listing = Listing(root, "Domains are the .npz files, and classes are their labels.")
+    for name in names:
+        try:
+            labels, classes, splits = _labels(root / name)
+        except UnreadableImage as error:
+            listing.report("unreadable", name, f"Cannot read '{name}': {error.cause}", "error")
+            continue
+        domain = Path(name).stem
+        listing.declared |= {(domain, label) for label in classes}
+        listing.entries += [
+            Entry(f"{name}#{i}", label, domain, split=splits[i]) for i, label in enumerate(labels)
+        ]
+    if not listing.entries:
+        raise InputError("\n".join(problem.message for problem in listing.problems))
+    return listing
+
+
+def _labels(path: Path) -> tuple[list[str], list[str], list[int]]:
+    """The class name of each image, the file's own class list, and each image's split."""
+    image_shape(path)
+    parts, splits = [], []
+    with open_archive(path) as archive:
+        for prefix in split_prefixes(archive):
+            with archive.open(f"{prefix}images.npy") as file:
+                size = read_header(file)[0][0]
+            part = _small_array(archive, path, f"{prefix}labels")
+            if part.shape not in ((size,), (size, 1)):
+                cause = f"has shape {part.shape}. Give one label for each of {size:,} images."
+                if part.shape[:-1] == (size,):
+                    cause += " Several labels an image are not read."
+                raise UnreadableImage(path, f"'{prefix}labels' {cause}")
+            parts.append(part.ravel())
+            splits += [SPLITS[prefix]] * size
+        named = "classes.npy" in archive.namelist()
+        classes = _texts(_small_array(archive, path, "classes").ravel()) if named else []
+    labels = np.concatenate(parts)
+    if labels.dtype.kind in "SU":
+        names = _texts(labels)
+    elif labels.dtype.kind not in "biuf":
+        raise UnreadableImage(path, f"'labels' is {labels.dtype}. Store whole numbers or names.")
+    else:
+        valid = (labels >= 0) & (labels < (len(classes) if named else 2**62))
+        if labels.dtype.kind == "f":
+            valid &= labels == np.floor(labels)
+        if not valid.all():
+            row = int(valid.argmin())
+            span = f"from 0 to {len(classes) - 1}, to index 'classes'" if named else "from 0"
+            raise UnreadableImage(
+                path, f"image {row} has the label {labels[row]}. Use whole numbers {span}."
+            )
+        names = [classes[i] if named else str(i) for i in labels.astype(np.int64).tolist()]
+    if not all(map(tidy, {*names, *classes})):
+        raise UnreadableImage(path, "a class has an empty name. Name every class.")
+    return names, classes, splits
+
+
+def _texts(array: NDArray[Any]) -> list[str]:
+    return [v.decode(errors="replace") if isinstance(v, bytes) else str(v) for v in array.tolist()]
+
+
+def _small_array(archive: zipfile.ZipFile, path: Path, name: str) -> NDArray[Any]:
+    with open_member(archive, path, name) as file:
+        shape, _, dtype = read_header(file)
+        if dtype.hasobject:
+            cause = (
+                f"pickled Python objects, which are never loaded. Save numpy.array(list({name}))"
+            )
+            raise UnreadableImage(path, f"'{name}' holds {cause} instead.")
+        if math.prod(shape) > min(MAX_ARRAY_IMAGES, _MAX_LABEL_BYTES // max(dtype.itemsize, 1)):
+            cause = f"'{name}' has shape {shape}, past the limit of one value an image."
+            raise UnreadableImage(path, cause)
+        file.seek(0)
+        return npy.read_array(file, allow_pickle=False)
