@@ -16,7 +16,7 @@ from ._api.serve import serve as serve
 from ._api.shrink import collapse as collapse
 from ._core.errors import InputError as InputError
 from ._core.errors import TailmeanError as TailmeanError
-from ._dataset.images import read_image as read_image
+from ._dataset.pictures.images import read_image as read_image
 from ._model.model import Model as Model
 from ._training.average import MovingAverage as MovingAverage
 from ._training.objective import Objective as Objective
