@@ -5,12 +5,14 @@ import struct
 import zlib
 from concurrent.futures import ThreadPoolExecutor
 
+import imagecodecs
 import numpy as np
 import pytest
 from data_files import noise
 from PIL import Image, ImageOps
 
 from tailmean._core.errors import InputError
+from tailmean._core.scale import ORIGINAL
 from tailmean._dataset.pictures import images
 from tailmean._dataset.pictures.images import UnreadableImage, decode, read_image, to_rgb
 
@@ -142,6 +144,21 @@ def test_colour_in_16_bit_files_keeps_its_contrast(tmp_path, write, bits):
         assert np.array_equal(to_rgb(opened), colour)
 
 
+@pytest.mark.parametrize("bits", [12, 16])
+@pytest.mark.parametrize("kind", ["P6", "P3", "jp2"])
+def test_12_bit_colour_in_ppm_and_jpeg_2000_keeps_its_contrast(tmp_path, kind, bits):
+    colour = np.dstack([RAMP, 255 - RAMP, RAMP // 2])
+    samples = np.uint16(colour << 4)
+    header = f"{kind} 256 4 {2**bits - 1}\n".encode()
+    contents = {
+        "P6": header + samples.astype(">u2").tobytes(),
+        "P3": header + " ".join(map(str, samples.ravel())).encode(),
+        "jp2": imagecodecs.jpeg2k_encode(samples, level=0, bitspersample=bits),
+    }
+    (tmp_path / "a").write_bytes(contents[kind])
+    assert np.array_equal(pixels(tmp_path / "a"), colour)
+
+
 @pytest.mark.parametrize("bands", [1, 3])
 def test_opacity_does_not_count_as_brightness_in_16_bit_files(tmp_path, bands):
     opacity = np.where(RAMP == 0, 0, 65535)
@@ -241,6 +258,16 @@ def test_arrays_of_every_accepted_shape():
     grey = noise(0, (5, 7))
     for array in (grey, grey[..., None], np.dstack([grey] * 3), np.asfortranarray(grey)):
         assert np.array_equal(to_rgb(array), np.dstack([grey] * 3))
+
+
+@pytest.mark.parametrize(("rows", "value"), [(0, 0), (3, 0), (3, 255), (10, 0), (10, 40)])
+def test_the_fourth_channel_of_an_array_may_be_infrared(rows, value):
+    array = noise(0, (10, 10, 4))
+    array[:rows, :, 3] = value
+    picture = to_rgb(array)
+    assert np.array_equal(picture, array[..., :3])
+    assert picture.info == {"left_out": "band"}
+    assert np.array_equal(to_rgb(array, ORIGINAL), to_rgb(Image.fromarray(array)))
 
 
 @pytest.mark.parametrize(

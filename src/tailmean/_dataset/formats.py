@@ -53,6 +53,16 @@ def is_dicom(head: bytes) -> bool:
     return head[128:132] == b"DICM"
 
 
+def is_bare_dicom(name: str, head: bytes) -> bool:
+    """Old exports lack DICOM's mark, and start with an element of group 2 or 8."""
+    starts = (b"\2\0", b"\x08\0", b"\0\x08")
+    return suffix_of(name) in ("dcm", "dicom", "ima") and head.startswith(starts)
+
+
+def is_tiff(head: bytes) -> bool:
+    return bool(re.match(rb"(II|MM)([*+]\0|\0[*+])", head))
+
+
 def is_image_folder(name: str) -> bool:
     """Whether a folder's bare name says no more than that it holds images."""
     return bool(re.fullmatch(r"(jpe?g|png|raw|rgb)?(image|img|photo|picture|pic|frame)s?", name))

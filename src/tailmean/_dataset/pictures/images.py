@@ -5,7 +5,6 @@ Nothing here changes Pillow's globals or the warning filters, so any thread may 
 
 import io
 import os
-import re
 import stat
 import threading
 from collections.abc import Iterator
@@ -16,23 +15,17 @@ from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
-from pi_heif import HeifImageFile
-from PIL import ExifTags, Image, ImageFile
-from PIL.AvifImagePlugin import AvifImageFile
-from PIL.BmpImagePlugin import BmpImageFile
-from PIL.GifImagePlugin import GifImageFile
-from PIL.Jpeg2KImagePlugin import Jpeg2KImageFile
-from PIL.JpegImagePlugin import JpegImageFile
-from PIL.PngImagePlugin import PngImageFile
-from PIL.PpmImagePlugin import PpmImageFile
+from PIL import Image
 from PIL.TiffImagePlugin import TiffImageFile
-from PIL.WebPImagePlugin import WebPImageFile
 
 from tailmean._core.arguments import as_path
 from tailmean._core.errors import InputError
-from tailmean._dataset.formats import HEAD_BYTES, is_dicom, suffix_of, unsupported_type
-from tailmean._dataset.pictures.depth import from_deep
-from tailmean._dataset.pictures.scientific import SizeCheck, Unsuitable, read_dicom, read_tiff
+from tailmean._core.scale import EACH_IMAGE, ORIGINAL, Scale
+from tailmean._dataset import formats
+from tailmean._dataset.pictures import original, pillow
+from tailmean._dataset.pictures.samples import Samples, is_opacity, picture_of
+from tailmean._dataset.pictures.scaling import misfit, show
+from tailmean._dataset.pictures.unreadable import SizeCheck, UnreadableImage, Unsuitable
 
 MAX_PIXELS = 250_000_000
 """Above the 200 megapixels of the largest phone cameras."""
@@ -43,69 +36,57 @@ LEFT_OUT = {
     "band": "a last band that is not used, such as near infrared",
 }
 """What a decoded picture's `info["left_out"]` may say of its file."""
-_TIFF = rb"(II|MM)([*+]\0|\0[*+])"
-
-# By a file's first bytes. Image.open would refuse a 200-megapixel photo, and only a global can
-# tell it otherwise.
-_READERS: dict[bytes, type[ImageFile.ImageFile]] = {
-    rb"\xff\xd8\xff": JpegImageFile,
-    rb"\x89PNG\r\n\x1a\n": PngImageFile,
-    rb"RIFF....WEBPVP8": WebPImageFile,
-    _TIFF: TiffImageFile,
-    rb"GIF8[79]a": GifImageFile,
-    rb"BM": BmpImageFile,
-    rb"....ftyp(avif|avis|m[is]f1.{0,48}avi[fs])": AvifImageFile,
-    rb"....ftyp(hei[cxms]|hev[cx]|m[is]f1)": HeifImageFile,
-    rb"\xff\x4f\xff\x51|\0\0\0\x0cjP  ": Jpeg2KImageFile,
-    rb"P[1-6f]": PpmImageFile,
-}
-_UPRIGHT = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
 
 # Huge images are decoded one at a time, so that memory does not grow with the number of threads.
 _HUGE_PIXELS = 30_000_000
 _huge_image = threading.RLock()
 
 
-class UnreadableImage(InputError):
-    """A file that cannot be shown as a picture. The message names the file and the cause."""
-
-    def __init__(self, path: str | os.PathLike[str], cause: str) -> None:
-        super().__init__(os.fspath(path), cause)
-        self.path = os.fspath(path)
-        self.cause = cause
-
-    def __str__(self) -> str:
-        return f"Cannot read '{self.path}': {self.cause}"
-
-
-def read_image(path: str | os.PathLike[str]) -> Image.Image:
-    """Read an image file as the upright 8-bit RGB picture that training and prediction see.
+def read_image(path: str | os.PathLike[str], scale: Scale | None = None) -> Image.Image:
+    """Read an image file as an upright 8-bit RGB picture, as training and prediction do.
 
     The content decides the format, not the suffix. EXIF orientation is applied, transparent
     parts are laid on white, and an animation or a stack gives its first frame. DICOM is windowed.
 
-    A 16-bit image is taken to have the fewest of 8, 10, 12, 14 or 16 bits that hold its brightest
-    sample, and the top 8 of those are kept. So 12-bit data in a 16-bit file keeps its contrast.
+    Parameters
+    ----------
+    path : str or path
+        The image file.
+    scale : Scale, optional
+        A model's `scale`, to see a deep image (16-bit, float, or DICOM without a window) as that
+        model does. Without it, such an image is scaled by its own samples, so that its brightness
+        cannot be compared with another's.
 
-    Raises `UnreadableImage`, which names the file and the cause.
+    Returns
+    -------
+    PIL.Image.Image
+        If the image does not fit the scale, `info["misfit"]` says why.
+
+    Raises
+    ------
+    UnreadableImage
+        It names the file and the cause.
+
+    Examples
+    --------
+    >>> tailmean.read_image("photo.heic").mode
+    'RGB'
+    >>> model = tailmean.load("runs/thermal")
+    >>> seen = tailmean.read_image("frame.tif", model.scale)
     """
-    picture = decode(as_path(path, "path"))
-    picture.info = {}
+    if not isinstance(scale, Scale | None):
+        raise InputError(f"'scale' must be a model's scale, not {type(scale).__name__}.")
+    picture = decode(as_path(path, "path"), scale=scale or EACH_IMAGE)
+    picture.info = {key: picture.info[key] for key in ("misfit", "scale") if key in picture.info}
     return picture
 
 
-def decode(path: str | os.PathLike[str], at_least: int | None = None) -> Image.Image:
+def decode(
+    path: str | os.PathLike[str], at_least: int | None = None, scale: Scale = EACH_IMAGE
+) -> Image.Image:
     """As `read_image`, but a JPEG may come back smaller, with both sides `at_least` pixels long."""
     with open_image_file(path) as file:
-        return decode_file(file, path, at_least)
+        return decode_file(file, path, at_least, scale)
 
 
 @contextmanager
@@ -136,24 +117,41 @@ def open_image_file(path: str | os.PathLike[str]) -> Iterator[io.BufferedReader]
         raise UnreadableImage(path, cause) from error
 
 
-def decode_file(file: IO[bytes], path: str | os.PathLike[str], at_least: int | None) -> Image.Image:
-    """`decode` for a file that is already open. `info` may have `left_out` and `patient`."""
-    try:
-        with ExitStack() as stack:
-            picture, info = _decoded(file, path, at_least, partial(_admit, stack))
-    except (UnreadableImage, MemoryError):
-        raise
-    except Unsuitable as error:
-        raise UnreadableImage(path, str(error)) from error
-    except Image.DecompressionBombError as error:
-        cause = "it is past Pillow's pixel limit for this format. Scale it down."
-        raise UnreadableImage(path, cause) from error
-    except Exception as error:
-        # Pillow's parsers report damage as OSError, SyntaxError, struct.error, EOFError and more.
-        cause = f"the file is truncated or damaged ({error}). Copy it again, or remove it."
-        raise UnreadableImage(path, cause) from error
-    picture.info = info
-    return picture
+def decode_file(
+    file: IO[bytes], path: str | os.PathLike[str], at_least: int | None, scale: Scale = EACH_IMAGE
+) -> Image.Image:
+    """`decode` for a file that is already open.
+
+    `info` may have `left_out`, `patient`, `misfit`, and the fixed `scale` that a deep image is on.
+    """
+    with unscaled(file, path, at_least, scale) as found:
+        return _on_scale(found, scale)
+
+
+@contextmanager
+def unscaled(
+    file: IO[bytes], path: str | os.PathLike[str], at_least: int | None, scale: Scale
+) -> Iterator[Image.Image | Samples]:
+    """The picture, or a deep image's samples. No other huge image is read in the meantime."""
+    with ExitStack() as stack:
+        try:
+            found = _read(file, os.fspath(path), at_least, partial(_admit, stack), scale)
+        except MemoryError:
+            raise
+        except Unsuitable as error:
+            raise UnreadableImage(path, str(error)) from error
+        except Image.DecompressionBombError as error:
+            cause = "it is past Pillow's pixel limit for this format. Scale it down."
+            raise UnreadableImage(path, cause) from error
+        except Exception as error:
+            # Parsers report damage as OSError, SyntaxError, struct.error, EOFError and more.
+            cause = (
+                "the file is truncated or damaged, or is a variant of its format that is not "
+                f"supported ({' '.join(str(error).split())}). If another program opens it, "
+                "export it from there. If not, copy it again."
+            )
+            raise UnreadableImage(path, cause) from error
+        yield found
 
 
 def _admit(stack: ExitStack, width: int, height: int) -> None:
@@ -166,138 +164,120 @@ def _admit(stack: ExitStack, width: int, height: int) -> None:
         stack.enter_context(_huge_image)
 
 
-def _decoded(
-    file: IO[bytes], path: str | os.PathLike[str], at_least: int | None, admit: SizeCheck
-) -> tuple[Image.Image, dict[Any, Any]]:
+def _read(
+    file: IO[bytes], path: str, at_least: int | None, check: SizeCheck, scale: Scale
+) -> Image.Image | Samples:
     file.seek(0)
-    head, special = file.read(HEAD_BYTES), None
-    if is_dicom(head):
-        special = read_dicom(file, admit)
-    elif re.match(_TIFF, head) and not unsupported_type(os.fspath(path)):
-        special = read_tiff(file, admit)
-    if special:
-        return special.convert("RGB"), special.info
-    image = _identify(file, head, path)
-    admit(image.width, image.height)
-    if at_least and isinstance(image, JpegImageFile):
-        image.draft(None, (at_least, at_least))
-    info = {"left_out": "pages"} if getattr(image, "is_animated", False) else {}
-    return _as_shown(image, file), info
+    head = file.read(formats.HEAD_BYTES)
+    unsupported = formats.unsupported_type(path)
+    if formats.is_dicom(head) or formats.is_bare_dicom(path, head):
+        return _read_dicom(file, check, scale)
+    # Camera RAW files and slides are TIFFs whose first picture may be a mere thumbnail.
+    if formats.is_tiff(head) and not unsupported:
+        return _read_tiff(file, check, scale)
+    if reader := pillow.reader_for(head):
+        image = pillow.open_lazily(reader, file, check, at_least)
+        animated = getattr(image, "is_animated", False)
+        found = _read_opened(image, file, scale)
+        found.info = {"left_out": "pages"} if animated else {}
+        return found
+    if unsupported:
+        raise Unsuitable(f"{unsupported} is not supported. Convert it to PNG or JPEG.")
+    if head.startswith(b"version https://git-lfs"):
+        raise Unsuitable("it is a Git LFS pointer. Run 'git lfs pull'.")
+    raise Unsuitable(
+        "it is not an image in a known format. Convert it to PNG or JPEG, or keep it apart from "
+        "the images."
+    )
 
 
-def to_rgb(image: Image.Image | NDArray[Any]) -> Image.Image:
-    """The rules of `read_image` for a PIL image or a uint8 array (H×W, or H×W×1, 3 or 4)."""
+def _read_dicom(file: IO[bytes], check: SizeCheck, scale: Scale) -> Image.Image | Samples:
+    from tailmean._dataset.pictures import dicom
+
+    if scale == ORIGINAL:
+        # No model has learned from a file that its reader refused, so today's reader may try.
+        with suppress(Exception):
+            return original.read_dicom(file, check)
+    return dicom.read(file, check)
+
+
+def _read_tiff(file: IO[bytes], check: SizeCheck, scale: Scale) -> Image.Image | Samples:
+    from tailmean._dataset.pictures import tiff
+
+    if scale == ORIGINAL:
+        with suppress(Exception):
+            return original.read_tiff(file, check)
+    return tiff.read(file, check)
+
+
+def _read_opened(image: Image.Image, file: IO[bytes] | None, scale: Scale) -> Image.Image | Samples:
+    if scale == ORIGINAL:
+        return original.read_opened(image, file)
+    return pillow.read(image, file)
+
+
+def _on_scale(found: Image.Image | Samples, scale: Scale) -> Image.Image:
+    info: dict[Any, Any] = {
+        key: found.info[key] for key in ("left_out", "patient") if key in found.info
+    }
+    if isinstance(found, Samples):
+        picture = show(found, scale)
+        why = misfit(found.range, scale) if found.range else ""
+        if scale.rule == "fixed":
+            info["scale"] = scale
+    else:
+        picture = found
+        why = misfit(None, scale)
+    if why:
+        info["misfit"] = why
+    picture.info = info
+    return picture
+
+
+def to_rgb(image: Image.Image | NDArray[Any], scale: Scale = EACH_IMAGE) -> Image.Image:
+    """The rules of `decode` for a PIL image or a uint8 array (H×W, or H×W×1, 3 or 4)."""
     if isinstance(image, np.ndarray):
-        if image.dtype != np.uint8 or not is_image_shape(image.shape):
-            raise InputError(
-                f"An image array must be uint8 (0 to 255) and shaped H×W, H×W×1, H×W×3 or H×W×4, "
-                f"but this one is {image.dtype} with shape {image.shape}."
-            )
-        grey = image.ndim == 3 and image.shape[2] == 1
-        return _on_white(Image.fromarray(image[..., 0] if grey else image))
+        return _on_scale(_read_array(image, scale), scale)
     if not isinstance(image, Image.Image):
         raise InputError(f"Expected a PIL image or a uint8 array, not {type(image).__name__}.")
     if not image.width or not image.height:
         raise InputError(f"The image has no pixels: its size is {image.size}.")
+    if image.mode == "RGB" and image.info.get("scale") == scale:
+        # `read_image` has put it on this scale, and has judged whether it fits.
+        return image.copy()
     name = getattr(image, "filename", "") or "<PIL image>"
+    # Once it is loaded, the caller may have changed it, and its file no longer tells.
+    file = getattr(image, "fp", None) if getattr(image, "tile", None) else None
+    if file and isinstance(image, TiffImageFile) and not image.tell() and scale != ORIGINAL:
+        return decode_file(file, name, None, scale)
     try:
-        picture = _as_shown(image, getattr(image, "fp", None))
+        found = _read_opened(image, file, scale)
     except (OSError, SyntaxError, ValueError, RuntimeError) as error:
         raise UnreadableImage(name, f"it is damaged or closed ({error}).") from error
-    picture = picture.copy() if picture is image else picture
+    if found is image:
+        found = image.copy()
     # A leftover orientation tag would turn the picture again on a second pass.
-    picture.info = {}
+    found.info = {}
+    return _on_scale(found, scale)
+
+
+def _read_array(array: NDArray[Any], scale: Scale) -> Image.Image:
+    if array.dtype != np.uint8 or not is_image_shape(array.shape):
+        raise InputError(
+            f"An image array must be uint8 (0 to 255) and shaped H×W, H×W×1, H×W×3 or H×W×4, "
+            f"but this one is {array.dtype} with shape {array.shape}."
+        )
+    levels = np.atleast_3d(array)
+    if levels.shape[2] < 4:
+        return picture_of(levels)
+    colour, last = levels[..., :3], levels[..., 3]
+    if scale == ORIGINAL or is_opacity(last, colour, 255):
+        return picture_of(colour, last)
+    picture = picture_of(colour)
+    picture.info["left_out"] = "band"
     return picture
 
 
 def is_image_shape(shape: tuple[int, ...]) -> bool:
     """Whether an array of this shape is one image with its channels last."""
     return all(shape) and (len(shape) == 2 or (len(shape) == 3 and shape[2] in (1, 3, 4)))
-
-
-def _identify(file: IO[bytes], head: bytes, path: str | os.PathLike[str]) -> ImageFile.ImageFile:
-    kind = unsupported_type(os.fspath(path))
-    for start, reader in _READERS.items():
-        # Camera RAW files and slides are TIFFs whose first picture may be a mere thumbnail.
-        if re.match(start, head, re.DOTALL) and not (kind and reader is TiffImageFile):
-            file.seek(0)
-            return reader(file)
-    if kind:
-        raise UnreadableImage(path, f"{kind} is not supported. Convert it to PNG or JPEG.")
-    if suffix_of(os.fspath(path)) in ("dcm", "dicom", "ima"):
-        cause = "it lacks DICOM's file header, as old exports do. Add one with: dcmconv +F in out"
-        raise UnreadableImage(path, cause)
-    if head.startswith(b"version https://git-lfs"):
-        raise UnreadableImage(path, "it is a Git LFS pointer. Run 'git lfs pull'.")
-    raise UnreadableImage(path, "it is not an image in a known format. Replace it, or remove it.")
-
-
-def _as_shown(image: Image.Image, file: IO[bytes] | None) -> Image.Image:
-    """`file` holds the image, if that is not loaded yet."""
-    bits = _stored_bits(image, file) if file and not image.tell() else 8
-    samples = None
-    if file and bits == 16 and image.mode in ("RGB", "RGBA"):
-        samples = _deep_colour(image, file)
-    else:
-        image.load()
-    turn = None
-    # Viewers show a picture whose metadata is damaged.
-    with suppress(Exception):
-        turn = _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
-    key = image.info.get("transparency")
-    if image.mode in ("I", "F") or image.mode.startswith("I;16"):
-        image = from_deep(np.asarray(image)[..., None], None, key)
-    elif samples is not None:
-        colour = samples[..., : 1 if samples.shape[2] < 3 else 3]
-        image = from_deep(colour, samples[..., -1] if image.mode == "RGBA" else None, key)
-    elif image.mode == "L" and bits < 8 and isinstance(key, int):
-        # Pillow stretches these samples to 8 bits, but not the value that means transparent.
-        top = 2**bits - 1
-        image = image.copy()
-        image.info["transparency"] = (key & top) * 255 // top
-    elif image.mode == "CMYK" and image.info.get("icc_profile"):
-        image = _through_profile(image)
-    image = _on_white(image)
-    return image if turn is None else image.transpose(turn)
-
-
-def _stored_bits(image: Image.Image, file: IO[bytes]) -> int:
-    """Of one sample."""
-    if isinstance(image, PngImageFile):
-        file.seek(24)
-        return file.read(1)[0]
-    tags = image.tag_v2 if isinstance(image, TiffImageFile) else {}
-    return int(np.max(tags.get(ExifTags.Base.BitsPerSample, 8)))
-
-
-def _deep_colour(image: Image.Image, file: IO[bytes]) -> NDArray[Any]:
-    """[H, W, band]. Pillow keeps the high byte alone, which leaves 12-bit data nearly black."""
-    import imagecodecs
-
-    file.seek(0)
-    if not isinstance(image, TiffImageFile):
-        return imagecodecs.png_decode(file.read())
-    samples = imagecodecs.tiff_decode(file.read())
-    planes = image.tag_v2.get(ExifTags.Base.PlanarConfiguration) == 2
-    return np.moveaxis(samples, 0, 2) if planes else samples
-
-
-def _through_profile(image: Image.Image) -> Image.Image:
-    """Inks have no colour without their profile: the plain formula gives garish ones."""
-    from PIL import ImageCms
-
-    try:
-        profile = io.BytesIO(image.info["icc_profile"])
-        srgb = ImageCms.createProfile("sRGB")
-        return ImageCms.profileToProfile(image, profile, srgb, outputMode="RGB") or image
-    except ImageCms.PyCMSError:
-        return image
-
-
-def _on_white(image: Image.Image) -> Image.Image:
-    if not image.has_transparency_data:
-        return image if image.mode == "RGB" else image.convert("RGB")
-    layer = (image.convert("LA") if image.mode == "La" else image).convert("RGBA")
-    ground = Image.new("RGB", image.size, "white")
-    ground.paste(layer, mask=layer)
-    return ground

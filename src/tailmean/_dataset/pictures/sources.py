@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from tailmean._core.scale import EACH_IMAGE, Scale
 from tailmean._dataset.formats import split_reference
 from tailmean._dataset.pictures.arrays import image_shape, load_images
 from tailmean._dataset.pictures.images import (
@@ -25,14 +26,15 @@ ARRAY_BUDGET = 2**30
 
 
 class ImageSource:
-    """Opens image files and rows of array files below `root`, from any thread.
+    """Opens image files and rows of array files below `root`, on one scale, from any thread.
 
     Array files past the budget are mapped from temporary files. None is ever evicted: batches
     draw from all domains at once, so each step would unpack a whole file again.
     """
 
-    def __init__(self, root: Path, budget: int = ARRAY_BUDGET) -> None:
+    def __init__(self, root: Path, budget: int = ARRAY_BUDGET, scale: Scale = EACH_IMAGE) -> None:
         self.root = Path(root)
+        self.scale = scale
         self._budget = budget
         self._held = 0
         self._arrays: dict[str, NDArray[np.uint8] | str] = {}
@@ -42,21 +44,23 @@ class ImageSource:
         """The upright RGB picture at `path`, a file or `name.npz#17`. See `decode`."""
         file, index = split_reference(path)
         if index is None:
-            return decode(self.root / path, at_least)
+            return decode(self.root / path, at_least, self.scale)
         images = self._images(file)
         if index >= len(images):
             cause = f"the images of that file are numbered 0 to {len(images) - 1}."
             raise UnreadableImage(self.root / path, cause)
-        return to_rgb(images[index])
+        return to_rgb(images[index], self.scale)
 
     def open_unchanged(self, path: str, digest: str) -> Image.Image:
         """Refuses an image that is no longer the one with this digest: caches are keyed on it."""
         if split_reference(path)[1] is None:
             with open_image_file(self.root / path) as file:
                 # Hashed after it is decoded, and through the same handle, so no edit slips between.
-                image, found = decode_file(file, self.root / path, None), file_digest(file)
+                image = decode_file(file, self.root / path, None, self.scale)
+                found = file_digest(file)
         else:
-            found = pixel_digest(image := self.open(path)).hex()
+            image = self.open(path)
+            found = pixel_digest(image).hex()
         if found != digest:
             cause = "it has changed since this command checked it. Repeat the command."
             raise UnreadableImage(self.root / path, cause)
@@ -70,7 +74,8 @@ class ImageSource:
                     size = math.prod(image_shape(path))
                     fits = self._held + size <= self._budget
                     self._arrays[file] = load_images(path, in_memory=fits)
-                    self._held += size if fits else 0
+                    if fits:
+                        self._held += size
                 except UnreadableImage as error:
                     # Damage shows only at the end of unpacking, which no later row should repeat.
                     self._arrays[file] = error.cause

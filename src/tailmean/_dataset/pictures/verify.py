@@ -6,9 +6,14 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
+from PIL import Image
+
+from tailmean._core.scale import EACH_IMAGE, SampleRange, Scale
 from tailmean._dataset.formats import split_reference
 from tailmean._dataset.likeness import sketch
-from tailmean._dataset.pictures.images import UnreadableImage, decode_file, open_image_file
+from tailmean._dataset.pictures.images import UnreadableImage, open_image_file, unscaled
+from tailmean._dataset.pictures.samples import Samples
+from tailmean._dataset.pictures.scaling import show_with_contrast
 from tailmean._dataset.pictures.sources import ImageSource, file_digest, pixel_digest
 
 # A reduced JPEG still has all of its data parsed, so truncation shows. Those with a side under
@@ -29,6 +34,8 @@ class Fingerprints(NamedTuple):
     """Alike for near-duplicates."""
     left_out: str
     patient: str
+    sample_range: SampleRange | None = None
+    """Of a deep image, for `fit_scale`."""
 
 
 class ReadFailure(NamedTuple):
@@ -40,10 +47,16 @@ class ReadFailure(NamedTuple):
 
 
 def verify(
-    root: Path, paths: Sequence[str], progress: Callable[[int, int], None] | None = None
+    root: Path,
+    paths: Sequence[str],
+    progress: Callable[[int, int], None] | None = None,
+    scale: Scale = EACH_IMAGE,
 ) -> list[Fingerprints | ReadFailure]:
-    """One result for each path. `progress(done, total)` is called on the caller's thread."""
-    source = ImageSource(root)
+    """One result for each path. `progress(done, total)` is called on the caller's thread.
+
+    The results are the same for every scale but `ORIGINAL`, which has readers of its own.
+    """
+    source = ImageSource(root, scale=scale)
     results: list[Fingerprints | ReadFailure] = []
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     # Rows of arrays need no decoding, so threads would only contend for the interpreter.
@@ -65,14 +78,31 @@ def _check(source: ImageSource, path: str) -> Fingerprints | ReadFailure:
     file, index = split_reference(path)
     try:
         if index is not None:
-            image, digest = source.open(path), None
-        else:
-            with open_image_file(source.root / path) as opened:
-                image, digest = decode_file(opened, path, _AT_LEAST), file_digest(opened)
-        picture, notes = (
-            pixel_digest(image),
-            (image.info.get(k, "") for k in ("left_out", "patient")),
-        )
-        return Fingerprints(digest or picture.hex(), picture, sketch(image), *notes)
+            return _fingerprints(source.open(path), None)
+        with (
+            open_image_file(source.root / path) as opened,
+            unscaled(opened, path, _AT_LEAST, source.scale) as found,
+        ):
+            return _fingerprints(found, file_digest(opened))
     except UnreadableImage as error:
         return ReadFailure(file if Path(error.path) == source.root / file else path, error.cause)
+
+
+def _fingerprints(found: Image.Image | Samples, digest: str | None) -> Fingerprints:
+    if isinstance(found, Samples):
+        # No scale is known yet, and one of each image's own would make unlike images equal.
+        picture = found.digest()
+        likeness = sketch(show_with_contrast(found))
+        sample_range = found.range
+    else:
+        picture = pixel_digest(found)
+        likeness = sketch(found)
+        sample_range = None
+    return Fingerprints(
+        digest=digest or picture.hex(),
+        picture=picture,
+        sketch=likeness,
+        left_out=found.info.get("left_out", ""),
+        patient=found.info.get("patient", ""),
+        sample_range=sample_range,
+    )
