@@ -10,12 +10,13 @@ import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
+from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
 import tailmean
 from tailmean import InputError
 from tailmean._core.recipe import Family
 from tailmean._nets.build import Backbone, build, create
-from tailmean._nets.encoders.backbones import load_backbone
+from tailmean._nets.encoders.backbones import embed_texts, load_backbone
 from tailmean._nets.fast import fast_trunk, for_inference
 from tailmean._nets.network import Architecture, batchnorms
 
@@ -168,6 +169,24 @@ def test_a_network_is_rebuilt_from_json_and_takes_another_familys_picture(saved,
     assert family.backbone not in stored
 
 
+@pytest.mark.parametrize("configured", [True, False])
+@pytest.mark.parametrize(("end", "pad"), [("</s>", "</s>"), ("<eos>", "<pad>")], ids=["1", "2"])
+def test_siglip_pads_its_texts_as_it_was_trained(saved, tmp_path, end, pad, configured):
+    source, model, _ = saved("siglip")
+    folder = shutil.copytree(source, tmp_path / "model")
+    ids = {word: i for i, word in enumerate(["<pad>", "</s>", "<eos>", "a", "spot"])}
+    tokenizer = Tokenizer(models.WordLevel(ids, "<pad>"))
+    tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
+    ending = processors.TemplateProcessing(f"$A {end}", special_tokens=[(end, ids[end])])
+    tokenizer.post_processor = ending
+    tokenizer.save(str(folder / "tokenizer.json"))
+    if configured:
+        (folder / "tokenizer_config.json").write_text(json.dumps({"pad_token": pad}))
+    padded = torch.tensor([[ids[word] for word in ["a", "spot", end, pad, pad, pad]]])
+    expected = torch.nn.functional.normalize(model.text_model(padded).pooler_output)
+    torch.testing.assert_close(embed_texts(str(folder), "", ["A spot"]), expected)
+
+
 def test_tensors_are_stored_under_their_published_names(saved):
     folder = saved("no trained pooler")[0]
     architecture, weights = loaded(folder)
@@ -248,7 +267,7 @@ def test_the_small_cnn_imports_neither_library():
     program = (
         "import sys; from tailmean._core.recipe import Family;"
         "from tailmean._nets.build import Backbone;"
-        "from tailmean._nets.encoders.backbones import load_backbone;"
+        "from tailmean._nets.encoders.backbones import embed_texts, load_backbone;"
         "Backbone(*load_backbone(Family(backbone='small-cnn')));"
         "assert not {'timm', 'transformers'} & set(sys.modules)"
     )

@@ -12,7 +12,7 @@ from tokenizers import Tokenizer
 from torch import Tensor, nn
 
 from tailmean._nets.encoders import converted
-from tailmean._nets.encoders.checkpoint import Checkpoint
+from tailmean._nets.encoders.checkpoint import Checkpoint, read_json
 
 TOKENIZER_CONFIG = "tokenizer_config.json"
 _PREFIX = "text_model."
@@ -58,7 +58,20 @@ def embed_texts(checkpoint: Checkpoint, tokenizer_file: Path, texts: Sequence[st
 def _token_ids(tokenizer_file: Path, texts: Sequence[str], length: int) -> Tensor:
     """It was trained on lower case, padded to full length, and it reads the last position."""
     tokenizer = Tokenizer.from_file(str(tokenizer_file))
-    pad_id = 0
+    pad_id = _pad_id(tokenizer, read_json(tokenizer_file.with_name(TOKENIZER_CONFIG)))
     tokenizer.enable_truncation(length)
     tokenizer.enable_padding(length=length, pad_id=pad_id)
     return torch.tensor([tokenizer.encode(text.lower()).ids for text in texts])
+
+
+def _pad_id(tokenizer: Tokenizer, config: dict[str, Any]) -> int:
+    named = config.get("pad_token")
+    if isinstance(named, dict):
+        named = named["content"]
+    if named:
+        return tokenizer.token_to_id(named)
+    if tokenizer.padding:
+        return tokenizer.padding["pad_id"]
+    # Both have `<pad>` as token 0, but SigLIP 1 pads with the `</s>` that ends its texts.
+    empty = tokenizer.encode("")
+    return empty.ids[0] if empty.tokens == ["</s>"] else 0
