@@ -143,6 +143,17 @@ def test_features_are_those_of_transformers(saved, kind):
     torch.testing.assert_close(features(folder, pictures()), expected, atol=1e-4, rtol=0)
 
 
+@pytest.mark.parametrize("size", [16, 48])
+@pytest.mark.parametrize("kind", ["vit", "deit", "dinov2", "registers", "siglip", "clip"])
+def test_positions_are_resized_as_transformers_does(saved, kind, size):
+    folder, model, processor = saved(kind)
+    pixels = {"pixel_values": pixel_values(processor, pictures(size))}
+    if kind not in ("dinov2", "registers"):  # Those always do.
+        pixels["interpolate_pos_encoding"] = True
+    found = features(folder, pictures(size), image_size=size)
+    torch.testing.assert_close(found, MODELS[kind][2](model, **pixels), atol=1e-4, rtol=0)
+
+
 @pytest.mark.parametrize("kind", CONVERTED)
 def test_vits_and_resnets_tune_their_last_block(saved, kind):
     folder = saved(kind)[0]

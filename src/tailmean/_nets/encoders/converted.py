@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
 
@@ -197,11 +198,22 @@ def _vit(checkpoint: Checkpoint, kind: _Vit, image_size: int) -> Pretrained | No
     if kind is _DINOV2 and "reg_token" in weights:
         # In transformers its registers have no position, and in timm every token has one.
         prefix = torch.cat([prefix, torch.zeros_like(weights["reg_token"])], dim=1)
+    if 0 < size // patch != side:
+        # timm would antialias for all, where transformers does so for this kind alone.
+        antialias = kind is _DINOV2 and "reg_token" in weights
+        grid = _resized(grid, side, size // patch, antialias)
     weights["pos_embed"] = torch.cat([prefix, grid], dim=1)
 
     settings = {"resample": kind.resample} | dict(checkpoint.preprocessor() or kind.preprocessor)
     preprocessing = _preprocessing(checkpoint, settings, size)
     return Pretrained(name=name, options=options, weights=weights, preprocessing=preprocessing)
+
+
+def _resized(positions: Tensor, before: int, after: int, antialias: bool) -> Tensor:
+    """From [1, before * before, width] to [1, after * after, width]."""
+    grid = positions.unflatten(1, (before, before)).permute(0, 3, 1, 2)
+    grid = F.interpolate(grid, size=(after, after), mode="bicubic", antialias=antialias)
+    return grid.flatten(2).transpose(1, 2)
 
 
 def block_options(weights: Weights, config: Mapping[str, Any]) -> dict[str, Any]:
