@@ -177,3 +177,19 @@ def test_every_sound_sample_of_pydicom_is_read_or_holds_no_image():
 def test_pydicoms_samples_match_their_plain_versions(name, plain, error):
     first, second = (np.asarray(read_image(SAMPLES / f"{n}.dcm"), int) for n in (name, plain))
     assert np.abs(first - second).max() <= error
+
+
+@pytest.mark.parametrize(
+    ("syntax", "encode"),
+    [
+        (uid.JPEGLosslessSV1, imagecodecs.ljpeg_encode),
+        (uid.JPEGLSLossless, imagecodecs.jpegls_encode),
+        (uid.JPEG2000Lossless, imagecodecs.jpeg2k_encode),
+    ],
+)
+def test_a_frame_that_is_larger_than_its_header_says_is_refused(shown, syntax, encode):
+    samples = np.uint16(16 * RAMP)
+    dataset = scan(samples[:2], PixelData=encapsulate([bytes(encode(samples))]))
+    dataset.file_meta.TransferSyntaxUID = syntax
+    with pytest.raises(InputError, match="damaged"):
+        shown(dataset)

@@ -1,6 +1,7 @@
 """A decoding plugin for pydicom, through imagecodecs. pydicom asks for these two functions."""
 
 import io
+from typing import Any
 
 import imagecodecs
 from PIL.Jpeg2KImagePlugin import Jpeg2KImageFile
@@ -29,7 +30,7 @@ def decode_frame(frame: bytes, runner: DecodeRunner) -> bytes:
         values = imagecodecs.jpeg2k_decode(frame)
     else:
         # A frame that is larger than its header says does not fit in here, and is refused.
-        room = bytearray(2 * runner.rows * runner.columns * runner.samples_per_pixel)
+        room: Any = bytearray(2 * runner.rows * runner.columns * runner.samples_per_pixel)
         if runner.transfer_syntax in _JPEG:
             # Equal colour spaces leave the bands as stored, for pydicom to convert.
             space = "RGB" if runner.samples_per_pixel == 3 else None
