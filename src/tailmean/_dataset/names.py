@@ -17,6 +17,11 @@ _SPLITS = {
     **dict.fromkeys(("test", "testing", "tst", "holdout", "heldout"), TEST),
     **dict.fromkeys(("idtest", "oodtest", "privatetest"), TEST),
 }
+_WHENCE = "(external|ext|internal|int|independent|final|hidden|blind|unseen|heldout|holdout|ood)"
+# What clinical studies call external validation is a test.
+_QUALIFIED_TEST = re.compile(
+    f"{_WHENCE}test(ing)?|test(ing)?(set)?{_WHENCE}|ext(ernal)?val(id|idation)?"
+)
 _INVISIBLE = dict.fromkeys(map(ord, "\0\u200b\u200e\u200f\u2060\ufeff"))
 
 
@@ -35,7 +40,15 @@ def bare(name: str) -> str:
 
 def split_of(name: str) -> int | None:
     """The split that a cell or a folder's name stands for, such as `Testing` or `val_set`."""
-    return _SPLITS.get(re.sub(r"(set|split|data|images|imgs)$", "", bare(name)))
+    word = re.sub(r"(set|split|data|images|imgs|cohort)$", "", bare(name))
+    if _QUALIFIED_TEST.fullmatch(word):
+        return TEST
+    return _SPLITS.get(word)
+
+
+def splits_in(name: str) -> list[int | None]:
+    """The split that each word of a name stands for: `seg_test` gives None and `TEST`."""
+    return [split_of(word) for word in re.split(r"[\W_]+", name) if word]
 
 
 def name_key(name: str) -> str:

@@ -23,6 +23,7 @@ from tailmean._dataset.known import count_problems
 from tailmean._dataset.likeness import near_copies
 from tailmean._dataset.listing.entries import Listing, Reading
 from tailmean._dataset.listing.layouts import list_data
+from tailmean._dataset.marks import settle_marks
 from tailmean._dataset.opening import OpenedImages, open_images
 
 _LISTED = 100
@@ -63,6 +64,7 @@ def read_dataset(
     listing = settle_names(_with_group_folders(list_data(data, reading)), aliases or {})
     if dropped is not None:
         listing = drop_classes(listing, dropped)
+    listing = settle_marks(listing, reading)
 
     opened = open_images(listing, progress)
     manifest = _manifest(listing.root, opened)

@@ -1,13 +1,12 @@
 """Classes and domains that are absent, empty, small or unequal."""
 
-import re
 from collections.abc import Iterator
 
 import numpy as np
 
-from tailmean._core.manifest import TRAIN, Manifest, Problem, Rows
+from tailmean._core.manifest import TRAIN, VALIDATION, Manifest, Problem, Rows
 from tailmean._core.text import count, some
-from tailmean._dataset.names import split_of
+from tailmean._dataset.names import splits_in
 
 SMALL_DOMAIN = 32
 SMALL_CLASS = 5
@@ -34,11 +33,11 @@ def check_counts(
             return  # The rest would be about a reading that is in doubt.
         advice = "If their classes differ only in name, declare aliases."
         yield Problem("no_shared_classes", ".", f"{message} {advice}")
-    named = {split_of(word) for name in domains for word in re.split(r"[\W_]", name)}
-    if TRAIN in named and len(named - {None}) > 1:
+    named = {split for name in domains for split in splits_in(name)}
+    if {TRAIN, VALIDATION} <= named:
         message = (
-            f"The domains {some(domains)} are named like splits, and train would use them all. To "
-            "keep one unseen, add --holdout and its name."
+            f"The domains {some(domains)} are named like splits, but the one for validation is "
+            "trained on like any domain. To validate on it, name the folders train and val."
         )
         yield Problem("split_name", ".", message)
     if len(classes) < 2:

@@ -75,9 +75,10 @@ def check_split(
     """The user's own split, and what lies on both sides of it. `names` are the rows' groups."""
     if set(marks) == {TEST}:
         message = (
-            "All of these images are marked as test. Keep them for evaluate: train would use them."
+            "All of these images are marked as test, so none is left to train on. Score a model "
+            "on them with evaluate. To train on them all the same, add '--column split='."
         )
-        yield Problem("only_test", ".", message)
+        yield Problem("only_test", ".", message, "error")
     if not manifest.splits:
         return
     sizes = np.bincount(manifest.splits, minlength=len(SPLIT_NAMES))

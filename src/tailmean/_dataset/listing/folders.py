@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from tailmean._core.errors import InputError, unknown
-from tailmean._core.manifest import TRAIN
+from tailmean._core.manifest import TEST, TRAIN
 from tailmean._core.text import count, some
 from tailmean._dataset import formats
 from tailmean._dataset.arrays import is_foreign, list_arrays
@@ -134,7 +134,9 @@ def _list_images(listing: Listing, levels: Levels) -> None:
         listing.taken = f"There is one domain, and {example}."
 
     for folder in sorted({p[:n] for p in sizes if len(p) >= depth for n in (1, depth)}):
-        if split_of(folder[-1]) is not None:
+        split_named = split_of(folder[-1])
+        is_test_domain = split_named == TEST and len(folder) < depth
+        if split_named is not None and not is_test_domain:
             path = "/".join(folder)
             role = "class" if len(folder) == depth else "domain"
             listing.report(

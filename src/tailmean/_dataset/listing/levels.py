@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from tailmean._core.errors import InputError
+from tailmean._core.manifest import TEST
 from tailmean._core.text import count, some
 from tailmean._dataset import formats
 from tailmean._dataset.listing.entries import Listing
@@ -112,6 +113,8 @@ class Levels:
             beside = [real for name in names.keys() - splits for real in names[name]]
             if depth == 2 and (deeper or beside):  # Only <domain>/<class>/<split>/ is meant.
                 continue
+            if depth == 0 and deeper and beside and set(splits.values()) == {TEST}:
+                continue  # Test sets beside the sites are domains like them.
             if beside and not self._copies(beside, inside, depth):
                 raise InputError(
                     f"'{self._listing.root.joinpath(*parent)}' has a train/val/test layout "
