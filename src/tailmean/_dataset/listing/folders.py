@@ -47,7 +47,8 @@ def list_folder(root: Path, reading: Reading) -> Listing:
         _list_as_told(listing, levels, reading.layout)
     else:
         levels.simplify()
-        tables = [t.path for t in found["table"] if formats.suffix_of(t.path) != "txt"]
+        every_table = [item.path for item in found["table"]]
+        tables = [path for path in every_table if formats.suffix_of(path) != "txt"]
         classless = len(set(levels.places.values()) - {()}) < 2
         # An empty `--column group=` is about folders too, so it does not ask for a table.
         asks_for_table = any(name or role != "group" for role, name in reading.columns.items())
@@ -58,7 +59,7 @@ def list_folder(root: Path, reading: Reading) -> Listing:
         if not any(levels.places.values()):
             raise _nothing_labelled(root, found, levels)
         _list_images(listing, levels)
-        listing = folders_or_tables(listing, tables, reading)
+        listing = folders_or_tables(listing, tables, reading, others=every_table)
 
     listing.unsupported += [(item.path, item.detail) for item in found["unsupported"]]
     for item in found["unreadable"]:
