@@ -1,15 +1,21 @@
 """From the names that a listing spells to the data set's classes and domains."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from tailmean._core.errors import unknown
 from tailmean._core.manifest import Problem
-from tailmean._core.text import count
+from tailmean._core.text import count, some
 from tailmean._dataset import known
 from tailmean._dataset.listing.entries import Listing
-from tailmean._dataset.names import match_classes, name_key, unify_classes, unify_domains
+from tailmean._dataset.names import bare, match_classes, name_key, unify_classes, unify_domains
+
+_UNLABELLED = re.compile(
+    r"(no|without|missing)(label|class)s?|(un|not|non)(labell?ed|annotated)(images|data)?"
+    r"|to(label|belabell?ed)|unsorted"
+)
 
 
 def settle_names(listing: Listing, aliases: Mapping[str, str]) -> Listing:
@@ -31,6 +37,28 @@ def settle_names(listing: Listing, aliases: Mapping[str, str]) -> Listing:
         declared={(domain, classes[label]) for domain, label in spellings},
         problems=[*about_domains, *about_classes, *listing.problems],
     )
+
+
+def drop_unlabelled(listing: Listing, aliases: Mapping[str, str]) -> Listing:
+    """Without the images under a name such as `no_label`, unless an alias names it."""
+    classes = {label for _, label in listing.declared}
+    unlabelled = {name for name in classes if _UNLABELLED.fullmatch(bare(name))}
+    # Beside `label_ok` or `torn_label`, `no_label` is a product that lacks one.
+    if any(re.search("label(?!l?ed)", bare(name)) for name in classes - unlabelled):
+        return listing
+    wanted = {name_key(name) for name in aliases.values()}
+    unlabelled = {name for name in unlabelled if name_key(name) not in wanted}
+    if not unlabelled:
+        return listing
+    rest = _without(listing, unlabelled)
+    if paths := [entry.path for entry in listing.entries if entry.label in unlabelled]:
+        name = min(unlabelled)
+        message = (
+            f"Left out {count(len(paths))} in {some(sorted(unlabelled))} as unlabelled: "
+            f"{some(paths, 3)}. If '{name}' is a class, rename it, or make it an alias of itself."
+        )
+        rest.report("unlabelled", paths[0], message)
+    return rest
 
 
 def drop_classes(listing: Listing, names: Sequence[str]) -> Listing:

@@ -15,7 +15,7 @@ from tailmean._core.text import count
 from tailmean._dataset.checks import files, leaks
 from tailmean._dataset.checks.class_names import check_class_names
 from tailmean._dataset.checks.counts import check_counts, class_counts
-from tailmean._dataset.classes import drop_classes, settle_names
+from tailmean._dataset.classes import drop_classes, drop_unlabelled, settle_names
 from tailmean._dataset.groups.clues import group_folders
 from tailmean._dataset.groups.links import merge_groups
 from tailmean._dataset.groups.named import NamedGroups
@@ -62,6 +62,7 @@ def read_dataset(
     reading = reading or Reading()
     # Names come before images, so that a misspelt alias is refused at once.
     listing = settle_names(_with_group_folders(list_data(data, reading)), aliases or {})
+    listing = drop_unlabelled(listing, aliases or {})
     if dropped is not None:
         listing = drop_classes(listing, dropped)
     listing = settle_marks(listing, reading)

@@ -7,9 +7,36 @@ from collections.abc import Iterator
 from tailmean._core.manifest import Problem
 from tailmean._core.text import some
 
+_MONTH = "(jan|feb|mar|march|apr|april|may|jun|june|jul|july|aug|sep|sept|oct|nov|dec)"
+_DAY = r"(0?[1-9]|[12]\d|3[01])"
+_MONTH_NUMBER = r"(0?[1-9]|1[0-2])"
+_REWRITTEN = re.compile(
+    "|".join(
+        (
+            r"-?0\d+(\.\d+)?",  # 03 loses its zero,
+            r"-?\d+\.\d*0",  # and so does 2.10.
+            r"-?\d+(\.\d+)?e[+-]?\d+",  # 7E2 becomes 7.00E+02,
+            r"\d{12,}",  # as does a long number.
+            r"\+\d+(\.\d+)?",
+            rf"{_DAY}[-/]{_MONTH_NUMBER}|{_MONTH_NUMBER}[-/]\d\d?",  # 4-5 becomes 05-Apr,
+            rf"{_MONTH}[- ]?\d\d?|{_DAY}[- ]?{_MONTH}",  # and MAR1 becomes 01-Mar.
+            r"\d{1,4}[-/]\d\d?[-/]\d{1,4}",
+            r"\d\d?:\d\d?",
+        )
+    ),
+    re.IGNORECASE,
+)
+
 
 def check_class_names(classes: tuple[str, ...]) -> Iterator[Problem]:
     yield from _check_numbers(classes)
+    if rewritten := [name for name in classes if _REWRITTEN.fullmatch(name)]:
+        message = (
+            f"A spreadsheet rewrites the class names {some(rewritten)} as numbers or dates when "
+            "it saves a file of labels or predictions. Put a word before each, or open such "
+            "files with the label column as text."
+        )
+        yield Problem("spreadsheet_names", rewritten[0], message)
     if "NA" in classes:
         message = "'NA' is read as a class. If it means a missing label, empty those cells."
         yield Problem("perhaps_missing", "NA", message)
