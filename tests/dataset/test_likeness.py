@@ -1,4 +1,7 @@
+from itertools import product
+
 import numpy as np
+import pytest
 from data_files import noise, of_kind
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -37,3 +40,19 @@ def test_blank_pictures_are_no_copies_of_each_other(tmp_path):
             tmp_path / "ab"[i % 2] / f"{i}.png"
         )
     assert not of_kind(read_dataset(tmp_path), "near_duplicate")
+
+
+@pytest.mark.parametrize(("scenes", "shots"), [(6, 4), (1, 24)])
+def test_a_fixed_cameras_shots_are_no_versions_of_each_other(tmp_path, scenes, shots):
+    rng = np.random.default_rng(0)
+    for scene, label, shot in product(range(scenes), ("pitted", "sound"), range(shots)):
+        pixels = np.asarray(photo(scene)) // 2 + rng.normal(60, 3, (96, 96, 3))
+        if label == "pitted":
+            y, x = rng.integers(0, 94, 2)
+            pixels[y : y + 2, x : x + 2] = 0
+        (tmp_path / label).mkdir(exist_ok=True)
+        Image.fromarray(pixels.astype(np.uint8)).save(tmp_path / label / f"{scene}_{shot}.png")
+    dataset = read_dataset(tmp_path)
+    (problem,) = dataset.problems
+    assert (problem.kind, "--image-size" in problem.message) == ("small_details", True)
+    assert len(set(dataset.manifest.groups)) == 48

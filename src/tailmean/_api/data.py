@@ -25,6 +25,7 @@ _ONLY_FOR_TRAINING = frozenset(
         "group_too_broad",
         "groups_restart",
         "only_test",
+        "small_details",
         "spreadsheet_names",
         "test_domain",
         "unused_split",

@@ -1,7 +1,8 @@
 """Near-duplicates: the same picture resized, recompressed, mirrored or turned by right angles."""
 
-from collections import defaultdict
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -26,6 +27,9 @@ _REACH = 0.05
 """Each thumbnail is compared with that many neighbours, within this distance in the tree."""
 _CHUNK = 8192
 _MOST_COPIES = 32
+_SCENE_IMAGES = 16
+_SCENE_SHARE = 0.25
+"""A few pictures under two labels are mistakes. So many, and this share of a domain, are not."""
 
 
 def sketch(image: Image.Image) -> bytes:
@@ -34,10 +38,18 @@ def sketch(image: Image.Image) -> bytes:
     return small.convert("L").tobytes() + small.reduce(_SIDE).tobytes()
 
 
-def near_copies(
+class Likeness(NamedTuple):
+    """Images that are alike as thumbnails, although their pixels differ."""
+
+    versions: list[Rows]
+    """The rows of each picture that has several versions."""
+    same_scene: Rows
+    """Rows that are alike across classes, as a fixed camera's shots are. They are no versions."""
+
+
+def find_likeness(
     manifest: Manifest, sketches: Sequence[bytes], pictures: Sequence[bytes]
-) -> list[Rows]:
-    """The rows of each picture that has versions whose pixels differ."""
+) -> Likeness:
     exact = merge_groups(len(manifest), pictures)
     rows = np.unique(exact, return_index=True)[1]
     table = np.frombuffer(b"".join(sketches[row] for row in rows), np.uint8)
@@ -48,16 +60,37 @@ def near_copies(
     for row in np.flatnonzero(versions[sets[exact]] > 1).tolist():
         rows_of[int(sets[exact[row]])].append(row)
 
+    alike = {number: np.array(members) for number, members in rows_of.items()}
+    scenes = _scenes(manifest, alike)
+
     cells = manifest.domains * len(manifest.classes) + manifest.labels
     sizes = np.bincount(cells)
     found = []
-    for number, members in rows_of.items():
+    for number, members in alike.items():
         # Where much of a class is alike, as drawn shapes are, that is the class and not a copy.
         own, counts = np.unique(cells[members], return_counts=True)
         few = (counts <= np.maximum(4, sizes[own] / 2)).all()
-        if few and versions[number] <= _MOST_COPIES:
-            found.append(np.array(members))
-    return found
+        if few and versions[number] <= _MOST_COPIES and number not in scenes:
+            found.append(members)
+    return Likeness(found, np.flatnonzero(np.isin(sets[exact], list(scenes))))
+
+
+def _scenes(manifest: Manifest, alike: Mapping[int, Rows]) -> set[int]:
+    """The sets with several classes in one domain, where those are too many to be mistakes."""
+    sets_of: defaultdict[int, set[int]] = defaultdict(set)
+    images: Counter[int] = Counter()
+    for number, members in alike.items():
+        for domain in set(manifest.domains[members].tolist()):
+            labels = manifest.labels[members[manifest.domains[members] == domain]]
+            if np.ptp(labels):
+                sets_of[domain].add(number)
+                images[domain] += len(labels)
+    sizes = np.bincount(manifest.domains)
+    scenes: set[int] = set()
+    for domain, mixed in images.items():
+        if mixed >= max(_SCENE_IMAGES, _SCENE_SHARE * sizes[domain]):
+            scenes |= sets_of[domain]
+    return scenes
 
 
 def _unit(table: np.ndarray) -> np.ndarray:

@@ -20,7 +20,7 @@ from tailmean._dataset.groups.clues import group_folders
 from tailmean._dataset.groups.links import merge_groups
 from tailmean._dataset.groups.named import NamedGroups
 from tailmean._dataset.known import count_problems
-from tailmean._dataset.likeness import near_copies
+from tailmean._dataset.likeness import find_likeness
 from tailmean._dataset.listing.entries import Listing, Reading
 from tailmean._dataset.listing.layouts import list_data
 from tailmean._dataset.marks import settle_marks
@@ -73,8 +73,8 @@ def read_dataset(
     pictures = [found.picture for found in opened.fingerprints]
     patients = [found.patient for found in opened.fingerprints]
     named = NamedGroups(manifest, opened.entries, patients, reading)
-    copies = near_copies(manifest, [found.sketch for found in opened.fingerprints], pictures)
-    manifest = replace(manifest, groups=_groups(named.numbers, pictures, copies))
+    likeness = find_likeness(manifest, [found.sketch for found in opened.fingerprints], pictures)
+    manifest = replace(manifest, groups=_groups(named.numbers, pictures, likeness.versions))
 
     marks = tuple(entry.split for entry in opened.entries)
     if set(marks) == {TRAIN}:
@@ -88,7 +88,8 @@ def read_dataset(
         *check_counts(manifest, listing.declared, listing.doubt),
         *check_class_names(manifest.classes),
         *leaks.check_copies(manifest, pictures),
-        *leaks.check_near_copies(manifest, copies),
+        *leaks.check_near_copies(manifest, likeness.versions),
+        *leaks.check_scenes(manifest, likeness.same_scene),
         *leaks.check_groups(manifest, named.numbers, named.names),
         *leaks.check_split(manifest, marks, named.names),
     ]

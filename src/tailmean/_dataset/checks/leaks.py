@@ -64,9 +64,21 @@ def check_near_copies(manifest: Manifest, sets: Sequence[Rows]) -> Iterator[Prob
                 path,
                 f"'{path}' is one of {len(rows)} resized, recompressed, mirrored or rotated "
                 f"versions of a picture, with {some([p for p in paths if p != path][:3])}."
-                f"{''.join(across)} In all, {total}. The default split keeps each picture's "
-                "versions on one side.",
+                f"{''.join(across)} In all, {total}. Each picture's versions are one group, "
+                "so none is scored where another is trained on.",
             )
+
+
+def check_scenes(manifest: Manifest, rows: Rows) -> Iterator[Problem]:
+    """`rows` look like images of another class."""
+    if len(rows):
+        labels = [manifest.classes[i] for i in np.unique(manifest.labels[rows])]
+        message = (
+            f"The classes {some(labels)} differ only in small details: {count(len(rows))} look "
+            "like those of another class when made small, as a fixed camera's do. Train with a "
+            "larger --image-size, or crop the images to the part that matters."
+        )
+        yield Problem("small_details", ".", message)
 
 
 def check_split(
