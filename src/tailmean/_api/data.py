@@ -1,6 +1,5 @@
 """The verbs about data. None of them imports torch unless it must."""
 
-from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -11,30 +10,19 @@ from tailmean._core.errors import InputError
 from tailmean._core.manifest import Problem
 from tailmean._core.progress import progress, say
 from tailmean._core.recipe import Naming, Splitting
+from tailmean._dataset.checks.findings import tell
 from tailmean._dataset.folds import check_fold, make_folds
 from tailmean._dataset.listing.entries import Reading
 from tailmean._dataset.reader import Dataset, read_dataset, require_usable, summary
 from tailmean._store import shards
 
-_SHOWN_PER_KIND = 3
 # Advice that is for training data, and would mislead someone who scores or adapts.
 _ONLY_FOR_TRAINING = frozenset(
     {"too_few_classes", "small_class", "small_domain", "imbalance", "missing_class", "empty_class"}
-    | {
-        "own_split",
-        "group_too_broad",
-        "groups_restart",
-        "only_test",
-        "small_details",
-        "spreadsheet_names",
-        "test_domain",
-        "unused_split",
-        "split_folders",
-        "near_duplicate",
-        "duplicate",
-        "count_differs",
-    }
+    | {"own_split", "only_test", "test_domain", "unused_split", "split_folders"}
+    | {"near_duplicate", "duplicate", "small_details", "count_differs", "spreadsheet_names"}
     | {"group_across_domains", "group_across_splits", "duplicate_across_domains"}
+    | {"group_too_broad", "groups_restart"}
 )
 
 
@@ -121,13 +109,8 @@ def usable(
     """The same checks as `check`: errors are raised, and the rest is mentioned."""
     dataset = _read(data, naming, reading)
     require_usable(dataset, ignore)
-    seen = Counter[str]()
-    for problem in (problem for problem in dataset.problems if problem.kind not in ignore):
-        seen[problem.kind] += 1
-        if seen[problem.kind] <= _SHOWN_PER_KIND:
-            say(f"{problem.severity.capitalize()}: {problem.message}")
-    if hidden := sum(max(0, count - _SHOWN_PER_KIND) for count in seen.values()):
-        say(f"{hidden} more like these are listed by: tailmean check {data}")
+    for paragraph in tell(problem for problem in dataset.problems if problem.kind not in ignore):
+        say(paragraph)
     return dataset
 
 

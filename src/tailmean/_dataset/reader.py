@@ -5,16 +5,17 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cache
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 import numpy as np
 
 from tailmean._core.errors import InputError
-from tailmean._core.manifest import TRAIN, Manifest, Problem, Rows, Severity
+from tailmean._core.manifest import TRAIN, Manifest, Problem, Rows
 from tailmean._core.text import count
 from tailmean._dataset.checks import files, leaks
 from tailmean._dataset.checks.class_names import check_class_names
 from tailmean._dataset.checks.counts import check_counts, class_counts
+from tailmean._dataset.checks.findings import gravest_first, tell
 from tailmean._dataset.classes import drop_classes, drop_unlabelled, settle_names
 from tailmean._dataset.groups.clues import group_folders
 from tailmean._dataset.groups.links import merge_groups
@@ -26,12 +27,10 @@ from tailmean._dataset.listing.layouts import list_data
 from tailmean._dataset.marks import settle_marks
 from tailmean._dataset.opening import OpenedImages, open_images
 
-_LISTED = 100
-
 
 @dataclass(frozen=True)
 class Dataset:
-    """The readable images, and everything that is wrong with the data, errors first."""
+    """The readable images, and everything that is wrong with the data, the gravest first."""
 
     manifest: Manifest
     problems: tuple[Problem, ...]
@@ -99,11 +98,10 @@ def read_dataset(
         problems = [
             replace(p, severity="warning") if p.kind == "unreadable" else p for p in problems
         ]
-    problems.sort(key=lambda problem: get_args(Severity).index(problem.severity))
     group_names = {
         path: name for path, name in zip(manifest.paths, named.names, strict=True) if name
     }
-    return Dataset(manifest, tuple(problems), listing.taken, group_names, marks)
+    return Dataset(manifest, tuple(gravest_first(problems)), listing.taken, group_names, marks)
 
 
 def require_usable(dataset: Dataset, ignore: Collection[str] = ()) -> None:
@@ -115,9 +113,7 @@ def require_usable(dataset: Dataset, ignore: Collection[str] = ()) -> None:
             raise InputError(f"No image of the data in '{dataset.manifest.root}' can be read.")
         return
     lines = [f"The data in '{dataset.manifest.root}' has {count(len(errors), 'error')}:"]
-    lines += [f"  {problem.message}" for problem in errors[:_LISTED]]
-    if len(errors) > _LISTED:
-        lines.append("  'tailmean check' lists the others.")
+    lines += tell(errors)
     if sum(": no such file" in problem.message for problem in errors) > len(dataset.manifest):
         lines.append("If the images are in another folder, say where with --root.")
     if len(dataset.manifest) and any(problem.kind == "unreadable" for problem in errors):
