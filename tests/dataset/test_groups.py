@@ -218,3 +218,8 @@ def test_a_pattern_applies_to_the_rows_of_an_array_file(tmp_path):
 def test_a_pattern_that_cannot_work_is_refused(tmp_path, pattern, message):
     with pytest.raises(InputError, match=message):
         read(tmp_path, ["a/1.png", "b/2.png"], group_pattern=pattern)
+
+
+def test_one_patient_id_is_no_group_where_every_class_is_small(tmp_path):
+    write_dicom(tmp_path, {f"{c}/{i}.dcm": "EXPORT" for c, i in product("abc", range(4))})
+    assert sizes(read_dataset(tmp_path)) == [1] * 12

@@ -57,4 +57,4 @@ def test_data_that_is_all_test_is_not_trained_on(tmp_path):
     result = tailmean.check(data)
     assert (result["usable"], result["problems"][0]["kind"]) == (False, "only_test")
     with pytest.raises(InputError, match="marked as test"):
-        tailmean.train(data, tmp_path / "run", dry_run=True)
+        tailmean.train(data, tmp_path / "run")

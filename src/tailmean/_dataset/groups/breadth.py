@@ -10,7 +10,7 @@ from tailmean._core.manifest import Manifest, Rows
 from tailmean._dataset.groups.clues import is_named_like_a_patient
 
 _FEWEST = 5
-"""Images of a class in a domain. The default fifth of fewer is not one validation image."""
+"""Images of a class or a domain. The default fifth of fewer is not one validation image."""
 
 
 def swallowed(manifest: Manifest, groups: Rows) -> np.ndarray:
@@ -23,9 +23,11 @@ def swallowed(manifest: Manifest, groups: Rows) -> np.ndarray:
     pairs = groups * (cells.max(initial=0) + 1) + cells
     _, pair_of, pair_sizes = np.unique(pairs, return_inverse=True, return_counts=True)
     can_validate = ~np.isin(groups, groups[pair_sizes[pair_of] == cell_sizes])
-    domain_has_some = np.isin(manifest.domains, manifest.domains[can_validate])
-    class_has_some = np.isin(manifest.labels, manifest.labels[can_validate])
-    return ~(domain_has_some & class_has_some) & (cell_sizes >= _FEWEST)
+    found = np.zeros(len(manifest), bool)
+    for column in (manifest.domains, manifest.labels):
+        has_none = ~np.isin(column, column[can_validate])
+        found |= has_none & (np.bincount(column)[column] >= _FEWEST)
+    return found
 
 
 def whole_domains(manifest: Manifest, names: Sequence[str]) -> np.ndarray:
