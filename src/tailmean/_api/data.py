@@ -40,10 +40,49 @@ def check(
     image_size: int | None = None,
     device: str | None = None,
 ) -> dict[str, Any]:
-    """What is in the data and what is wrong with it. `usable` says whether it can be trained on.
+    """Say what is in the data and what is wrong with it.
 
-    `labels` also ranks the images whose label is probably wrong, which runs the default preset's
-    backbones, or `backbone`, over all of them.
+    Parameters
+    ----------
+    data : path
+        A folder, a table or an `.npz` file.
+    aliases : dict of str to str, optional
+        From a class name to the name that it stands for.
+    skip_unreadable : bool, default False
+        Leave out unreadable files, and rows without a label, with a warning.
+    columns : dict of str to str, optional
+        A table's column for `path`, `label`, `domain`, `group` or `split`. An empty `group` or
+        `split` says that the data has none, and holds for folders too.
+    root : path, optional
+        Where a table's images are.
+    layout : str, optional
+        What each level of a folder is, such as `"class/group"`.
+    group_pattern : str, optional
+        A regular expression that is searched for in each file's name. Its first bracket is the
+        file's patient or object.
+    labels : bool, default False
+        Also rank the images whose label is probably wrong, which runs the default preset's
+        backbones over all of them.
+    backbone : str or path, optional
+        With `labels`, the backbone to run.
+    image_size : int, optional
+        With `labels`, the side of the picture that the backbone sees.
+    device : str, optional
+        With `labels`, where the backbones run.
+
+    Returns
+    -------
+    dict
+        `reading` says what was taken as domains and classes. `images` and `groups` are counts,
+        `classes` lists the names, and `domains` has each one's `images` and `per_class`.
+        `problems` lists every finding, the gravest first, with its `kind`, `path`, `message` and
+        `severity`. `usable` says whether the data can be trained on.
+
+    Examples
+    --------
+    >>> found = tailmean.check("sites/", group_pattern=r"^([A-Z]+)_")
+    >>> found["usable"]
+    True
     """
     settings = {
         k: v for k, v in (("backbone", backbone), ("image_size", image_size)) if v is not None
@@ -70,7 +109,25 @@ def check(
 
 
 def download(name: str, out: PathLike = "data") -> Path:
-    """Fetch a public data set into `out`. Returns its folder or `.npz` file."""
+    """Fetch a public data set. The same call resumes an interrupted download.
+
+    Parameters
+    ----------
+    name : str
+        Such as `"mnist"` or `"domainnet"`.
+    out : path, default "data"
+        The folder to put it in.
+
+    Returns
+    -------
+    Path
+        The data set's folder or `.npz` file.
+
+    Examples
+    --------
+    >>> tailmean.download("usps", "digits").name
+    'usps.npz'
+    """
     from tailmean._download import catalog
 
     with progress(str(name)) as advance:
@@ -80,8 +137,25 @@ def download(name: str, out: PathLike = "data") -> Path:
 
 
 def cache(*, clear: bool = False) -> dict[str, Any]:
-    """The cache's `path`, its size in `bytes` and its `limit`, after emptying it if asked."""
-    root, limit = shards.cache_root(), shards.cache_limit()
+    """Say where the cache of features is and how large it is.
+
+    Parameters
+    ----------
+    clear : bool, default False
+        Empty it first.
+
+    Returns
+    -------
+    dict
+        Its `path`, its size in `bytes`, and its `limit` in bytes.
+
+    Examples
+    --------
+    >>> tailmean.cache(clear=True)["bytes"]
+    0
+    """
+    root = shards.cache_root()
+    limit = shards.cache_limit()
     if clear:
         shards.clear(root)
     return {"path": str(root), "bytes": shards.usage(root), "limit": limit}
