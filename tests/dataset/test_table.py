@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tailmean._core.errors import InputError
-from tailmean._dataset.listing.sheets.sheet import Wanted
+from tailmean._dataset.listing.sheets.sheet import ColumnRequest
 from tailmean._dataset.listing.table import read_sheet
 from tailmean._dataset.reader import read_dataset
 
@@ -181,7 +181,7 @@ def test_whatever_a_csv_writer_writes_is_read_back(
         writer.writerows([[pad + record[i] + pad for i in order], []])
     path = tmp_path_factory.getbasetemp() / "written.csv"
     path.write_bytes(text.getvalue().encode(encoding))
-    sheet = read_sheet(path, Wanted(("path", "label"), {}))
+    sheet = read_sheet(path, ColumnRequest(("path", "label"), {}))
     assert [cells for _, cells in sheet.rows] == [[row[i] for i in order] for row in records]
 
 

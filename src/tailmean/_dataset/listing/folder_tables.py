@@ -9,7 +9,7 @@ from tailmean._core.errors import InputError
 from tailmean._core.manifest import TRAIN
 from tailmean._core.text import some
 from tailmean._dataset.listing.entries import Listing, Reading
-from tailmean._dataset.listing.sheets.sheet import Wanted, names_an_image
+from tailmean._dataset.listing.sheets.sheet import ColumnRequest, names_an_image
 from tailmean._dataset.listing.table import list_table, read_sheet
 from tailmean._dataset.names import split_of
 
@@ -20,13 +20,13 @@ _MOST_TRIED = 20
 
 def listing_images(root: Path, tables: list[str]) -> list[str]:
     """Those that seem to list images. Hundreds of tables are each about one image."""
-    wanted, found = Wanted(("path",), {}), []
+    request, found = ColumnRequest(("path",), {}), []
     metadata = [path for path in tables if Path(path).name in _METADATA]
     for path in tables if not metadata and len(tables) <= _MOST_TRIED else ():
         with suppress(InputError):
-            sheet = read_sheet(root / path, wanted)
+            sheet = read_sheet(root / path, request)
             cells = sheet.rows[0][1] if sheet.rows else []
-            found += [path] * bool(wanted.rank(sheet.header) or any(map(names_an_image, cells)))
+            found += [path] * bool(request.rank(sheet.header) or any(map(names_an_image, cells)))
     return metadata or found
 
 

@@ -9,23 +9,22 @@ from tailmean._core.manifest import TRAIN
 from tailmean._core.text import count, some, spreadsheet_text
 from tailmean._dataset import formats
 from tailmean._dataset.listing import labels
-from tailmean._dataset.listing.entries import Entry, Listing, Reading
-from tailmean._dataset.listing.locate import Located, locate
-from tailmean._dataset.listing.sheets.records import read_records
-from tailmean._dataset.listing.sheets.sheet import (
-    Sheet,
-    Wanted,
+from tailmean._dataset.listing.columns import (
     find_columns,
     flag,
     hints_at_labels,
     holds_splits,
     lacking,
 )
+from tailmean._dataset.listing.entries import Entry, Listing, Reading
+from tailmean._dataset.listing.locate import Located, locate
+from tailmean._dataset.listing.sheets.records import read_records
+from tailmean._dataset.listing.sheets.sheet import ColumnRequest, Sheet
 from tailmean._dataset.listing.sheets.text import read_text
 from tailmean._dataset.listing.sheets.workbook import read_workbook
 from tailmean._dataset.names import bare, name_key, split_of
 
-READERS: dict[str, Callable[[Path, Wanted], Sheet]] = {
+READERS: dict[str, Callable[[Path, ColumnRequest], Sheet]] = {
     **dict.fromkeys(("xlsx", "xlsm"), read_workbook),
     **dict.fromkeys(("json", "jsonl", "ndjson"), read_records),
 }
@@ -45,21 +44,21 @@ _TRUE = frozenset({"true", "1", "yes", "y", "x", "wahr", "vrai", "verdadero", "v
 _FALSE = frozenset({"false", "0", "no", "n", "", "falsch", "faux", "falso", "onwaar"})
 
 
-def read_sheet(table: Path, wanted: Wanted) -> Sheet:
+def read_sheet(table: Path, request: ColumnRequest) -> Sheet:
     suffix = formats.suffix_of(table.name)
     if suffix in formats.OTHER_TABLE_SUFFIXES:
         raise InputError(f"A .{suffix} file is not read. Save '{table}' as .xlsx or 'CSV UTF-8'.")
     try:
-        return READERS.get(suffix, read_text)(table, wanted)
+        return READERS.get(suffix, read_text)(table, request)
     except OSError as error:
         raise InputError(f"Cannot read '{table}': {error.strerror}.") from error
 
 
 def list_table(table: Path, reading: Reading) -> Listing:
     """Raises InputError, with the rows, where the table is ambiguous."""
-    wanted = Wanted(("path", "label"), reading.columns)
-    sheet = read_sheet(table, wanted)
-    columns, listing = find_columns(sheet, wanted), Listing(table.parent)
+    request = ColumnRequest(("path", "label"), reading.columns)
+    sheet = read_sheet(table, request)
+    columns, listing = find_columns(sheet, request), Listing(table.parent)
     if "split" in columns and "split" not in reading.columns:
         _ignore_foreign_split(sheet, columns, listing)
     if reading.marked:
@@ -68,7 +67,7 @@ def list_table(table: Path, reading: Reading) -> Listing:
     rest = [title for i, title in enumerate(sheet.header) if i not in (*hot, *columns.values())]
     if any(map(hints_at_labels, rest)) and reading.columns.get("label") != "":
         hot = []  # Such as `male` and `female`, beside `diagnosis`.
-    if absent := [r for r in wanted.required if r not in columns and not (hot and r == "label")]:
+    if absent := [r for r in request.required if r not in columns and not (hot and r == "label")]:
         raise lacking(sheet, absent, columns)
     each = (
         labels.from_one_hot(sheet, hot)
@@ -106,9 +105,9 @@ def list_table(table: Path, reading: Reading) -> Listing:
 
 def table_images(table: Path, reading: Reading) -> tuple[Sheet, int, Located]:
     """For a verb that needs no labels: the table, its column of paths, and their files."""
-    wanted = Wanted(("path",), reading.columns)
-    sheet = read_sheet(table, wanted)
-    column = find_columns(sheet, wanted).get("path")
+    request = ColumnRequest(("path",), reading.columns)
+    sheet = read_sheet(table, request)
+    column = find_columns(sheet, request).get("path")
     if column is None:
         raise lacking(sheet, ["path"], {})
     for line in (line for line, cells in sheet.rows if not cells[column]):

@@ -5,12 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from tailmean._core.errors import InputError
-from tailmean._dataset.listing.sheets.sheet import Sheet, Wanted, text_of
+from tailmean._dataset.listing.sheets.sheet import ColumnRequest, Sheet, text_of
 
 MAX_KEYS = 2000
 
 
-def read_records(file: Path, wanted: Wanted) -> Sheet:
+def read_records(file: Path, request: ColumnRequest) -> Sheet:
     text = text_of(file).strip(" \t")
     try:
         if text.lstrip().startswith("["):

@@ -1,17 +1,14 @@
-"""A table of text cells, and which of its columns plays which role."""
+"""A table of text cells, and what its readers share: the search for the header, and tidying."""
 
-import shlex
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 
 from tailmean._core.errors import InputError
-from tailmean._core.text import some
 from tailmean._dataset import formats
 from tailmean._dataset.listing.entries import ROLES
-from tailmean._dataset.names import bare, name_key, split_of
+from tailmean._dataset.names import bare, name_key
 
 MAX_TABLE_BYTES = 256 * 2**20
 HEADER_WITHIN = 100
@@ -26,7 +23,6 @@ _SYNONYMS = {
     ),
     "label": (("class", "classname", "category"), ("labels", "labelname", "choice", "target")),
 }
-_LABEL_HINTS = ("label", "class", "type", "diagnos", "dx", "species", "grade")
 
 
 @dataclass
@@ -47,7 +43,7 @@ class Sheet:
 
 
 @dataclass(frozen=True)
-class Wanted:
+class ColumnRequest:
     """The roles that a verb needs, and the columns that the user named for any role."""
 
     required: tuple[str, ...]
@@ -67,9 +63,13 @@ class Wanted:
 
     def rank(self, cells: Sequence[str]) -> tuple[int, bool] | None:
         """How much a row looks like the header, or None if it lacks a required column."""
-        named = [role for role in ROLES if self.matches(role, cells)]
-        complete = set(self.required) <= set(named) and not any(map(names_an_image, cells[:1]))
-        return (len(named), "path" in map(bare, cells)) if complete else None
+        roles = {role for role in ROLES if self.matches(role, cells)}
+        if not roles.issuperset(self.required) or any(map(names_an_image, cells[:1])):
+            return None
+        return len(roles), "path" in map(bare, cells)
+
+
+Wanted = ColumnRequest  # Until tests/dataset/test_sources.py imports the new name.
 
 
 def require_small(file: Path, size: int | None = None) -> None:
@@ -97,17 +97,39 @@ def text_of(file: Path) -> str:
     )
 
 
-def header_among(rows: Sequence[Sequence[str]], wanted: Wanted) -> int | None:
+def find_header(
+    file: Path, rows: Sequence[Sequence[str]], request: ColumnRequest
+) -> tuple[int, list[str]]:
+    """The header's row number, which is 0 in a list without one, and the columns' titles."""
+    index = _header_among(rows, request)
+    if index is None:
+        return 0, _list_header(file, rows)
+    return index + 1, [cell.strip() for cell in rows[index]]
+
+
+def _header_among(rows: Sequence[Sequence[str]], request: ColumnRequest) -> int | None:
     """The index of the header, or None in a list that starts with an image.
 
     The fullest wins, so that a line such as "File:,list.csv" above the header is a title.
     """
-    if ranked := [(rank, -i) for i, cells in enumerate(rows) if (rank := wanted.rank(cells))]:
-        return -max(ranked)[1]
+    ranks = {i: rank for i, cells in enumerate(rows) if (rank := request.rank(cells))}
+    if ranks:
+        return max(ranks, key=ranks.__getitem__)
     widths = [sum(bool(cell.strip()) for cell in cells) for cells in rows]
     usual = Counter(filter(None, widths[::-1])).most_common(1)[0][0]
     first = next(i for i, width in enumerate(widths) if width >= usual)
     return None if any(map(names_an_image, rows[first])) else first
+
+
+def _list_header(file: Path, rows: Sequence[Sequence[str]]) -> list[str]:
+    """For a table without one, which can be only a path and perhaps a label."""
+    first = next(cells for cells in rows if any(map(names_an_image, cells)))
+    if any(cell.strip() for cell in first[2:]) or not names_an_image(first[0]):
+        raise InputError(
+            f"'{file}' has no header row: it starts with {','.join(first)[:80]!r}. "
+            "Add one that names its columns, such as path,label,domain."
+        )
+    return ["path", "label"]
 
 
 def names_an_image(cell: str) -> bool:
@@ -116,7 +138,8 @@ def names_an_image(cell: str) -> bool:
 
 def tidy_rows(file: Path, header: Sequence[str], rows: Iterable[Row]) -> list[Row]:
     """Without padding, empty rows, comments, and the headers of tables joined end to end."""
-    titles, kept = [name_key(cell) for cell in header], []
+    titles = [name_key(cell) for cell in header]
+    kept = []
     for line, record in rows:
         cells = [cell.strip().strip("\ufeff\u200b") for cell in record]
         if not any(cells) or _is_comment(cells):
@@ -135,69 +158,3 @@ def tidy_rows(file: Path, header: Sequence[str], rows: Iterable[Row]) -> list[Ro
 def _is_comment(cells: list[str]) -> bool:
     alone = cells[0][:2] == "# " or not any(cells[1:])
     return cells[0].startswith("#") and alone and not any(map(names_an_image, cells))
-
-
-def find_columns(sheet: Sheet, wanted: Wanted) -> dict[str, int]:
-    """The column of each role that has one. A verb that needs no label needs only the path."""
-    columns = {}
-    for role in ROLES if "label" in wanted.required else ["path"]:
-        found = wanted.matches(role, sheet.header)
-        if len(found) > 1:
-            raise InputError(
-                f"In '{sheet.file}', row {sheet.header_line} has more than one column that could "
-                f"be the {role}: {some(sheet.header[i] for i in found)}. Choose one, such as with "
-                f"{flag(role, sheet.header[found[0]])}, or rename the other."
-            )
-        if found:
-            columns[role] = found[0]
-        elif wanted.named.get(role):
-            raise InputError(
-                f"'{sheet.file}' has no column '{wanted.named[role]}' for the {role}. "
-                f"Its columns are {some(filter(None, sheet.header), 40)}."
-            )
-    if "label" in wanted.required and "split" not in columns.keys() | wanted.named:
-        found = [i for i in range(len(sheet.header)) if holds_splits(sheet, i)]
-        found = [i for i in found if i not in columns.values()]
-        columns |= {"split": found[0]} if len(found) == 1 else {}
-    return columns
-
-
-def holds_splits(sheet: Sheet, column: int) -> bool:
-    """Whatever its title. Its other cells are then refused as splits."""
-    cells = list(islice(dict.fromkeys(sheet.column(column)), 12))
-    return len(cells) < 12 and len({split_of(cell) for cell in cells} - {None}) > 1
-
-
-def hints_at_labels(title: str) -> bool:
-    return any(hint in bare(title) for hint in _LABEL_HINTS)
-
-
-def flag(role: str, title: str) -> str:
-    return f"--column {role}={shlex.quote(title)}"
-
-
-def lacking(sheet: Sheet, roles: Sequence[str], columns: Mapping[str, int]) -> InputError:
-    """It lists the columns, and gives the flags with the likeliest of them."""
-    free = {
-        title: set(sheet.column(i))
-        for i, title in enumerate(sheet.header)
-        if title and i not in columns.values()
-    }
-    flags = []
-    for role in roles:
-        if role == "path":
-            ranks = {t: (any(map(names_an_image, cells)), len(cells)) for t, cells in free.items()}
-        else:
-            ranks = {
-                t: (hints_at_labels(t), 1 < len(cells) < len(sheet.rows))
-                for t, cells in free.items()
-            }
-        guess = max(ranks, key=ranks.__getitem__, default="NAME")
-        flags.append(flag(role, guess))
-        free.pop(guess, None)
-    return InputError(
-        f"'{sheet.file}' has no column for the {' or the '.join(roles)}. Its header, row "
-        f"{sheet.header_line}, has {some(filter(None, sheet.header), 40)}. Say which to use, such "
-        f"as with {' '.join(flags)}. Nothing else need change: the images' folder, and the "
-        "suffix of a bare id, are found."
-    )

@@ -13,10 +13,10 @@ from tailmean._core.errors import InputError
 from tailmean._dataset.listing.entries import ROLES
 from tailmean._dataset.listing.sheets.sheet import (
     HEADER_WITHIN,
+    ColumnRequest,
     Row,
     Sheet,
-    Wanted,
-    header_among,
+    find_header,
     names_an_image,
     text_of,
     tidy_rows,
@@ -26,7 +26,7 @@ from tailmean._dataset.names import bare
 _DELIMITERS = ",;\t| "
 
 
-def read_text(file: Path, wanted: Wanted) -> Sheet:
+def read_text(file: Path, request: ColumnRequest) -> Sheet:
     text = text_of(file)
     if not text.strip():
         raise InputError(f"'{file}' has no header row: it is empty.")
@@ -34,44 +34,33 @@ def read_text(file: Path, wanted: Wanted) -> Sheet:
     lines = list(islice(StringIO(text), HEADER_WITHIN))
     split = {delimiter: [_cells(line, delimiter) for line in lines] for delimiter in _DELIMITERS}
     # A title such as "Image list by class" is words between spaces too.
-    plain = {"", *ROLES, *map(bare, wanted.named.values())}
+    plain = {"", *ROLES, *map(bare, request.named.values())}
     split[" "] = [cells if plain.issuperset(map(bare, cells)) else [] for cells in split[" "]]
 
     def fit(delimiter: str) -> tuple[tuple[int, bool], int]:
         widths = Counter(len(cells) for cells in split[delimiter] if len(cells) > 1)
-        ranks = filter(None, map(wanted.rank, split[delimiter]))
+        ranks = filter(None, map(request.rank, split[delimiter]))
         return max(ranks, default=(0, False)), max(widths.values(), default=0)
 
     delimiter = max(_DELIMITERS, key=fit)
     rows = split[delimiter]
     if not any(cell.strip() for cells in rows for cell in cells):
         raise InputError(f"'{file}' has no header row within its first {HEADER_WITHIN} lines.")
-    if not any(fit(delimiter)[0]) and len(_listed(next(filter(str.strip, lines)))) == 2:
+    first_line = next(filter(str.strip, lines))
+    if not any(map(request.rank, rows)) and len(_listed(first_line)) == 2:
         records = ((n, _listed(line)) for n, line in enumerate(StringIO(text), 1))
         return Sheet(file, ["path", "label"], tidy_rows(file, ["path", "label"], records))
-    index = header_among(rows, wanted)
-    header = list_header(file, rows) if index is None else [cell.strip() for cell in rows[index]]
-    line = 0 if index is None else index + 1
+    line, header = find_header(file, rows, request)
     return Sheet(file, header, tidy_rows(file, header, _records(file, text, delimiter, line)), line)
 
 
 def _listed(line: str) -> list[str]:
     """A path and its label, either of which may hold spaces. Further tabs make it a table."""
-    for gap in re.finditer(r"\s+(?=[^\s,;|])", line := line.strip()):
+    line = line.strip()
+    for gap in re.finditer(r"\s+(?=[^\s,;|])", line):
         if names_an_image(line[: gap.start()]) and "\t" not in line[gap.end() :]:
             return [line[: gap.start()], line[gap.end() :]]
     return [line]
-
-
-def list_header(file: Path, rows: list[list[str]]) -> list[str]:
-    """For a table without one, which can be only a path and perhaps a label."""
-    first = next(cells for cells in rows if any(map(names_an_image, cells)))
-    if any(cell.strip() for cell in first[2:]) or not names_an_image(first[0]):
-        raise InputError(
-            f"'{file}' has no header row: it starts with {','.join(first)[:80]!r}. "
-            "Add one that names its columns, such as path,label,domain."
-        )
-    return ["path", "label"]
 
 
 def _cells(line: str, delimiter: str) -> list[str]:

@@ -12,19 +12,18 @@ from tailmean._core.errors import InputError
 from tailmean._core.text import some
 from tailmean._dataset.listing.sheets.sheet import (
     HEADER_WITHIN,
+    ColumnRequest,
     Sheet,
-    Wanted,
-    header_among,
+    find_header,
     require_small,
     tidy_rows,
 )
-from tailmean._dataset.listing.sheets.text import list_header
 
 MAX_COLUMNS = 2000
 
 
-def read_workbook(file: Path, wanted: Wanted) -> Sheet:
-    """The sheet that has the wanted columns, and of several the one that was open last."""
+def read_workbook(file: Path, request: ColumnRequest) -> Sheet:
+    """The sheet that has the requested columns, and of several the one that was open last."""
     import openpyxl
 
     try:
@@ -34,7 +33,7 @@ def read_workbook(file: Path, wanted: Wanted) -> Sheet:
             warnings.catch_warnings(action="ignore"),  # About styles, which are not read.
             closing(openpyxl.load_workbook(file, read_only=True, data_only=True)) as book,
         ):
-            return _chosen(file, book, wanted)
+            return _chosen(file, book, request)
     except (InputError, OSError):
         raise
     except Exception as error:  # The zip, the XML and openpyxl each have their own.
@@ -44,7 +43,7 @@ def read_workbook(file: Path, wanted: Wanted) -> Sheet:
         ) from error
 
 
-def _chosen(file: Path, book: Any, wanted: Wanted) -> Sheet:
+def _chosen(file: Path, book: Any, request: ColumnRequest) -> Sheet:
     tops = {}
     for page in sorted(book.worksheets, key=lambda page: page is not book.active):
         page.reset_dimensions()  # Some programs record a wrong size.
@@ -53,11 +52,9 @@ def _chosen(file: Path, book: Any, wanted: Wanted) -> Sheet:
             tops[page.title] = top
     if not tops:
         raise InputError(f"'{file}' has no header row: it is empty.")
-    fitting = [title for title, top in tops.items() if any(map(wanted.rank, top))]
+    fitting = [title for title, top in tops.items() if any(map(request.rank, top))]
     title, *others = fitting or [next(iter(tops))]
-    index = header_among(tops[title], wanted)
-    header = list_header(file, tops[title]) if index is None else tops[title][index]
-    line = 0 if index is None else index + 1
+    line, header = find_header(file, tops[title], request)
     rows = [(n, _texts(file, row)) for n, row in enumerate(book[title].values, 1) if n > line]
     # A note beside the table is in a column without a name.
     header = header + [""] * (max((len(cells) for _, cells in rows), default=0) - len(header))
