@@ -1,35 +1,41 @@
 """JSON Lines, a JSON list of objects, and Label Studio's tasks in either."""
 
 import json
+import re
+import shlex
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
 from tailmean._core.errors import InputError
-from tailmean._dataset.listing.sheets.sheet import ColumnRequest, Sheet, text_of
+from tailmean._core.text import some
+from tailmean._dataset import formats
+from tailmean._dataset.listing.sheets.sheet import ColumnRequest, Sheet, names_an_image, text_of
+from tailmean._dataset.names import bare
 
 MAX_KEYS = 2000
+_NEEDED = "Make a table with one row for each image, and the columns path and label."
+Record = tuple[int, dict[str, Any]]
+"""Its number as the user sees it, and its fields."""
+
+
+class CocoFile(InputError):
+    """The refusal of a COCO file, with all that it calls its categories."""
+
+    def __init__(self, message: str, category_names: Collection[str] = ()) -> None:
+        super().__init__(message)
+        self.category_names = category_names
 
 
 def read_records(file: Path, request: ColumnRequest) -> Sheet:
-    text = text_of(file).strip(" \t")
-    try:
-        if text.lstrip().startswith("["):
-            records = list(enumerate(json.loads(text), 1))
-        else:
-            lines = [(n, line) for n, line in enumerate(text.split("\n"), 1) if line.strip()]
-            records = [(n, _parsed(file, n, line)) for n, line in lines]
-    except InputError:
-        raise
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"'{file}' is not valid JSON: {error}.") from error
+    records = _records(file, text_of(file).strip(" \t"))
     for number, record in records:
         if not isinstance(record, dict):
             raise InputError(
                 f"In '{file}', record {number} is not an object with a path and a label."
             )
-    records = [
-        (n, _task(file, n, r) if "data" in r and "annotations" in r else r) for n, r in records
-    ]
+    if any(_is_task(record) for _, record in records):
+        records = _from_tasks(file, records, request)
     header = list(dict.fromkeys(key for _, record in records for key in record))
     if not header:
         raise InputError(f"'{file}' holds no records: it is empty.")
@@ -40,23 +46,94 @@ def read_records(file: Path, request: ColumnRequest) -> Sheet:
     )
 
 
+def _records(file: Path, text: str) -> list[tuple[int, Any]]:
+    """Each item of a list, or else each line, with its number."""
+    try:
+        whole = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        if text.lstrip().startswith("[") or re.match(r"\s*\{\s*\n", text):
+            raise InputError(f"'{file}' is not valid JSON: {error}.") from error
+        lines = enumerate(text.split("\n"), 1)
+        return [(number, _parsed(file, number, line)) for number, line in lines if line.strip()]
+    if isinstance(whole, list):
+        return list(enumerate(whole, 1))
+    if isinstance(whole, dict) and not _is_task(whole):
+        _require_one_record(file, whole)
+    return [(1, whole)]
+
+
 def _parsed(file: Path, number: int, line: str) -> Any:
     try:
         return json.loads(line)
-    except json.JSONDecodeError as error:
+    except (ValueError, RecursionError) as error:
         raise InputError(
-            f"In '{file}', line {number} is not one JSON object ({error.msg}). Give one object a "
-            "line, or a list of objects, each with a path and a label."
+            f"In '{file}', line {number} is not one JSON object ({getattr(error, 'msg', error)}). "
+            "Give one object a line, or a list of objects, each with a path and a label."
         ) from error
 
 
-def _task(file: Path, number: int, task: dict[str, Any]) -> dict[str, Any]:
-    """A task's own fields, and as its label whatever its annotators chose."""
+def _require_one_record(file: Path, whole: dict[str, Any]) -> None:
+    """Refuse a file whose one object holds a whole data set."""
+    if isinstance(whole.get("images"), list) and whole.keys() & {"annotations", "categories"}:
+        categories = whole.get("categories")
+        names = set()
+        for category in categories if isinstance(categories, list) else []:
+            if isinstance(category, dict):
+                names |= {str(value) for value in category.values()}
+        raise CocoFile(f"'{file}' is a COCO file, whose labels are not read. {_NEEDED}", names)
+    has_path = any(isinstance(value, str) and names_an_image(value) for value in whole.values())
+    if formats.suffix_of(file.name) == "json" and not has_path:
+        raise InputError(
+            f"'{file}' is one JSON object, with the keys {some(whole, 4)}, and that is not read. "
+            f"{_NEEDED}"
+        )
+
+
+def _is_task(record: dict[str, Any]) -> bool:
+    return "data" in record and "annotations" in record
+
+
+def _from_tasks(file: Path, records: list[Record], request: ColumnRequest) -> list[Record]:
+    """Each task's own fields, and what was chosen: as `label`, or else under each control."""
+    tasks = {n: _task(file, n, record) for n, record in records if _is_task(record)}
+    controls = list(dict.fromkeys(name for _, choices in tasks.values() for name in choices))
+    several = any(len(choices) > 1 for _, choices in tasks.values())
+    named = request.named.get("label")
+    if "label" in request.required and not named:
+        if several:
+            raise InputError(
+                f"The tasks of '{file}' answer several controls: {some(controls)}. Choose one, "
+                f"such as with --column label={shlex.quote(controls[0])}."
+            )
+        if not controls:
+            raise InputError(
+                f"No task of '{file}' has an answer to a Choices control. Label Studio's boxes, "
+                f"outlines and taxonomies are not read. {_NEEDED}"
+            )
+    by_control = several or bare(named or "") in map(bare, controls)
+    rows = dict(records)
+    for number, (fields, choices) in tasks.items():
+        if by_control:
+            rows[number] = fields | {name: choices.get(name) for name in controls}
+        else:
+            rows[number] = fields | {"label": next(iter(choices.values()), None)}
+    return list(rows.items())
+
+
+def _task(
+    file: Path, number: int, task: dict[str, Any]
+) -> tuple[dict[str, Any], dict[str, list[Any]]]:
+    """A task's own fields, and by control what its annotators chose."""
+    choices: dict[str, list[Any]] = {}
     try:
-        kept = [each for each in task["annotations"] if not each.get("was_cancelled")]
-        values = [result["value"] for each in kept for result in each["result"]]
-        choices = [choice for value in values for choice in value.get("choices", ())]
-        return {**task["data"], "label": list(dict.fromkeys(choices))}
+        for annotation in task["annotations"]:
+            if annotation.get("was_cancelled"):
+                continue
+            for result in annotation["result"]:
+                if chosen := result["value"].get("choices"):
+                    control = str(result.get("from_name", "label"))
+                    choices[control] = list(dict.fromkeys([*choices.get(control, ()), *chosen]))
+        return {**task["data"]}, choices
     except (KeyError, TypeError, AttributeError) as error:
         raise InputError(
             f"In '{file}', task {number} is not as Label Studio exports it ({error!r})."
