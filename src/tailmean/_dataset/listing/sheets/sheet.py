@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
 from tailmean._core.errors import InputError
@@ -117,6 +118,10 @@ def _header_among(rows: Sequence[Sequence[str]], request: ColumnRequest) -> int 
         return max(ranks, key=ranks.__getitem__)
     widths = [sum(bool(cell.strip()) for cell in cells) for cells in rows]
     usual = Counter(filter(None, widths[::-1])).most_common(1)[0][0]
+    # pandas and R leave the title of their column of row numbers empty.
+    for i, (cells, below) in enumerate(pairwise(rows)):
+        if len(cells) > 1 and below and not cells[0].strip() and cells[1] and below[0].strip():
+            widths[i] += 1
     first = next(i for i, width in enumerate(widths) if width >= usual)
     return None if any(map(names_an_image, rows[first])) else first
 
