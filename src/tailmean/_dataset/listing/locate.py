@@ -1,9 +1,11 @@
 """From a table's cells to the files that they mean. Nothing is ever fetched from an address."""
 
+import filecmp
 import os
 import re
+import shlex
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import islice
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
@@ -18,6 +20,14 @@ from tailmean._dataset.names import bare, name_key, split_of
 
 MAX_SEARCHED = 2_000_000
 _SAMPLE = 200
+_UPLOAD = re.compile(r"/data/upload/(?:\d+/)?(?:[0-9a-f]{8}-)?([^/]+)")
+"""Label Studio's address for an upload. It puts eight hex digits before the file's name."""
+_HASH = re.compile(r"(?=\d{0,11}[a-f])[0-9a-f]{12}")
+"""Part of a hash or a UUID, which no other folder gives to another picture."""
+_PACKED = frozenset(
+    {"zip", "tar", "gz", "tgz", "7z", "rar", "h5", "hdf5", "npy", "mat", "pkl", "parquet", "arrow"}
+    | {"tfrec", "tfrecord", "tfrecords", "mdb", "mp4", "avi", "mov"}
+)
 Parts = tuple[str, ...]
 
 
@@ -29,20 +39,119 @@ class Located(NamedTuple):
     remark: str = ""
 
 
+class FileNames:
+    """The names of some images, to ask whether a cell could mean one, whatever its folder."""
+
+    def __init__(self, paths: Iterable[str]) -> None:
+        self._keys = {key for path in paths for key in name_keys(path.rpartition("/")[2])}
+
+    @classmethod
+    def below(cls, folder: Path) -> "FileNames":
+        items = islice(walk(folder), MAX_SEARCHED)
+        return cls(item.path for item in items if item.kind == "image")
+
+    def __contains__(self, cell: str) -> bool:
+        return name_key(_as_path(cell).rpartition("/")[2]) in self._keys
+
+    def __bool__(self) -> bool:
+        return bool(self._keys)
+
+
 def locate(table: Path, root: str | None, cells: Sequence[str]) -> Located:
-    """Cells are tried as they stand, and failing that as the ends of the paths below the root."""
+    """Cells are tried as they stand, and failing that as the ends of the paths below the root.
+
+    Raises InputError where the files that fit may be other pictures of the same names.
+    """
     base = table.parent if root is None else existing(root)
     if not base.is_dir():
         raise InputError(f"--root {root} is not a folder. Name the one that holds the images.")
     paths = [_as_path(cell) for cell in cells]
-    sampled = paths[:: len(paths) // _SAMPLE + 1]
-    # Predictions name their images as they were typed, from the folder where that was.
-    for folder in [base] if root else [base, Path.cwd()]:
-        spelling = _Spelling(folder)
-        if 2 * sum(_exists(folder, spelling.on_disk(path)) for path in sampled) >= len(sampled):
-            remark = "" if folder == base else "Its paths are taken from the current folder."
-            return Located(folder, [spelling.on_disk(path) for path in paths], remark)
-    return _searched(table, base, paths)
+    if _holds_most(base, paths):
+        return _as_they_stand(base, paths)
+    here = Path.cwd()
+    # A project's lists often lie in a folder of their own, and start from the project's.
+    from_here = root is None and _holds_most(here, paths)
+    if from_here and table.resolve().is_relative_to(here):
+        return _as_they_stand(here, paths, "Its paths are taken from the current folder.")
+    if found := _searched(table, base, paths, base_is_given=root is not None):
+        return found
+    if from_here:
+        raise _perhaps_others(table, paths[0], here / paths[0], here)
+    if cells[0].startswith(("http://", "https://", "s3://", "gs://")):
+        raise InputError(
+            f"'{table}' lists addresses, such as '{cells[0]}', and none is fetched. Download the "
+            "images, and say where they are with --root."
+        )
+    if (packed := packed_images(base)) and not FileNames.below(base):
+        raise InputError(f"The images of '{table}' are not files in '{base}'. {packed}")
+    return Located(base, paths)
+
+
+def locate_predicted(table: Path, folders: Sequence[str], cells: Sequence[str]) -> Located:
+    """For a predictions file, whose paths start from the folder in which `predict` was run.
+
+    `folders` holds that folder for each cell, or an empty name where the file does not say.
+    """
+    rows_of = defaultdict(list)
+    for row, folder in enumerate(folders):
+        rows_of[folder].append(row)
+    paths = list(cells)
+    for folder, rows in rows_of.items():
+        found = _from_folder(table, folder, [cells[row] for row in rows])
+        if len(rows_of) == 1:
+            return found
+        for row, path in zip(rows, found.paths, strict=True):
+            paths[row] = (found.root / path).as_posix()
+    return Located(table.parent, paths)
+
+
+def packed_images(folder: Path) -> str:
+    """What to say of the archives, videos and array stores in a folder, if it has any."""
+    _, _, files = next(os.walk(folder), ("", [], []))
+    packed = sorted(name for name in files if formats.suffix_of(name) in _PACKED)
+    if not packed:
+        return ""
+    return f"Images inside {some(packed)} are not read. Unpack them, one file for each image."
+
+
+def _from_folder(table: Path, folder: str, cells: Sequence[str]) -> Located:
+    if folder and os.path.isdir(folder):  # noqa: PTH112 (Path's can raise)
+        return locate(table, folder, cells)
+    paths = [_as_path(cell) for cell in cells]
+    if folder:  # It has been moved, or is on another machine.
+        return locate(table, None, [str(PurePosixPath(_as_path(folder), path)) for path in paths])
+
+    # The file was written to where --out said: often the working folder, or the one above it.
+    _, below, _ = next(os.walk(table.parent), ("", [], []))
+    likely = [table.parent, Path.cwd()]
+    possible = [*likely, *(table.parent / name for name in sorted(below))]
+    sampled = _sampled(paths)
+    holders = [
+        each for each in possible if 2 * sum(_exists(each, p) for p in sampled) >= len(sampled)
+    ]
+    for other in holders[1:]:
+        if differing := _first_difference(holders[0], other, sampled):
+            raise InputError(
+                f"'{table}' does not say in which folder predict was run, so '{differing}' could "
+                f"be '{holders[0] / differing}' or '{other / differing}', which are different "
+                "pictures. Name that folder with --root."
+            )
+    if not holders:
+        return locate(table, None, cells)
+    remark = "" if holders[0] == table.parent else f"Its paths are taken from '{holders[0]}'."
+    return _as_they_stand(holders[0], paths, remark)
+
+
+def _first_difference(one: Path, other: Path, paths: Sequence[str]) -> str | None:
+    for file in dict.fromkeys(split_reference(path)[0] for path in paths):
+        if not (_exists(one, file) and _exists(other, file)) or (one / file).samefile(other / file):
+            continue
+        try:
+            if not filecmp.cmp(one / file, other / file, shallow=False):
+                return file
+        except OSError:
+            return file
+    return None
 
 
 def _as_path(cell: str) -> str:
@@ -52,6 +161,8 @@ def _as_path(cell: str) -> str:
         except ValueError:
             return cell
         cell = parse_qs(address.query).get("d", [unquote(address.path)])[0]
+    elif _UPLOAD.fullmatch(cell):
+        cell = unquote(cell)
     return str(PurePosixPath(cell.replace("\\", "/")))
 
 
@@ -59,12 +170,27 @@ def _exists(folder: Path, path: str) -> bool:
     return os.path.isfile(folder / split_reference(path)[0])  # noqa: PTH113 (Path's can raise)
 
 
-def _keys(name: str) -> list[str]:
+def _sampled(paths: Sequence[str]) -> Sequence[str]:
+    return paths[:: len(paths) // _SAMPLE + 1]
+
+
+def _holds_most(folder: Path, paths: Sequence[str]) -> bool:
+    spelling = _Spelling(folder)
+    sampled = _sampled(paths)
+    return 2 * sum(_exists(folder, spelling.on_disk(path)) for path in sampled) >= len(sampled)
+
+
+def _as_they_stand(folder: Path, paths: Sequence[str], remark: str = "") -> Located:
+    spelling = _Spelling(folder)
+    return Located(folder, [spelling.on_disk(path) for path in paths], remark)
+
+
+def name_keys(name: str) -> list[str]:
     """A file answers to its name in any case or Unicode form, and to that without its suffix."""
     key = name_key(name)
-    return (
-        [key, key.rpartition(".")[0]] if formats.suffix_of(key) in formats.IMAGE_SUFFIXES else [key]
-    )
+    if formats.suffix_of(key) in formats.IMAGE_SUFFIXES:
+        return [key, key.rpartition(".")[0]]
+    return [key]
 
 
 class _Spelling:
@@ -90,12 +216,13 @@ class _Spelling:
             names = self._names.setdefault(folder, {})
             _, folders, files = next(os.walk(self._root / folder.replace("\0", "")), ("", [], []))
             for name in (*folders, *files):
-                for key in _keys(name):
+                for key in name_keys(name):
                     names.setdefault(key, []).append(name)
         return self._names[folder]
 
 
-def _searched(table: Path, base: Path, paths: list[str]) -> Located:
+def _searched(table: Path, base: Path, paths: list[str], *, base_is_given: bool) -> Located | None:
+    """The files below `base` whose paths end as the cells do, if most cells have one."""
     items = list(islice(walk(base), MAX_SEARCHED + 1))
     if len(items) > MAX_SEARCHED:
         raise InputError(
@@ -103,56 +230,157 @@ def _searched(table: Path, base: Path, paths: list[str]) -> Located:
             f"{MAX_SEARCHED:,} files to search. Say where they are with --root."
         )
     files = [tuple(item.path.split("/")) for item in items if item.kind == "image"]
-    cells = [tuple(map(name_key, path.lstrip("/").split("/"))) for path in paths]
+    if all(map(_UPLOAD.fullmatch, paths)):
+        found = _uploads(table, files, paths)
+    else:
+        found = _by_their_ends(table, base, files, paths, base_is_given)
+    if not found:
+        return None
+    cell, file = next(iter(found.items()))
+    remark = f"Its images were found by name: '{cell}' is '{file}'."
+    return Located(base, [found.get(path, path) for path in paths], remark)
+
+
+def _by_their_ends(
+    table: Path, base: Path, files: Sequence[Parts], paths: Sequence[str], base_is_given: bool
+) -> dict[str, str]:
+    """The file of each path that has one."""
+    # Label Studio serves its files from /data/.
+    cells = {path: _parts(path.removeprefix("/data/")) for path in paths}
+    first = cells[paths[0]]
     # The same leading folders go from every cell, so that no two can become one file.
-    shared = min(len(os.path.commonprefix(cells)), min(map(len, cells)) - 1)  # noqa: RUF071
+    common = len(os.path.commonprefix(list(cells.values())))  # noqa: RUF071
+    shared = min(common, min(map(len, cells.values())) - 1)
     for cut in range(shared + 1):
-        if cut and split_of(cells[0][cut - 1]) is not None:
+        dropped = first[:cut]
+        names_the_base = cut > 0 and _names_folder(dropped, base, _is_absolute(paths[0]))
+        if cut and split_of(dropped[-1]) is not None and dropped[-1] != name_key(base.name):
             break  # train/1.png is not test/1.png.
-        tails = [cell[cut:] for cell in cells]
-        holders = _holders(files, set(tails))
-        if 2 * sum(tail in holders for tail in tails) >= len(tails):
-            chosen = _one_each(table, holders)
-            found = [
-                "/".join(chosen[t]) if t in chosen else p for t, p in zip(tails, paths, strict=True)
-            ]
-            cell, path = next(
-                (p, f) for p, f, t in zip(paths, found, tails, strict=True) if t in chosen
-            )
-            return Located(base, found, f"Its images were found by name: '{cell}' is '{path}'.")
-    # Label Studio puts eight hex digits before the name of each upload.
-    plain = [re.sub(r"^/data/upload/(\d+/)?[0-9a-f]{8}-", "", path) for path in paths]
-    return Located(base, paths) if plain == paths else _searched(table, base, plain)
+        tails = {path: cell[cut:] for path, cell in cells.items()}
+        holders = _holders(files, set(tails.values()))
+        if 2 * sum(tail in holders for tail in tails.values()) < len(tails):
+            continue
+        chosen = _one_each(table, holders)
+        found = {path: "/".join(chosen[tail]) for path, tail in tails.items() if tail in chosen}
+        if not cut or all(_HASH.search(tail[-1]) for tail in chosen):
+            return found
+        # The cells' leading folders are not these files'. Something must say that they moved.
+        above = {file[: -len(tail)] for tail, file in chosen.items()}
+        if above == {()} and names_the_base:
+            return found
+        # Below --root, a single folder such as siteA/ still stands where the cells say siteB/.
+        names_another = len(above) == 1 and not all(map(_is_usual_folder, min(above)))
+        if base_is_given and not names_another:
+            return found
+        cell, file = next(iter(found.items()))
+        folder = base.joinpath(*above.pop()) if len(above) == 1 else base
+        raise _perhaps_others(table, cell, base / file, folder)
+    return {}
+
+
+def _parts(path: str) -> Parts:
+    return tuple(name_key(part) for part in path.lstrip("/").split("/"))
+
+
+def _is_absolute(path: str) -> bool:
+    return bool(re.match(r"/|[A-Za-z]:/", path))
+
+
+def _names_folder(leading: Parts, folder: Path, is_absolute: bool) -> bool:
+    """Whether the leading folders of a cell are a name for `folder`, as after it was moved."""
+    own = _parts(folder.as_posix())
+    leading = tuple(part for part in leading if part != "..")
+    if leading and own[-len(leading) :] == leading:
+        return True
+    if not is_absolute:
+        return False
+    for theirs, ours in zip(reversed(leading), reversed(own), strict=False):
+        if theirs != ours:
+            return False
+        if not _is_usual_folder(ours) and split_of(ours) is None:
+            return True
+    return False
+
+
+def _is_usual_folder(name: str) -> bool:
+    """Whether any site might have a folder of this name."""
+    return formats.is_image_folder(bare(name)) or bare(name) in ("data", "dataset", "scans")
+
+
+def _perhaps_others(table: Path, cell: str, file: Path, folder: Path) -> InputError:
+    return InputError(
+        f"'{table}' lists '{cell}', which is not there. '{file}' has the same name in another "
+        "folder, so it may be another picture. Say where the table's images are with --root. If "
+        f"these are the ones, that is --root {shlex.quote(str(folder))}"
+    )
+
+
+def _uploads(table: Path, files: Sequence[Parts], paths: Sequence[str]) -> dict[str, str]:
+    """The file of each upload: Label Studio's own copy, or else the one that was uploaded."""
+    copies = {path: _parts(path)[-1:] for path in paths}
+    originals = {path: (_as_uploaded(_UPLOAD.sub(r"\1", path)),) for path in paths}
+    by_uploaded_name = defaultdict(list)
+    for file in files:
+        by_uploaded_name[(_as_uploaded(file[-1]),)].append(file)
+    for tails in (copies, originals):
+        holders: dict[Parts, list[Parts]] = {
+            tail: by_uploaded_name[tail] for tail in tails.values() if tail in by_uploaded_name
+        }
+        if 2 * sum(tail in holders for tail in tails.values()) < len(tails):
+            continue
+        chosen = _one_each(table, holders)
+        found = {path: "/".join(chosen[tail]) for path, tail in tails.items() if tail in chosen}
+        for file, uses in Counter(found.values()).items():
+            if uses > 1:
+                raise InputError(
+                    f"In '{table}', the uploads {some(p for p in found if found[p] == file)} could "
+                    f"each be '{file}'. Name Label Studio's own media/upload folder with --root."
+                )
+        return found
+    return {}
+
+
+def _as_uploaded(name: str) -> str:
+    """A name as Django stores it for Label Studio: spaces become `_`, and other signs go."""
+    return re.sub(r"[^-\w.]", "", name_key(name.strip().replace(" ", "_")))
 
 
 def _holders(files: Sequence[Parts], tails: set[Parts]) -> dict[Parts, list[Parts]]:
     """For each tail, the files whose paths end in it."""
-    lengths, holders = set(map(len, tails)), defaultdict(list)
+    lengths = set(map(len, tails))
+    holders = defaultdict(list)
     for file in files:
         folders = tuple(map(name_key, file[:-1]))
-        for length in (length for length in lengths if length <= len(file)):
-            for key in _keys(file[-1]):
-                if (tail := (*folders[len(file) - length :], key)) in tails:
+        for length in lengths:
+            if length > len(file):
+                continue
+            for key in name_keys(file[-1]):
+                tail = (*folders[len(file) - length :], key)
+                if tail in tails:
                     holders[tail].append(file)
     return holders
 
 
 def _one_each(table: Path, holders: dict[Parts, list[Parts]]) -> dict[Parts, Parts]:
-    """Where a name recurs, from the one folder that holds most. Masks are not the images."""
-    folders = {}
-    for tail, files in holders.items():
-        folders[tail] = [f[: -len(tail)] for f in files]
-    held = Counter(folder for each in folders.values() for folder in set(each))
-    most = [folder for folder, count in held.items() if 2 * count >= len(holders)]
-    usable = {f for f in most if not any(map(formats.is_mask_folder, map(bare, f)))}
+    """Where names recur, only the one folder that holds most counts. Masks are not the images."""
+    folders_of = {tail: {file[: -len(tail)] for file in files} for tail, files in holders.items()}
+    held = Counter(folder for folders in folders_of.values() for folder in folders)
+    masks = {folder for folder in held if any(map(formats.is_mask_folder, map(bare, folder)))}
+    left_out = masks if len(masks) < len(held) else set()
+    most = [f for f, number in held.items() if 2 * number >= len(holders) and f not in left_out]
+    if len(most) == 1:
+        # A folder that has some of the same names is another set of pictures.
+        for folders in folders_of.values():
+            if most[0] in folders:
+                left_out |= folders - {most[0]}
     chosen = {}
     for tail, files in holders.items():
-        if len(files) > 1 and len(usable) == 1:
-            files = [file for file in files if file[: -len(tail)] in usable] or files
-        if len(files) > 1:
+        kept = [file for file in files if file[: -len(tail)] not in left_out]
+        if len(kept) > 1:
             raise InputError(
-                f"In '{table}', '{'/'.join(tail)}' could be {some('/'.join(f) for f in files)}. "
+                f"In '{table}', '{'/'.join(tail)}' could be {some('/'.join(f) for f in kept)}. "
                 "Say which folder holds the images with --root, or give their whole names."
             )
-        chosen[tail] = files[0]
+        if kept:
+            chosen[tail] = kept[0]
     return chosen
