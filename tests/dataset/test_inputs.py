@@ -3,7 +3,8 @@ import pytest
 from data_files import noise, write_images
 
 from tailmean._core.errors import InputError
-from tailmean._dataset.inputs import iter_inputs
+from tailmean._dataset.inputs import find_inputs, input_groups, iter_inputs, start_folder
+from tailmean._dataset.listing.entries import Reading
 from tailmean._dataset.pictures.images import UnreadableImage
 
 
@@ -62,6 +63,24 @@ def test_a_table_needs_no_labels_and_keeps_its_order_and_spelling(tmp_path, head
     assert outcomes("lists/t.csv") == list(
         zip(cells, [(8, 6), "no such file", (8, 6)], strict=True)
     )
+
+
+@pytest.mark.parametrize(
+    ("target", "reading", "expected"),
+    [
+        ("new", Reading(), []),
+        ("new", Reading(group_pattern="^([A-Z])_"), ["A", "A", "B", ""]),
+        ("new/t.csv", Reading(), ["p", "q", "r", "r"]),
+        ("new/t.csv", Reading(columns={"group": ""}), []),
+        ("new/t.csv", Reading(group_pattern="^([A-Z])_"), ["p", "p", "r", "r"]),
+    ],
+)
+def test_each_input_has_the_group_of_its_row_or_its_name(tmp_path, target, reading, expected):
+    write_images(tmp_path / "new", ["A_1.png", "A_2.png", "B_1.png", "c.png"])
+    (tmp_path / "new/t.csv").write_text("image_id,patient_id\nA_1,p\nA_2,q\nB_1,r\nc,r")
+    _, table = find_inputs(target, reading)
+    assert input_groups(target, table, reading) == expected
+    assert start_folder(table) == (tmp_path / "new" if table else tmp_path)
 
 
 def test_an_array_file_needs_no_labels():

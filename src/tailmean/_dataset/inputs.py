@@ -1,7 +1,7 @@
 """The images to predict on: labels are not needed, and none is opened until it is asked for."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -12,9 +12,10 @@ from tailmean._core.arguments import as_path
 from tailmean._core.errors import InputError
 from tailmean._dataset import formats
 from tailmean._dataset.arrays import image_shape, is_foreign
+from tailmean._dataset.groups.clues import names_by_pattern
 from tailmean._dataset.listing.entries import Reading
-from tailmean._dataset.listing.sheets.sheet import Sheet
-from tailmean._dataset.listing.table import table_images
+from tailmean._dataset.listing.group_columns import join_groups
+from tailmean._dataset.listing.table import ImageTable, image_table
 from tailmean._dataset.listing.walk import existing, walk
 from tailmean._dataset.pictures.images import UnreadableImage, decode
 from tailmean._dataset.pictures.sources import ImageSource
@@ -29,7 +30,7 @@ def iter_inputs(target: str | os.PathLike[str], reading: Reading | None = None) 
 
 def find_inputs(
     target: str | os.PathLike[str], reading: Reading
-) -> tuple[Iterator[Input], Sheet | None]:
+) -> tuple[Iterator[Input], ImageTable | None]:
     """Each image of a file, a folder at any depth (sorted), a table or an array file (in order),
     and the table if it is one.
 
@@ -37,34 +38,70 @@ def find_inputs(
     `UnreadableImage`, so that one bad file costs one row. A target that is missing or holds no
     image raises InputError here, before the first row.
     """
-    path, shown, sheet = existing(target), as_path(target, "images"), None
+    path = existing(target)
+    shown = as_path(target, "images")
     suffix = formats.suffix_of(path.name)
+    table = None
     if suffix in formats.TABLE_SUFFIXES and path.is_file():
-        sheet, column, (root, files, _) = table_images(path, reading)
-        source, cells = ImageSource(root), sheet.column(column)
-        inputs: Iterator[Input] = zip(cells, (partial(source.open, f) for f in files), strict=True)
-    elif reading.columns or reading.root:
+        table = image_table(path, reading)
+        inputs = _listed(table.root, zip(table.column(table.paths), table.files, strict=True))
+    elif any(reading.columns.values()) or reading.root:
         raise InputError(f"--column and --root are for a table, and '{shown}' is none.")
     elif path.is_dir():
         inputs = _folder(path, shown)
     elif suffix == "npz":
         inputs = _arrays(path, shown.as_posix())
     else:
-        inputs = iter([(shown.as_posix(), partial(decode, path))])
+        inputs = iter([_file(path, shown.as_posix())])
     first = next(inputs, None)
     if first is None:
         raise InputError(
             f"Found no images in '{shown}'. Name an image, a folder of images, a table with a "
             "'path' column, or an .npz file."
         )
-    return chain([first], inputs), sheet
+    return chain([first], inputs), table
+
+
+def input_groups(
+    target: str | os.PathLike[str], table: ImageTable | None, reading: Reading
+) -> list[str]:
+    """Each input's group, in order, from the table's columns and from `--group-pattern`.
+
+    `table` is the one that `find_inputs` gave. An input without a group has an empty name, and
+    the list is empty where none has one. No image is opened.
+    """
+    names: list[str] = []
+    if table is not None:
+        names = [table.groups.by_line.get(line, "") for line, _ in table.rows]
+    if reading.group_pattern is not None:
+        paths = [shown for shown, _ in iter_inputs(target)] if table is None else table.files
+        by_pattern = names_by_pattern(reading.group_pattern, paths)
+        names = join_groups(names, by_pattern, "file") if any(names) else by_pattern
+    return names if any(names) else []
+
+
+def start_folder(table: ImageTable | None) -> Path:
+    """The folder from which the inputs' shown paths start, for a predictions file to record."""
+    return Path.cwd() if table is None else table.root
+
+
+def _file(path: Path, shown: str) -> Input:
+    return shown, partial(decode, path)
+
+
+def _listed(root: Path, images: Iterable[tuple[str, str]]) -> Iterator[Input]:
+    """`images` holds the name to show, and the file or the array file's row below `root`."""
+    # A source of its own frees an array file's images along with its last opener.
+    source = ImageSource(root)
+    for shown, reference in images:
+        yield shown, partial(source.open, reference)
 
 
 def _folder(root: Path, shown: Path) -> Iterator[Input]:
     for kind, path, detail in walk(root):
         name = (shown / path).as_posix()
         if kind == "image":
-            yield name, partial(decode, root / path)
+            yield _file(root / path, name)
         elif kind == "unsupported":
             cause = f"{detail} is not supported. Convert it to PNG or JPEG."
             yield name, partial(_refuse, name, cause)
@@ -78,10 +115,8 @@ def _folder(root: Path, shown: Path) -> Iterator[Input]:
 
 
 def _arrays(path: Path, shown: str) -> Iterator[Input]:
-    # A source of its own frees each file's images along with its last opener.
-    source = ImageSource(path.parent)
-    for index in range(image_shape(path)[0]):
-        yield f"{shown}#{index}", partial(source.open, f"{path.name}#{index}")
+    rows = range(image_shape(path)[0])
+    return _listed(path.parent, ((f"{shown}#{row}", f"{path.name}#{row}") for row in rows))
 
 
 def _refuse(path: str, cause: str) -> Image.Image:

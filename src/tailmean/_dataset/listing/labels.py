@@ -1,15 +1,25 @@
 """A table's labels: from one column or from one-hot columns, and cells that are not one label."""
 
+import ast
+import json
 import re
 from collections import defaultdict
 from collections.abc import Collection, Sequence
+from contextlib import suppress
+from typing import Any
 
 from tailmean._dataset.listing.sheets.sheet import Sheet
-from tailmean._dataset.names import name_key
+from tailmean._dataset.names import bare, name_key
 
-_MISSING = frozenset({"", "nan", "null", "<na>", "n/a", "[]"})
-_BITS = {"0": False, "0.0": False, "0,0": False, "false": False, "": False}
-_BITS |= {"1": True, "1.0": True, "1,0": True, "true": True}
+SPREADSHEET_ERRORS = frozenset({"#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!"})
+_MISSING = frozenset({"", "nan", "null", "<na>", "n/a", "[]", "{}"})
+_ONE = re.compile(r"1([.,]0+)?|true", re.IGNORECASE)
+_ZERO = re.compile(r"0([.,]0+)?|false|", re.IGNORECASE)
+# Spreadsheets translate true and false as they save.
+_YES = frozenset({"yes", "y", "t", "x", "wahr", "vrai", "verdadero", "vero", "waar"})
+_NO = frozenset({"no", "n", "f", "falsch", "faux", "falso", "onwaar"})
+_LABEL_KEYS = ("choices", "label", "labels", "class", "classname", "category", "name", "value")
+"""Where an object keeps its label, the likeliest first."""
 
 
 def is_missing(cell: str) -> bool:
@@ -17,26 +27,33 @@ def is_missing(cell: str) -> bool:
     return cell == "NaT" or name_key(cell) in _MISSING
 
 
-def from_column(cells: Sequence[str]) -> list[list[str]]:
-    """The labels in each cell."""
+def truth_of(cell: str) -> bool | None:
+    """What a cell of a yes-or-no column says, or None if it is neither. An empty one is no."""
+    key = name_key(cell)
+    if _ONE.fullmatch(key) or key in _YES:
+        return True
+    if _ZERO.fullmatch(key) or key in _NO or key in _MISSING:
+        return False
+    return None
+
+
+def from_column(cells: Sequence[str]) -> list[list[str] | None]:
+    """The labels in each cell, or None for an object in which no label can be told."""
     distinct = set(cells)
     # A name may hold `|` or `;`, as a taxon does. In a list, a part also stands at another place.
     places = defaultdict(set)
-    for parts in (_parts(name_key(cell), "|;") for cell in distinct):
+    for cell in distinct:
+        parts = _parts(name_key(cell), "|;")
         for place, part in enumerate(parts):
             places[part].add(place if len(parts) > 1 else -1)
 
-    def labels(cell: str) -> list[str]:
+    def labels(cell: str) -> list[str] | None:
         if is_missing(cell):
             return []
+        if re.match(r"""\[?\s*\{\s*(['"]).*?\1\s*:""", cell):
+            return _in_value(_parsed(cell))
         if cell[0] + cell[-1] in ("[]", "{}", "()"):  # As Python, NumPy and JSON write a list.
-            quoted = [
-                m[2]
-                for m in re.finditer(
-                    r"""(['"])(.+?)\1(?=[\s,\])}])""",
-                    cell.partition(":")[2] if cell[0] == "{" else cell,
-                )
-            ]
+            quoted = [match[2] for match in re.finditer(r"""(['"])(.+?)\1(?=[\s,\])}])""", cell)]
             if quoted or cell[0] == "[":
                 return quoted or _parts(cell[1:-1], ",")
         parts = _parts(cell, "|;")
@@ -46,15 +63,45 @@ def from_column(cells: Sequence[str]) -> list[list[str]]:
     return [found[cell] for cell in cells]
 
 
+def _parsed(cell: str) -> Any:
+    """An object as JSON or as Python writes it. One that is neither is taken as empty."""
+    for parse in (json.loads, ast.literal_eval):
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            return parse(cell)
+    return {}
+
+
+def _in_value(value: Any) -> list[str] | None:
+    if isinstance(value, dict):
+        by_key = {bare(str(key)): inner for key, inner in value.items()}
+        for key in _LABEL_KEYS:
+            if key in by_key:
+                return _in_value(by_key[key])
+        # The number in {"cat": 1} is no class.
+        if len(value) == 1 and isinstance(only := next(iter(value.values())), str | list):
+            return _in_value(only)
+        return None
+    if isinstance(value, list):
+        found = []
+        for item in value:
+            if (labels := _in_value(item)) is None:
+                return None
+            found += labels
+        return list(dict.fromkeys(found))
+    text = value.strip() if isinstance(value, str) else json.dumps(value, default=str)
+    return [] if is_missing(text) else [text]
+
+
 def perhaps_joined(classes: Collection[str]) -> list[str]:
     """Those that are made of other classes' names, as `cat,bird` or `clear primary` may be."""
     alone = {name_key(name) for name in classes}
 
     def joined(name: str) -> bool:
-        marked, words = _parts(name, ",|;"), _parts(name, " ")
-        return (len(marked) > 1 and not alone.isdisjoint(marked)) or (
-            len(words) > 1 and alone.issuperset(words)
-        )
+        listed = _parts(name, ",|;")
+        if len(listed) > 1 and not alone.isdisjoint(listed):
+            return True
+        words = _parts(name, " ")
+        return len(words) > 1 and alone.issuperset(words)
 
     return sorted(name for name in classes if joined(name_key(name)))
 
@@ -63,17 +110,18 @@ def _parts(cell: str, signs: str) -> list[str]:
     return [part.strip() for part in re.split(f"[{signs}]", cell) if part.strip()]
 
 
-def one_hot_columns(sheet: Sheet, taken: Collection[int]) -> list[int]:
+def one_hot_columns(sheet: Sheet, among: Sequence[int]) -> list[int]:
     """The columns of zeros and ones, if there are several and most rows have a one in them."""
-    found = [
-        i
-        for i, title in enumerate(sheet.header)
-        if title and i not in taken and any(cells := set(sheet.column(i)))
-        if all(cell.lower() in _BITS for cell in cells)
-    ]
-    marked = sum(map(bool, from_one_hot(sheet, found)))
-    return found if len(found) > 1 and 2 * marked > len(sheet.rows) else []
+    found = []
+    for column in among:
+        values = set(sheet.column(column))
+        if any(values) and all(_ONE.fullmatch(cell) or _ZERO.fullmatch(cell) for cell in values):
+            found.append(column)
+    labelled = sum(1 for labels in from_one_hot(sheet, found) if labels)
+    if len(found) > 1 and 2 * labelled > len(sheet.rows):
+        return found
+    return []
 
 
-def from_one_hot(sheet: Sheet, columns: Sequence[int]) -> list[list[str]]:
-    return [[sheet.header[i] for i in columns if _BITS[row[i].lower()]] for _, row in sheet.rows]
+def from_one_hot(sheet: Sheet, columns: Sequence[int]) -> list[list[str] | None]:
+    return [[sheet.header[i] for i in columns if _ONE.fullmatch(row[i])] for _, row in sheet.rows]
