@@ -9,30 +9,42 @@ from tailmean._core.errors import InputError
 from tailmean._core.manifest import TRAIN
 from tailmean._core.text import some
 from tailmean._dataset.listing.entries import Listing, Reading
+from tailmean._dataset.listing.sheets.records import CocoFile
 from tailmean._dataset.listing.sheets.sheet import ColumnRequest, names_an_image
+from tailmean._dataset.listing.side_tables import MOST_TRIED, weigh_side_tables
 from tailmean._dataset.listing.table import list_table, read_sheet
 from tailmean._dataset.names import split_of
 
 _METADATA = ("metadata.csv", "metadata.jsonl", "_classes.csv")
 """Hugging Face's and Roboflow's, of which there is one for each split."""
-_MOST_TRIED = 20
 
 
 def listing_images(root: Path, tables: list[str]) -> list[str]:
     """Those that seem to list images. Hundreds of tables are each about one image."""
-    request, found = ColumnRequest(("path",), {}), []
-    metadata = [path for path in tables if Path(path).name in _METADATA]
-    for path in tables if not metadata and len(tables) <= _MOST_TRIED else ():
-        with suppress(InputError):
+    if metadata := _metadata(tables):
+        return metadata
+    if len(tables) > MOST_TRIED:
+        return []
+    request = ColumnRequest(("path",), {})
+    found, coco = [], []
+    for path in tables:
+        try:
             sheet = read_sheet(root / path, request)
-            cells = sheet.rows[0][1] if sheet.rows else []
-            found += [path] * bool(request.rank(sheet.header) or any(map(names_an_image, cells)))
-    return metadata or found
+        except CocoFile:
+            coco.append(path)
+        except InputError:
+            continue
+        else:
+            first_row = sheet.rows[0][1] if sheet.rows else []
+            if request.rank(sheet.header) or any(map(names_an_image, first_row)):
+                found.append(path)
+    # Reading a COCO file says what it is, and what is needed in its place.
+    return found or coco[:1]
 
 
 def from_tables(root: Path, tables: list[str], reading: Reading) -> Listing:
     """The metadata files, or else the folder's only table."""
-    metadata = [path for path in tables if Path(path).name in _METADATA]
+    metadata = _metadata(tables)
     if not metadata and len(tables) > 1:
         raise InputError(
             f"'{root}' has no class folders, and several tables: {some(tables)}. Name the one "
@@ -45,14 +57,14 @@ def from_tables(root: Path, tables: list[str], reading: Reading) -> Listing:
         if below.parts[:1] == ("..",):  # Where `root` is a link, `..` leads somewhere else.
             below = part.root
         folders = () if "split" in reading.columns else Path(path).parts[:-1]
-        splits = [split for name in folders if (split := split_of(name))]
-        one_domain = {entry.domain for entry in part.entries} == {Path(path).stem}
+        folder_split = max((split_of(name) or TRAIN for name in folders), default=TRAIN)
+        has_domains = {entry.domain for entry in part.entries} != {Path(path).stem}
         for entry in part.entries:
             whole.entries.append(
                 entry._replace(
                     path=(below / entry.path).as_posix(),
-                    domain=root.name or "data" if one_domain else entry.domain,
-                    split=entry.split or max(splits, default=TRAIN),
+                    domain=entry.domain if has_domains else (root.name or "data"),
+                    split=folder_split if entry.split == TRAIN else entry.split,
                 )
             )
         whole.taken = part.taken
@@ -64,26 +76,21 @@ def from_tables(root: Path, tables: list[str], reading: Reading) -> Listing:
 def folders_or_tables(
     folders: Listing, tables: list[str], reading: Reading, others: Sequence[str] = ()
 ) -> Listing:
-    """The folders stand, unless the tables put the images of one folder in several classes.
+    """The class folders, unless a metadata file gives one folder's images several labels.
 
-    `others` is every table-like file in the folder, .txt and .json included.
+    `tables` are those that list images, and `others` every table-like file in the folder, .txt
+    and .json included. Raises InputError where one holds other labels, or a split that is not read.
     """
-    if not tables:
-        return folders
-    root, own = folders.root, {entry.path: entry.label for entry in folders.entries}
-    either = f"If '{tables[0]}' holds the labels, name '{root / tables[0]}' instead."
-    try:
-        listed = from_tables(root, tables, reading)
-    except InputError:
-        message = f"The classes are the folders, and {some(tables)} is not read. {either}"
-        folders.report("unused_table", tables[0], message)
-        return folders
-    pairs = {(own[e.path], e.label) for e in listed.entries if e.path in own}
-    if len(pairs) == len(dict(pairs)):
-        return folders
-    if Path(tables[0]).name in _METADATA:
-        return listed
-    raise InputError(
-        f"'{root}' has two readings: its table gives the images of one folder several labels. "
-        f"{either} If the folders are the classes, add --layout class or --layout domain/class."
-    )
+    if metadata := _metadata(tables):
+        with suppress(InputError):  # It is then weighed as any other table is.
+            listed = from_tables(folders.root, metadata, reading)
+            folder_of = {entry.path: entry.label for entry in folders.entries}
+            pairs = {(folder_of[e.path], e.label) for e in listed.entries if e.path in folder_of}
+            if len(pairs) > len(dict(pairs)):
+                return listed
+    weigh_side_tables(folders, list(dict.fromkeys([*tables, *others])), reading)
+    return folders
+
+
+def _metadata(tables: Sequence[str]) -> list[str]:
+    return [path for path in tables if Path(path).name in _METADATA]
