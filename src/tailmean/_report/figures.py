@@ -55,11 +55,11 @@ def photograph(image: Image.Image, side: int) -> str:
     return data_address(content.getvalue(), "jpeg")
 
 
-def thumbnail(caption: str, source: ImageSource | None, path: str) -> Picture:
-    """The caption stands alone without a `source`, or where the data is gone."""
+def thumbnail(caption: str, source: ImageSource, path: str) -> Picture:
+    """The caption stands alone where the data is gone."""
     picture = Picture(caption, thumbnail=True)
     with suppress(InputError):
-        picture.source = photograph(source.open(path, 128), 128) if source else ""
+        picture.source = photograph(source.open(path, 128), 128)
     return picture
 
 

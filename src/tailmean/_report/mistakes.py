@@ -8,7 +8,7 @@ from tailmean._core.logits import Floats
 from tailmean._core.manifest import Manifest, Rows
 from tailmean._core.text import percent
 from tailmean._dataset.pictures.sources import ImageSource
-from tailmean._report.figures import thumbnail
+from tailmean._report.figures import Picture, thumbnail
 from tailmean._report.html import Section
 
 MISTAKES = 24
@@ -29,12 +29,16 @@ def surest_mistakes(
 
 
 def gallery(manifest: Manifest, found: Sequence[tuple[str, str]], images: bool) -> Section:
+    """Without `images` it has no paths either, since a file or its folder may name a patient."""
     reading = (
         "The model was surest about these and wrong. Look for wrong labels, and for a kind of "
         "image that the training data lacks."
     )
-    source = ImageSource(manifest.root) if images else None
-    pictures = [thumbnail(f"{caption}\n{path}", source, path) for path, caption in found]
+    if images:
+        source = ImageSource(manifest.root)
+        pictures = [thumbnail(f"{caption}\n{path}", source, path) for path, caption in found]
+    else:
+        pictures = [Picture(caption, thumbnail=True) for _, caption in found]
     return Section(
         "The most confident mistakes", reading if found else "There were none.", [], pictures
     )
