@@ -12,6 +12,7 @@ from toy import QUICK
 import tailmean
 from tailmean import InputError
 from tailmean._nets.network import Branch
+from tailmean._report.summary import result_tables
 
 DOMAIN, CLASS = "=SUM(1) & 5%_", "<script>$x^$"
 SECTIONS = [
@@ -63,6 +64,16 @@ def test_a_switch_leaves_every_picture_of_the_data_out(run, cli, tmp_path):
     assert cli("report", run.path, "--out", tmp_path / "page.html", "--no-images").status == 0
     page = (tmp_path / "page.html").read_text("utf-8")
     assert ("image/jpeg" in page, "taken for" in page, "image/svg" in page) == (False, True, True)
+    assert ".png" not in page  # A file's name or folder may be a patient's.
+
+
+def test_images_that_were_left_out_as_leaks_are_counted(run):
+    leaks = {"north": 3, "south": 0, DOMAIN: 0}
+    results = [row | {"leaked": leaks[row["target"]]} for row in run.summary["results"]]
+    note = result_tables(run.summary | {"results": results, "leaked_validation": 2})[0].note
+    assert "a copy or their group is in a source: 3 images of north." in note
+    assert "a copy or their group is in training: 2 images." in note
+    assert "copy" not in result_tables(run.summary)[0].note
 
 
 def test_a_folder_name_that_is_not_utf_8_reaches_the_report(sites, tmp_path):

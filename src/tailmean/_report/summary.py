@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
-from tailmean._core.text import percent
+from tailmean._core.text import count, percent
 from tailmean._report.table import Table
 from tailmean._scoring.metrics import METRICS
 from tailmean._scoring.mixing import COVERAGE
@@ -215,6 +215,7 @@ def notes(summary: Summary) -> list[str]:
     if left_out:
         listed = ", ".join(f"{name} in {target} ({n})" for target, name, n in sorted(left_out))
         found.append(f"Left out of the scores, as no source has the class: {listed}.")
+    found += _leaks(summary)
     found += [f"Left out, {reason}." for reason in summary["diverged"]]
     found += [
         f"Left out of the ensembles, {label}: it is far behind the others on validation. The "
@@ -222,6 +223,30 @@ def notes(summary: Summary) -> list[str]:
         for label in summary["lagging"]
     ]
     return found
+
+
+def _leaks(summary: Summary) -> list[str]:
+    found = []
+    leaks = {}
+    for row in summary["results"]:
+        if row.get("leaked"):
+            leaks[f"{count(row['leaked'])} of {_column(summary, row)}"] = None
+    if leaks:
+        found.append(
+            f"Left out of the scores, as a copy or their group is in a source: {', '.join(leaks)}."
+        )
+    if leaked := summary.get("leaked_validation"):
+        found.append(
+            f"Left out of validation, as a copy or their group is in training: {count(leaked)}."
+        )
+    return found
+
+
+def _column(summary: Summary, row: Summary) -> str:
+    """The heading that a row of the results stands under."""
+    if summary["protocol"] == "single-source":
+        return f"{row['sources'][0]} → {row['target']}"
+    return row["target"]
 
 
 def matrix(summary: Summary, objective: str, method: str) -> Table:
