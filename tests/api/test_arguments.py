@@ -71,6 +71,7 @@ def test_a_loaded_model_serves_as_a_run_and_survives_pickling(vit_run, sites, tm
         lambda run, data: tailmean.predict(run, data, review="a tenth"),
         lambda run, data: tailmean.predict(run, data, to_label=2.5),
         lambda run, data: tailmean.evaluate(run, {}),
+        lambda run, data: tailmean.adapt(run, data, "new", unlabelled=True),
         lambda run, data: tailmean.export(run, None),
         lambda run, data: tailmean.report(run, format=3),
         lambda run, data: tailmean.download(None),

@@ -1,6 +1,7 @@
 import csv
 import html
 import json
+import re
 import shutil
 
 import numpy as np
@@ -10,6 +11,7 @@ from sklearn import metrics
 from toy import CLASSES, QUICK, model_weights, picture
 
 import tailmean
+from tailmean import InputError
 from tailmean._model.explaining import GRID, hidden, log_odds
 
 pytestmark = pytest.mark.usefixtures("no_page")
@@ -79,9 +81,57 @@ def test_training_images_are_recognised_after_renaming(cnn_run, sites, tmp_path,
     for number in range(4):
         shutil.copy(sites / f"east/spot/0{number}.png", data / f"spot/renamed {number}.png")
     result = tailmean.evaluate(model, data)
-    assert (result["images"], result["seen_in_training"]) == (40, 4)
-    assert result["without_seen"]["accuracy"] == cnn_run.summary["model"]["unseen"]["south"]
-    assert "4 of these images were seen" in capsys.readouterr().err
+    assert (result["images"], result["seen_in_training"], result["leaked"]) == (36, 4, 0)
+    assert result["accuracy"] == cnn_run.summary["model"]["unseen"]["south"]
+    assert result["without_seen"]["accuracy"] == result["accuracy"]
+    assert "Left out 4 images that the model learned from" in capsys.readouterr().err
+
+
+def test_no_figure_counts_a_learned_image_its_group_or_its_copy(cnn_run, sites, cli, tmp_path):
+    learned, relative = sites / "east/spot/00.png", sites / "south/spot/00.png"
+    Image.open(sites / "east/down/01.png").save(copy := tmp_path / "copy.bmp")
+    clean = [(p, p.parent.name, p.stem + p.parent.name) for p in sites.glob("south/*/*")]
+    clean = [row for row in clean if row[0] != relative]
+    leaking = [
+        (learned, "a class that the model lacks", "anna"),
+        (relative, "down", "anna"),
+        (sites / "east/down/01.png", "down", "ben"),
+        (copy, "down", "carl"),
+    ]
+    results = []
+    for folder, rows in (("clean", clean), ("leaking", clean + leaking)):
+        (table := tmp_path / folder / "list.csv").parent.mkdir()
+        with table.open("w", newline="") as file:
+            csv.writer(file).writerows([("path", "label", "group"), *rows])
+        results.append(tailmean.evaluate(cnn_run, table))
+    expected, found = results
+    assert (found["seen_in_training"], found["leaked"]) == (1, 2)
+    for key in ("images", "accuracy", "per_domain", "per_group", "groups", "confusion"):
+        assert found[key] == expected[key]
+    printed = cli("evaluate", cnn_run.path, table, "--out", tmp_path / "a.html").out
+    for text in (printed, (tmp_path / "a.html").read_text("utf-8")):
+        assert "on 35 images" in text
+        assert "Left out 1 image that the model learned from, and 2 that share" in text
+
+
+def test_with_only_learned_images_evaluate_stops(cnn_run, sites, tmp_path):
+    with pytest.raises(InputError, match=r"Nothing is left to score.* 36 images that the model"):
+        tailmean.evaluate(cnn_run, sites / "east", tmp_path / "a.html")
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_page_without_images_names_no_patient(cnn_run, sites, tmp_path):
+    rows = [("path", "label", "group")]
+    for path in sites.glob("south/*/*"):
+        patient = f"MRN{path.stem}"
+        (folder := tmp_path / "MRN-export" / patient).mkdir(parents=True, exist_ok=True)
+        rows.append((shutil.copy(path, folder / f"{path.parent.name}.png"), "down", patient))
+    with (table := tmp_path / "MRN-export/MRN-list.csv").open("w", newline="") as file:
+        csv.writer(file).writerows(rows)
+    for images in (True, False):
+        tailmean.evaluate(cnn_run, table, tmp_path / "a.html", images=images)
+        page = re.sub(r'"data:[^"]*"', "", (tmp_path / "a.html").read_text("utf-8"))
+        assert ("MRN" in page, "By group" in page, "taken for" in page) == (images, True, True)
 
 
 def test_evaluate_gives_no_advice_that_is_for_training(cnn_run, sites, tmp_path, capsys):
@@ -93,7 +143,7 @@ def test_evaluate_gives_no_advice_that_is_for_training(cnn_run, sites, tmp_path,
 
 def test_the_rates_are_scikit_learns(vit_run, sites, tmp_path):
     table = write_table(tmp_path / "a.csv", sites, lambda _: "train")
-    result, paths = tailmean.evaluate(vit_run, table), sorted(sites.glob("*/*/*"))
+    result, paths = tailmean.evaluate(vit_run, table), sorted(sites.glob("south/*/*"))
     p, truth = (
         tailmean.load(vit_run).predict_proba(paths),
         np.array([CLASSES.index(x.parent.name) for x in paths]),
@@ -108,14 +158,40 @@ def test_the_rates_are_scikit_learns(vit_run, sites, tmp_path):
         assert rates["specificity"] == metrics.recall_score(~mine, ~said)
         assert rates["precision"] == (metrics.precision_score(mine, said) if said.any() else None)
     right = p.argmax(1) == truth
-    assert (len(result["per_group"]), result["per_group"]["east 00"]) == (36, right[:36:12].mean())
+    assert (len(result["per_group"]), result["per_group"]["south 00"]) == (12, right[::12].mean())
 
 
-def test_the_threshold_for_a_sensitivity_gives_it_in_predict(sites, tuned, cli, tmp_path):
-    run = tailmean.train(sites, tmp_path / "run", holdout="south", drop_classes="spot", **tuned)
+@pytest.fixture(scope="module")
+def two_classes(sites, tuned, tmp_path_factory):
+    out = tmp_path_factory.mktemp("two") / "run"
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("tailmean._api.runs.write_page", lambda *_: None)
+        return tailmean.train(sites, out, holdout="south", drop_classes="spot", **tuned)
+
+
+@pytest.mark.parametrize("other", ["val", "train"])
+def test_a_threshold_is_never_chosen_on_test_or_learned_rows(two_classes, sites, tmp_path, other):
+    wanted = {"sensitivity": 0.9, "positive": "down"}
+    table = write_table(tmp_path / "a.csv", sites, lambda p: other if p.stem < "05" else "test")
+    point = tailmean.evaluate(two_classes, table, **wanted)["operating_point"]
+    for path in sites.glob("south/*/0[0-4].png"):
+        (folder := tmp_path / "alone" / path.parent.name).mkdir(parents=True, exist_ok=True)
+        shutil.copy(path, folder)
+    alone = tailmean.evaluate(two_classes, tmp_path / "alone", **wanted)["operating_point"]
+    assert (point["images"], point["threshold"]) == (10, pytest.approx(alone["threshold"]))
+
+    table = write_table(
+        tmp_path / "b.csv", sites, lambda p: "test" if "south" in p.parts else other
+    )
+    with pytest.raises(InputError, match="24 are marked as test"):
+        tailmean.evaluate(two_classes, table, **wanted)
+
+
+def test_the_threshold_for_a_sensitivity_gives_it_in_predict(two_classes, sites, cli, tmp_path):
+    run = two_classes
     words = ["evaluate", run.path, sites / "south", "--sensitivity", 0.9]
     assert "--positive across or down" in cli(*words).err
-    assert "not trained on" in cli(*words[:2], sites / "east", *words[3:], "--positive", "down").err
+    assert "learned from" in cli(*words[:2], sites / "east", *words[3:], "--positive", "down").err
     point = json.loads(cli(*words, "--positive", "Down", "--json").out)["operating_point"]
     assert point["sensitivity"] == 11 / 12
     found = {

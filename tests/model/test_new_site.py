@@ -128,7 +128,80 @@ def test_a_corrected_predictions_file_adapts_the_model(model, site, cli, tmp_pat
     assert (result["images"], result["helped"], tensor_files(model)) == (18, True, before)
     assert result["before"]["balanced_accuracy"] < 0.5 < 0.8 < result["after"]["balanced_accuracy"]
     scores = tailmean.evaluate(tmp_path / "new", site)
-    assert (scores["seen_in_training"], scores["without_seen"]["accuracy"] > 0.9) == (18, True)
+    assert (scores["seen_in_training"], scores["images"]) == (18, 102)
+    assert scores["accuracy"] > 0.9
+
+
+def write_table(path, header, rows):
+    with path.open("w", newline="") as file:
+        csv.writer(file).writerows([header, *rows])
+    return path
+
+
+def test_adapt_never_learns_from_test_rows(model, site, tmp_path):
+    header, paths = ("path", "label", "split"), sorted(site.glob("*/*"))
+    tests = write_table(tmp_path / "a.csv", header, [(p, p.parent.name, "test") for p in paths])
+    for given in ({"data": tests}, {"unlabelled": tests}):
+        with pytest.raises(InputError, match="marked as test"):
+            tailmean.adapt(model, out=tmp_path / "none", **given)
+    rows = [(p, p.parent.name, "val" if p.stem < "212" else "test") for p in paths]
+    table = write_table(tmp_path / "b.csv", header, rows)
+    assert tailmean.adapt(model, table, tmp_path / "b")["images"] == 36
+    assert tailmean.adapt(model, unlabelled=table, out=tmp_path / "c")["images"] == 36
+    write_site(tmp_path / "folders/train", range(300, 311))
+    write_site(tmp_path / "folders/test", range(320, 322))
+    assert (
+        tailmean.adapt(model, unlabelled=tmp_path / "folders", out=tmp_path / "d")["images"] == 33
+    )
+
+
+def test_before_and_after_leave_out_what_the_model_learned_from(model, site, cli, tmp_path):
+    learned = write_site(tmp_path / "learned", range(4))
+    rows = [(p, p.parent.name, "anna") for p in learned.glob("*/*")]
+    rows += [(p, p.parent.name, "anna") for p in site.glob("spot/239.png")]
+    new = []
+    for i in range(12):  # With enough noise that none is a near copy of a learned image.
+        Image.fromarray(toy.picture(i % 3, 2, i)).save(tmp_path / f"{i}.png")
+        new.append((tmp_path / f"{i}.png", CLASSES[i % 3], i))
+    header = ("path", "label", "group")
+    result = tailmean.adapt(
+        model, write_table(tmp_path / "a.csv", header, rows + new), tmp_path / "a"
+    )
+    assert [result[key] for key in ("images", "seen_in_training", "leaked")] == [25, 12, 1]
+    alone = tailmean.evaluate(model, write_table(tmp_path / "b.csv", header, new))
+    assert result["before"]["accuracy"] == alone["accuracy"]
+    assert result["before"]["images"] == result["after"]["images"] == 12
+
+    result = tailmean.adapt(model, learned, tmp_path / "b")
+    assert (result["before"], result["after"], result["helped"]) == (None, None, None)
+
+
+def test_labels_that_a_spreadsheet_rewrote_find_their_classes(tmp_path, capsys):
+    saved = {"03": "3", "2.1": "2.1", "2.10": "2.1", "4-5": "05-Apr", "7E2": "7.00E+02"}
+    rows = []
+    for label, name in enumerate(saved):
+        (folder := tmp_path / "old" / name).mkdir(parents=True)
+        for i in range(8):
+            image = Image.fromarray(toy.picture(label % 3, label, i))
+            if i < 6:
+                image.save(folder / f"{i}.png")
+            else:
+                image.save(tmp_path / f"{label}-{i}.png")
+                rows.append((f"{label}-{i}.png", saved[name]))
+    run = tailmean.train(tmp_path / "old", tmp_path / "run", **QUICK | {"members": 1, "steps": 1})
+    table = write_table(tmp_path / "a.csv", ("path", "label"), rows)
+    result = tailmean.adapt(run, table, tmp_path / "new")
+    assert (result["images"], result["without_labels"]) == (6, ["2.1", "2.10"])
+    assert "'2.1' (4 images) may be any of '2.1', '2.10'" in capsys.readouterr().err
+
+    def counts(data, **more):
+        return [each["images"] for each in tailmean.evaluate(run, data, **more)["classes"].values()]
+
+    assert counts(table) == [2, 0, 0, 2, 2]
+    assert counts(table, aliases={"2.1": "2.1"}) == [2, 4, 0, 2, 2]
+    (tmp_path / "folders/2.1").mkdir(parents=True)
+    shutil.copy(tmp_path / "1-6.png", tmp_path / "folders/2.1")
+    assert counts(tmp_path / "folders") == [0, 1, 0, 0, 0]
 
 
 def test_after_is_scored_on_images_that_the_fit_did_not_see(model, site, cli, tmp_path):
@@ -180,6 +253,8 @@ def test_a_format_1_model_says_what_it_cannot_do(site, tmp_path, capsys):
         tailmean.load(FORMAT_1).novelty(site)
     tailmean.adapt(FORMAT_1, site, tmp_path / "new")
     assert len(tailmean.load(tmp_path / "new").predict(site)) == 120
+    with pytest.raises(InputError, match="Nothing is left to score"):
+        tailmean.evaluate(tmp_path / "new", site)
 
 
 def test_shots_stay_apart_from_the_rows_of_domain_generalisation(site, tmp_path):

@@ -6,21 +6,25 @@ from typing import Any
 import numpy as np
 
 from tailmean._api import outputs
-from tailmean._api.data import how_to_read, labelled
+from tailmean._api.data import how_to_read
+from tailmean._api.evaluate import read_for
 from tailmean._api.models import load
 from tailmean._core.arguments import PathLike, as_path
 from tailmean._core.errors import InputError
 from tailmean._core.manifest import TEST, short_digests
 from tailmean._core.progress import progress, say, warn
+from tailmean._core.text import count, not_new
 from tailmean._dataset.inputs import iter_inputs
 from tailmean._dataset.listing.entries import Reading
+from tailmean._dataset.unlabelled import marked_as_test
 from tailmean._model import adapting
 from tailmean._model.ensemble import Ensemble
-from tailmean._model.evaluation import known_rows, seen_in_training
 from tailmean._model.model import Model
 from tailmean._store import model as model_folder
 
 MIN_UNLABELLED = 30
+_NAMED = 3
+"""How many unreadable images get a warning of their own."""
 
 
 def adapt(
@@ -28,7 +32,7 @@ def adapt(
     data: PathLike | None = None,
     out: PathLike | None = None,
     *,
-    unlabelled: PathLike | bool | None = None,
+    unlabelled: PathLike | None = None,
     aliases: Mapping[str, str] | None = None,
     skip_unreadable: bool = False,
     columns: Mapping[str, str] | None = None,
@@ -37,22 +41,47 @@ def adapt(
     group_pattern: str | None = None,
     device: str | None = None,
 ) -> dict[str, Any]:
-    """Save in `out` a model for the site that `data` is from. It needs the model folder alone.
+    """Fit a model to a new site, from a few labels or from none, and save it as a new model.
 
-    `data` is labelled, such as a predictions file whose `to_label` rows have been corrected.
-    Without labels, give the site's images as `unlabelled`. `before` and `after` are scored on
-    images that the fit did not see.
+    It needs the model folder alone, and never learns from rows that are marked as test.
+
+    Parameters
+    ----------
+    model : path or Model
+        A run folder, or a model folder. It is not changed.
+    data : path, optional
+        Labelled images of the site, such as a predictions file whose `to_label` rows have been
+        corrected.
+    out : path
+        A new or empty folder for the model.
+    unlabelled : path, optional
+        In place of `data`: 30 images of the site or more, without labels.
+    aliases : mapping of str to str, optional
+        From a class's name in the data to its name in the model.
+    skip_unreadable, columns, root, layout, group_pattern
+        How the data is read, as for `check`.
+    device : str, optional
+        Such as `cpu` or `cuda:0`. By default it is chosen.
+
+    Returns
+    -------
+    dict
+        `out`, and the number of `images` that were learned from. `before` and `after` are the
+        scores on those that are new to `model`, each as a fit without its group sees it, and
+        `helped` compares them. All three are None where nothing may be scored.
+
+    Examples
+    --------
+    >>> tailmean.predict("runs/a", "spain/", "spain.csv", to_label=20)
+    >>> # Correct the marked rows, and then:
+    >>> tailmean.adapt("runs/a", "spain.csv", "models/spain")["helped"]
     """
-    if unlabelled is True:
-        data, unlabelled = None, False if data is None else data
-    if (data is None) == (unlabelled is False or unlabelled is None):
+    if (data is None) == (unlabelled is None):
         raise InputError("Give adapt either labelled images, or --unlabelled and a site's images.")
     if out is None:
         raise InputError("adapt needs --out, a folder for the new model.")
-    path, reading = (
-        outputs.folder(out),
-        how_to_read(columns, root, layout, skip_unreadable, group_pattern),
-    )
+    path = outputs.folder(out)
+    reading = how_to_read(columns, root, layout, skip_unreadable, group_pattern)
     model_folder.require_free(path)
     loaded = load(model, device=device)
     if data is None:
@@ -66,45 +95,62 @@ def adapt(
 def _with_labels(
     model: Model, data: PathLike, aliases: Mapping[str, str] | None, reading: Reading
 ) -> tuple[Ensemble, dict[str, Any]]:
-    manifest = labelled(data, aliases, reading).manifest
-    rows, labels, left_out = known_rows(model, manifest)
-    if (tests := manifest.declared(rows, TEST)).any() and not tests.all():
-        say(f"Note: Left out {tests.sum():,} images that your split marks as test.")
-        rows, labels = rows[~tests], labels[~tests]
+    dataset, labelled = read_for(model, data, aliases, reading)
+    manifest = dataset.manifest
+    kept = labelled.marks != TEST
+    _leave_out_tests(int((~kept).sum()), len(kept))
+    rows, labels, new = labelled.rows[kept], labelled.labels[kept], labelled.new[kept]
     if len(rows) > adapting.MAX_IMAGES:
         raise InputError(
             f"{len(rows):,} labelled images are past adapt's limit of {adapting.MAX_IMAGES:,}. "
             "With that many, add the site to the training data and train again."
         )
-    if (seen := seen_in_training(model, manifest)) is not None and seen[rows].any():
-        warn(
-            f"The model has learned from {seen[rows].sum():,} of these, which flatters the scores."
-        )
+    learned, leaked = int(labelled.learned[kept].sum()), int(labelled.leaked[kept].sum())
+    if not new.all():
+        say(f"Note: The scores before and after leave out {not_new(learned, leaked)}.")
     found = adapting.stacked(model._on_rows(manifest, rows, "Adapting"))
     digests = short_digests(manifest.digests[row] for row in rows)
-    new, scores = adapting.with_labels(
-        model._ensemble, found, labels, manifest.groups[rows], digests
+    ensemble, scores = adapting.with_labels(
+        model._ensemble, found, labels, manifest.groups[rows], digests, new
     )
-    before, after = scores["before"], scores["after"]
-    return new, {
+    helped = None
+    if scores["after"]:
+        helped = scores["after"]["balanced_accuracy"] > scores["before"]["balanced_accuracy"]
+    return ensemble, {
         "images": len(rows),
         **scores,
-        "helped": after and after["balanced_accuracy"] > before["balanced_accuracy"],
+        "helped": helped,
         "without_labels": [name for i, name in enumerate(model.classes) if i not in labels],
-        "left_out": left_out,
+        "left_out": labelled.left_out,
+        "seen_in_training": learned,
+        "leaked": leaked,
     }
+
+
+def _leave_out_tests(tests: int, images: int) -> None:
+    if tests == images:
+        raise InputError(
+            "All of these images are marked as test, and adapt never learns from those. Keep them "
+            "for evaluate and give other images, or mark some of them as train."
+        )
+    if tests:
+        say(f"Note: Left out {count(tests)} that your split marks as test.")
 
 
 def _without_labels(
     model: Model, images: PathLike, reading: Reading
 ) -> tuple[Ensemble, dict[str, Any]]:
-    total = sum(1 for _ in iter_inputs(images, reading))
-    taken = set(np.random.default_rng(0).permutation(total)[: adapting.MAX_IMAGES].tolist())
-    inputs, found = (x for i, x in enumerate(iter_inputs(images, reading)) if i in taken), []
+    tests = marked_as_test(images, reading)
+    _leave_out_tests(int(tests.sum()), len(tests))
+    order = np.random.default_rng(0).permutation(np.flatnonzero(~tests))
+    taken = set(order[: adapting.MAX_IMAGES].tolist())
+    inputs = (each for i, each in enumerate(iter_inputs(images, reading)) if i in taken)
+    found = []
     with progress("Adapting", len(taken)) as advance:
-        for done, (_, each, error) in enumerate(model._answers(inputs), 1):
-            found += [each] if each else []
-            if error and done - len(found) <= 3:
+        for done, (_, answer, error) in enumerate(model._answers(inputs), 1):
+            if answer:
+                found.append(answer)
+            elif done - len(found) <= _NAMED:
                 warn(f"{error} It is left out.")
             advance(done)
     if len(found) < MIN_UNLABELLED:

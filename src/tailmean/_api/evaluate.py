@@ -6,9 +6,14 @@ from typing import Any
 from tailmean._api import outputs
 from tailmean._api.data import how_to_read, labelled
 from tailmean._api.models import load, positive_class
-from tailmean._core.arguments import PathLike, as_fraction
+from tailmean._core.arguments import PathLike, as_fraction, as_mapping, as_path
 from tailmean._core.errors import InputError
-from tailmean._model.evaluation import Evaluation
+from tailmean._dataset import formats
+from tailmean._dataset.listing.entries import Reading
+from tailmean._dataset.reader import Dataset
+from tailmean._model.evaluation import Evaluation, for_threshold, require_new
+from tailmean._model.labelled import Labelled, as_labelled
+from tailmean._model.model import Model
 from tailmean._store.run import fingerprint
 
 
@@ -28,23 +33,67 @@ def evaluate(
     images: bool = True,
     device: str | None = None,
 ) -> dict[str, Any]:
-    """The model's scores on labelled data: overall, and by class, domain and group.
+    """Score a model on labelled data: overall, and by class, domain, split and group.
 
-    `out` gets one self-contained page, with pictures of mistakes unless `images` is false. Of two
-    classes, `sensitivity` finds the threshold at which that share of the `positive` ones is found.
+    No figure counts an image that the model was trained, validated or adapted on with its label,
+    nor the other images of such an image's group, nor its copies.
+
+    Parameters
+    ----------
+    model : path or Model
+        A run folder, or a model folder.
+    data : path
+        A folder of classes, a table or an `.npz` file. Classes are matched to the model's by name.
+    out : path, optional
+        An HTML page to write, which needs no network.
+    aliases : mapping of str to str, optional
+        From a class's name in the data to its name in the model.
+    skip_unreadable, columns, root, layout, group_pattern
+        How the data is read, as for `check`.
+    sensitivity : float, optional
+        For a model of two classes: find the threshold at which this share of the `positive` class
+        is found. It is chosen on the validation rows if there are any, and never on test rows.
+    positive : str, optional
+        The class that `sensitivity` is for.
+    images : bool, default True
+        If false, the page holds no picture of the data, and no name of a file or of a group.
+    device : str, optional
+        Such as `cpu` or `cuda:0`. By default it is chosen.
+
+    Returns
+    -------
+    dict
+        `accuracy`, `balanced_accuracy` and `interval` are of the `images` that were scored.
+        `seen_in_training` counts those that were left out because the model learned from them, and
+        `leaked` the rest of their groups. docs/commands.md lists every key.
+
+    Raises
+    ------
+    InputError
+        If no image is left to score, or to choose the threshold on.
+
+    Examples
+    --------
+    >>> scores = tailmean.evaluate("runs/a", "spain/", "spain.html")
+    >>> scores["accuracy"], scores["classes"]["malignant"]["sensitivity"]
     """
     wanted = as_fraction(sensitivity, "--sensitivity")
     if wanted is None and positive is not None:
         raise InputError("--positive names the class that --sensitivity is for. Give both.")
     path = None if out is None else outputs.writable(out, "a page", outputs.PAGE_MARK, data)
     loaded = load(model, device=device)
-    target = None if wanted is None else (positive_class(loaded, positive, "--sensitivity"), wanted)
-    dataset = labelled(
-        data, aliases, how_to_read(columns, root, layout, skip_unreadable, group_pattern)
-    )
-    evaluation = Evaluation(loaded, dataset.manifest)
-    result = evaluation.summary(dataset.group_names) | {
-        "operating_point": target and evaluation.at_sensitivity(*target),
+    target = None if wanted is None else positive_class(loaded, positive, "--sensitivity")
+    reading = how_to_read(columns, root, layout, skip_unreadable, group_pattern)
+    dataset, rows = read_for(loaded, data, aliases, reading)
+    require_new(rows)
+    chosen = None if target is None else for_threshold(rows, target)
+
+    evaluation = Evaluation(loaded, dataset, rows)
+    point = None
+    if wanted is not None and target is not None and chosen is not None:
+        point = evaluation.at_sensitivity(target, wanted, chosen)
+    result = evaluation.summary() | {
+        "operating_point": point,
         "fingerprints": {
             "model": loaded._ensemble.fingerprint,
             "data": fingerprint(dataset.manifest)[:16],
@@ -57,3 +106,13 @@ def evaluate(
         with outputs.writing(path) as file:
             file.write(evaluation_page(evaluation, result, images=images))
     return result
+
+
+def read_for(
+    model: Model, data: PathLike, aliases: Mapping[str, str] | None, reading: Reading
+) -> tuple[Dataset, Labelled]:
+    """Labelled data, and what its rows are to this model."""
+    dataset = labelled(data, aliases, reading)
+    path = as_path(data, "data")
+    is_table = path.is_file() and formats.suffix_of(path.name) != "npz"
+    return dataset, as_labelled(model, dataset, as_mapping(aliases, "aliases"), is_table=is_table)

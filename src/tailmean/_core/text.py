@@ -39,3 +39,11 @@ def some(names: Iterable[str], most: int = 8) -> str:
 def count(number: int, noun: str = "image") -> str:
     """`1 image`, `2,000 images`."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def not_new(learned: int, leaked: int) -> str:
+    """The images that no score of a saved model counts."""
+    words = f"{count(learned)} that the model learned from"
+    if leaked:
+        words += f", and {leaked:,} that share a group or a picture with those"
+    return words

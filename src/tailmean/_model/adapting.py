@@ -11,15 +11,18 @@ from typing import Any
 import numpy as np
 import torch
 
+from tailmean._core.logits import Floats
 from tailmean._core.manifest import Rows
 from tailmean._model.ensemble import Ensemble, Outputs
 from tailmean._model.familiar import widened
+from tailmean._model.labelled import Mask
 from tailmean._scoring.adaptation import Correction, cross_validated, from_labels, without_labels
 from tailmean._scoring.calibration import fit_temperature
 from tailmean._scoring.metrics import METRICS
 
 MAX_IMAGES = 5000
 _CALIBRATED_FROM = 10
+"""The fewest scored images that may change the temperature."""
 
 
 def stacked(each: Iterable[Outputs]) -> Outputs:
@@ -27,24 +30,33 @@ def stacked(each: Iterable[Outputs]) -> Outputs:
 
 
 def with_labels(
-    ensemble: Ensemble, outputs: Outputs, labels: Rows, groups: Rows, digests: Rows
+    ensemble: Ensemble, outputs: Outputs, labels: Rows, groups: Rows, digests: Rows, new: Mask
 ) -> tuple[Ensemble, dict[str, Any]]:
-    """The new model, and `before` and `after`: each image as a fit without its group sees it."""
+    """The new model, with `before` and `after` on the rows that are `new` to the old one.
+
+    `after` is of each image as a fit without its group sees it.
+    """
     logits, features = outputs.logits.numpy(), outputs.features.numpy()
-    correction, held_out = (
-        from_labels(logits, features, labels),
-        cross_validated(logits, features, labels, groups),
-    )
-    if held_out is not None and len(labels) >= _CALIBRATED_FROM:
-        # A few right answers are no ground for more confidence, and a few wrong ones are for less.
-        temperature = max(fit_temperature(held_out, labels), 1)
-        correction = Correction(*(part / temperature for part in correction))
-    known = getattr(ensemble.memory, "digests", None)
-    memory = {} if known is None else {"digests": torch.tensor(np.union1d(known, digests))}
+    correction = from_labels(logits, features, labels)
     scores: dict[str, Any] = {"before": None, "after": None}
-    for when, x in (("before", logits), ("after", held_out)):
-        scores[when] = None if x is None else {k: m.score(x, labels) for k, m in METRICS.items()}
+    held_out = None
+    if new.any():
+        scores["before"] = _scores(logits[new], labels[new])
+        held_out = cross_validated(logits, features, labels, groups)
+    if held_out is not None:
+        scores["after"] = _scores(held_out[new], labels[new])
+    if held_out is not None and new.sum() >= _CALIBRATED_FROM:
+        # A few right answers are no ground for more confidence, and a few wrong ones are for less.
+        temperature = max(fit_temperature(held_out[new], labels[new]), 1)
+        correction = Correction(*(part / temperature for part in correction))
+    known = np.asarray(getattr(ensemble.memory, "digests", ()), dtype=np.int64)
+    memory = {"digests": torch.tensor(np.union1d(known, digests))}
     return _corrected(ensemble, correction, outputs, labelled=True).knowing(memory), scores
+
+
+def _scores(logits: Floats, labels: Rows) -> dict[str, float]:
+    found = {key: metric.score(logits, labels) for key, metric in METRICS.items()}
+    return {"images": len(labels), **found}
 
 
 def unlabelled(ensemble: Ensemble, outputs: Outputs) -> Ensemble:
@@ -59,8 +71,11 @@ def _corrected(
     card, old = ensemble.card, ensemble.memory
     gain, weight, bias = (torch.tensor(part, dtype=torch.float32) for part in correction)
     if card.adapted_on:
-        gain, weight, bias = gain * old.gain, gain * old.weight + weight, gain * old.bias + bias
-    memory, familiar = {"gain": gain, "weight": weight, "bias": bias}, card.familiar
+        weight = gain * old.weight + weight
+        bias = gain * old.bias + bias
+        gain = gain * old.gain
+    memory = {"gain": gain, "weight": weight, "bias": bias}
+    familiar = card.familiar
     if familiar:
         familiar = dataclasses.replace(familiar, estimates=False)
         if labelled:

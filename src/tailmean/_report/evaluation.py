@@ -1,11 +1,13 @@
 """The page that `evaluate --out` writes."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
 from sklearn.metrics import roc_curve
 
 from tailmean._core.text import percent
+from tailmean._dataset.names import name_key
 from tailmean._model.evaluation import Evaluation
 from tailmean._report.figures import draw_confusion, drawing
 from tailmean._report.html import Section, render
@@ -14,11 +16,17 @@ from tailmean._report.scores import class_table, part_tables, verdict
 from tailmean._report.summary import Summary
 from tailmean._report.table import Table
 
-_CURVES, _PAIRS = 4, 10
+_CURVES = 4
+_PAIRS = 10
 
 
 def evaluation_page(evaluation: Evaluation, result: Summary, *, images: bool) -> str:
+    """Without `images` it also names no file and no group, since either may name a patient."""
     manifest, classes, logs = evaluation.manifest, evaluation.model.classes, evaluation.logs
+    data = manifest.root.name
+    if not images:
+        data = "the data"
+        result = _without_names(result, evaluation.dataset.group_names.values())
     lines = verdict(result)
     for part, verb in (("domain", "right"), ("class", "found")):
         if len(scores := result[f"per_{part}"]) > 1:
@@ -33,7 +41,7 @@ def evaluation_page(evaluation: Evaluation, result: Summary, *, images: bool) ->
     identity = Table(
         "Fingerprints",
         ("", "name", "fingerprint"),
-        (("model", name, prints["model"]), ("data", manifest.root.name, prints["data"])),
+        (("model", name, prints["model"]), ("data", data, prints["data"])),
     )
     sections = [
         Section(
@@ -52,8 +60,21 @@ def evaluation_page(evaluation: Evaluation, result: Summary, *, images: bool) ->
             [identity],
         ),
     ]
-    about = f"{name} ({prints['model']}) on {manifest.root.name} ({prints['data']})"
+    about = f"{name} ({prints['model']}) on {data} ({prints['data']})"
     return render(name, about, lines, sections)
+
+
+def _without_names(result: Summary, groups: Iterable[str]) -> Summary:
+    """Groups are numbered from the weakest, so that even their order says nothing."""
+    scores = sorted(result["per_group"].values())
+    per_group = {f"group {number}": score for number, score in enumerate(scores, 1)}
+    private = set(map(name_key, groups))
+    per_domain = {}
+    # A lone domain is named after its folder or its table.
+    if len(result["per_domain"]) > 1:
+        for number, (name, score) in enumerate(result["per_domain"].items(), 1):
+            per_domain[f"domain {number}" if name_key(name) in private else name] = score
+    return {**result, "per_group": per_group, "per_domain": per_domain}
 
 
 def _charts(evaluation: Evaluation, result: Summary) -> Section:
@@ -74,7 +95,7 @@ def _charts(evaluation: Evaluation, result: Summary) -> Section:
         (c["auroc"], i) for i, c in enumerate(result["classes"].values()) if c["auroc"] is not None
     ]
     if aurocs:
-        caption = "ROC" + f" of the {_CURVES} weakest classes" * (len(aurocs) > _CURVES)
+        caption = f"ROC of the {_CURVES} weakest classes" if len(aurocs) > _CURVES else "ROC"
         with drawing(
             section.pictures, caption, "1 − specificity", "sensitivity", square=True
         ) as axes:
@@ -84,7 +105,6 @@ def _charts(evaluation: Evaluation, result: Summary) -> Section:
     np.fill_diagonal(counts, 0)
     pairs = sorted(np.argwhere(counts).tolist(), key=lambda pair: -counts[*pair])[:_PAIRS]
     rows = tuple((classes[i], classes[j], f"{counts[i, j]:,}") for i, j in pairs)
-    section.tables += [Table("Most often confused", ("true", "taken for", "images"), rows)] * bool(
-        rows
-    )
+    if rows:
+        section.tables.append(Table("Most often confused", ("true", "taken for", "images"), rows))
     return section

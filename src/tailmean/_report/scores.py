@@ -2,7 +2,7 @@
 
 import shlex
 
-from tailmean._core.text import percent
+from tailmean._core.text import not_new, percent
 from tailmean._report.summary import Summary, with_interval
 from tailmean._report.table import Table
 
@@ -11,26 +11,24 @@ _LISTED = 20
 
 def verdict(result: Summary) -> list[str]:
     """The most important first."""
-    lines, seen = [_score(result)], result["seen_in_training"]
-    if seen:
-        rest = result["without_seen"]
-        lines.append(
-            f"{seen:,} of them were seen in training, which flatters that."
-            + (f" Without them: {_score(rest)}" if rest else " Nothing here is a test.")
-        )
-    elif seen == 0:
-        lines.append("None of these files was seen in training.")
+    lines = [_score(result)]
+    learned = result["seen_in_training"]
+    if learned is None:
+        lines.append("This model cannot tell whether it was trained on any of them.")
+    elif learned or result["leaked"]:
+        lines.append(f"Left out {not_new(learned, result['leaked'])}.")
+    else:
+        lines.append("The model has learned from none of these files.")
     if result["groups"] < result["images"]:
         lines.append(f"Intervals resample {result['groups']:,} groups, not the images.")
     if point := result["operating_point"]:
-        found = (
-            with_interval(point[k], point[f"{k}_interval"]) for k in ("sensitivity", "specificity")
-        )
+        sensitivity = with_interval(point["sensitivity"], point["sensitivity_interval"])
+        specificity = with_interval(point["specificity"], point["specificity_interval"])
         lines.append(
-            "With predict --positive {} --threshold {:.9g}, sensitivity is {} and specificity {}%. "
-            "The threshold was chosen on {:,} of these images, so check it on others.".format(
-                shlex.quote(point["positive"]), point["threshold"], *found, point["images"]
-            )
+            f"With predict --positive {shlex.quote(point['positive'])} --threshold "
+            f"{point['threshold']:.9g}, sensitivity is {sensitivity} and specificity "
+            f"{specificity}%. The threshold was chosen on {point['images']:,} of these images, so "
+            "check it on others."
         )
     return lines
 
@@ -61,7 +59,7 @@ def class_table(result: Summary) -> Table:
     )
     header = ("class", "images", "sensitivity (95% interval)", "specificity", "precision", "AUROC")
     listed = ", ".join(f"{name} ({count})" for name, count in result["left_out"].items())
-    note = f"Left out, as the model has no such class: {listed}." if listed else ""
+    note = f"Left out, as no one class of the model matches: {listed}." if listed else ""
     return Table("By class (%)", header, rows, note)
 
 
@@ -69,12 +67,14 @@ def part_tables(result: Summary) -> list[Table]:
     """By domain, by split and by group, where the data has them."""
     tables = []
     for part in ("domain", "split", "group"):
-        scores, note = list(result[f"per_{part}"].items()), ""
+        scores = list(result[f"per_{part}"].items())
+        note = ""
         if part == "group" and len(scores) > _LISTED:
             note = f"The {_LISTED} weakest of {len(scores):,}. --json lists all."
             scores = sorted(scores, key=lambda item: item[1])[:_LISTED]
-        rows = tuple((name, percent(score)) for name, score in scores)
-        tables += [Table(f"By {part} (%)", (part, "accuracy"), rows, note)] if rows else []
+        if scores:
+            rows = tuple((name, percent(score)) for name, score in scores)
+            tables.append(Table(f"By {part} (%)", (part, "accuracy"), rows, note))
     return tables
 
 

@@ -1,0 +1,140 @@
+"""Labelled data as one model sees it: which of its classes each row has, and which rows are new."""
+
+import shlex
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tailmean._core.errors import InputError
+from tailmean._core.manifest import TRAIN, Manifest, Rows, short_digests
+from tailmean._core.progress import say, warn
+from tailmean._core.text import count, some
+from tailmean._dataset.arrays import split_reference
+from tailmean._dataset.names import match_classes, name_key
+from tailmean._dataset.reader import Dataset
+from tailmean._dataset.rewritten import possible_classes
+from tailmean._model.model import NO_SUMMARY, Model
+
+Mask = NDArray[np.bool_]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Labelled:
+    """The rows of a data set that have one of a model's classes. Every array is [row]."""
+
+    rows: Rows
+    """Indices into the manifest."""
+    labels: Rows
+    """Indices into the model's classes."""
+    marks: Rows
+    """`TRAIN`, `VALIDATION` or `TEST`, as the user declared it."""
+    learned: Mask
+    """The model was trained, validated or adapted on that very file, under whatever name."""
+    leaked: Mask
+    """It was not, but on a copy of it or on another image of its group."""
+    left_out: dict[str, int]
+    """The number of rows of each other class."""
+
+    @property
+    def new(self) -> Mask:
+        """The rows that may be scored."""
+        return ~(self.learned | self.leaked)
+
+
+def as_labelled(
+    model: Model, dataset: Dataset, aliases: Mapping[str, str], *, is_table: bool
+) -> Labelled:
+    """`aliases` are those that the data was read with. `is_table` is false for a folder."""
+    manifest = dataset.manifest
+    possible = _possible_classes(model, manifest, aliases, is_table)
+    columns = np.array([found[0] if len(found) == 1 else -1 for found in possible])
+    labels = columns[manifest.labels]
+    rows = np.flatnonzero(labels >= 0)
+    left_out = _left_out(model, manifest, possible)
+    if not len(rows):
+        raise InputError(
+            f"None of the data's classes ({', '.join(manifest.classes)}) is one of the model's "
+            f"({', '.join(model.classes)}). Rename them, or pass --alias theirs=ours."
+        )
+    learned = _learned(model, manifest)
+    # Rows of any class count here: a patient is known whatever the label of the image was.
+    leaked = np.isin(manifest.groups, manifest.groups[learned]) & ~learned
+    marks = np.array(dataset.marks) if dataset.marks else np.full(len(manifest), TRAIN)
+    return Labelled(
+        rows=rows,
+        labels=labels[rows],
+        marks=marks[rows],
+        learned=learned[rows],
+        leaked=leaked[rows],
+        left_out=left_out,
+    )
+
+
+def knows_its_training(model: Model) -> bool:
+    return model._card.familiar is not None
+
+
+def _learned(model: Model, manifest: Manifest) -> Mask:
+    """[manifest row]"""
+    if not knows_its_training(model):
+        warn(NO_SUMMARY.format("whether it was trained on these"))
+    known = getattr(model._ensemble.memory, "digests", ())
+    return np.isin(short_digests(manifest.digests), np.asarray(known, dtype=np.int64))
+
+
+def _possible_classes(
+    model: Model, manifest: Manifest, aliases: Mapping[str, str], is_table: bool
+) -> list[list[int]]:
+    """For each class of the data, those of the model that it may be."""
+    matches = match_classes(manifest.classes, model.classes, model._card.aliases)
+    as_they_stand = [[match] if match >= 0 else [] for match in matches]
+    possible = possible_classes(manifest.classes, matches, model.classes)
+    if possible == as_they_stand:
+        return possible
+    if not is_table and _no_cell_holds_a_label(manifest):
+        return as_they_stand
+    confirmed = {name_key(old) for old, new in aliases.items() if name_key(old) == name_key(new)}
+    restored = []
+    for i, name in enumerate(manifest.classes):
+        if name_key(name) in confirmed:
+            possible[i] = as_they_stand[i]
+        if matches[i] < 0 and len(possible[i]) == 1:
+            restored.append(f"'{name}' as '{model.classes[possible[i][0]]}'")
+    if restored:
+        say(f"Note: A spreadsheet has rewritten some labels. Read {', '.join(restored)}.")
+    return possible
+
+
+def _no_cell_holds_a_label(manifest: Manifest) -> bool:
+    """Whether the labels are those of folders or array files, and not of a table beside them."""
+    for path, label in zip(manifest.paths, manifest.labels, strict=True):
+        in_array = split_reference(path)[1] is not None
+        folders = map(name_key, (manifest.root / path).parent.parts)
+        if not in_array and name_key(manifest.classes[label]) not in folders:
+            return False
+    return True
+
+
+def _left_out(model: Model, manifest: Manifest, possible: list[list[int]]) -> dict[str, int]:
+    """Say which classes are left out, and why."""
+    sizes = np.bincount(manifest.labels, minlength=len(manifest.classes)).tolist()
+    left_out, unknown = {}, []
+    for name, size, found in zip(manifest.classes, sizes, possible, strict=True):
+        if len(found) != 1:
+            left_out[name] = size
+        if not found:
+            unknown.append(f"{name} ({size})")
+        elif len(found) > 1:
+            names = [model.classes[i] for i in found]
+            likeliest = name if name in names else names[0]
+            alias = shlex.quote(f"{name}={likeliest}")
+            warn(
+                f"The label '{name}' ({count(size)}) may be any of {some(names)}, which a "
+                "spreadsheet saves alike, so it is left out. Format the column as text and type "
+                f"those labels again. If all of them are '{likeliest}', add --alias {alias}"
+            )
+    if unknown:
+        warn(f"Left out, because the model has no such class: {', '.join(unknown)}.")
+    return left_out
