@@ -1,4 +1,5 @@
 import json
+import shlex
 import shutil
 import subprocess
 import sys
@@ -8,6 +9,7 @@ import pytest
 from toy import QUICK, flags
 
 import tailmean
+from tailmean._cli import printing
 
 
 def test_help_and_check_do_not_import_torch(sites):
@@ -35,9 +37,9 @@ def test_the_demo_reads_handwriting_and_says_what_comes_next(cli, tmp_path, monk
     monkeypatch.chdir(tmp_path)
     result = cli("demo", "--device", "cpu")
     assert (result.status, "Warning" in result.err) == (0, False)
-    report, _, following = result.out.splitlines()[-3:]
+    report = result.out.splitlines()[-3]
     assert Path(report.removeprefix("Report: ")).is_file()
-    assert cli(*following.removeprefix("Next:   tailmean ").split()).status == 0
+    assert cli(*following(result.out)).status == 0
     summary = json.loads((tmp_path / "tailmean-demo/run/results.json").read_text())
     assert summary["model"]["unseen"]["handwritten"] > 0.65
 
@@ -72,11 +74,7 @@ def test_json_is_one_object_and_nothing_else(cli, sites, tmp_path):
     assert json.loads(cli("report", run, "--format", "md", "--json").out) == summary
     assert json.loads(cli("check", sites, "--json").out)["domains"]["east"]["images"] == 36
     assert json.loads(cli("predict", run, sites, "--json").out)["csv"].count("\n") == 109
-    assert set(json.loads(cli("evaluate", run, sites, "--json").out)["per_domain"]) == {
-        "east",
-        "north",
-        "south",
-    }
+    assert set(json.loads(cli("evaluate", run, sites, "--json").out)["per_domain"]) == {"south"}
 
 
 def test_each_verb_prints_its_result(cli, vit_run, sites, tmp_path):
@@ -85,13 +83,55 @@ def test_each_verb_prints_its_result(cli, vit_run, sites, tmp_path):
     assert predicted.out.startswith("path,label,confidence,agreement")
     assert "Label these 20 to find out" in predicted.err
     assert "Estimated accuracy" not in predicted.err
-    assert "on 108 images" in cli("evaluate", run, sites).out
+    assert "on 36 images" in cli("evaluate", run, sites).out
     assert "images/s" in cli("collapse", run, "--out", tmp_path / "soup").out
     assert (
         "6 jobs to run"
         in cli("benchmark", sites, "--out", tmp_path / "b", "--dry-run", *flags(QUICK)).out
     )
     assert "of at most 20 GB" in cli("cache").out
+
+
+def following(printed):
+    (line,) = [line for line in printed.splitlines() if line.startswith("Next:")]
+    return shlex.split(line.partition("tailmean ")[2])
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        ["lists/a.csv", "--root", "my site", "--column", "path=scan", "--column", "group=who"],
+        ["my site/a.csv", "--column", "path=scan", "--column", "group=who"],
+        ["my site", "--group-pattern", r"^(\d+)\."],
+    ],
+)
+def test_the_command_that_predict_prints_works_twice(
+    cli, cnn_run, sites, tmp_path, monkeypatch, given
+):
+    site = shutil.copytree(sites / "south", tmp_path / "here/my site")
+    monkeypatch.chdir(site.parent)
+    rows = "".join(f"{p.relative_to(site)},x{p.stem}\n" for p in site.glob("*/*"))
+    for table in (site / "a.csv", Path("lists/a.csv")):
+        table.parent.mkdir(exist_ok=True)
+        table.write_text(f"scan,who\n{rows}")
+    for _ in range(2):
+        said = cli("predict", cnn_run.path, *given, "--out", "../out/p.csv", "--to-label", 6).err
+        adapted = cli(*following(said), "--json")
+        assert adapted.status == 0, adapted.err
+        assert json.loads(adapted.out)["images"] == 6
+    assert given[-1] in following(said)
+
+
+def test_a_printed_command_names_no_file_that_is_in_the_way(cnn_run, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    Path("predictions.csv").write_text("mine")
+    printing.run(cnn_run.summary, Path("-run"))
+    words = following(capsys.readouterr().out)
+    assert (words[1], words[-1]) == ("./-run", "predictions-2.csv")
+
+
+def test_predict_names_no_file_that_it_did_not_write(cli, cnn_run, sites):
+    assert "predictions.csv" not in cli("predict", cnn_run.path, sites, "--to-label", 2).err
 
 
 @pytest.mark.parametrize(

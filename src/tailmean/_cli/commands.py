@@ -2,19 +2,18 @@
 
 import json
 import tempfile
-from collections.abc import Callable
-from inspect import Parameter, signature
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Exit, Option, Typer
 
 import tailmean
-from tailmean._cli import checking, printing
+from tailmean._cli import checking, following, printing
 from tailmean._cli import options as o
 from tailmean._core.errors import InputError
-from tailmean._core.progress import ignore, say
-from tailmean._core.settings import typed
+from tailmean._core.progress import say
 
 app = Typer(
     help="Image classifiers that hold up in a domain they have never seen.",
@@ -23,11 +22,6 @@ app = Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-
-
-Shown = tuple[printing.Result, Callable[[printing.Result], None]]
-"""A verb's result, and how a person reads it."""
-_RESUMABLE = ("demo", "train", "benchmark", "collapse", "download")
 
 
 def _version(asked: bool) -> None:
@@ -44,38 +38,41 @@ def _main(version: Annotated[bool, _VERSION] = False) -> None:
     pass
 
 
-def _command(verb: Callable[..., Shown]) -> None:
-    """Adds `--json`, of which `verb` is told only if it asks."""
-    own = dict(signature(verb).parameters)
-
-    def run(**flags: Any) -> None:
-        try:
-            result, plain = verb(**{name: flags[name] for name in own})
-        except KeyboardInterrupt:
-            if verb.__name__ in _RESUMABLE:
-                say("Stopped. What is done is saved: run the same command again to resume.")
-            raise Exit(130) from None
-        print(json.dumps(result, indent=1)) if flags["as_json"] else plain(result)
-        if result.get("usable") is False:
-            errors = [p["message"] for p in result["problems"] if p["severity"] == "error"]
-            raise InputError(f"This data cannot be trained on yet. {errors[0]}")
-
-    flag = Parameter("as_json", Parameter.POSITIONAL_OR_KEYWORD, default=False, annotation=o.Json)
-    app.command()(o.posing_as(verb, run, [*(own | {"as_json": flag}).values()]))
+def _print_json(result: printing.Result) -> None:
+    print(json.dumps(result, indent=1))
 
 
-@_command
+def _show(result: printing.Result, as_json: bool, plain: Callable[[printing.Result], None]) -> None:
+    """`plain` prints it for a person."""
+    if as_json:
+        _print_json(result)
+    else:
+        plain(result)
+
+
+@contextmanager
+def _resumable() -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        say("Stopped. What is done is saved: run the same command again to resume.")
+        raise
+
+
+@app.command()
 def demo(
     out: Annotated[Path, Option(help="Where the data and the run go.")] = Path("tailmean-demo"),
     device: o.Device = None,
-) -> Shown:
+    as_json: o.Json = False,
+) -> None:
     """Do the whole job on built-in data, without a download."""
-    run = tailmean.demo(out, device=device)
+    with _resumable():
+        run = tailmean.demo(out, device=device)
     images = run.path.parent / "digits" / run.results[0]["target"]
-    return run.summary, lambda summary: printing.demo(summary, run.path, images)
+    _show(run.summary, as_json, lambda summary: printing.demo(summary, run.path, images))
 
 
-@_command
+@app.command()
 def check(
     data: o.Data,
     column: o.Columns = None,
@@ -88,28 +85,111 @@ def check(
     backbone: Annotated[str | None, Option(help="For --labels, if not the default's.")] = None,
     image_size: Annotated[int | None, Option(help="For --labels: pixels a side.")] = None,
     device: o.Device = None,
-) -> Shown:
+    as_json: o.Json = False,
+) -> None:
     """Show what is in the data, and what is wrong with it."""
-    return tailmean.check(**o.arguments(locals())), checking.show
+    result = tailmean.check(
+        data,
+        aliases=o.aliases(alias),
+        columns=o.columns(column),
+        root=root,
+        group_pattern=group_pattern,
+        layout=layout,
+        skip_unreadable=skip_unreadable,
+        labels=labels,
+        backbone=backbone,
+        image_size=image_size,
+        device=device,
+    )
+    _show(result, as_json, checking.show)
+    if not result["usable"]:
+        errors = [p["message"] for p in result["problems"] if p["severity"] == "error"]
+        raise InputError(f"This data cannot be trained on yet. {errors[0]}")
 
 
-@_command
-@o.with_training_flags
+@app.command()
 def train(
-    shared: dict[str, Any],
+    data: o.Data,
+    out: o.RunOut = None,
+    preset: o.Preset = None,
+    backbone: o.Backbone = None,
+    members: o.Members = None,
+    steps: o.Steps = None,
+    image_size: o.ImageSize = None,
+    batch_size: o.BatchSize = None,
+    seed: o.Seed = None,
+    holdout: o.Holdout = None,
+    device: o.Device = None,
+    ray: o.Ray = None,
+    config: o.Config = None,
+    assignments: o.Assignments = None,
+    alias: o.Aliases = None,
+    skip_unreadable: o.Skip = False,
+    column: o.Columns = None,
+    root: o.Root = None,
+    layout: o.Layout = None,
+    group_pattern: o.GroupPattern = None,
+    images: o.Images = True,
     combiner: Annotated[
         str | None, Option(help="The method to save, such as eoa (the default), vote or enm.")
     ] = None,
-) -> Shown:
+    as_json: o.Json = False,
+) -> None:
     """Train an ensemble and save it. The same command resumes."""
-    run = tailmean.train(**shared | typed({"combiner": combiner}))
-    return run.summary, lambda summary: printing.run(summary, run.path)
+    settings = o.settings(
+        assignments,
+        alias,
+        preset=preset,
+        backbone=backbone,
+        members=members,
+        steps=steps,
+        image_size=image_size,
+        batch_size=batch_size,
+        seed=seed,
+        combiner=combiner,
+    )
+    with _resumable():
+        run = tailmean.train(
+            data,
+            out,
+            holdout=holdout or (),
+            device=device,
+            ray=ray,
+            config=config,
+            columns=o.columns(column),
+            root=root,
+            group_pattern=group_pattern,
+            layout=layout,
+            skip_unreadable=skip_unreadable,
+            images=images,
+            **settings,
+        )
+    _show(run.summary, as_json, lambda summary: printing.run(summary, run.path))
 
 
-@_command
-@o.with_training_flags
+@app.command()
 def benchmark(
-    shared: dict[str, Any],
+    data: o.Data,
+    out: o.RunOut = None,
+    preset: o.Preset = None,
+    backbone: o.Backbone = None,
+    members: o.Members = None,
+    steps: o.Steps = None,
+    image_size: o.ImageSize = None,
+    batch_size: o.BatchSize = None,
+    seed: o.Seed = None,
+    holdout: o.Holdout = None,
+    device: o.Device = None,
+    ray: o.Ray = None,
+    config: o.Config = None,
+    assignments: o.Assignments = None,
+    alias: o.Aliases = None,
+    skip_unreadable: o.Skip = False,
+    column: o.Columns = None,
+    root: o.Root = None,
+    layout: o.Layout = None,
+    group_pattern: o.GroupPattern = None,
+    images: o.Images = True,
     protocol: Annotated[
         str, Option(help="leave-one-out, single-source or in-domain.")
     ] = "leave-one-out",
@@ -120,15 +200,47 @@ def benchmark(
         str | None, Option(metavar="0,1,5", help="Also adapt on so many labels a class.")
     ] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="List the jobs, and their cost.")] = False,
-) -> Shown:
+    as_json: o.Json = False,
+) -> None:
     """Measure how a model would do in a domain that it has not seen."""
-    run = tailmean.benchmark(
-        protocol=protocol, source=source or (), shots=shots, dry_run=dry_run, **shared
+    settings = o.settings(
+        assignments,
+        alias,
+        preset=preset,
+        backbone=backbone,
+        members=members,
+        steps=steps,
+        image_size=image_size,
+        batch_size=batch_size,
+        seed=seed,
     )
-    return run.summary, printing.dry_run if dry_run else lambda s: printing.run(s, run.path)
+    with _resumable():
+        run = tailmean.benchmark(
+            data,
+            out,
+            holdout=holdout or (),
+            device=device,
+            ray=ray,
+            config=config,
+            columns=o.columns(column),
+            root=root,
+            group_pattern=group_pattern,
+            layout=layout,
+            skip_unreadable=skip_unreadable,
+            images=images,
+            protocol=protocol,
+            source=source or (),
+            shots=shots,
+            dry_run=dry_run,
+            **settings,
+        )
+    if dry_run:
+        _show(run.summary, as_json, printing.dry_run)
+    else:
+        _show(run.summary, as_json, lambda summary: printing.run(summary, run.path))
 
 
-@_command
+@app.command()
 def predict(
     model: o.ModelPath,
     images: Annotated[Path, Argument(help="An image, a folder, a table of paths, or an .npz.")],
@@ -149,20 +261,48 @@ def predict(
     group_pattern: o.GroupPattern = None,
     device: o.Device = None,
     as_json: o.Json = False,
-) -> Shown:
+) -> None:
     """Label images, and say which are unfamiliar."""
-    given = o.arguments(locals())
+    columns = o.columns(column)
     with tempfile.TemporaryDirectory() as folder:
         # Standard output is the JSON object's alone, so without --out the rows go inside it.
-        inside = Path(folder) / "rows.csv" if given.pop("as_json") and out is None else None
-        given["out"] = inside or out
-        result = tailmean.predict(**given)
+        inside = Path(folder) / "rows.csv" if as_json and out is None else None
+        result = tailmean.predict(
+            model,
+            images,
+            inside or out,
+            probabilities=probabilities,
+            review=review,
+            to_label=to_label,
+            threshold=threshold,
+            positive=positive,
+            columns=columns,
+            root=root,
+            group_pattern=group_pattern,
+            device=device,
+        )
         if inside:
             result |= {"out": None, "csv": inside.read_text("utf-8")}
-    return result, lambda result: printing.predictions(result, model, bool(to_label))
+    if as_json:
+        _print_json(result)
+        return
+    printing.predictions(result, marked=bool(to_label))
+    if to_label and out:
+        command = following.adapt(
+            model,
+            images,
+            out,
+            columns=columns,
+            root=root,
+            group_pattern=group_pattern,
+            device=device,
+        )
+        say(f"Next: correct their labels, then run: {command}")
+    elif to_label:
+        say("Save the rows, or repeat this with --out. Then correct them, for adapt.")
 
 
-@_command
+@app.command()
 def adapt(
     model: o.ModelPath,
     out: Annotated[Path, Option(help="The new model folder.")],
@@ -180,12 +320,26 @@ def adapt(
     alias: o.Aliases = None,
     skip_unreadable: o.Skip = False,
     device: o.Device = None,
-) -> Shown:
+    as_json: o.Json = False,
+) -> None:
     """Fit a model to a new site, from a few labels or from none."""
-    return tailmean.adapt(**o.arguments(locals())), printing.adaptation
+    result = tailmean.adapt(
+        model,
+        data,
+        out,
+        unlabelled=unlabelled,
+        aliases=o.aliases(alias),
+        columns=o.columns(column),
+        root=root,
+        group_pattern=group_pattern,
+        layout=layout,
+        skip_unreadable=skip_unreadable,
+        device=device,
+    )
+    _show(result, as_json, printing.adaptation)
 
 
-@_command
+@app.command()
 def evaluate(
     model: o.ModelPath,
     data: o.Data,
@@ -202,24 +356,42 @@ def evaluate(
     alias: o.Aliases = None,
     skip_unreadable: o.Skip = False,
     device: o.Device = None,
-) -> Shown:
+    as_json: o.Json = False,
+) -> None:
     """Score a model on labelled data."""
-    return tailmean.evaluate(**o.arguments(locals())), printing.evaluation
+    result = tailmean.evaluate(
+        model,
+        data,
+        out,
+        aliases=o.aliases(alias),
+        columns=o.columns(column),
+        root=root,
+        group_pattern=group_pattern,
+        layout=layout,
+        skip_unreadable=skip_unreadable,
+        sensitivity=sensitivity,
+        positive=positive,
+        images=images,
+        device=device,
+    )
+    _show(result, as_json, printing.evaluation)
 
 
-@_command
+@app.command()
 def explain(
     model: o.ModelPath,
     image: Annotated[Path, Argument(help="One image.")],
     out: Annotated[Path | None, Option(help="A page to write.")] = None,
     data: Annotated[Path | None, Option(help="Where the run's data now is.")] = None,
     device: o.Device = None,
-) -> Shown:
+    as_json: o.Json = False,
+) -> None:
     """Show why an image got its label."""
-    return tailmean.explain(**locals()), printing.explanation
+    result = tailmean.explain(model, image, out, data=data, device=device)
+    _show(result, as_json, printing.explanation)
 
 
-@_command
+@app.command()
 def report(
     run: Annotated[Path, Argument(help="A run folder, or a folder of DomainBed runs.")],
     out: Annotated[Path | None, Option(help="Where to write it.")] = None,
@@ -228,14 +400,16 @@ def report(
         str, Option(help="For DomainBed runs: training-domain, leave-one-out or oracle.")
     ] = "training-domain",
     images: o.Images = True,
-) -> Shown:
+    as_json: o.Json = False,
+) -> None:
     """Turn saved logits into a page or a table. It runs no network."""
     result = tailmean.report(run, out, format=format, selection=selection, images=images)
-    hidden = ("out", "text") if "protocol" in result else ()  # Ours is the object in results.json.
-    return {k: v for k, v in result.items() if k not in hidden}, lambda _: printing.report(result)
+    if as_json and "protocol" in result:  # For a run of ours, it is the object in results.json.
+        result = {key: value for key, value in result.items() if key not in ("out", "text")}
+    _show(result, as_json, printing.report)
 
 
-@_command
+@app.command()
 def collapse(
     model: o.ModelPath,
     out: Annotated[Path, Option(help="The new model folder.")],
@@ -245,44 +419,64 @@ def collapse(
     steps: Annotated[int | None, Option(help="The student's training steps.")] = None,
     data: Annotated[Path | None, Option(help="Where the run's data now is.")] = None,
     device: o.Device = None,
-) -> Shown:
+    as_json: o.Json = False,
+) -> None:
     """Turn an ensemble into one network."""
-    return tailmean.collapse(**locals()), printing.collapse
+    with _resumable():
+        result = tailmean.collapse(
+            model,
+            out,
+            method=method,
+            greedy=greedy,
+            backbone=backbone,
+            steps=steps,
+            data=data,
+            device=device,
+        )
+    _show(result, as_json, printing.collapse)
 
 
-@_command
+@app.command()
 def export(
     model: o.ModelPath,
     out: Annotated[Path, Option(help="The file to write.")] = Path("model.onnx"),
     novelty: Annotated[bool, Option("--novelty", help="Add novelty and unfamiliar.")] = False,
-) -> Shown:
+    as_json: o.Json = False,
+) -> None:
     """Write the model as one ONNX file."""
-    return tailmean.export(**locals()), printing.export
+    _show(tailmean.export(model, out, novelty=novelty), as_json, printing.export)
 
 
-@_command
+@app.command()
 def serve(
     model: o.ModelPath,
     host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, Option(help="0 takes a free one.")] = 8000,
     device: o.Device = None,
-) -> Shown:
+    as_json: o.Json = False,
+) -> None:
     """Answer for uploaded images over HTTP, and show a page to drop them on."""
-    return tailmean.serve(**locals()), ignore
+    result = tailmean.serve(model, host=host, port=port, device=device)
+    if as_json:
+        _print_json(result)
 
 
-@_command
+@app.command()
 def download(
     name: Annotated[str, Argument(help="Such as mnist, cifar10 or domainnet.")],
     out: Annotated[Path, Option(help="The folder to put it in.")] = Path("data"),
-) -> Shown:
+    as_json: o.Json = False,
+) -> None:
     """Fetch a public data set, or say where to get it."""
-    return {"out": str(tailmean.download(name, out))}, printing.report
+    with _resumable():
+        path = tailmean.download(name, out)
+    _show({"out": str(path)}, as_json, printing.report)
 
 
-@_command
+@app.command()
 def cache(
     clear: Annotated[bool, Option("--clear", help="Empty it. No run is harmed.")] = False,
-) -> Shown:
+    as_json: o.Json = False,
+) -> None:
     """Show or clear the cache of decoded images and trunk outputs."""
-    return tailmean.cache(clear=clear), printing.cache
+    _show(tailmean.cache(clear=clear), as_json, printing.cache)

@@ -1,7 +1,5 @@
 """The flags that several commands share."""
 
-import inspect
-from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,7 +7,6 @@ from typer import Argument, Option
 
 from tailmean._core.errors import InputError
 from tailmean._core.presets import PRESETS
-from tailmean._core.recipe import SETTINGS
 from tailmean._core.settings import parse_assignments, typed
 
 Data = Annotated[Path, Argument(help="A folder of [<domain>/]<class>/ or of .npz, or a table.")]
@@ -34,76 +31,59 @@ GroupPattern = Annotated[
     str | None,
     Option(metavar="REGEX", help="Its first bracket finds the patient or object in a file's name."),
 ]
-Images = Annotated[bool, Option(help="Whether the page shows pictures of the data.")]
+Images = Annotated[
+    bool, Option(help="Whether the page shows pictures, and names files and groups.")
+]
 Positive = Annotated[str | None, Option(metavar="CLASS", help="Of two classes, the one to find.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object and nothing else.")]
 
+RunOut = Annotated[Path | None, Option(help="The run folder. By default one under runs/.")]
+Preset = Annotated[str | None, Option(help=f"{', '.join(PRESETS)}.")]
+Backbone = Annotated[
+    str | None, Option(help="A timm name, facebook/dinov2-small, or a weights file or folder.")
+]
+Members = Annotated[int | None, Option(help="Networks in the ensemble.")]
+Steps = Annotated[int | None, Option(help="Training steps per network.")]
+ImageSize = Annotated[int | None, Option(help="Pixels a side.")]
+BatchSize = Annotated[int | None, Option(help="Images per source domain and step.")]
+Seed = Annotated[int | None, Option(help="Of the split and of every member.")]
+Holdout = Annotated[
+    list[str] | None, Option(metavar="NAME", help="A domain to leave unseen. Repeatable.")
+]
+Ray = Annotated[str | None, Option(metavar="ADDRESS", help="A Ray cluster to run on.")]
+Config = Annotated[Path | None, Option(metavar="FILE.toml", help="A file of settings.")]
+Assignments = Annotated[
+    list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any setting. Repeatable.")
+]
 
-def arguments(flags: dict[str, Any]) -> dict[str, Any]:
-    """A command's flags as its verb's keyword arguments."""
-    given = dict(flags)
-    if "alias" in given:
-        texts = (f"aliases.{text}" for text in given.pop("alias") or ())
-        given["aliases"] = parse_assignments(texts).get("aliases", {})
-    columns: dict[str, str] = {}
-    for text in given.pop("column") or ():
-        role, equals, name = text.partition("=")
-        if not equals or columns.setdefault(role.strip().lower(), name) != name:
+
+def columns(texts: list[str] | None) -> dict[str, str]:
+    """From each `--column ROLE=NAME`."""
+    titles: dict[str, str] = {}
+    for text in texts or ():
+        role, equals, title = text.partition("=")
+        role = role.strip().lower()
+        if not equals or titles.get(role, title) != title:
             raise InputError(f"--column takes each role once, as in label=Diagnosis, not '{text}'.")
-    return given | {"columns": columns}
+        titles[role] = title
+    return titles
 
 
-def _training_flags(
-    data: Data,
-    out: Annotated[Path | None, Option(help="The run folder. By default one under runs/.")] = None,
-    preset: Annotated[str | None, Option(help=f"{', '.join(PRESETS)}.")] = None,
-    backbone: Annotated[
-        str | None, Option(help="A timm name, facebook/dinov2-small, or a weights file or folder.")
-    ] = None,
-    members: Annotated[int | None, Option(help="Networks in the ensemble.")] = None,
-    steps: Annotated[int | None, Option(help="Training steps per network.")] = None,
-    image_size: Annotated[int | None, Option(help="Pixels a side.")] = None,
-    batch_size: Annotated[int | None, Option(help="Images per source domain and step.")] = None,
-    seed: Annotated[int | None, Option(help="Of the split and of every member.")] = None,
-    holdout: Annotated[
-        list[str] | None, Option(metavar="NAME", help="A domain to leave unseen. Repeatable.")
-    ] = None,
-    device: Device = None,
-    ray: Annotated[str | None, Option(metavar="ADDRESS", help="A Ray cluster to run on.")] = None,
-    config: Annotated[Path | None, Option(metavar="FILE.toml", help="A file of settings.")] = None,
-    assignments: Annotated[
-        list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any setting. Repeatable.")
-    ] = None,
-    alias: Aliases = None,
-    skip_unreadable: Skip = False,
-    column: Columns = None,
-    root: Root = None,
-    layout: Layout = None,
-    group_pattern: GroupPattern = None,
-    images: Images = True,
-) -> None:
-    """Typer reads flags from a signature, and this one serves `train` and `benchmark`."""
+def aliases(texts: list[str] | None) -> dict[str, str]:
+    """From each `--alias OLD=NEW`."""
+    return parse_assignments(_as_assignments(texts)).get("aliases", {})
 
 
-def with_training_flags(command: Callable[..., Any]) -> Callable[..., Any]:
-    """The command's first argument gets those flags, as keyword arguments for its verb."""
-    shared = inspect.signature(_training_flags).parameters
-    _, *own = inspect.signature(command).parameters.values()
+def settings(
+    assignments: list[str] | None, alias: list[str] | None, **flags: Any
+) -> dict[str, Any]:
+    """From `--set`, `--alias`, and the `flags` that are settings, which win.
 
-    def run(**flags: Any) -> Any:
-        given = {name: flags.pop(name) for name in shared}
-        texts = given.pop("assignments") or []
-        texts += [f"aliases.{text}" for text in given.pop("alias") or ()]
-        # Checked here too, so that a misspelt key is refused before torch is imported.
-        named = typed({name: given.pop(name) for name in shared if name in SETTINGS})
-        return command(arguments(given) | typed(parse_assignments(texts)) | named, **flags)
-
-    return posing_as(command, run, [*shared.values(), *own])
+    They are checked here too, so that a misspelt key is refused before torch is imported.
+    """
+    texts = [*(assignments or ()), *_as_assignments(alias)]
+    return typed(parse_assignments(texts)) | typed(flags)
 
 
-def posing_as(command: Any, run: Any, flags: list[inspect.Parameter]) -> Callable[..., Any]:
-    """`run` under the command's name and help, with the signature that Typer is to read."""
-    run.__name__, run.__doc__ = command.__name__, command.__doc__
-    run.__signature__ = inspect.Signature(flags)
-    run.__annotations__ = {flag.name: flag.annotation for flag in flags}
-    return run
+def _as_assignments(alias: list[str] | None) -> list[str]:
+    return [f"aliases.{text}" for text in alias or ()]

@@ -1,6 +1,5 @@
 """Each verb's result as a person reads it."""
 
-import shlex
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +9,10 @@ from rich.table import Column
 from rich.table import Table as RichTable
 from rich.text import Text
 
+from tailmean._cli import following
+from tailmean._cli.following import typed
 from tailmean._core.progress import say
-from tailmean._core.text import duration, percent
+from tailmean._core.text import count, duration, percent
 from tailmean._report import scores
 from tailmean._report.summary import expectation, further_tables, own_test, result_tables
 from tailmean._report.table import Table
@@ -32,11 +33,6 @@ def print_table(table: Table) -> None:
     print(table.note)
 
 
-def _typed(path: Path) -> str:
-    here = Path.cwd()
-    return shlex.quote(str(path.relative_to(here) if path.is_relative_to(here) else path))
-
-
 def run(summary: Result, path: Path, images: Path = Path("NEW_IMAGES")) -> None:
     if "expected" in summary:
         print(f"\n{expectation(summary)}")
@@ -44,12 +40,12 @@ def run(summary: Result, path: Path, images: Path = Path("NEW_IMAGES")) -> None:
         print_table(table)
     for line in own_test(summary):
         print(line)
-    print(f"Report: {_typed(path / 'report.html')}")
+    print(f"Report: {typed(path / 'report.html')}")
     if "model" in summary:
-        print(f"Saved:  {_typed(path / 'model')} ({summary['model']['combiner']})")
-        print(f"Next:   tailmean predict {_typed(path)} {_typed(images)} --out predictions.csv")
+        print(f"Saved:  {typed(path / 'model')} ({summary['model']['combiner']})")
+        print(f"Next:   {following.predict(path, images)}")
     else:
-        print(f"Next:   tailmean report {_typed(path)} --format latex")
+        print(f"Next:   {following.report(path)}")
 
 
 def demo(summary: Result, path: Path, images: Path) -> None:
@@ -71,11 +67,10 @@ def dry_run(summary: Result) -> None:
     )
 
 
-def predictions(result: Result, model: Path, marked: bool) -> None:
-    say(
-        f"Predicted {result['images'] - result['unreadable']:,} images"
-        + (f": {result['out']}" if result["out"] else ".")
-    )
+def predictions(result: Result, *, marked: bool) -> None:
+    """`marked` says that the file has a `to_label` column."""
+    predicted = f"Predicted {result['images'] - result['unreadable']:,} images"
+    say(f"{predicted}: {result['out']}" if result["out"] else f"{predicted}.")
     if result["unreadable"]:
         say(f"{result['unreadable']:,} could not be read; their rows say why.")
     if result["unfamiliar"]:
@@ -90,12 +85,7 @@ def predictions(result: Result, model: Path, marked: bool) -> None:
     elif paths:
         say(f"No estimate of accuracy: {result['doubt']}. Label these {len(paths)} to find out:")
         say("  the rows whose to_label is true" if marked else "\n".join(f"  {p}" for p in paths))
-    if marked:
-        file = _typed(Path(result["out"] or "predictions.csv"))
-        say(
-            f"Next: correct their labels, then run: tailmean adapt {_typed(model)} {file} --out NEW"
-        )
-    elif paths:
+    if paths and not marked:
         say(f"--to-label {len(paths)} marks them in the file, which adapt then takes as it is.")
 
 
@@ -104,8 +94,9 @@ def adaptation(result: Result) -> None:
         whens = [when for when in ("before", "after") if result[when]]
         rows = tuple((when, *(percent(result[when][key]) for key in METRICS)) for when in whens)
         header = ("", *(metric.title.lower() for metric in METRICS.values()))
+        title = f"On {count(result['before']['images'], 'labelled image')} (%)"
         note = "Each image is scored by a fit that did not see it. So few give a rough figure."
-        print_table(Table(f"On the {result['images']:,} labelled images (%)", header, rows, note))
+        print_table(Table(title, header, rows, note))
     if result.get("without_labels"):
         print(f"No new label for: {', '.join(result['without_labels'])}. The model still has them.")
     if result["helped"] is None:
@@ -114,7 +105,7 @@ def adaptation(result: Result) -> None:
         )
     elif not result["helped"]:
         print("Adapting did not help on these images. Keep the original model, or label more.")
-    print(f"Saved: {_typed(Path(result['out']))}")
+    print(f"Saved: {typed(Path(result['out']))}")
 
 
 def evaluation(result: Result) -> None:
@@ -130,33 +121,30 @@ def explanation(result: Result) -> None:
     print_table(scores.vote_table(result))
     for each in result["nearest"]:
         print("Near: {path} ({label}, {similarity:.2f})".format_map(each))
-    print(
-        f"Wrote {result['out']}"
-        if result["out"]
-        else "--out why.html shows the regions that decided."
-    )
+    if result["out"]:
+        print(f"Wrote {result['out']}")
+    else:
+        print("--out why.html shows the regions that decided.")
 
 
 def report(result: Result) -> None:
-    print(result["text"] if "text" in result else f"Wrote {result['out']}\n", end="")
+    if "text" in result:
+        print(result["text"], end="")
+    else:
+        print(f"Wrote {result['out']}")
 
 
 def collapse(result: Result) -> None:
     targets = list(result["before"]["unseen"])
-    rows = tuple(
-        (
-            when,
-            str(score["members"]),
-            percent(score["validation"]),
-            *(percent(score["unseen"][target]) for target in targets),
-            f"{score['images_per_second']:.1f}",
-        )
-        for when, score in ((key, result[key]) for key in ("before", "after"))
-    )
-    print_table(
-        Table("Accuracy (%) and speed", ("", "networks", "validation", *targets, "images/s"), rows)
-    )
-    print(f"Next: tailmean export {_typed(Path(result['out']))} --out model.onnx")
+    rows = []
+    for when in ("before", "after"):
+        score = result[when]
+        unseen = [percent(score["unseen"][target]) for target in targets]
+        speed = f"{score['images_per_second']:.1f}"
+        rows.append((when, str(score["members"]), percent(score["validation"]), *unseen, speed))
+    header = ("", "networks", "validation", *targets, "images/s")
+    print_table(Table("Accuracy (%) and speed", header, tuple(rows)))
+    print(f"Next: {following.export(Path(result['out']))}")
 
 
 def export(result: Result) -> None:
