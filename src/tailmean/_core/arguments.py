@@ -32,11 +32,13 @@ def as_text(value: Any, what: str) -> str:
 
 def as_names(value: Any, what: str) -> list[str]:
     """One name, several or none."""
-    value = value.tolist() if hasattr(value, "tolist") else value
-    several = isinstance(value, Iterable) and not isinstance(value, str | bytes)
-    return [
-        as_text(each, what) for each in (value if several else [] if value is None else [value])
-    ]
+    if value is None:
+        return []
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, Iterable) and not isinstance(value, str | bytes):
+        return [as_text(each, what) for each in value]
+    return [as_text(value, what)]
 
 
 def as_mapping(value: Any, name: str) -> dict[str, str]:

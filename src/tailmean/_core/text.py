@@ -20,7 +20,9 @@ def spreadsheet_text(cell: str) -> str:
 def percent(fraction: float | None, error: float | None = None) -> str:
     if fraction is None:
         return "–"
-    return f"{100 * fraction:.1f}" + ("" if error is None else f" ± {100 * error:.1f}")
+    if error is None:
+        return f"{100 * fraction:.1f}"
+    return f"{100 * fraction:.1f} ± {100 * error:.1f}"
 
 
 def duration(seconds: float) -> str:

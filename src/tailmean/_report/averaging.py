@@ -1,6 +1,6 @@
 """The page's sections on what averaging and ensembling do: the analyses of Arpit et al."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -31,12 +31,15 @@ def over_training(cases: Sequence[Case]) -> Section:
     )
     for case in cases[:MAX_CHARTS]:
         members = case.fold.members
-        curves = {"validation": _validation, **({"unseen": case.curve} if case.target else {})}
+        curves: dict[str, Callable[[Sequence[Outcome], str], Floats]] = {"validation": _validation}
+        if case.target:
+            curves["unseen"] = case.curve
         for part, curve in curves.items():
             caption = f"{case.name}: {part}" if case.target else "validation"
             with drawing(section.pictures, caption, "step", "accuracy (%)") as axes:
                 for track, label in _TRACKS.items():
-                    steps, colour = members[0].steps, COLOURS[track]
+                    steps = members[0].steps
+                    colour = COLOURS[track]
                     for member in members:
                         axes.plot(steps, 100 * curve([member], track), colour, lw=0.6, alpha=0.45)
                     axes.plot(
@@ -50,7 +53,8 @@ def _correlations(values: Sequence[float | None]) -> str:
     if not known:
         return "–"
     error = standard_error(known)
-    return f"{np.mean(known):.2f}" + ("" if error is None else f" ± {error:.2f}")
+    mean = f"{np.mean(known):.2f}"
+    return mean if error is None else f"{mean} ± {error:.2f}"
 
 
 def rank_correlation(cases: Sequence[Case]) -> Section:
@@ -149,10 +153,11 @@ def ablations(cases: Sequence[Case]) -> Section:
         for value, track in sorted(tracks.items()):
             scores = (case.scores(track) for case in cases)
             cells = [percent(float(np.mean(each)), standard_error(each)) for each in scores]
-            rows.append((f"{value}{' (used)' * (value == used)}", *cells))
+            rows.append((f"{value} (used)" if value == used else str(value), *cells))
         if values:
             header = (key, *(case.name for case in cases))
-            section.tables += [Table(f"Members' accuracy (%) by average_{key}", header, (*rows,))]
+            title = f"Members' accuracy (%) by average_{key}"
+            section.tables.append(Table(title, header, tuple(rows)))
     if not section.tables:
         section.reading = "Not measured. Train with --set ablate_start=0,200 or ablate_every=10,50."
     return section

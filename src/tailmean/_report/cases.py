@@ -51,8 +51,11 @@ def make_cases(folds: Sequence[FoldResults], protocol: str) -> list[Case]:
     cases = []
     for fold in folds:
         for target in fold.fold.targets:
-            pair = f"{fold.fold.sources[0]} → {target}"
-            name = {"single-source": pair, "in-domain": fold.fold.label}.get(protocol, target)
+            name = target
+            if protocol == "single-source":
+                name = f"{fold.fold.sources[0]} → {target}"
+            elif protocol == "in-domain":
+                name = fold.fold.label
             cases.append(Case(fold, target, name))
     return cases or [Case(fold, None, "validation") for fold in folds]
 
@@ -63,5 +66,8 @@ def by_family(cases: Sequence[Case]) -> list[Case]:
     for case in cases:
         families = case.fold.families if isinstance(case.fold, FoldResults) else {}
         own = [Case(f, case.target, f"{case.name}, {n}") for n, f in families.items() if f.varied]
-        result += own or [case] * case.fold.varied
+        if own:
+            result += own
+        elif case.fold.varied:
+            result.append(case)
     return result

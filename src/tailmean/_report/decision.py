@@ -28,12 +28,11 @@ def decide(
         return ["This run is unfinished, so it has no average.", missing], []
     # The user's test images are from the sources, so they say nothing about a new site.
     unseen = [v for v in answers if v.target in folds[0].manifest.domain_names]
-    pooled, evidence = summary["protocol"] == "in-domain", folds[0].evidence
+    pooled = summary["protocol"] == "in-domain"
+    evidence = folds[0].evidence
     sites = {v.name: float(v.right.mean()) for v in unseen}
-    classes, where = (
-        _recalls(unseen or answers),
-        "at unseen domains" if unseen else "at the sources",
-    )
+    classes = _recalls(unseen or answers)
+    where = "at unseen domains" if unseen else "at the sources"
     validation = fmean(fold.validation("eoa") or 0 for fold in folds)
     mean = percent(fmean(v.right.mean() for v in unseen or answers))
     if pooled:
@@ -54,18 +53,18 @@ def decide(
             "validation images, which come from the domains that it trained on.",
         ]
         if summary["expected"]:
-            sites, classes, where = evidence.sites, evidence.classes, "at held-out sources"
+            sites = evidence.sites
+            classes = evidence.classes
+            where = "at held-out sources"
     lines += own_test(summary)
     if len(sites) > 1:
-        lines.append("The weakest site is {}, at {}% when unseen.".format(*_weakest(sites)))
-    lines.append(
-        "The weakest class is {}: {}% of it is found {}.".format(*_weakest(classes), where)
-    )
-    lines += [
-        _gain(row, bool(folds[0].families))
-        for row in summary["differences"]
-        if row["against"] == "online"
-    ][:1]
+        site, accuracy = _weakest(sites)
+        lines.append(f"The weakest site is {site}, at {accuracy}% when unseen.")
+    name, recall = _weakest(classes)
+    lines.append(f"The weakest class is {name}: {recall}% of it is found {where}.")
+    gains = [row for row in summary["differences"] if row["against"] == "online"]
+    if gains:
+        lines.append(_gain(gains[0], bool(folds[0].families)))
     steps = _steps(summary, validation, sites, classes)
     return lines, [Section("What to do next", "", steps=steps)]
 
@@ -86,12 +85,14 @@ def _weakest(scores: Mapping[str, float]) -> tuple[str, str]:
 def _gain(row: Summary, mixed: bool) -> str:
     plain = "one plain member of each family" if mixed else "one plain model"
     low, high = (100 * end for end in row["interval"])
-    return (
-        f"{row['method']} {'gains' if row['gain'] >= 0 else 'loses'} {abs(100 * row['gain']):.1f} "
-        f"points against {plain} (95% interval, paired: {low:+.1f} to {high:+.1f})."
-        + " That is within noise."
-        * row["within_noise"]
+    verb = "gains" if row["gain"] >= 0 else "loses"
+    line = (
+        f"{row['method']} {verb} {abs(100 * row['gain']):.1f} points against {plain} "
+        f"(95% interval, paired: {low:+.1f} to {high:+.1f})."
     )
+    if row["within_noise"]:
+        line += " That is within noise."
+    return line
 
 
 def _steps(

@@ -67,7 +67,8 @@ def read_sweep(folder: Path, selection: str = "training-domain") -> Sweep:
     datasets = [name for name in _HEADINGS if name in counts] + sorted(counts.keys() - _HEADINGS)
     algorithms = sorted({r.algorithm for r in records}, key=lambda name: (name != "ERM", name))
     suffix = f"model selection method: {rule.title}"
-    tables, results = [], []
+    tables = []
+    results = []
     averages: dict[str, list[Trials]] = {algorithm: [] for algorithm in algorithms}
     for dataset in datasets:
         headings, names = _domain_names(dataset, counts[dataset])
@@ -103,7 +104,8 @@ def _read_runs(folder: Path) -> tuple[list[Record], dict[str, str]]:
             f"There are no DomainBed runs in {folder}. Give the sweep's output folder, "
             f"which has one folder with a {RECORDS} for each run."
         )
-    records, reasons = [], {}
+    records = []
+    reasons = {}
     for run in runs:
         try:
             records += read_run(run)
@@ -135,7 +137,9 @@ def _repeats(records: list[Record], dataset: str) -> str:
 
 def _budgets(records: list[Record], dataset: str) -> str:
     last: dict[object, int] = {}
-    for r in (r for r in records if r.dataset == dataset):
+    for r in records:
+        if r.dataset != dataset:
+            continue
         run = (r.algorithm, r.targets, r.trial, r.draw)
         last[run] = max(r.step, last.get(run, 0))
     if len(steps := set(last.values())) < 2:

@@ -27,7 +27,9 @@ def write_records(run: RunFolder, folds: Sequence[FoldResults], out: Path) -> No
         raise InputError(f"--out {out} already holds other files. Give a new or empty folder.")
     known = recognise(run.manifest)
     dataset = known.name if known else run.manifest.root.name
-    for fold in (fold for fold in folds if fold.complete):
+    for fold in folds:
+        if not fold.complete:
+            continue
         for method in fold.names:
             for number, predictor in enumerate(fold.predictors(method)):
                 folder = out / f"{_PREFIX}{fold.fold.name}-{fold.objective}-{method}-{number}"

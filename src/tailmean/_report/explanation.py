@@ -42,15 +42,11 @@ def explanation_page(result: Summary, picture: Image.Image, manifest: Manifest |
     ]
     if manifest:
         source = ImageSource(manifest.root)
-        captions = "{label}, from {domain} ({similarity:.2f})\n{path}".format_map
-        sections.append(
-            Section(
-                "The nearest training images",
-                "By the cosine similarity of the main family's features.",
-                pictures=[
-                    thumbnail(captions(each), source, each["path"]) for each in result["nearest"]
-                ],
-            )
-        )
+        pictures = []
+        for each in result["nearest"]:
+            caption = f"{each['label']}, from {each['domain']} ({each['similarity']:.2f})"
+            pictures.append(thumbnail(f"{caption}\n{each['path']}", source, each["path"]))
+        reading = "By the cosine similarity of the main family's features."
+        sections.append(Section("The nearest training images", reading, pictures=pictures))
     name = Path(result["path"]).name
     return render(name, name, opening(result), sections)

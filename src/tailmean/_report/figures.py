@@ -19,6 +19,8 @@ from tailmean._dataset.pictures.sources import ImageSource
 
 COLOURS = {"online": "#c8641e", "sma": "#1f63b5"}
 _NAMED_CLASSES = 20
+_COUNTED_CLASSES = 10
+"""The most classes whose names, and whose counts, a confusion matrix has room for."""
 _STYLE = {
     "text.parse_math": False,  # A name with dollar signs is not a formula.
     "svg.fonttype": "none",  # The browser draws the text, and has fonts for every script.
@@ -48,9 +50,10 @@ def data_address(content: bytes, kind: str) -> str:
 
 def photograph(image: Image.Image, side: int) -> str:
     """The data address of a copy that is at most `side` pixels long."""
-    small, content = image.copy(), io.BytesIO()
+    small = image.copy()
     small.info = {}  # A JPEG's comment may name a patient.
     small.thumbnail((side, side))
+    content = io.BytesIO()
     small.save(content, "JPEG", quality=80)
     return data_address(content.getvalue(), "jpeg")
 
@@ -73,9 +76,10 @@ def draw_confusion(into: list[Picture], caption: str, counts: Rows, classes: Seq
             short = [name if len(name) < 13 else f"{name[:11]}…" for name in classes]
             axes.set_xticks(range(len(classes)), short, rotation=90)
             axes.set_yticks(range(len(classes)), short)
-        for i, j in np.argwhere(counts) if len(classes) <= 10 else ():
-            colour = "white" if shares[i, j] > 0.55 else "black"
-            axes.text(j, i, str(counts[i, j]), ha="center", va="center", size=6, color=colour)
+        if len(classes) <= _COUNTED_CLASSES:
+            for i, j in np.argwhere(counts):
+                colour = "white" if shares[i, j] > 0.55 else "black"
+                axes.text(j, i, str(counts[i, j]), ha="center", va="center", size=6, color=colour)
 
 
 @contextmanager

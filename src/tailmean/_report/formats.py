@@ -57,7 +57,11 @@ def latex(tables: Sequence[Table]) -> str:
             r"\centering",
             rf"\caption{{{caption}}}",
             rf"\begin{{tabular}}{{l{'r' * (len(table.header) - 1)}}}",
-            *(r"\hline", header, r"\hline", *rows, r"\hline"),
+            r"\hline",
+            header,
+            r"\hline",
+            *rows,
+            r"\hline",
             r"\end{tabular}",
             r"\end{table}",
         ]
@@ -71,11 +75,16 @@ def comma_separated(tables: Sequence[Table]) -> str:
     for number, table in enumerate(tables):
         columns: list[Sequence[str]] = []
         for i, (name, *cells) in enumerate(zip(table.header, *table.rows, strict=True)):
-            means, marks, errors = zip(*(c.partition(" ± ") for c in [name, *cells]), strict=True)
-            split = i and any(marks[1:])
-            columns.append([name, *(means[1:] if split else cells)])
-            columns += [[f"{name} stderr", *errors[1:]]] if split else []
-        lines = [*[()] * bool(number), *zip(*columns, strict=True)]
+            # The first column holds names, which may have any sign in them.
+            if i > 0 and any(" ± " in cell for cell in cells):
+                parts = [cell.partition(" ± ") for cell in cells]
+                columns.append([name, *(mean for mean, _, _ in parts)])
+                columns.append([f"{name} stderr", *(error for _, _, error in parts)])
+            else:
+                columns.append([name, *cells])
+        if number > 0:
+            writer.writerow([])
+        lines = zip(*columns, strict=True)
         writer.writerows([spreadsheet_safe("" if c == "–" else c) for c in line] for line in lines)
     return text.getvalue()
 

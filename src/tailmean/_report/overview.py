@@ -25,9 +25,11 @@ from tailmean._results.fold import FoldResults
 
 
 def results(summary: Summary, folds: Sequence[FoldResults], method: str) -> Section:
-    meanings = "; ".join(f"{m} is {METHODS[m].meaning}" for fold in folds[:1] for m in fold.names)
-    reading = f"Higher is better, and all methods are scored on the same images. {meanings}."
-    section = Section("Results", reading.removesuffix(" ."), result_tables(summary))
+    reading = "Higher is better, and all methods are scored on the same images."
+    if folds:
+        meanings = "; ".join(f"{name} is {METHODS[name].meaning}" for name in folds[0].names)
+        reading += f" {meanings}."
+    section = Section("Results", reading, result_tables(summary))
     section.tables += difference_tables(summary)
     if folds and summary["protocol"] == "single-source":
         section.tables.insert(0, matrix(summary, folds[0].objective, method))
@@ -87,7 +89,9 @@ def costs(folds: Sequence[FoldResults]) -> Section:
     rows = []
     for method in folds[0].names:
         figures = []
-        for fold in (fold for fold in folds if method in fold.names):
+        for fold in folds:
+            if method not in fold.names:
+                continue
             for predictor in fold.predictors(method):
                 facts = list({id(o): o.facts for o, _ in predictor.parts}.values())
                 job = predictor.parts[0][0].job

@@ -29,7 +29,8 @@ def run_page(run: RunFolder, folds: Sequence[FoldResults], summary: Summary, ima
     cases = make_cases(shown, run.protocol)
     answers = [trust.CalibratedAnswers(case, method) for case in cases]
     opening, sections = decision.decide(summary, shown, answers)
-    sections += [trust.mistakes(answers, images and not run.no_images.exists())] if answers else []
+    if answers:
+        sections.append(trust.mistakes(answers, images and not run.no_images.exists()))
     sections += [overview.results(summary, shown, method), *overview.adaptation(summary)]
     if cases:
         sections += [trust.by_class(answers), trust.confidence(answers)]

@@ -15,7 +15,9 @@ _KEPT = {"mirror": "left and right", "turn": "which way is up", "colour": "colou
 
 def cell(row: Summary | None, metric: str = "accuracy") -> str:
     """`stderr` is that of the accuracy."""
-    return percent(row[metric], row["stderr"] if metric == "accuracy" else None) if row else "–"
+    if not row:
+        return "–"
+    return percent(row[metric], row["stderr"] if metric == "accuracy" else None)
 
 
 def result_tables(summary: Summary) -> list[Table]:
@@ -46,9 +48,9 @@ def expectation(summary: Summary) -> str:
 
 
 def with_interval(share: float | None, interval: Sequence[float] | None) -> str:
-    return percent(share) + (
-        f" ({percent(interval[0])} to {percent(interval[1])})" if interval else ""
-    )
+    if not interval:
+        return percent(share)
+    return f"{percent(share)} ({percent(interval[0])} to {percent(interval[1])})"
 
 
 def own_test(summary: Summary) -> list[str]:
@@ -64,56 +66,62 @@ def own_test(summary: Summary) -> list[str]:
 
 def difference_tables(summary: Summary) -> list[Table]:
     found = summary["differences"]
+    if not found:
+        return []
     several = len({row["objective"] for row in found}) > 1
-    rows = tuple(
-        (
-            row["against"] + f" ({row['objective']})" * several,
-            f"{100 * row['gain']:+.1f}",
-            " to ".join(f"{100 * end:+.1f}" for end in row["interval"]),
-            "within noise" if row["within_noise"] else "better" if row["gain"] > 0 else "worse",
-        )
-        for row in found
-    )
+    rows = []
+    for row in found:
+        against = f"{row['against']} ({row['objective']})" if several else row["against"]
+        interval = " to ".join(f"{100 * end:+.1f}" for end in row["interval"])
+        rows.append((against, f"{100 * row['gain']:+.1f}", interval, _verdict(row)))
     note = (
         "Paired by image, and resampled by group. The interval is for these networks at these "
         "domains: it holds no other seed, and no other site."
     )
     header = ("against", "points", "95% interval", "verdict")
-    return (
-        [Table(f"Accuracy of {found[0]['method']} against each", header, rows, note)]
-        if rows
-        else []
-    )
+    return [Table(f"Accuracy of {found[0]['method']} against each", header, tuple(rows), note)]
+
+
+def _verdict(difference: Summary) -> str:
+    if difference["within_noise"]:
+        return "within noise"
+    return "better" if difference["gain"] > 0 else "worse"
 
 
 def adaptation_curves(summary: Summary, metric: str) -> dict[str, dict[int, float]]:
     """For each unseen domain, its score by the number of labels a class."""
     found = summary.get("adaptation", [])
     curves: dict[str, dict[int, float]] = {}
-    for row in (row for row in found if row[metric] is not None):
-        name = f"{row['sources'][0]} → " * (summary["protocol"] == "single-source") + row["target"]
-        name += f" ({row['objective']})" * (row["objective"] != found[0]["objective"])
+    for row in found:
+        if row[metric] is None:
+            continue
+        name = _column(summary, row)
+        if row["objective"] != found[0]["objective"]:
+            name += f" ({row['objective']})"
         curves.setdefault(name, {})[row["shots"]] = row[metric]
     return curves
 
 
 def adaptation_tables(summary: Summary) -> list[Table]:
     """Apart from the others, since these rows have used the unseen domain's labels."""
-    tables: list[Table] = []
+    tables = []
+    note = (
+        "This is adaptation, not domain generalisation: the mean over random draws of labels, "
+        "at most half of any class, scored on the images of other groups."
+    )
     for key, metric in METRICS.items():
-        curves, rows = adaptation_curves(summary, key), []
+        curves = adaptation_curves(summary, key)
+        if not curves:
+            continue
+        rows = []
         for shots in sorted(set().union(*curves.values())):
             scores = [curve.get(shots) for curve in curves.values()]
             known = [score for score in scores if score is not None]
-            rows.append(
-                (str(shots), *map(percent, [*scores, fmean(known) if known == scores else None]))
-            )
-        note = (
-            "This is adaptation, not domain generalisation: the mean over random draws of labels, "
-            "at most half of any class, scored on the images of other groups."
-        )
-        header, title = ("labels a class", *curves, "average"), f"{metric.title} (%) after adapting"
-        tables += [Table(title, header, tuple(rows), note * (not tables))] if rows else []
+            average = fmean(known) if known == scores else None
+            rows.append((str(shots), *map(percent, scores), percent(average)))
+        header = ("labels a class", *curves, "average")
+        tables.append(Table(f"{metric.title} (%) after adapting", header, tuple(rows), note))
+        note = ""  # Once is enough.
     return tables
 
 
@@ -136,7 +144,9 @@ def family_tables(summary: Summary) -> list[Table]:
         mine = [
             r for r in eoa if (r["objective"], r["sources"]) == (fold["objective"], fold["sources"])
         ]
-        label = fold["fold"] + ("" if fold["objective"] == "erm" else f" ({fold['objective']})")
+        label = fold["fold"]
+        if fold["objective"] != "erm":
+            label += f" ({fold['objective']})"
         for name, weight in fold["weights"].items():
             own = [row for row in mine if row["family"] == name]
             unseen = [percent(fmean(row[key] for row in own)) for key in METRICS if own]
@@ -153,47 +163,59 @@ def family_tables(summary: Summary) -> list[Table]:
 
 
 def _table(summary: Summary, metric: str) -> Table:
-    results, first = summary["results"], metric == "accuracy"
-    train = first and summary["protocol"] == "train"
-    single = summary["protocol"] == "single-source"
-    several = len({row["objective"] for row in results}) > 1
-
-    def column(row: Summary) -> str:
-        return f"{row['sources'][0]} → {row['target']}" if single else row["target"]
-
-    cells = {(row["objective"], row["method"], column(row)): row for row in results}
-    columns = list(dict.fromkeys(key[2] for key in cells))
+    results = summary["results"]
+    cells = {(row["objective"], row["method"], _column(summary, row)): row for row in results}
+    columns = list(dict.fromkeys(column for _, _, column in cells))
     averages = {(row["objective"], row["method"]): row for row in summary["averages"]}
-    averaged = bool(averages) and len(columns) > 1 + bool(summary.get("test"))
     validation = summary.get("validation", {})
     keys = dict.fromkeys(key[:2] for key in cells) or [("", method) for method in validation]
 
+    several_objectives = len({row["objective"] for row in results}) > 1
+    with_validation = metric == "accuracy" and summary["protocol"] == "train"
+    # The user's own test images have a column too, and no part in the average.
+    domains = len(columns) - 1 if summary.get("test") else len(columns)
+    with_average = bool(averages) and domains > 1
+
+    header = ["method"]
+    if columns:
+        header.append("n")
+    if with_validation:
+        header.append("validation")
+    header += columns
+    if with_average:
+        header.append("average")
+
     rows = []
-    for key in keys:
-        found = [cells.get((key[0], key[1], name)) for name in columns]
-        counts = sorted({row["n"] for row in found if row})
-        rows.append(
-            (
-                f"{key[1]} ({key[0]})" if several else key[1],
-                *(["–".join(map(str, counts))] if columns else []),
-                *([percent(validation.get(key[1]))] if train else []),
-                *(cell(row, metric) for row in found),
-                *([cell(averages.get(key), metric)] if averaged else []),
-            )
-        )
-    before = ["method"] + ["n"] * bool(columns) + ["validation"] * train
-    header = (*before, *columns, *["average"] * averaged)
-    where = {"in-domain": "test images of the pooled domains"}.get(summary["protocol"])
-    where = "held-out images" if summary.get("test") else where
-    where = where or ("unseen domains" if columns else "validation images")
-    note = " ".join(notes(summary)) if first else ""
-    return Table(f"{METRICS[metric].title} (%) on {where}", header, tuple(rows), note)
+    for objective, method in keys:
+        found = [cells.get((objective, method, column)) for column in columns]
+        line = [f"{method} ({objective})" if several_objectives else method]
+        if columns:
+            counts = sorted({row["n"] for row in found if row})
+            line.append("–".join(map(str, counts)))
+        if with_validation:
+            line.append(percent(validation.get(method)))
+        line += [cell(row, metric) for row in found]
+        if with_average:
+            line.append(cell(averages.get((objective, method)), metric))
+        rows.append(tuple(line))
+    note = " ".join(notes(summary)) if metric == "accuracy" else ""
+    title = f"{METRICS[metric].title} (%) on {_scored_images(summary)}"
+    return Table(title, tuple(header), tuple(rows), note)
+
+
+def _scored_images(summary: Summary) -> str:
+    if summary.get("test"):
+        return "held-out images"
+    if summary["protocol"] == "in-domain":
+        return "test images of the pooled domains"
+    return "unseen domains" if summary["results"] else "validation images"
 
 
 def side_by_side(tables: Sequence[Table]) -> Table:
     """`result_tables` as one, for a program to read: further metrics become further columns."""
     first, *others = tables
-    header, rows = first.header, first.rows
+    header = first.header
+    rows = first.rows
     for metric, table in zip([*METRICS][1:], others, strict=False):
         header += tuple(f"{name} {metric}" for name in table.header[2:])
         rows = tuple(row + more[2:] for row, more in zip(rows, table.rows, strict=True))
@@ -227,10 +249,11 @@ def notes(summary: Summary) -> list[str]:
 
 def _leaks(summary: Summary) -> list[str]:
     found = []
-    leaks = {}
-    for row in summary["results"]:
-        if row.get("leaked"):
-            leaks[f"{count(row['leaked'])} of {_column(summary, row)}"] = None
+    leaks = dict.fromkeys(
+        f"{count(row['leaked'])} of {_column(summary, row)}"
+        for row in summary["results"]
+        if row.get("leaked")
+    )
     if leaks:
         found.append(
             f"Left out of the scores, as a copy or their group is in a source: {', '.join(leaks)}."

@@ -19,7 +19,9 @@ class CalibratedAnswers:
     """One method's calibrated answers in one case."""
 
     def __init__(self, case: Case, method: str) -> None:
-        self.name, self.fold, self.target = case.name, case.fold, case.target
+        self.name = case.name
+        self.fold = case.fold
+        self.target = case.target
         self.rows, (logits,), self.labels = case.answers(method)
         calibration = case.fold.calibration(case.fold.predictors(method)[0])
         self.confidence: Floats = calibration.probabilities(logits).max(1)
@@ -53,7 +55,8 @@ def confidence(answers: Sequence[CalibratedAnswers]) -> Section:
         "estimate is what predict would say of the scored images, without their labels; its error "
         "shows how far to believe it.",
     )
-    rows, shares = [], np.linspace(0.2, 1, 41)
+    rows = []
+    shares = np.linspace(0.2, 1, 41)
     with drawing(section.pictures, "Calibration", "confidence (%)", "accuracy (%)") as axes:
         for v in answers:
             said, true, error = analyses.reliability(v.confidence, v.right)
@@ -73,7 +76,8 @@ def confidence(answers: Sequence[CalibratedAnswers]) -> Section:
 
 
 def mistakes(answers: Sequence[CalibratedAnswers], images: bool) -> Section:
-    each, found = max(1, MISTAKES // len(answers)), []
+    each = max(1, MISTAKES // len(answers))
+    found = []
     for v in answers[:MISTAKES]:
         found += surest_mistakes(
             v.fold.manifest, v.rows, v.fold.classes, v.labels, v.predicted, v.confidence

@@ -10,9 +10,15 @@ from tailmean._core.manifest import Rows
 
 _PARTS = 20
 _PENALTY = 0.5
-_LEAD, _MARGIN = 1.4, 2.0
-"""How far the right class is to lead: against the logits' own spread, and in logits."""
-_CENTRING, _SMOOTHING, _NEIGHBOURS = 0.8, 0.65, 4
+_LEAD = 1.4
+"""How far the right class is to lead the other labelled ones, against the logits' own spread."""
+_MARGIN = 2.0
+"""How far it is to lead a class without a label, in logits."""
+_CENTRING = 0.8
+"""The most of a site's leaning that is taken out."""
+_SMOOTHING = 0.65
+"""The share of an image's logits that comes from its `_NEIGHBOURS` nearest images."""
+_NEIGHBOURS = 4
 
 
 class Correction(NamedTuple):
@@ -53,7 +59,8 @@ def cross_validated(logits: Floats, features: Floats, labels: Rows, groups: Rows
     ranks = np.argsort(np.argsort(labels[first], kind="stable"))
     parts = ranks[np.unique(groups, return_inverse=True)[1]] % (_PARTS if len(labels) < 500 else 5)
     result = np.zeros(logits.shape)
-    for out in (parts == part for part in np.unique(parts)):
+    for part in np.unique(parts):
+        out = parts == part
         correction = from_labels(logits[~out], features[~out], labels[~out])
         result[out] = correction.applied(logits[out], features[out])
     return result
@@ -66,7 +73,8 @@ def from_labels(logits: Floats, features: Floats, labels: Rows) -> Correction:
     lowered only where it takes the labelled images.
     """
     known, places = np.unique(labels, return_inverse=True)
-    count, rows = len(known), np.arange(len(labels))
+    count = len(known)
+    rows = np.arange(len(labels))
     lead = _LEAD * logits.std(1).mean() * count / np.sqrt(max(count - 1, 1))
     wanted = logits[:, known].mean(1, keepdims=True) + lead * (np.eye(count)[places] - 1 / count)
     lacking = np.minimum(wanted[rows, places, None] - _MARGIN - logits, 0)
@@ -92,7 +100,8 @@ def without_labels(logits: Floats, features: Floats) -> Correction:
         shares = 1 / (np.bincount(answers)[answers] + 1)
         centred = logits - strength * np.average(logits, 0, shares)
     near = kneighbors_graph(normalize(features - features.mean(0) / 2), _NEIGHBOURS)
-    near, smooth = normalize(near + near.T, "l1"), centred
+    near = normalize(near + near.T, "l1")
+    smooth = centred
     for _ in range(10):
         smooth = (1 - _SMOOTHING) * centred + _SMOOTHING * (near @ smooth)
     return _regressed(features, smooth - logits, _PENALTY / 10)

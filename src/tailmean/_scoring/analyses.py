@@ -23,7 +23,9 @@ def spearman(first: Sequence[float] | Floats, second: Sequence[float] | Floats) 
 
 def accuracy_by_size(logits: Floats, labels: Rows) -> list[float]:
     """For each ensemble size, the mean over subsets of the members in [member, row, class]."""
-    rng, members, result = np.random.default_rng(0), len(logits), []
+    rng = np.random.default_rng(0)
+    members = len(logits)
+    result = []
     for size in range(1, members + 1):
         if math.comb(members, size) <= _SUBSETS:
             subsets = [list(subset) for subset in combinations(range(members), size)]
@@ -37,7 +39,9 @@ def bias_variance(logits: Floats, labels: Rows) -> tuple[float, float, float]:
     """The members' mean loss, the loss of the softmax of their mean logits, and the mean KL
     divergence from that to a member. The first is exactly the sum of the others."""
     centre = log_softmax(logits.mean(0, dtype=np.float64), axis=-1)
-    rows, losses, divergences = np.arange(len(labels)), [], []
+    rows = np.arange(len(labels))
+    losses = []
+    divergences = []
     for member in logits:
         logs = log_softmax(member.astype(np.float64), axis=-1)
         losses.append(-logs[rows, labels].mean())

@@ -12,10 +12,12 @@ from tailmean._scoring.intervals import share_interval
 
 def class_rates(logs: Floats, labels: Rows, groups: Rows) -> list[dict[str, Any]]:
     """Each class against the rest, from log-probabilities. A rate of no images is None."""
-    predicted, found = logs.argmax(1), []
+    predicted = logs.argmax(1)
+    found = []
     counts = multilabel_confusion_matrix(labels, predicted, labels=np.arange(logs.shape[1]))
     for i, ((rejected, alarms), (missed, hit)) in enumerate(counts.tolist()):
         mine = labels == i
+        interval = share_interval(predicted[mine] == i, groups[mine]) if mine.any() else None
         found.append(
             {
                 "images": hit + missed,
@@ -23,9 +25,7 @@ def class_rates(logs: Floats, labels: Rows, groups: Rows) -> list[dict[str, Any]
                 "specificity": None if mine.all() else rejected / (rejected + alarms),
                 "precision": hit / (hit + alarms) if hit + alarms else None,
                 "auroc": float(roc_auc_score(mine, logs[:, i])) if 0 < mine.mean() < 1 else None,
-                "interval": share_interval(predicted[mine] == i, groups[mine])
-                if mine.any()
-                else None,
+                "interval": interval,
             }
         )
     return found

@@ -35,7 +35,8 @@ def share_interval(right: np.ndarray, groups: Rows) -> list[float]:
     count = len(np.unique(groups))
     if count < 2:
         return [0.0, 1.0]
-    share, (variance, freedom) = float(right.mean()), _variance([right.astype(float)], [groups])
+    share = float(right.mean())
+    variance, freedom = _variance([right.astype(float)], [groups])
     worth = np.clip(share * (1 - share) / variance, 1, len(right)) if variance > 1e-12 else count
     pull = stdtrit(freedom, 0.975) ** 2 / worth
     reach = np.sqrt(pull * share * (1 - share) + pull**2 / 4)

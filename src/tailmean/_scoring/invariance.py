@@ -10,7 +10,10 @@ from tailmean._core.manifest import Rows
 _PARTS = 5
 _ALIGNED = 0.055
 """A mean cosine. Mirrored cells and fields reach 0.02, and mirrored road signs 0.1."""
-_CLASS_LOSS, _OVERALL_LOSS, _SIGMAS = 0.3, 0.08, 3.0
+_CLASS_LOSS = 0.3
+_OVERALL_LOSS = 0.08
+"""The shares of one class, and of all images, that a change must cost to count."""
+_SIGMAS = 3.0
 
 
 def has_a_direction(plain: Floats, changed: Floats, labels: Rows) -> bool:
@@ -22,7 +25,8 @@ def has_a_direction(plain: Floats, changed: Floats, labels: Rows) -> bool:
     moves = normalize(
         (plain - changed) / (np.r_[plain, changed].std(0) + 1e-3 * plain.std() + 1e-9)
     )
-    for rows in (labels == label for label in np.unique(labels)):
+    for label in np.unique(labels):
+        rows = labels == label
         cosines = (moves[rows] @ moves[rows].T)[np.triu_indices(rows.sum(), 1)]
         beyond_chance = cosines.sum() > _SIGMAS * np.linalg.norm(cosines)
         if beyond_chance and cosines.mean() > _ALIGNED:
@@ -65,7 +69,8 @@ def _parts(domains: Rows) -> tuple[Rows, Rows]:
 def _right(x: Floats, labels: Rows, parts: Rows) -> np.ndarray:
     """For each row, whether a probe that never saw its part is right."""
     right = np.zeros(len(labels), bool)
-    for out in (parts == part for part in np.unique(parts)):
+    for part in np.unique(parts):
+        out = parts == part
         if len(np.unique(labels[~out])) > 1:
             probe = RidgeClassifier(alpha=x.var(0).sum() + 1e-9, class_weight="balanced")
             right[out] = probe.fit(x[~out], labels[~out]).predict(x[out]) == labels[out]

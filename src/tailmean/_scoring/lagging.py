@@ -8,7 +8,9 @@ from tailmean._core.logits import Outcome
 from tailmean._core.manifest import Rows
 from tailmean._scoring.metrics import domain_mean_accuracy
 
-_POINTS, _SIGMAS, _FEWEST_IMAGES = 0.1, 3.0, 50
+_POINTS = 0.1
+_SIGMAS = 3.0
+_FEWEST_IMAGES = 50
 
 
 def lagging_members(members: Sequence[Outcome], labels: Rows, domains: Rows) -> list[bool]:

@@ -10,7 +10,8 @@ from sklearn.linear_model import LogisticRegression
 from tailmean._core.logits import Floats
 from tailmean._core.manifest import Rows
 
-_PARTS, _MOST_FITTED = 5, 20_000
+_PARTS = 5
+_MOST_FITTED = 20_000
 _C = 10.0
 
 
@@ -23,11 +24,14 @@ def out_of_fold(features: Sequence[Floats], labels: Rows, groups: Rows) -> Float
     centred = [x - x.mean(0) for x in features]
     x = np.hstack([each / (np.linalg.norm(each, axis=1, keepdims=True) + 1e-9) for each in centred])
     rng = np.random.default_rng(0)
-    parts, order = rng.permutation(groups.max() + 1)[groups] % _PARTS, rng.permutation(len(x))
-    trusted, classes = np.ones(len(x), bool), labels.max() + 1
+    parts = rng.permutation(groups.max() + 1)[groups] % _PARTS
+    order = rng.permutation(len(x))
+    trusted = np.ones(len(x), bool)
+    classes = labels.max() + 1
     for _ in range(2):
         logs = np.zeros((len(x), classes))
-        for out in (parts == part for part in np.unique(parts)):
+        for part in np.unique(parts):
+            out = parts == part
             rows = order[(trusted & ~out)[order]][:_MOST_FITTED]
             if len(known := np.unique(labels[rows])) > 1:
                 with warnings.catch_warnings(action="ignore"):
