@@ -117,6 +117,10 @@ def image_table(table: Path, reading: Reading) -> ImageTable:
     columns = find_columns(sheet, request, ("path", "group"))
     if "path" not in columns:
         raise missing_columns(sheet, ["path"], columns, reading.root)
+    # These only help to tell the groups, so a doubt about them stops nothing.
+    for role in ("label", "domain"):
+        if len(found := request.matches(role, sheet.header)) == 1:
+            columns[role] = found[0]
     if predictions_file.is_predictions(sheet):
         sheet = predictions_file.unescaped(sheet)
     cells = [(line, row[columns["path"]]) for line, row in sheet.rows]
