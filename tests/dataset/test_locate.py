@@ -108,6 +108,13 @@ def test_predictions_that_name_their_folder_are_read_from_anywhere(opened, tmp_p
         opened([A, B], "siteA/p.csv", lines("gone"), "siteA")
 
 
+def test_predictions_whose_folder_has_lost_its_pictures_get_no_others(opened, tmp_path):
+    lines = [f"{OLD[0]},relative_to", *(f"new/{i}.png,a,1,1,true,{tmp_path}" for i in range(2))]
+    for root in (None, "."):
+        with pytest.raises(InputError, match="may be another picture"):
+            opened(["cat/0.png", "dog/1.png"], "p.csv", lines, root=root)
+
+
 @pytest.mark.parametrize(
     ("file", "cell"),
     [

@@ -115,9 +115,12 @@ def packed_images(folder: Path) -> str:
 
 
 def _from_folder(table: Path, folder: str, cells: Sequence[str]) -> Located:
-    if folder and os.path.isdir(folder):  # noqa: PTH112 (Path's can raise)
-        return locate(table, folder, cells)
     paths = [_as_path(cell) for cell in cells]
+    if folder and os.path.isdir(folder):  # noqa: PTH112 (Path's can raise)
+        base = Path(folder)
+        if _holds_most(base, paths):
+            return _as_they_stand(base, paths)
+        return _searched(table, base, paths, base_is_given=False) or Located(base, paths)
     if folder:  # It has been moved, or is on another machine.
         return locate(table, None, [str(PurePosixPath(_as_path(folder), path)) for path in paths])
 
@@ -268,8 +271,11 @@ def _by_their_ends(
         above = {file[: -len(tail)] for tail, file in chosen.items()}
         if above == {()} and names_the_base:
             return found
-        # Below --root, a single folder such as siteA/ still stands where the cells say siteB/.
-        names_another = len(above) == 1 and not all(map(_is_usual_folder, min(above)))
+        # Below --root, a folder such as siteA/ still stands where the cells say siteB/.
+        if len(above) == 1:
+            names_another = not all(map(_is_usual_folder, min(above)))
+        else:
+            names_another = not _is_absolute(paths[0])
         if base_is_given and not names_another:
             return found
         cell, file = next(iter(found.items()))
