@@ -325,22 +325,23 @@ def _uploads(table: Path, files: Sequence[Parts], paths: Sequence[str]) -> dict[
     """The file of each upload: Label Studio's own copy, or else the one that was uploaded."""
     copies = {path: _parts(path)[-1:] for path in paths}
     originals = {path: (_as_uploaded(_UPLOAD.sub(r"\1", path)),) for path in paths}
-    by_uploaded_name = defaultdict(list)
+    by_uploaded_name: dict[Parts, list[Parts]] = defaultdict(list)
     for file in files:
         by_uploaded_name[(_as_uploaded(file[-1]),)].append(file)
     for tails in (copies, originals):
-        holders: dict[Parts, list[Parts]] = {
+        holders = {
             tail: by_uploaded_name[tail] for tail in tails.values() if tail in by_uploaded_name
         }
         if 2 * sum(tail in holders for tail in tails.values()) < len(tails):
             continue
         chosen = _one_each(table, holders)
         found = {path: "/".join(chosen[tail]) for path, tail in tails.items() if tail in chosen}
-        for file, uses in Counter(found.values()).items():
+        for taken, uses in Counter(found.values()).items():
             if uses > 1:
+                uploads = some(path for path in found if found[path] == taken)
                 raise InputError(
-                    f"In '{table}', the uploads {some(p for p in found if found[p] == file)} could "
-                    f"each be '{file}'. Name Label Studio's own media/upload folder with --root."
+                    f"In '{table}', the uploads {uploads} could each be '{taken}'. Name Label "
+                    "Studio's own media/upload folder with --root."
                 )
         return found
     return {}
