@@ -1,0 +1,95 @@
+"""Tables and lists that lie beside class folders."""
+
+import json
+import re
+
+import pytest
+from data_files import kinds, write_images
+from table_files import groups, splits
+
+from tailmean._core.errors import InputError
+from tailmean._dataset.listing.entries import Reading
+from tailmean._dataset.reader import read_dataset
+
+NAMES = [f"leaf{i}" for i in range(6)]
+PARTS = [f"images/part_{i // 2}/{name}.png" for i, name in enumerate(NAMES)]
+CLASSES = [f"images/{'fern' if i < 3 else 'moss'}/{name}.png" for i, name in enumerate(NAMES)]
+
+
+def table(header, *cells):
+    return "\n".join([header, *(f"{n},{cell}" for n, cell in zip(NAMES, cells, strict=True))])
+
+
+def coco(*categories):
+    images = [{"file_name": f"{name}.png"} for name in NAMES]
+    named = [{"id": i, "name": name} for i, name in enumerate(categories)]
+    return json.dumps({"images": images, "annotations": [], "categories": named}, indent=1)
+
+
+def read(folder, images, name, text):
+    write_images(folder, images)
+    (folder / name).parent.mkdir(exist_ok=True)
+    (folder / name).write_bytes(text if isinstance(text, bytes) else text.encode())
+    return read_dataset(folder)
+
+
+STOPS = {
+    "coco": (PARTS, "survey.json", coco("fern", "moss"), "survey.json' is a COCO file"),
+    "hinted": (PARTS, "t.csv", table("image_id,dx", *"ababab"), "two readings.*label=dx"),
+    "unhinted": (PARTS, "t.csv", table("Bild,Befund", *"ababab"), "path=Bild.*label=Befund"),
+    "coarser": (PARTS, "t.csv", table("image,label", *"aaaabb"), "two readings"),
+    "list": (PARTS, "t.txt", "\n".join(f"{p} {i % 2}" for i, p in enumerate(PARTS)), "two read"),
+    "object": (PARTS, "t.json", json.dumps(dict.fromkeys(PARTS, "a")), "is one JSON object"),
+    "cp1252": (PARTS, "t.csv", table("image,label", *"éàéàéà").encode("cp1252"), "not UTF-8"),
+    "parquet": (PARTS, "labels.parquet", "PAR1", "A .parquet file is not read"),
+    "no names": (PARTS, "t.csv", "x,dx\n" + "1,a\n2,b\n" * 3, "no column of it names an image"),
+    "patients": (PARTS, "t.csv", "case,dx\npart_0,a\npart_1,b\npart_2,a", "no column of it names"),
+    "numbered split": (CLASSES, "train_test_split.txt", "1 1\n2 0\n3 1\n4 1\n5 0\n6 1", "a split"),
+    "test list": (CLASSES, "meta/test.txt", "fern/leaf0\nmoss/leaf3", "split in 'meta/test.txt'"),
+    "test table": (CLASSES, "test.csv", "image,label\nleaf0,fern\nleaf3,moss", "a split in"),
+    "json split": (CLASSES, "splits.json", json.dumps({"test": ["leaf0.png"]}), "a split in"),
+}
+
+
+@pytest.mark.parametrize("case", STOPS)
+def test_other_labels_or_an_unread_split_stop_with_a_flag_that_goes_on(tmp_path, case):
+    images, name, text, message = STOPS[case]
+    with pytest.raises(InputError, match=message) as error:
+        read(tmp_path, images, name, text)
+    layout = re.search(r"--layout '?([^']+)'?$", str(error.value))[1]
+    classes = read_dataset(tmp_path, Reading(layout=layout)).manifest.classes
+    assert set(classes) == {path.split("/")[1] for path in images}
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("survey.json", coco("fern", "moss")),
+        ("t.csv", table("image,label", *"000111")),
+        ("t.csv", table("image,width", *"121212")),
+        ("classes.csv", "folder,class_name\nfern,Polypodiopsida\nmoss,Bryophyta"),
+        ("files.txt", "\n".join(f"{i} {path}" for i, path in enumerate(CLASSES))),
+        ("test.txt", "Tried on Monday."),
+        ("train.txt", "\n".join(CLASSES)),
+        ("info.json", '{\n "version": 2\n}'),
+        ("p.csv", table("path,label,to_label", *["fern,true", "moss,false"] * 3)),
+    ],
+)
+def test_a_file_that_agrees_or_says_nothing_changes_nothing(tmp_path, name, text):
+    dataset = read(tmp_path, CLASSES, name, text)
+    assert (dataset.manifest.classes, kinds(dataset)) == (("fern", "moss"), set())
+
+
+@pytest.mark.parametrize("name", ["t.csv", "metadata.csv"])
+@pytest.mark.parametrize("extra", ["sex", "label"])
+def test_a_table_gives_the_folders_images_their_groups_and_split(tmp_path, name, extra):
+    rows = zip("pqqrrs", "100001", "fmmffm" if extra == "sex" else "000111", strict=True)
+    text = table(f"image,patient_id,is_test,{extra}", *map(",".join, rows))
+    dataset = read(tmp_path, CLASSES, name, text)
+    assert (groups(dataset), splits(dataset)) == ("ABBCCD", "T....T")
+    assert f"The group is the column 'patient_id' of {name}." in dataset.taken
+
+
+def test_a_coco_file_beside_one_folder_is_named(tmp_path):
+    with pytest.raises(InputError, match="is a COCO file"):
+        read(tmp_path, ["images/0.png", "images/1.png"], "instances.json", coco("fern"))
