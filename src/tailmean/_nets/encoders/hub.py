@@ -30,7 +30,9 @@ def download_if_present(repository: str, commit: str, name: str) -> Path | None:
         return None
     try:
         return download(repository, commit, name)
-    except errors.LocalEntryNotFoundError:  # The hub was not reached, so nothing is known.
+    except errors.LocalEntryNotFoundError as error:
+        if _status(error.__cause__) == 404:  # As a mirror of the hub says it.
+            return None
         raise
     except errors.EntryNotFoundError:
         return None
@@ -72,8 +74,12 @@ def hub_errors(backbone: str) -> Iterator[None]:
         raise InputError(message) from error
 
 
+def _status(error: BaseException | None) -> int | None:
+    return getattr(getattr(error, "response", None), "status_code", None)
+
+
 def _advice(error: Exception, full: bool) -> str:
-    status = getattr(getattr(error, "response", None), "status_code", None)
+    status = _status(error)
     if full or "No space left" in str(error):
         return f"The disk of {constants.HF_HUB_CACHE} is full. Free some space, or set HF_HOME."
     if isinstance(error, PermissionError):
@@ -86,7 +92,7 @@ def _advice(error: Exception, full: bool) -> str:
         return "The repository has no such revision. Check what follows the @."
     if isinstance(error, errors.RepositoryNotFoundError) or status == 404:
         return (
-            "The hub has no such repository or file, and this disk has no such path. "
+            "The hub has no such repository, commit or file, and this disk has no such path. "
             f"Check the name's spelling, {_OTHERWISE}"
         )
     if status in (401, 403):
