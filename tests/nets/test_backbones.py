@@ -39,6 +39,12 @@ def test_trunk_and_branch_together_are_the_backbone(backbones, family, blocks):
     assert trunk.empty == (blocks == -1)
 
 
+@pytest.mark.parametrize("family", ["vit", "resnet", "efficientnet"])
+def test_weights_that_are_loaded_next_are_not_drawn_first(backbones, family):
+    architecture, _ = local(backbones[family])
+    assert not any(p.any() for p in create(architecture).parameters() if p.ndim > 1)
+
+
 def test_the_class_token_block_has_the_full_blocks_gradients(backbones):
     architecture, weights = local(backbones["vit"])
     fast = build(architecture, 3, weights)[1].stages[0]

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from tailmean._core.errors import InputError
 from tailmean._core.recipe import SMALL_CNN
@@ -38,10 +39,37 @@ class _Uncut(nn.Module):
         return self.net(x).flatten(1)
 
 
+class _NoRandomWeights(TorchFunctionMode):
+    """Leaves zeros where random weights would be drawn, which is most of a network's building.
+
+    The meta device would also skip the buffers that are computed and never stored.
+    """
+
+    _DRAWS = (
+        Tensor.uniform_,
+        Tensor.normal_,
+        nn.init.uniform_,
+        nn.init.normal_,
+        nn.init.kaiming_uniform_,
+    )
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if func in self._DRAWS:
+            return nn.init.zeros_(args[0] if args else kwargs["tensor"])
+        if func is Tensor.erfinv_:  # The slow step of a truncated normal, which keeps zeros.
+            return args[0]
+        return func(*args, **kwargs)
+
+
 def create(architecture: Architecture) -> Any:
-    """The backbone in one piece, without a classifier and with random weights."""
-    with torch.random.fork_rng(devices=[]):  # The caller's random stream is not ours to move.
-        return _constructor(architecture)(architecture).eval()
+    """The backbone in one piece, without a classifier. Its weights are yet to be loaded."""
+    constructor = _constructor(architecture)
+    # The caller's random stream is not ours to move.
+    with torch.random.fork_rng(devices=[]), _NoRandomWeights():
+        return constructor(architecture).eval()
 
 
 def _constructor(architecture: Architecture) -> Callable[[Architecture], nn.Module]:
