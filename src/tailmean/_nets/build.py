@@ -138,12 +138,15 @@ def _parts(net: nn.Module, architecture: Architecture) -> Parts:
 @torch.no_grad()
 def _width(net: nn.Module, size: int) -> int:
     try:
-        return net(torch.zeros(1, 3, size, size)).shape[1]
+        width = net(torch.zeros(1, 3, size, size)).shape[1]
     except (RuntimeError, AssertionError, ValueError, TypeError, AttributeError) as error:
         raise InputError(
             f"This backbone does not take plain images of {size} px ({error}). "
             "Try another --image-size."
         ) from error
+    # LeViT and its like cache what they compute from their weights until they are next trained.
+    net.train().eval()
+    return width
 
 
 class Backbone:
