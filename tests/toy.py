@@ -75,10 +75,10 @@ def write_siglip(folder):
     shapes["text_model.embeddings.token_embedding.weight"] = (8, 64)
     generator = torch.Generator().manual_seed(0)
     weights = {k: 0.1 * torch.randn(s, generator=generator) for k, s in shapes.items()}
-    save_file(
-        {k: w + ("norm" in k and "weight" in k) for k, w in weights.items()},
-        folder / "model.safetensors",
-    )
+    for key in weights:
+        if "norm" in key and "weight" in key:
+            weights[key] += 1
+    save_file(weights, folder / "model.safetensors")
     words = {word: i for i, word in enumerate(["<pad>", "?", *CLASSES, "stripe"])}
     model = {"type": "WordLevel", "vocab": words, "unk_token": "?"}
     tokenizer = {
@@ -123,7 +123,10 @@ def flags(settings):
     words = []
     for key, value in settings.items():
         text = ",".join(map(str, value)) if isinstance(value, tuple) else value
-        words += ["--device", text] if key == "device" else ["--set", f"{key}={text}"]
+        if key == "device":
+            words += ["--device", text]
+        else:
+            words += ["--set", f"{key}={text}"]
     return words
 
 

@@ -153,7 +153,8 @@ class Backbone:
     """An architecture with its pretrained `weights` (if any), cut for one family's members."""
 
     def __init__(self, architecture: Architecture, weights: Mapping[str, Tensor]) -> None:
-        self.architecture, self.weights = architecture, weights
+        self.architecture = architecture
+        self.weights = weights
         with torch.random.fork_rng(devices=[]):
             self.trunk, self._branch = build(architecture, 1, weights or None)
         self.tunes_features = len(self._branch.stages) > 0

@@ -63,8 +63,9 @@ class Svm(_Fitted):
 
     def forward(self, x: Tensor) -> Tensor:
         points = F.linear(x.float(), self.projection, self.offset)
-        kernels = (-torch.cdist(points, self.support).square()).exp().split(self.counts.tolist(), 1)
-        duals = self.dual.split(self.counts.tolist())
+        counts = self.counts.tolist()
+        kernels = torch.exp(-torch.cdist(points, self.support).square()).split(counts, 1)
+        duals = self.dual.split(counts)
         pull = torch.stack([k @ d for k, d in zip(kernels, duals, strict=True)], dim=1)
         return (pull - pull.transpose(1, 2) + self.intercept).amin(2) * self.sharpness
 

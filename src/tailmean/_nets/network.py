@@ -102,7 +102,8 @@ class Resample(nn.Module):
 
     def __init__(self, before: int, after: int) -> None:
         super().__init__()
-        ratio, places = before / after, torch.arange(max(before, after), dtype=torch.float64) + 0.5
+        ratio = before / after
+        places = torch.arange(max(before, after), dtype=torch.float64) + 0.5
         distance = (places[:before] - ratio * places[:after, None]).abs() / max(ratio, 1)
         running = (1 - distance).clamp(min=0).cumsum(1)
         rounded = (256 * running / running[:, -1:]).round()

@@ -63,23 +63,20 @@ def embed_texts(backbone: str, revision: str, texts: Sequence[str]) -> Tensor:
         f"tower and its {_TOKENIZER}. {backbone} is none."
     )
     path = _local_path(backbone)
-    repository, pinned = _name_and_revision(backbone) if path is None else ("", "")
     if path:
         checkpoint = _local_checkpoint(path)
-    elif _is_repository(repository):
-        checkpoint = _hub_checkpoint(repository, revision or pinned, backbone)
     else:
-        raise refusal
-    if not siglip.has_text_tower(checkpoint):
-        raise refusal
-    if not path:
+        repository, pinned = _name_and_revision(backbone)
+        if not _is_repository(repository):
+            raise refusal
+        checkpoint = _hub_checkpoint(repository, revision or pinned, backbone)
         commit = checkpoint.file.parent.name
         with hub.hub_errors(backbone):
-            hub.download(repository, commit, _TOKENIZER)
+            hub.download_if_present(repository, commit, _TOKENIZER)
             if repository not in _KNOWN_BY_WEIGHTS:
                 hub.download_if_present(repository, commit, siglip.TOKENIZER_CONFIG)
     tokenizer = checkpoint.file.with_name(_TOKENIZER)
-    if not tokenizer.is_file():
+    if not (siglip.has_text_tower(checkpoint) and tokenizer.is_file()):
         raise refusal
     return siglip.embed_texts(checkpoint, tokenizer, texts)
 
@@ -104,8 +101,9 @@ def _find(family: Family) -> Pretrained:
     path = _local_path(family.backbone)
     if path:
         checkpoint = _local_checkpoint(path)
-        if family.architecture and not converted.model_type_of(replace(checkpoint, config={})):
-            return timm_models.read(replace(checkpoint, config={}), family.architecture)
+        bare = replace(checkpoint, config={})
+        if family.architecture and not converted.model_type_of(bare):
+            return timm_models.read(bare, family.architecture)
         return _read(checkpoint, family)
 
     name, revision = _name_and_revision(family.backbone)

@@ -32,8 +32,13 @@ _HEAD_WIDTH = 64
 _DEFAULT_HEADS = 12
 """What transformers takes where a configuration leaves the number out."""
 _TIMM_EPS = 1e-6
-_ACTIVATIONS = {"gelu": "gelu", "gelu_pytorch_tanh": "gelu_tanh", "gelu_new": "gelu_tanh"} | {
-    name: name for name in ("quick_gelu", "relu", "silu")
+_ACTIVATIONS = {
+    "gelu": "gelu",
+    "gelu_new": "gelu_tanh",
+    "gelu_pytorch_tanh": "gelu_tanh",
+    "quick_gelu": "quick_gelu",
+    "relu": "relu",
+    "silu": "silu",
 }
 _DINOV2_SIZES = {384: "small", 768: "base", 1024: "large"}
 _UNUSED = re.compile(r"mask_token|position_ids|^(pooler|decoder|\w*classifier|visual_projection)\.")
@@ -195,13 +200,13 @@ def _vit(checkpoint: Checkpoint, kind: _Vit, image_size: int) -> Pretrained | No
         return None
     prefix, grid = table.split([table.shape[1] - side**2, side**2], dim=1)
     size = image_size or min(side * patch, USUAL_SIZE)
-    if kind is _DINOV2 and "reg_token" in weights:
+    has_registers = kind is _DINOV2 and "reg_token" in weights
+    if has_registers:
         # In transformers its registers have no position, and in timm every token has one.
         prefix = torch.cat([prefix, torch.zeros_like(weights["reg_token"])], dim=1)
-    if 0 < size // patch != side:
+    if size >= patch and size // patch != side:
         # timm would antialias for all, where transformers does so for this kind alone.
-        antialias = kind is _DINOV2 and "reg_token" in weights
-        grid = _resized(grid, side, size // patch, antialias)
+        grid = _resized(grid, side, size // patch, antialias=has_registers)
     weights["pos_embed"] = torch.cat([prefix, grid], dim=1)
 
     settings = {"resample": kind.resample} | dict(checkpoint.preprocessor() or kind.preprocessor)

@@ -72,7 +72,9 @@ def _channels(architecture: Architecture, *usual: int) -> list[int]:
 
 
 def small_cnn(architecture: Architecture, classes: int) -> Branch:
-    return (_pooled if architecture.options.get("pooled") else _strided)(architecture, classes)
+    if architecture.options.get("pooled"):
+        return _pooled(architecture, classes)
+    return _strided(architecture, classes)
 
 
 def _pooled(architecture: Architecture, classes: int) -> Branch:

@@ -4,6 +4,7 @@ The kernels ask about every trunk, so timm is imported only once there is a laye
 """
 
 import copy
+import math
 from typing import Any
 
 import torch
@@ -56,8 +57,11 @@ class Embed(nn.Module):
 
     def __init__(self, net: Any) -> None:
         super().__init__()
-        self.patch_embed, self.norm_pre = net.patch_embed, net.norm_pre
-        self.cls_token, self.reg_token, self.pos_embed = net.cls_token, net.reg_token, net.pos_embed
+        self.patch_embed = net.patch_embed
+        self.norm_pre = net.norm_pre
+        self.cls_token = net.cls_token
+        self.reg_token = net.reg_token
+        self.pos_embed = net.pos_embed
         self.patches_only = net.no_embed_class
 
     def forward(self, x: Tensor) -> Tensor:
@@ -87,7 +91,8 @@ class ClassTokenBlock(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         block, attention = self.block, self.block.attn
-        width, heads = x.shape[-1], attention.num_heads
+        width = x.shape[-1]
+        heads = attention.num_heads
         gain, offset = block.norm1.weight, block.norm1.bias
         w_query, w_key, w_value = attention.qkv.weight.view(3, heads, -1, width).unbind()
         b_query, _, b_value = attention.qkv.bias.view(3, heads, -1).unbind()
@@ -125,7 +130,7 @@ def cut(net: Any) -> tuple[nn.Module, list[list[nn.Module]], nn.Module]:
 
 
 def _in_stages(blocks: list[nn.Module]) -> list[list[nn.Module]]:
-    size = -(-len(blocks) // 4)
+    size = math.ceil(len(blocks) / 4)
     return [blocks[i : i + size] for i in range(0, len(blocks), size)]
 
 
@@ -144,9 +149,8 @@ class _Stem(nn.Module):
 
     def __init__(self, net: Any) -> None:
         super().__init__()
-        self.net = copy.deepcopy(
-            net, {id(net.blocks): nn.Sequential(), id(net.norm): nn.Identity()}
-        )
+        left_out = {id(net.blocks): nn.Sequential(), id(net.norm): nn.Identity()}
+        self.net = copy.deepcopy(net, left_out)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.net.forward_features(x)
@@ -171,9 +175,11 @@ def cut_relative(net: Any, size: int) -> tuple[nn.Module, list[list[nn.Module]],
     blocks: list[nn.Module] = list(net.blocks)
     if type(net) is Eva:  # Every block is told what the first is.
         told: dict[str, Any] = {}
-        with net.blocks[0].register_forward_pre_hook(
-            lambda *a: told.update(a[2]), with_kwargs=True
-        ):
+
+        def record(_block: nn.Module, _args: Any, keywords: dict[str, Any]) -> None:
+            told.update(keywords)
+
+        with net.blocks[0].register_forward_pre_hook(record, with_kwargs=True):
             net.forward_features(torch.zeros(1, 3, size, size))
         blocks = [_Rotary(block, told.get("rope")) for block in blocks]
     return _Stem(net), _in_stages(blocks), Pool(net)
