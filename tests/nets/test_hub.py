@@ -11,7 +11,7 @@ from safetensors.torch import save_file
 
 from tailmean import TailmeanError
 from tailmean._core.recipe import Family
-from tailmean._nets.build import Backbone, build, create
+from tailmean._nets.build import Backbone, create
 from tailmean._nets.encoders.backbones import load_backbone
 from tailmean._nets.network import Normalise
 
@@ -157,23 +157,3 @@ def test_weights_go_through_timms_own_filter(tmp_path):
     backbone = local(tmp_path, "vit_tiny_patch16_224", as_first_published)
     _, weights = load_backbone(Family(backbone=backbone))
     assert weights["patch_embed.proj.weight"].shape == (48, 3, 16, 16)
-
-
-@torch.no_grad()
-def test_a_network_that_caches_its_attention_biases_is_rebuilt_whole(tmp_path):
-    options = {"embed_dim": [16, 16, 16], "num_heads": [1, 1, 1], "depth": [1, 1, 1]}
-    weights = timm.create_model("levit_128s", img_size=64, **options).state_dict()
-    save_file(
-        {
-            k: torch.randn_like(v) if "attention_biases" in k or k.endswith("bn.weight") else v
-            for k, v in weights.items()
-        },
-        tmp_path / "w.safetensors",
-    )
-    config = {"architecture": "levit_128s", "model_args": options}
-    (tmp_path / "config.json").write_text(json.dumps(config))
-    architecture, weights = load_backbone(Family(backbone=str(tmp_path), image_size=64))
-    trunk, rebuilt = build(architecture, 2, weights)[0], build(architecture, 2)[0]
-    rebuilt.load_state_dict(trunk.state_dict())
-    images = torch.randint(256, (2, 64, 64, 3), dtype=torch.uint8)
-    assert torch.equal(rebuilt.layers(images), trunk.layers(images))

@@ -43,6 +43,14 @@ TEXT = {
 TOWERS = {"vision_config": VIT, "text_config": TEXT}
 RESNET = {"embedding_size": 8, "hidden_sizes": [8, 16, 24], "depths": [1, 2, 1]}
 SWIN = {"image_size": SIZE, "embed_dim": 8, "depths": [1, 1], "num_heads": [1, 2], "window_size": 2}
+LEVIT = {
+    "image_size": SIZE,
+    "patch_size": 16,
+    "depths": [1, 1, 1],
+    "hidden_sizes": [16, 16, 16],
+    "key_dim": [8, 8, 8],
+    "num_attention_heads": [2, 2, 2],
+}
 
 
 def first_token(model, **pixels):
@@ -84,6 +92,7 @@ WHOLE = {
     "swin": ("SwinForImageClassification", SWIN, pooled),
     "regnet": ("RegNetModel", RESNET | {"groups_width": 4}, pooled),
     "no trained pooler": ("ViTForImageClassification", VIT | {"hidden_act": "mish"}, first_token),
+    "levit, which caches its biases": ("LevitModel", LEVIT, pooled),
     "poolformer": ("PoolFormerModel", {"hidden_sizes": [8] * 4, "depths": [1] * 4}, mean_of_map),
     "chinese clip": ("ChineseCLIPModel", TOWERS, of_tower),
 }
@@ -166,7 +175,9 @@ def test_vits_and_resnets_tune_their_last_block(saved, kind):
     assert not batchnorms(for_inference(backbone.trunk))
 
 
-@pytest.mark.parametrize("kind", ["vit", "resnet", "swin", "chinese clip"])
+@pytest.mark.parametrize(
+    "kind", ["vit", "resnet", "levit, which caches its biases", "chinese clip"]
+)
 def test_a_network_is_rebuilt_from_json_and_takes_another_familys_picture(saved, kind):
     largest, _ = load_backbone(Family(backbone="small-cnn", image_size=48))
     family = Family(backbone=str(saved(kind)[0]), tuned_blocks=0)
