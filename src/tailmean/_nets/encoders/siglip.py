@@ -11,6 +11,7 @@ from timm.models.vision_transformer import Block
 from tokenizers import Tokenizer
 from torch import Tensor, nn
 
+from tailmean._core.errors import InputError
 from tailmean._nets.encoders import converted
 from tailmean._nets.encoders.checkpoint import Checkpoint, read_json
 
@@ -69,7 +70,10 @@ def _pad_id(tokenizer: Tokenizer, config: dict[str, Any]) -> int:
     if isinstance(named, dict):
         named = named["content"]
     if named:
-        return tokenizer.token_to_id(named)
+        pad_id = tokenizer.token_to_id(named)
+        if pad_id is None:
+            raise InputError(f"{TOKENIZER_CONFIG} pads with {named}, which its tokenizer lacks.")
+        return pad_id
     if tokenizer.padding:
         return tokenizer.padding["pad_id"]
     # Both have `<pad>` as token 0, but SigLIP 1 pads with the `</s>` that ends its texts.

@@ -71,7 +71,9 @@ def cut(net: Any, architecture: Architecture) -> Parts | None:
     if type(net) is ResNet:
         first = list(net.conv1) if isinstance(net.conv1, nn.Sequential) else [net.conv1]
         stem = nn.Sequential(*first, net.bn1, net.act1, net.maxpool)
-        described = net.feature_info[1:][: architecture.stages or None]  # The first is the stem.
+        described: list[Any] = net.feature_info[1:]  # The first is the stem.
+        if architecture.stages:
+            described = described[: architecture.stages]
         stages = [list(net.get_submodule(stage["module"]).children()) for stage in described]
         return Parts(stem, stages, net.global_pool, described[-1]["num_chs"], has_stages=True)
     return None
