@@ -11,6 +11,7 @@ from toy import QUICK, accuracies
 import tailmean
 from tailmean import InputError, TailmeanError
 from tailmean._model.ensemble import Ensemble
+from tailmean._model.model import runner_of
 from tailmean._results.fold import fold_results
 from tailmean._store.run import RunFolder
 from tailmean._training.objectives import Distil
@@ -56,10 +57,11 @@ def test_a_rotated_photo_is_predicted_upright(cnn_run, sites, tmp_path):
 
 
 def test_inputs_are_read_only_a_batch_ahead(cnn_run):
-    model, taken = tailmean.load(cnn_run), []
+    runner = runner_of(tailmean.load(cnn_run))
+    taken = []
     endless = (taken.append(1) or ("", lambda: Image.new("RGB", (8, 8))) for _ in range(10**9))
-    next(model._answers(endless))
-    assert len(taken) == 2 * model._batch
+    next(runner.stream(endless))
+    assert len(taken) == 2 * runner.batch_size
 
 
 def test_the_table_marks_unreadable_and_uncertain_rows(cnn_run, sites, tmp_path):

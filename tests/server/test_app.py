@@ -22,6 +22,8 @@ from toy import TAILMEAN
 
 import tailmean
 from tailmean import InputError, TailmeanError
+from tailmean._dataset.pictures.images import decode_file
+from tailmean._model.model import runner_of
 from tailmean._server import limits
 from tailmean._server.app import make_app
 from tailmean._server.batcher import Batcher, batching
@@ -30,8 +32,10 @@ from tailmean._server.listening import Server, listen
 
 @contextmanager
 def running(model, change=lambda app: None):
-    with listen("127.0.0.1", 0) as listener, batching(model) as batcher:
-        change(app := make_app(model, batcher))
+    runner = runner_of(model)
+    with listen("127.0.0.1", 0) as listener, batching(runner) as batcher:
+        app = make_app(runner, batcher)
+        change(app)
         server = Server(app)
         thread = threading.Thread(target=server.run, args=([listener],))
         thread.start()
@@ -63,7 +67,7 @@ def test_the_answers_are_the_rows_of_predict(port, cnn_run, uploads, tmp_path):
     with (tmp_path / "out.csv").open() as file:
         rows = list(csv.DictReader(file))
     *good, cut, empty = body["predictions"]
-    assert (status, list(cut)) == (200, list(rows[0]))
+    assert (status, list(cut)) == (200, [*rows[0], "probabilities"])
     for ours, row in zip(good, rows, strict=True):
         assert ours["path"] == ours["label"] == row["label"]
         assert all(str(ours[key]).lower() == row[key] for key in ("unfamiliar", "review"))
@@ -71,6 +75,29 @@ def test_the_answers_are_the_rows_of_predict(port, cnn_run, uploads, tmp_path):
             assert ours[key] == pytest.approx(float(row[key]), abs=1e-5)
     assert (cut["label"], cut["review"], "truncated" in cut["error"]) == (None, True, True)
     assert "y empty" in empty["error"]
+
+
+def test_the_answers_are_the_decisions_of_the_model(port, cnn_run, sites, uploads):
+    decisions = tailmean.load(cnn_run).decide(sorted(sites.glob("south/*/00.png")))
+    answers = ask(port, "/predict", form(*uploads))[1]["predictions"]
+    for answer, decision in zip(answers, decisions, strict=True):
+        for key, value in decision.items():
+            assert answer[key] == pytest.approx(value, abs=1e-5)
+
+
+def test_an_upload_that_does_not_fit_the_model_goes_to_review(port, uploads, monkeypatch):
+    def flags():
+        answers = ask(port, "/predict", form(*uploads))[1]["predictions"]
+        return {(answer["unfamiliar"], answer["review"]) for answer in answers}
+
+    def as_misfit(*arguments):
+        picture = decode_file(*arguments)
+        picture.info["misfit"] = "It is too bright."
+        return picture
+
+    assert (False, False) in flags()
+    monkeypatch.setattr("tailmean._server.app.decode_file", as_misfit)
+    assert flags() == {(True, True)}
 
 
 def test_health_and_the_description(port, cnn_run):
@@ -161,10 +188,22 @@ def test_answers_are_sent_without_delay():
 
 
 def test_waiting_requests_share_a_batch_and_one_too_many_is_refused(cnn_run, uploads, monkeypatch):
-    model, gate, sizes, submitted = tailmean.load(cnn_run), threading.Event(), [], []
-    run, submit = model._run, Batcher.submit
-    model._run = lambda pixels: (sizes.append(len(pixels)), gate.wait(60), run(pixels))[2]
-    monkeypatch.setattr(Batcher, "submit", lambda *a: (submitted.append(f := submit(*a)), f)[1])
+    model = tailmean.load(cnn_run)
+    gate = threading.Event()
+    sizes, submitted = [], []
+    outputs, submit = runner_of(model).outputs, Batcher.submit
+
+    def held_up(pixels):
+        sizes.append(len(pixels))
+        gate.wait(60)
+        return outputs(pixels)
+
+    def counted(batcher, picture):
+        submitted.append(future := submit(batcher, picture))
+        return future
+
+    runner_of(model).outputs = held_up
+    monkeypatch.setattr(Batcher, "submit", counted)
     monkeypatch.setattr(limits, "MAX_REQUESTS", 6)
     with running(model) as port, ThreadPoolExecutor(6) as clients:
         answers = [clients.submit(ask, port, "/predict", form(each)) for each in uploads * 2]
@@ -181,10 +220,10 @@ def test_a_failure_of_the_device_costs_one_request(cnn_run, uploads):
     model = tailmean.load(cnn_run)
 
     def failing(_):
-        del model._run
+        del runner_of(model).outputs
         raise TailmeanError("The GPU ran out of memory.")
 
-    model._run = failing
+    runner_of(model).outputs = failing
     with running(model) as port:
         first, second = (ask(port, "/predict", form(uploads[0])) for _ in range(2))
     assert (first, second[0]) == ((500, {"detail": "The GPU ran out of memory."}), 200)

@@ -7,6 +7,7 @@ from tailmean._api.models import load
 from tailmean._core.arguments import PathLike, as_count, as_text
 from tailmean._core.errors import missing_extra
 from tailmean._core.progress import say, warn
+from tailmean._model.model import runner_of
 
 
 def serve(
@@ -42,8 +43,8 @@ def serve(
     from tailmean._server.batcher import batching
     from tailmean._server.listening import Server, listen
 
-    loaded = load(model, device=device)
-    with listen(host, port) as listener, batching(loaded) as batcher:
+    runner = runner_of(load(model, device=device))
+    with listen(host, port) as listener, batching(runner) as batcher:
         address, port = listener.getsockname()[:2]
         url = f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
         if not address.startswith(("127.", "::1")):
@@ -51,5 +52,5 @@ def serve(
                 "Anyone who reaches this address can use the model: it has no password and no TLS."
             )
         say(f"Serving at {url} until Ctrl-C.")
-        Server(make_app(loaded, batcher)).run([listener])
+        Server(make_app(runner, batcher)).run([listener])
     return {"url": url}

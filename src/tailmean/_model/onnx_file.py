@@ -5,34 +5,50 @@ import json
 import logging
 import sys
 import warnings
+from collections.abc import Sequence
 from contextlib import ExitStack, redirect_stdout
 from typing import Any
 
 import numpy as np
 import torch
 import torch.nn.functional as F
+from torch import Tensor
 
 from tailmean._core.errors import InputError, TailmeanError, missing_extra
 from tailmean._core.recipe import MAIN
-from tailmean._model.ensemble import Ensemble
-from tailmean._model.model import NO_SUMMARY, Model
+from tailmean._model.decision import Rule
+from tailmean._model.ensemble import Card, Ensemble
+from tailmean._model.model import NO_SUMMARY
+from tailmean._model.runner import Runner
 from tailmean._nets.fast import for_inference
 from tailmean._nets.kernels import int8
 
-TOLERANCE, _RARELY = 1e-4, 2e-3
+TOLERANCE = 1e-4
+"""Between ONNX Runtime and PyTorch on the same network, for most images."""
+_RARELY = 2e-3
+"""And for all. A last bit can tip a trunk's rounding to float16, which shows in the odd image."""
 _OF_ROUNDING = 0.1
 """Between the file, which computes in float32, and a model whose trunk rounds."""
 _MAX_BYTES = 2**31 - 2**24  # Protocol buffers end at 2 GiB.
 
 
-class _WithNovelty(torch.nn.Module):
-    def __init__(self, ensemble: Ensemble, limit: float) -> None:
-        super().__init__()
-        self.ensemble, self._limit = ensemble, limit
+class _Exported(torch.nn.Module):
+    """From uint8 [N, H, W, 3] to the file's outputs, in the order of `names`."""
 
-    def forward(self, images: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        found = self.ensemble.outputs([family.trunk(images) for family in self.ensemble.families])
-        return found.logits.softmax(-1), found.novelty, found.novelty > self._limit
+    def __init__(self, ensemble: Ensemble, names: Sequence[str]) -> None:
+        super().__init__()
+        self.ensemble = for_inference(ensemble)
+        self.names = names
+        self._rule = Rule.of(ensemble.card)
+        for card, family in zip(ensemble.card.families, self.ensemble.families, strict=True):
+            if card.architecture.trunk_precision == "int8":
+                int8.round_weights(family.trunk)
+        self.eval()
+
+    def forward(self, images: Tensor) -> tuple[Tensor, ...]:
+        outputs = self.ensemble.outputs([family.trunk(images) for family in self.ensemble.families])
+        named = {"novelty": outputs.novelty, **self._rule.apply(outputs)._asdict()}
+        return tuple(named[name] for name in self.names)
 
 
 def as_onnx(ensemble: Ensemble, *, novelty: bool) -> tuple[bytes, float]:
@@ -48,12 +64,18 @@ def as_onnx(ensemble: Ensemble, *, novelty: bool) -> tuple[bytes, float]:
         raise InputError(NO_SUMMARY.format("how novel an image is"))
     import onnxruntime
 
-    plain = for_inference(ensemble)
-    for about, family in zip(card.families, plain.families, strict=True):
-        if about.architecture.trunk_precision == "int8":
-            int8.round_weights(family.trunk)
-    net = _WithNovelty(plain, card.familiar.limit).eval() if novelty and card.familiar else plain
-    size, logger = card.resize.size, logging.getLogger("torch.onnx")
+    names = ["probabilities"]
+    if novelty:
+        names += ["novelty", "unfamiliar"]
+    net = _Exported(ensemble, [*names, "label", "review"])
+    content = _serialised(net, card)
+    session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
+    return content, max(_check_against_net(session, net), _check_against_model(session, ensemble))
+
+
+def _serialised(net: _Exported, card: Card) -> bytes:
+    size = card.resize.size
+    logger = logging.getLogger("torch.onnx")
     with (
         warnings.catch_warnings(action="ignore"),
         redirect_stdout(sys.stderr),
@@ -65,7 +87,7 @@ def as_onnx(ensemble: Ensemble, *, novelty: bool) -> tuple[bytes, float]:
             net,
             (_test_images(2, size),),  # A batch of one would be taken for a constant.
             input_names=["images"],
-            output_names=["probabilities", *["novelty", "unfamiliar"] * novelty],
+            output_names=net.names,
             dynamic_shapes=({0: torch.export.Dim("N")},),
             dynamo=True,
             verbose=False,
@@ -73,39 +95,40 @@ def as_onnx(ensemble: Ensemble, *, novelty: bool) -> tuple[bytes, float]:
     assert program is not None
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # Stack traces, with the paths of whoever exported.
-    program.model.producer_name, program.model.producer_version = "tailmean", None
+    program.model.producer_name = "tailmean"
+    program.model.producer_version = None
     program.model.metadata_props.update(
         classes=json.dumps(list(card.classes)),
         image_size=str(size),
         interpolation=card.resize.interpolation,
     )
-    content = program.model_proto.SerializeToString()
+    return program.model_proto.SerializeToString()
 
-    session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
+
+def _check_against_net(session: Any, net: _Exported) -> float:
+    """The largest gap between the file and the network that was exported, if it is small."""
+    compared = [name for name in net.names if name in ("probabilities", "novelty")]
     gaps: list[float] = []
     for count in (1, 5):
-        images = _test_images(count, size)
-        ours = net(images)[:2] if novelty else [net(images)]
-        theirs = session.run(None, {"images": images.numpy()})[: len(ours)]
-        gaps += np.abs(np.column_stack(theirs) - np.column_stack(ours)).max(1).tolist()
-    difference = float(np.max(gaps))
-    # A last bit can tip the trunk's rounding to float16, which shows in the odd image.
-    if not (np.median(gaps) <= TOLERANCE and difference <= _RARELY):
-        raise TailmeanError(
-            f"ONNX Runtime differs from the model by up to {difference:.1e}, which is too much. "
-            "Nothing was written."
-        )
-    shapes = {family.name: family.architecture for family in card.families}
-    if rounding := [n for n, s in shapes.items() if s.compact or s.trunk_precision != "float32"]:
-        difference = max(difference, _moved_by_rounding(ensemble, session, rounding))
-    return content, difference
+        images = _test_images(count, net.ensemble.card.resize.size)
+        ours = np.column_stack(net(images)[: len(compared)])
+        theirs = np.column_stack(session.run(compared, {"images": images.numpy()}))
+        gaps += np.abs(theirs - ours).max(1).tolist()
+    largest = float(np.max(gaps))
+    if not (np.median(gaps) <= TOLERANCE and largest <= _RARELY):
+        raise _too_far(largest)
+    return largest
 
 
-def _moved_by_rounding(ensemble: Ensemble, session: Any, families: list[str]) -> float:
+def _check_against_model(session: Any, ensemble: Ensemble) -> float:
+    """Likewise between the file and the model as `predict` runs it."""
     images = _test_images(8, ensemble.card.resize.size).numpy()
-    ours = Model(ensemble, torch.device("cpu")).predict_proba(images)
-    gaps = np.abs(session.run(None, {"images": images})[0] - ours).max(1)
-    if not np.median(gaps) <= _OF_ROUNDING:
+    ours = Runner(ensemble, torch.device("cpu")).outputs(images).logits.softmax(-1).numpy()
+    (theirs,) = session.run(["probabilities"], {"images": images})
+    gaps = np.abs(theirs - ours).max(1)
+    shapes = {family.name: family.architecture for family in ensemble.card.families}
+    families = [n for n, s in shapes.items() if s.compact or s.trunk_precision != "float32"]
+    if families and not np.median(gaps) <= _OF_ROUNDING:
         prefixes = ("" if name == MAIN else f"{name}." for name in families)
         settings = " ".join(f"--set {prefix}trunk_precision=float32" for prefix in prefixes)
         raise TailmeanError(
@@ -115,7 +138,14 @@ def _moved_by_rounding(ensemble: Ensemble, session: Any, families: list[str]) ->
     return float(gaps.max())
 
 
-def _test_images(count: int, size: int) -> torch.Tensor:
+def _too_far(gap: float) -> TailmeanError:
+    return TailmeanError(
+        f"ONNX Runtime differs from the model by up to {gap:.1e}, which is too much. "
+        "Nothing was written."
+    )
+
+
+def _test_images(count: int, size: int) -> Tensor:
     """Smooth blots of colour, which are nearer to pictures than white noise is."""
     coarse = torch.rand(count, 3, 6, 6, generator=torch.Generator().manual_seed(count))
     images = F.interpolate(coarse, size=size, mode="bilinear") * 255

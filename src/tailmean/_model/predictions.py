@@ -5,23 +5,33 @@ import math
 import tempfile
 from array import array
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import repeat
 from typing import IO, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tailmean._core.progress import Advance, warn
 from tailmean._core.text import spreadsheet_safe, spreadsheet_text
 from tailmean._dataset.inputs import Input
 from tailmean._dataset.listing.sheets.sheet import Sheet
 from tailmean._dataset.names import bare
-from tailmean._model.model import NO_SUMMARY, Model
+from tailmean._dataset.pictures.images import UnreadableImage
+from tailmean._model.decision import CutOff, Decision
+from tailmean._model.ensemble import Card
+from tailmean._model.model import NO_SUMMARY
+from tailmean._model.runner import Answer, Runner
 from tailmean._scoring.adaptation import representatives
 
 COLUMNS = ("path", "label", "confidence", "agreement")
 MAX_TO_LABEL = 2000
-_NAMED, _TO_FIND_OUT, _CANDIDATES = 20, 20, 4000
+_NAMED = 20
+"""How many unreadable images get a warning of their own."""
+_TO_FIND_OUT = 20
+"""How many images are suggested for labelling where the estimate of accuracy is in doubt."""
+_CANDIDATES = 4000
+"""How many images' features are kept, to choose those to label from."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,15 +42,16 @@ class Asked:
     review: float | None
     """The share to mark for a person. None leaves it to the model's own threshold."""
     to_label: int
-    cut_off: tuple[int, float] | None
-    """Of two classes, one and the probability from which it is the answer."""
+    cut_off: CutOff | None
 
 
 class _Reservoir:
     """The features of a uniform sample of the rows so far."""
 
     def __init__(self, size: int) -> None:
-        self._size, self._seen, self._rng = size, 0, np.random.default_rng(0)
+        self._size = size
+        self._seen = 0
+        self._rng = np.random.default_rng(0)
         self.kept: dict[int, tuple[int, np.ndarray]] = {}
 
     def add(self, row: int, features: np.ndarray) -> None:
@@ -56,115 +67,168 @@ class _Reservoir:
         return {rows[i] for i in representatives(np.stack(features), count)}
 
 
+class _Tally:
+    """What stays in memory of the rows so far: a few numbers each, and NaN for those unknown."""
+
+    def __init__(self, classes: Sequence[str]) -> None:
+        self.per_class = dict.fromkeys(classes, 0)
+        self.unreadable = 0
+        self.unfamiliar = 0
+        self.confidence = array("d")
+        self.highest_probability = array("d")
+        self.novelty = array("d")
+        self.review = array("b")
+        self.misfit = array("b")
+        self.features = _Reservoir(_CANDIDATES)
+
+    def __len__(self) -> int:
+        return len(self.review)
+
+    def add(self, answer: Answer) -> None:
+        decision = answer.decision
+        self.features.add(len(self), answer.outputs.features.numpy())
+        self.per_class[decision.label] += 1
+        if decision.unfamiliar:
+            self.unfamiliar += 1
+        self.confidence.append(decision.confidence)
+        self.highest_probability.append(max(decision.probabilities.values()))
+        self.novelty.append(math.nan if decision.novelty is None else decision.novelty)
+        self.review.append(decision.review)
+        self.misfit.append(bool(decision.misfit))
+
+    def add_unreadable(self) -> None:
+        self.unreadable += 1
+        for figures in (self.confidence, self.highest_probability, self.novelty):
+            figures.append(math.nan)
+        self.review.append(True)
+        self.misfit.append(False)
+
+    def answered(self) -> NDArray[np.bool_]:
+        return ~np.isnan(self.confidence)
+
+    def to_review(self, share: float | None) -> NDArray[np.bool_]:
+        """The model's own choice, or else that share and the images that it could not judge."""
+        if share is None:
+            return np.array(self.review, dtype=bool)
+        answered = self.answered()
+        review = ~answered | np.array(self.misfit, dtype=bool)
+        count = math.ceil(share * answered.sum() - 1e-9)  # In floats, 0.07 * 100 is above 7.
+        review[np.argsort(self.confidence, kind="stable")[:count]] = True
+        return review
+
+
 def write_predictions(
-    model: Model,
+    runner: Runner,
     inputs: Iterable[Input],
     given: Sheet | None,
     file: IO[str],
     asked: Asked,
     advance: Advance,
 ) -> dict[str, Any]:
-    """Rows wait on disk until it is known which to mark; memory holds three numbers an image.
+    """Rows wait on disk until it is known which to mark. Returns the summary.
 
     `given` is the user's table, whose other columns follow ours.
     """
-    card, counts = model._card, dict.fromkeys(model.classes, 0)
-    extra = [f"p_{name}" for name in card.classes] if asked.probabilities else []
-    figures, reservoir, unreadable = array("d"), _Reservoir(_CANDIDATES), 0
+    card = runner.card
+    rule = replace(runner.rule, cut_off=asked.cut_off)
+    header = _header(card.classes, asked)
+    tally = _Tally(card.classes)
     with tempfile.TemporaryFile(
         "w+", encoding="utf-8", errors="backslashreplace", newline=""
     ) as spool:
-        waiting = csv.writer(spool)
-        for row, (path, outputs, error) in enumerate(model._answers(inputs)):
-            if outputs is None:
-                unreadable += 1
-                if unreadable <= _NAMED:
-                    warn(str(error))
-                figures.extend([math.nan] * 3)
-                waiting.writerow([spreadsheet_safe(path), *[""] * (3 + len(extra)), str(error)])
+        waiting = csv.DictWriter(spool, header, extrasaction="ignore")
+        for path, answer in runner.stream(inputs, rule):
+            if isinstance(answer, UnreadableImage):
+                tally.add_unreadable()
+                if tally.unreadable <= _NAMED:
+                    warn(str(answer))
+                cells = {"error": str(answer)}
             else:
-                p = outputs.logits.softmax(-1).numpy()
-                label = int(p.argmax())
-                if asked.cut_off:
-                    positive, threshold = asked.cut_off
-                    label = positive if p[positive] >= threshold else 1 - positive
-                counts[card.classes[label]] += 1
-                figures.extend([p[label], p.max(), float(outputs.novelty)])
-                reservoir.add(row, outputs.features.numpy())
-                # With two classes, the members that disagree with one answer give the other.
-                agreement = abs((label != p.argmax()) - float(outputs.agreement))
-                numbers = [f"{v:.6f}" for v in (p[label], agreement, *p[: len(extra)])]
-                waiting.writerow(
-                    [*map(spreadsheet_safe, (path, card.classes[label])), *numbers, ""]
-                )
-            advance(row + 1)
+                tally.add(answer)
+                cells = _cells(answer.decision)
+            waiting.writerow({"path": spreadsheet_safe(path), **cells})
+            advance(len(tally))
 
-        confidence, highest, novelty = np.asarray(figures).reshape(-1, 3).T
-        read = ~np.isnan(confidence)
-        unfamiliar = novelty > (card.familiar.limit if card.familiar else math.inf)
-        review = ~read
-        if asked.review is None:
-            review |= unfamiliar | (confidence < card.threshold)
-        else:
-            share = math.ceil(asked.review * read.sum() - 1e-9)
-            review[np.argsort(confidence, kind="stable")[:share]] = True
-        doubt = _doubt(model, novelty[read], asked)
-        chosen = reservoir.most_telling(asked.to_label or _TO_FIND_OUT * bool(doubt))
+        review = tally.to_review(asked.review)
+        doubt = _doubt(card, np.asarray(tally.novelty)[tally.answered()], asked)
+        suggested = _TO_FIND_OUT if doubt else 0
+        chosen = tally.features.most_telling(asked.to_label or suggested)
 
-        # Released columns keep their places, so `review` is among them only when it is asked for.
-        first = [*COLUMNS, *extra, *["review"] * (asked.review is not None), "error"]
-        header = [*first, "novelty", "unfamiliar", *["to_label"] * bool(asked.to_label)]
-        header += ["review"] * (asked.review is None)
         titles, theirs = _carried(given, header)
         writer = csv.writer(file, lineterminator="\n")
         writer.writerow([*header, *titles])
         spool.seek(0)
         to_label = []
-        for row, (cells, own) in enumerate(zip(csv.reader(spool), theirs, strict=False)):
-            known = not np.isnan(novelty[row])
-            marks = {
-                "review": review[row],
-                "to_label": row in chosen,
-                "unfamiliar": unfamiliar[row],
-            }
-            late = {name: str(mark).lower() for name, mark in marks.items()} | {"error": cells[-1]}
-            late |= (
-                {"novelty": f"{novelty[row]:.6f}"} if known else {"novelty": "", "unfamiliar": ""}
-            )
-            writer.writerow([*cells[:-1], *(late[name] for name in header[len(cells) - 1 :]), *own])
-            to_label += [spreadsheet_text(cells[0])] * (row in chosen)
+        for row, (cells, own) in enumerate(
+            zip(csv.DictReader(spool, header), theirs, strict=False)
+        ):
+            cells["review"] = _truth(review[row])
+            cells["to_label"] = _truth(row in chosen)
+            writer.writerow([*(cells[name] for name in header), *own])
+            if row in chosen:
+                to_label.append(spreadsheet_text(cells["path"]))
 
+    highest = np.asarray(tally.highest_probability)[tally.answered()]
     return {
-        "images": len(read),
-        "unreadable": unreadable,
-        "per_class": counts,
+        "images": len(tally),
+        "unreadable": tally.unreadable,
+        "per_class": tally.per_class,
         "review": None if asked.review is None else int(review.sum()),
         "to_review": int(review.sum()),
-        "estimated_accuracy": float((highest[read] >= card.threshold).mean())
-        if read.any()
-        else None,
-        "unfamiliar": float(unfamiliar[read].mean()) if card.familiar and read.any() else None,
+        "estimated_accuracy": float((highest >= card.threshold).mean()) if len(highest) else None,
+        "unfamiliar": tally.unfamiliar / len(highest) if card.familiar and len(highest) else None,
         "estimate_reliable": not doubt,
         "doubt": doubt,
         "to_label": to_label,
     }
 
 
-def _doubt(model: Model, novelties: np.ndarray, asked: Asked) -> str | None:
+def _header(classes: Sequence[str], asked: Asked) -> list[str]:
+    header = list(COLUMNS)
+    if asked.probabilities:
+        header += [f"p_{name}" for name in classes]
+    header += ["error", "novelty", "unfamiliar"]
+    if asked.to_label:
+        header.append("to_label")
+    header.append("review")
+    return header
+
+
+def _cells(decision: Decision) -> dict[str, str]:
+    """By column, but for those that may depend on the other rows."""
+    cells = {
+        "label": spreadsheet_safe(decision.label),
+        "confidence": f"{decision.confidence:.6f}",
+        "agreement": f"{decision.agreement:.6f}",
+    }
+    for name, probability in decision.probabilities.items():
+        cells[f"p_{name}"] = f"{probability:.6f}"
+    if decision.novelty is not None:
+        cells["novelty"] = f"{decision.novelty:.6f}"
+        cells["unfamiliar"] = _truth(decision.unfamiliar)
+    return cells
+
+
+def _truth(value: object) -> str:
+    return "true" if value else "false"
+
+
+def _doubt(card: Card, novelties: np.ndarray, asked: Asked) -> str | None:
     """Why the estimate is not to be believed, if it is not."""
-    if not model._card.familiar:
+    if not card.familiar:
         warn(NO_SUMMARY.format("which images are unfamiliar, or when its estimate holds"))
         return "the model is of format 1"
     if asked.cut_off:
         return "it knows nothing of --threshold"
-    return model._card.familiar.doubt(novelties)
+    return card.familiar.doubt(novelties)
 
 
 def _carried(given: Sheet | None, ours: Sequence[str]) -> tuple[list[str], Iterable[list[str]]]:
     """The titles and rows of the user's own columns. A title that is one of ours is changed."""
     if given is None:
         return [], repeat([])
-    taken, titles = {*map(bare, ours), "tolabel"}, {}
+    taken = {*map(bare, ours), "tolabel"}
+    titles = {}
     for i, title in enumerate(given.header):
         if (title, i) != ("path", given.paths) and (title or any(given.column(i))):
             while bare(title) in taken:

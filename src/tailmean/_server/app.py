@@ -2,6 +2,7 @@
 
 import io
 from concurrent.futures import Future
+from functools import partial
 from importlib.resources import files
 from typing import Annotated, Any
 
@@ -11,8 +12,8 @@ from pydantic import BaseModel
 
 from tailmean._core.errors import TailmeanError
 from tailmean._dataset.pictures.images import UnreadableImage, decode_file
-from tailmean._model.ensemble import Outputs
-from tailmean._model.model import Model
+from tailmean._model.decision import Decision
+from tailmean._model.runner import Runner
 from tailmean._server.batcher import Batcher
 from tailmean._server.uploads import REQUEST_BODY, Upload, read_uploads
 
@@ -28,24 +29,26 @@ class Prediction(BaseModel):
     novelty: float | None = None
     unfamiliar: bool | None = None
     review: bool = True
+    probabilities: dict[str, float] | None = None
 
 
 class Predictions(BaseModel):
     predictions: list[Prediction]
 
 
-def _prediction(model: Model, name: str, outputs: Outputs) -> Prediction:
-    card, (confidence, label) = model._card, outputs.logits.softmax(0).max(0)
-    novelty = float(outputs.novelty)
-    unfamiliar = novelty > card.familiar.limit if card.familiar else None
+def _prediction(name: str, started: Future[Decision] | UnreadableImage) -> Prediction:
+    if isinstance(started, UnreadableImage):
+        return Prediction(path=name, error=str(started))
+    decision = started.result()
     return Prediction(
         path=name,
-        label=card.classes[int(label)],
-        confidence=float(confidence),
-        agreement=float(outputs.agreement),
-        novelty=novelty if card.familiar else None,
-        unfamiliar=unfamiliar,
-        review=bool(unfamiliar or confidence < card.threshold),
+        label=decision.label,
+        confidence=decision.confidence,
+        agreement=decision.agreement,
+        novelty=decision.novelty,
+        unfamiliar=decision.unfamiliar,
+        review=decision.review,
+        probabilities=decision.probabilities,
     )
 
 
@@ -56,10 +59,10 @@ async def _refuse_parameters(request: Request) -> None:
         raise HTTPException(422, f"{request.url.path} takes no parameters. Leave out {names}.")
 
 
-def make_app(model: Model, batcher: Batcher) -> FastAPI:
+def make_app(runner: Runner, batcher: Batcher) -> FastAPI:
     # FastAPI's own pages for the description load their scripts from another host.
     app = FastAPI(title="tailmean", version="1", docs_url=None, redoc_url=None)
-    about = {"status": "ok", "classes": model.classes, "model": model._ensemble.fingerprint}
+    about = {"status": "ok", "classes": runner.card.classes, "model": runner.ensemble.fingerprint}
     strict = [Depends(_refuse_parameters)]
     refusals: dict[int | str, Any] = {
         408: {"description": "The upload stalled"},
@@ -68,13 +71,12 @@ def make_app(model: Model, batcher: Batcher) -> FastAPI:
         503: {"description": "Too many requests are waiting"},
     }
 
-    def started(upload: Upload) -> Future[Outputs] | str:
+    def start(upload: Upload) -> Future[Decision] | UnreadableImage:
+        opener = partial(decode_file, io.BytesIO(upload.content), upload.name, None)
         try:
-            return batcher.submit(
-                model._resize(decode_file(io.BytesIO(upload.content), upload.name, None))
-            )
+            return batcher.submit(runner.prepare(opener))
         except UnreadableImage as error:
-            return str(error)
+            return error
 
     @app.post(
         "/predict",
@@ -84,15 +86,8 @@ def make_app(model: Model, batcher: Batcher) -> FastAPI:
     )
     def predict(uploads: Annotated[list[Upload], Depends(read_uploads)]) -> Predictions:
         """One prediction for each file, in order. A damaged image gets its own `error`."""
-        answers = [(upload.name, started(upload)) for upload in uploads]
-        return Predictions(
-            predictions=[
-                Prediction(path=name, error=answer)
-                if isinstance(answer, str)
-                else _prediction(model, name, answer.result())
-                for name, answer in answers
-            ]
-        )
+        started = [(upload.name, start(upload)) for upload in uploads]
+        return Predictions(predictions=[_prediction(name, each) for name, each in started])
 
     @app.get("/health", dependencies=strict)
     async def health() -> dict[str, Any]:

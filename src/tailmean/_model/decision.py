@@ -1,0 +1,107 @@
+"""The one decision about an image: its label, how sure that is, and whether a person should look.
+
+The predictions file, the server, `Model.decide`, `explain` and the ONNX file all take it from here.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import torch
+from torch import Tensor
+
+from tailmean._model.ensemble import Card, Outputs
+
+
+class CutOff(NamedTuple):
+    """Of two classes, `positive` is the label wherever its probability reaches `probability`."""
+
+    positive: int
+    probability: float
+
+
+class Ruling(NamedTuple):
+    """What a rule says about N images, as tensors, so that it can be exported."""
+
+    probabilities: Tensor
+    """[N, class]"""
+    label: Tensor
+    """[N] indices of classes."""
+    confidence: Tensor
+    """[N] the label's probability."""
+    unfamiliar: Tensor
+    review: Tensor
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rule:
+    """From a model's outputs to its decisions. No image's decision depends on another image."""
+
+    least_confidence: float
+    """An image below it goes to review."""
+    most_novelty: float
+    """An image above it is unfamiliar, and goes to review."""
+    cut_off: CutOff | None = None
+    """Without one, the label is the most probable class."""
+
+    @classmethod
+    def of(cls, card: Card) -> Self:
+        most_novelty = card.familiar.limit if card.familiar else math.inf
+        return cls(least_confidence=card.threshold, most_novelty=most_novelty)
+
+    def apply(self, outputs: Outputs, misfit: Tensor | None = None) -> Ruling:
+        """`misfit` [N] marks the images that are unfamiliar whatever their features are."""
+        probabilities = outputs.logits.softmax(-1)
+        if self.cut_off is None:
+            label = probabilities.argmax(-1)
+        else:
+            positive, probability = self.cut_off
+            label = torch.where(probabilities[:, positive] >= probability, positive, 1 - positive)
+        confidence = probabilities.gather(1, label[:, None])[:, 0]
+        unfamiliar = outputs.novelty > self.most_novelty
+        if misfit is not None:
+            unfamiliar = unfamiliar | misfit
+        sure = confidence >= self.least_confidence  # NaN is not.
+        return Ruling(probabilities, label, confidence, unfamiliar, unfamiliar | ~sure)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Decision:
+    """One image's row of a `Ruling`, in plain values."""
+
+    label: str
+    confidence: float
+    probabilities: dict[str, float]
+    agreement: float
+    """The share of members whose own answer is the label."""
+    novelty: float | None
+    unfamiliar: bool | None
+    """Both are None where the model keeps nothing about its training images."""
+    review: bool
+    misfit: str
+    """As in `Prepared`."""
+
+
+def decisions(
+    classes: Sequence[str], rule: Rule, outputs: Outputs, misfits: Sequence[str]
+) -> list[Decision]:
+    """`misfits` has a sentence, or nothing, for each image of `outputs`."""
+    ruling = rule.apply(outputs, torch.tensor([bool(misfit) for misfit in misfits]))
+    # A cut-off has two classes, so the members that disagree with one of them give the other.
+    overruled = ruling.label != ruling.probabilities.argmax(-1)
+    agreement = torch.where(overruled, 1 - outputs.agreement, outputs.agreement)
+    judges_novelty = math.isfinite(rule.most_novelty)
+    return [
+        Decision(
+            label=classes[int(ruling.label[i])],
+            confidence=float(ruling.confidence[i]),
+            probabilities=dict(zip(classes, ruling.probabilities[i].tolist(), strict=True)),
+            agreement=float(agreement[i]),
+            novelty=float(outputs.novelty[i]) if judges_novelty else None,
+            unfamiliar=bool(ruling.unfamiliar[i]) if judges_novelty else None,
+            review=bool(ruling.review[i]),
+            misfit=misfit,
+        )
+        for i, misfit in enumerate(misfits)
+    ]

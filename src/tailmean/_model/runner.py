@@ -1,0 +1,172 @@
+"""An ensemble on a device, which answers for any number of images in bounded memory.
+
+Every picture that a model sees, from a file, an upload or the caller's memory, passes `prepare`.
+"""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from PIL import Image
+
+from tailmean._core.hardware import memory_advice
+from tailmean._core.manifest import Manifest, Rows
+from tailmean._core.progress import progress, warn
+from tailmean._dataset.pictures.images import LEFT_OUT, UnreadableImage
+from tailmean._dataset.pictures.sources import ImageSource
+from tailmean._features.pixels import in_threads
+from tailmean._model.decision import Decision, Rule, decisions
+from tailmean._model.ensemble import Ensemble, Outputs
+from tailmean._nets.fast import fast_trunk
+
+Opener = Callable[[], Image.Image]
+"""Gives a picture, or raises `UnreadableImage`."""
+
+
+class Prepared(NamedTuple):
+    """A picture as the networks take it, and what was noticed in reading it."""
+
+    pixels: NDArray[np.uint8]
+    """[size, size, 3]"""
+    left_out: str
+    """What else its file holds, as a key of `LEFT_OUT`, or empty."""
+    misfit: str
+    """A sentence on why the model cannot see it as it saw its training images, or empty."""
+
+
+class Answer(NamedTuple):
+    """All that the model says about one image."""
+
+    outputs: Outputs
+    decision: Decision
+
+
+NamedImage = tuple[str, Opener | Prepared]
+"""The path to show, and the image."""
+
+
+class Runner:
+    """What the verbs and the server work with. Users hold it inside a `Model`."""
+
+    @memory_advice()
+    def __init__(self, ensemble: Ensemble, device: torch.device) -> None:
+        self.ensemble = ensemble
+        self.card = ensemble.card
+        self.device = device
+        self.rule = Rule.of(self.card)
+        self.batch_size = _batch_size(self.card.resize.size, device)
+        self._trunks = [
+            fast_trunk(family.trunk, card.architecture.trunk_precision, device)
+            for card, family in zip(self.card.families, ensemble.families, strict=True)
+        ]
+        self._net = ensemble.behind_trunks(device)
+
+    def prepare(self, opener: Opener) -> Prepared:
+        picture = opener()
+        return Prepared(
+            pixels=self.card.resize(picture),
+            left_out=picture.info.get("left_out", ""),
+            misfit=picture.info.get("misfit", ""),
+        )
+
+    @memory_advice()
+    @torch.no_grad()
+    def outputs(self, pixels: NDArray[np.uint8]) -> Outputs:
+        """For one batch [N, size, size, 3], on the CPU."""
+        images = torch.from_numpy(pixels)
+        pairs = zip(self.ensemble.families, self._trunks, strict=True)
+        outputs = self._net.outputs([family.trunk.stored(run(images)) for family, run in pairs])
+        return Outputs(*(each.cpu() for each in outputs))
+
+    def answer(self, batch: Sequence[Prepared], rule: Rule | None = None) -> list[Answer]:
+        """`rule` takes the place of the model's own."""
+        if not batch:
+            return []
+        outputs = self.outputs(np.stack([picture.pixels for picture in batch]))
+        misfits = [picture.misfit for picture in batch]
+        decided = decisions(self.card.classes, rule or self.rule, outputs, misfits)
+        return list(map(Answer, map(Outputs, *outputs), decided))
+
+    def stream(
+        self, images: Iterable[NamedImage], rule: Rule | None = None
+    ) -> Iterator[tuple[str, Answer | UnreadableImage]]:
+        """Each path with its answer, or with why it has none, in order."""
+        left_out, misfits = Counter[str](), Counter[str]()
+        for batch in self._prepared_batches(images):
+            readable = [picture for _, picture in batch if isinstance(picture, Prepared)]
+            left_out.update(picture.left_out for picture in readable if picture.left_out)
+            misfits.update(picture.misfit for picture in readable if picture.misfit)
+            answers = iter(self.answer(readable, rule))
+            for path, picture in batch:
+                yield path, next(answers) if isinstance(picture, Prepared) else picture
+        for kind, count in left_out.items():
+            warn(f"{count:,} of the files have {LEFT_OUT[kind]}.")
+        if misfits:
+            ((commonest, _),) = misfits.most_common(1)
+            warn(f"{misfits.total():,} of the images do not fit the model. {commonest}")
+
+    def answers(self, images: Iterable[NamedImage]) -> Iterator[Answer]:
+        """In order. An unreadable image raises its error."""
+        for _, answer in self.stream(images):
+            if isinstance(answer, UnreadableImage):
+                raise answer
+            yield answer
+
+    def on_rows(self, manifest: Manifest, rows: Rows, text: str) -> Iterator[Outputs]:
+        """For these rows of a manifest, under a progress bar that shows `text`."""
+        source = ImageSource(manifest.root)
+        paths = (manifest.paths[row] for row in rows)
+        with progress(text, len(rows)) as advance:
+            images = ((path, partial(source.open, path)) for path in paths)
+            for done, answer in enumerate(self.answers(images), 1):
+                advance(done)
+                yield answer.outputs
+
+    def images_per_second(self) -> float:
+        """Of the networks alone: the best of a few batches."""
+        size = self.card.resize.size
+        shape = (self.batch_size, size, size, 3)
+        pixels = np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)
+        seconds = []
+        for _ in range(4):
+            start = time.perf_counter()
+            self.outputs(pixels)
+            seconds.append(time.perf_counter() - start)
+        return self.batch_size / min(seconds)
+
+    def _prepared_batches(
+        self, images: Iterable[NamedImage]
+    ) -> Iterator[list[tuple[str, Prepared | UnreadableImage]]]:
+        """The next batch is decoded while the caller works on this one."""
+        remaining = iter(images)
+        with ThreadPoolExecutor(1) as decoder:
+            following = list(islice(remaining, self.batch_size))
+            decoding = decoder.submit(in_threads, self._try_to_prepare, following)
+            while following:
+                batch = decoding.result()
+                following = list(islice(remaining, self.batch_size))
+                decoding = decoder.submit(in_threads, self._try_to_prepare, following)
+                yield batch
+
+    def _try_to_prepare(self, named: NamedImage) -> tuple[str, Prepared | UnreadableImage]:
+        path, image = named
+        if isinstance(image, Prepared):
+            return path, image
+        try:
+            return path, self.prepare(image)
+        except UnreadableImage as error:
+            return path, error
+
+
+def _batch_size(picture_size: int, device: torch.device) -> int:
+    """As many pixels as 8 pictures of 224 px on a CPU, and 128 on a GPU, in whole fours."""
+    at_224 = 8 if device.type == "cpu" else 128
+    pictures = at_224 * 224**2 // picture_size**2
+    return max(4, min(256, pictures // 4 * 4))
