@@ -1,10 +1,16 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
+from toy import picture
 
 import tailmean
 from tailmean._jobs.workspace import Workspace
+from tailmean._model.ensemble import Ensemble
+from tailmean._nets.fast import fast_trunk
 from tailmean._nets.kernels import bfloat16, int8
+from tailmean._results.fold import fold_results
 from tailmean._store.run import RunFolder
 
 CPU = torch.device("cpu")
@@ -17,16 +23,54 @@ def recorded(run):
 
 def without_kernels(monkeypatch):
     for name in ("int8", "bfloat16"):
-        monkeypatch.setattr(f"tailmean._nets.{name}.has_kernels", lambda _: False)
+        monkeypatch.setattr(f"tailmean._nets.kernels.{name}.has_kernels", lambda _: False)
 
 
 @pytest.mark.skipif(not int8.has_kernels(CPU), reason="this CPU gains nothing by int8")
-def test_int8_is_the_default_and_its_model_predicts_on_any_machine(vit_run, sites, monkeypatch):
+def test_int8_is_the_default_and_its_model_answers_alike_on_any_machine(
+    vit_run, sites, monkeypatch
+):
     assert recorded(vit_run) == "int8"
-    here = tailmean.load(vit_run).predict_proba(sites / "south")
+    ensemble = Ensemble.load(vit_run.path / "model")
+    paths = sorted(sites.glob("south/*/*.png"))
+    images = np.stack([ensemble.card.resize(tailmean.read_image(path)) for path in paths])
+    in_float32 = ensemble(torch.from_numpy(images))
+    np.testing.assert_allclose(tailmean.load(vit_run).predict_proba(paths), in_float32, atol=1e-5)
     without_kernels(monkeypatch)
-    elsewhere = tailmean.load(vit_run).predict_proba(sites / "south")
-    np.testing.assert_allclose(elsewhere, here, atol=0.05)
+    np.testing.assert_allclose(tailmean.load(vit_run).predict_proba(paths), in_float32, atol=1e-5)
+
+
+def test_the_levels_of_novelty_hold_behind_the_saved_trunk(vit_run):
+    run = RunFolder(vit_run)
+    (predictor,) = fold_results(run)[0].predictors("eoa")
+    paths = [run.manifest.root / run.manifest.paths[row] for row in predictor.rows["validation"]]
+    novelty = tailmean.load(vit_run).novelty(paths)
+    familiar = Ensemble.load(run.model).card.familiar
+    assert familiar.usual == pytest.approx(np.median(novelty), rel=0.1)
+    assert familiar.limit == pytest.approx(1.5 * np.quantile(novelty, 0.95), rel=0.1)
+
+
+@pytest.mark.skipif(not int8.has_kernels(CPU), reason="this CPU gains nothing by int8")
+def test_the_saved_trunk_has_the_rounded_weights_that_were_validated(vit_run, tmp_path):
+    run = RunFolder(vit_run)
+    workspace = Workspace(run, run.manifest, tmp_path, CPU)
+    pretrained = workspace.features(run.recipe.family).backbone.trunk
+    saved = Ensemble.load(run.model).families[0].trunk
+    images = torch.from_numpy(np.stack([picture(i % 3, 0, i) for i in range(6)]))
+    images = images.repeat(1, 3, 3, 1)[:, :48, :48]
+    validated = fast_trunk(pretrained, "int8", CPU)(images).float()
+    gap, unrounded_gap = ((trunk(images) - validated).norm() for trunk in (saved, pretrained))
+    assert gap < 0.9 * unrounded_gap
+
+
+def test_a_stored_model_that_rounds_still_does_once_it_is_saved_again(tmp_path):
+    stored = Path(__file__).parents[1] / "fixtures" / "format-2" / "compact"
+    Ensemble.load(stored).save(tmp_path)
+    assert Ensemble.load(tmp_path).card.trunks_round
+    images = [picture(label, 2, 99) for label in range(3)]
+    np.testing.assert_array_equal(
+        *(tailmean.load(m).predict_proba(images) for m in (stored, tmp_path))
+    )
 
 
 def test_a_precision_that_is_off_yields_to_the_next(sites, tuned, tmp_path, monkeypatch):

@@ -1,6 +1,7 @@
 import csv
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -171,12 +172,10 @@ def test_a_student_may_have_another_backbone(
         np.testing.assert_allclose(logits, [teaching[row] for row in rows], atol=1e-4)
 
 
-@pytest.mark.parametrize(
-    ("kind", "within"), [("auto", 0.1), ("float32", 1e-3), ("enm2", 1e-3), ("vote", 1e-3)]
-)
-def test_the_onnx_file_answers_as_the_model_does(tuned, sites, tmp_path, no_page, kind, within):
+@pytest.mark.parametrize("kind", ["auto", "int8", "enm2", "vote"])
+def test_the_onnx_file_answers_as_the_model_does(tuned, sites, tmp_path, no_page, kind):
     onnxruntime = pytest.importorskip("onnxruntime")
-    of_a_trunk = kind in ("auto", "float32")
+    of_a_trunk = kind in ("auto", "int8")
     settings = tuned | {"trunk_precision": kind} if of_a_trunk else QUICK | {"combiner": kind}
     run = tailmean.train(sites, tmp_path / "run", **settings)
     tailmean.export(run, tmp_path / "out" / "model.onnx")
@@ -188,19 +187,31 @@ def test_the_onnx_file_answers_as_the_model_does(tuned, sites, tmp_path, no_page
     images = np.stack(
         [tailmean.read_image(p).resize((size, size)) for p in sites.glob("*/*/00.png")]
     )
-    # A last bit can tip the trunk's rounding to float16, which a toy's low temperature magnifies.
     for batch in (images[:1], images):
         (theirs,) = session.run(["probabilities"], {"images": batch})
-        np.testing.assert_allclose(theirs, model.predict_proba(batch), atol=within)
+        np.testing.assert_allclose(theirs, model.predict_proba(batch), atol=1e-4)
 
 
-@pytest.mark.parametrize(("run", "limit"), [("cnn_run", "TOLERANCE"), ("vit_run", "_OF_ROUNDING")])
+@pytest.mark.parametrize(("run", "limit"), [("cnn_run", "TOLERANCE"), ("vit_run", "PROMISED")])
 def test_an_export_that_fails_its_check_writes_nothing(request, tmp_path, monkeypatch, run, limit):
     pytest.importorskip("onnxruntime")
     monkeypatch.setattr(f"tailmean._model.onnx_file.{limit}", -1)
     with pytest.raises(TailmeanError, match="Nothing was written"):
         tailmean.export(request.getfixturevalue(run), tmp_path / "model.onnx")
     assert not list(tmp_path.iterdir())
+
+
+def test_a_stored_model_that_rounds_is_exported_with_the_way_to_a_closer_file(
+    tmp_path, monkeypatch, capsys
+):
+    pytest.importorskip("onnxruntime")
+    stored = Path(__file__).parents[1] / "fixtures" / "format-1" / "int8"
+    monkeypatch.setattr("tailmean._model.onnx_file.PROMISED", 0)
+    assert tailmean.export(stored, tmp_path / "model.onnx")["max_difference"] < 0.1
+    assert "Repeat its train command" in capsys.readouterr().err
+    monkeypatch.setattr("tailmean._model.onnx_file._OF_ROUNDING", -1)
+    with pytest.raises(TailmeanError, match=r"Nothing was written\. Repeat its train command"):
+        tailmean.export(stored, tmp_path / "other.onnx")
 
 
 def test_a_soup_never_takes_the_calibration_of_another_combiner(sites, tuned, tmp_path):

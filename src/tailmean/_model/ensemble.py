@@ -23,7 +23,7 @@ from tailmean._model.familiar import Familiar, novelty
 from tailmean._nets.build import build
 from tailmean._nets.classical import KINDS
 from tailmean._nets.compact import as_floats
-from tailmean._nets.fast import for_inference
+from tailmean._nets.fast import for_inference, in_float32
 from tailmean._nets.network import Architecture, place
 from tailmean._store import atomic
 from tailmean._store import model as model_folder
@@ -61,12 +61,15 @@ class Card:
     """None in a model of format 1, which kept nothing about its training images."""
     adapted_on: int = 0
     """How many images of new sites it has been adapted on."""
+    trunks_round: bool = False
+    """Whether its trunks round as the cache of its training did: to their `trunk_precision`, to
+    float16 and to packed tokens. Those of formats 1 and 2 do. Any other computes in float32."""
 
     @property
     def resize(self) -> Resize:
         """To the one picture that all families start from."""
         main = self.families[0].architecture
-        return Resize(main.image_size, main.interpolation)
+        return Resize(main.picture_size or main.image_size, main.interpolation)
 
     @property
     def networks(self) -> int:
@@ -192,8 +195,14 @@ class Ensemble(nn.Module):
         strange = novelty(each[0], memory.centres) if card.familiar else agreement * torch.nan
         return Outputs(logits, agreement, strange, features, votes / card.temperature)
 
+    def trunk_outputs(self, images: Tensor) -> list[Tensor]:
+        """By plain operations, which can be exported."""
+        if self.card.trunks_round:
+            return [family.trunk(images) for family in self.families]
+        return [in_float32(family.trunk, images) for family in self.families]
+
     def forward(self, images: Tensor) -> Tensor:
-        return self.outputs([family.trunk(images) for family in self.families]).logits.softmax(-1)
+        return self.outputs(self.trunk_outputs(images)).logits.softmax(-1)
 
     def _stored(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
         weights = prefixed("memory", self.memory.state_dict())

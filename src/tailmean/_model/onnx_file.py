@@ -15,7 +15,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from tailmean._core.errors import InputError, TailmeanError, missing_extra
-from tailmean._core.recipe import MAIN
+from tailmean._core.progress import warn
 from tailmean._model.decision import Rule
 from tailmean._model.ensemble import Card, Ensemble
 from tailmean._model.model import NO_SUMMARY
@@ -23,12 +23,17 @@ from tailmean._model.runner import Runner
 from tailmean._nets.fast import for_inference
 from tailmean._nets.kernels import int8
 
+PROMISED = 0.005
+"""The most that any probability may differ between the file and the model."""
 TOLERANCE = 1e-4
 """Between ONNX Runtime and PyTorch on the same network, for most images."""
 _RARELY = 2e-3
 """And for all. A last bit can tip a trunk's rounding to float16, which shows in the odd image."""
 _OF_ROUNDING = 0.1
-"""Between the file, which computes in float32, and a model whose trunk rounds."""
+"""For most images, between the file and a model whose trunks round."""
+_SAVE_AGAIN = (
+    "Repeat its train command, which trains nothing again and saves a model that equals its file."
+)
 _MAX_BYTES = 2**31 - 2**24  # Protocol buffers end at 2 GiB.
 
 
@@ -41,12 +46,12 @@ class _Exported(torch.nn.Module):
         self.names = names
         self._rule = Rule.of(ensemble.card)
         for card, family in zip(ensemble.card.families, self.ensemble.families, strict=True):
-            if card.architecture.trunk_precision == "int8":
+            if ensemble.card.trunks_round and card.architecture.trunk_precision == "int8":
                 int8.round_weights(family.trunk)
         self.eval()
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
-        outputs = self.ensemble.outputs([family.trunk(images) for family in self.ensemble.families])
+        outputs = self.ensemble.outputs(self.ensemble.trunk_outputs(images))
         named = {"novelty": outputs.novelty, **self._rule.apply(outputs)._asdict()}
         return tuple(named[name] for name in self.names)
 
@@ -126,16 +131,18 @@ def _check_against_model(session: Any, ensemble: Ensemble) -> float:
     ours = Runner(ensemble, torch.device("cpu")).outputs(images).logits.softmax(-1).numpy()
     (theirs,) = session.run(["probabilities"], {"images": images})
     gaps = np.abs(theirs - ours).max(1)
-    shapes = {family.name: family.architecture for family in ensemble.card.families}
-    families = [n for n, s in shapes.items() if s.compact or s.trunk_precision != "float32"]
-    if families and not np.median(gaps) <= _OF_ROUNDING:
-        prefixes = ("" if name == MAIN else f"{name}." for name in families)
-        settings = " ".join(f"--set {prefix}trunk_precision=float32" for prefix in prefixes)
-        raise TailmeanError(
-            f"In float32 this model's probabilities move by {np.median(gaps):.2f}, which is too "
-            f"much. Nothing was written. Train it with {settings}."
-        )
-    return float(gaps.max())
+    largest = float(gaps.max())
+    if largest <= PROMISED:
+        return largest
+    if not ensemble.card.trunks_round:
+        raise _too_far(largest)
+    rounds = (
+        f"This model rounds, and its file does not: probabilities differ by up to {largest:.3f}."
+    )
+    if not np.median(gaps) <= _OF_ROUNDING:
+        raise TailmeanError(f"{rounds} Nothing was written. {_SAVE_AGAIN}")
+    warn(f"{rounds} {_SAVE_AGAIN}")
+    return largest
 
 
 def _too_far(gap: float) -> TailmeanError:

@@ -15,6 +15,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from PIL import Image
+from torch import Tensor
 
 from tailmean._core.hardware import memory_advice
 from tailmean._core.manifest import Manifest, Rows
@@ -24,7 +25,8 @@ from tailmean._dataset.pictures.sources import ImageSource
 from tailmean._features.pixels import in_threads
 from tailmean._model.decision import Decision, Rule, decisions
 from tailmean._model.ensemble import Ensemble, Outputs
-from tailmean._nets.fast import fast_trunk
+from tailmean._nets.fast import fast_trunk, float32_trunk
+from tailmean._nets.network import Trunk
 
 Opener = Callable[[], Image.Image]
 """Gives a picture, or raises `UnreadableImage`."""
@@ -62,10 +64,13 @@ class Runner:
         self.device = device
         self.rule = Rule.of(self.card)
         self.batch_size = _batch_size(self.card.resize.size, device)
-        self._trunks = [
-            fast_trunk(family.trunk, card.architecture.trunk_precision, device)
-            for card, family in zip(self.card.families, ensemble.families, strict=True)
-        ]
+        self._trunks = []
+        for card, family in zip(self.card.families, ensemble.families, strict=True):
+            if self.card.trunks_round:
+                trunk = _rounding_trunk(family.trunk, card.architecture.trunk_precision, device)
+            else:
+                trunk = float32_trunk(family.trunk, device)
+            self._trunks.append(trunk)
         self._net = ensemble.behind_trunks(device)
 
     def prepare(self, opener: Opener) -> Prepared:
@@ -81,8 +86,7 @@ class Runner:
     def outputs(self, pixels: NDArray[np.uint8]) -> Outputs:
         """For one batch [N, size, size, 3], on the CPU."""
         images = torch.from_numpy(pixels)
-        pairs = zip(self.ensemble.families, self._trunks, strict=True)
-        outputs = self._net.outputs([family.trunk.stored(run(images)) for family, run in pairs])
+        outputs = self._net.outputs([trunk(images) for trunk in self._trunks])
         return Outputs(*(each.cpu() for each in outputs))
 
     def answer(self, batch: Sequence[Prepared], rule: Rule | None = None) -> list[Answer]:
@@ -163,6 +167,13 @@ class Runner:
             return path, self.prepare(image)
         except UnreadableImage as error:
             return path, error
+
+
+def _rounding_trunk(
+    trunk: Trunk, precision: str, device: torch.device
+) -> Callable[[Tensor], Tensor]:
+    fast = fast_trunk(trunk, precision, device)
+    return lambda images: trunk.stored(fast(images))
 
 
 def _batch_size(picture_size: int, device: torch.device) -> int:

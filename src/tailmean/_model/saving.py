@@ -1,5 +1,6 @@
 """From a fold's finished jobs to a model that stands alone."""
 
+import copy
 from typing import Any
 
 import numpy as np
@@ -13,9 +14,11 @@ from tailmean._dataset.split import sample
 from tailmean._jobs.job import Job
 from tailmean._jobs.soup import why_no_soup
 from tailmean._jobs.workspace import Workspace
-from tailmean._model.ensemble import Card, Ensemble, FamilyCard, Outputs, family_weights
+from tailmean._model.ensemble import Card, Ensemble, FamilyCard, Outputs, Weights, family_weights
 from tailmean._model.familiar import summarise
+from tailmean._nets.build import Backbone
 from tailmean._nets.classical import KINDS
+from tailmean._nets.kernels import int8
 from tailmean._results.family import Share
 from tailmean._results.fold import FoldResults
 from tailmean._training.inference import run_over
@@ -43,7 +46,7 @@ def make_ensemble(
             )
         )  # fmt: skip
         members = [under(t, workspace.run.job(o.job).tensors("weights")) for o, t in own.parts]
-        weights += [family_weights(backbone.trunk.state_dict(), members, own.combiner.state_dict())]
+        weights.append(family_weights(_trunk_weights(backbone), members, own.combiner.state_dict()))
     calibration, networks = fold.calibration(predictor), "network" in families[0].members
     card = Card(
         classes=fold.classes,
@@ -58,6 +61,15 @@ def make_ensemble(
     )
     ensemble = Ensemble(card, weights, {})
     return _remembering(ensemble, workspace, fold, method) if remembering else ensemble
+
+
+def _trunk_weights(backbone: Backbone) -> Weights:
+    """Of the float32 trunk that is nearest to the one that the members were validated behind."""
+    trunk = backbone.trunk
+    if backbone.architecture.trunk_precision == "int8":
+        trunk = copy.deepcopy(trunk)
+        int8.round_weights(trunk)
+    return trunk.state_dict()
 
 
 def _remembering(

@@ -1,6 +1,6 @@
 """A ViT trunk's tokens in two fifths of their bytes: four of five patches, at 8 bits a value.
 
-Saved models depend on this rounding: a change to it is a change of format.
+Runs, and models of format 2, depend on this rounding: a change to it is a change of format.
 """
 
 import torch

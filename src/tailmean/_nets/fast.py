@@ -48,7 +48,7 @@ def trunk_batch(precision: str, device: torch.device) -> int:
 
 
 def fast_trunk(trunk: Trunk, precision: str, device: torch.device) -> Callable[[Tensor], Tensor]:
-    """The trunk that both training and prediction run, on any number of images."""
+    """The trunk as training runs it for the cache, on any number of images."""
     fast, size = for_inference(trunk), trunk_batch(precision, device)
     if trunk.empty:
         fast.to(device)
@@ -69,5 +69,27 @@ def fast_trunk(trunk: Trunk, precision: str, device: torch.device) -> Callable[[
             padding = part.new_zeros((size - len(part)) * padded, *part.shape[1:])
             outputs.append(fast(torch.cat([part, padding]))[: len(part)])
         return torch.cat(outputs)
+
+    return run
+
+
+def in_float32(trunk: Trunk, images: Tensor) -> Tensor:
+    """The trunk's output without the cache's rounding to float16, which a last bit can tip."""
+    images = trunk.resample(images)
+    if trunk.empty:
+        return images
+    limit = torch.finfo(torch.float16).max  # The branches were trained on nothing larger.
+    return trunk.layers(images).clamp(-limit, limit)
+
+
+def float32_trunk(trunk: Trunk, device: torch.device) -> Callable[[Tensor], Tensor]:
+    """The trunk as a saved model runs it, on any number of images. It rounds nothing."""
+    fast = for_inference(trunk)
+    place(fast, device)
+    size = trunk_batch("float32", device)
+
+    @torch.no_grad()
+    def run(images: Tensor) -> Tensor:
+        return torch.cat([in_float32(fast, part) for part in images.to(device).split(size)])
 
     return run

@@ -61,6 +61,7 @@ def read(folder: Path) -> tuple[dict[str, Any], dict[str, Any]]:
     if card.pop("format") == 1:  # It has one family, at the top.
         card["families"] = [{key: card.pop(key, None) for key in ("architecture", "members")}]
         weights = prefixed(f"family/{MAIN}", weights)
+    card.setdefault("trunks_round", True)  # Formats 1 and 2 lack it.
     return card, weights
 
 

@@ -3,7 +3,8 @@
 It needs no calibration. A few channels of a transformer are far larger than the rest and would use
 up the 8 bits. As in QuaRot (Ashkboos et al. 2024), the tokens are turned by an orthogonal matrix
 that spreads them over all channels. It is folded into the weights, so it costs nothing between the
-first and last block. Saved models depend on this rounding: a change to it is a change of format.
+first and last block. Runs, and models of formats 1 and 2, depend on this rounding: a change to it
+is a change of format.
 """
 
 from typing import Any
@@ -69,7 +70,7 @@ def _writing(linear: nn.Linear, layer_scale: nn.Module, turn: Tensor) -> tuple[T
 
 
 def round_weights(trunk: Trunk) -> None:
-    """In place, to the values that `quantise` takes. It stays a plain float32 network."""
+    """In place, to the values that `quantise` takes. It stays the same float32 architecture."""
     blocks = blocks_of(trunk)
     turn = _rotation(blocks[0].attn.qkv.in_features)
     for block in blocks:
@@ -82,7 +83,8 @@ def round_weights(trunk: Trunk) -> None:
             weight, bias = _writing(linear, layer_scale, turn)
             linear.weight.copy_(turn @ torch.mul(*_levels(weight)))
             linear.bias.copy_(turn @ bias)
-        block.ls1 = block.ls2 = nn.Identity()
+            for scale in layer_scale.parameters():
+                scale.fill_(1)
 
 
 class _Product:
