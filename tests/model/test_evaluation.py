@@ -120,6 +120,12 @@ def test_with_only_learned_images_evaluate_stops(cnn_run, sites, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+def test_a_lone_soup_calls_no_learned_image_unseen(vit_run, sites, tmp_path):
+    lone = shutil.copytree(vit_run.path / "model", tmp_path / "lone")
+    result = tailmean.collapse(lone, tmp_path / "soup", data=sites)
+    assert list(result["before"]["unseen"]) == list(result["after"]["unseen"]) == ["south"]
+
+
 def test_a_page_without_images_names_no_patient(cnn_run, sites, tmp_path):
     rows = [("path", "label", "group")]
     for path in sites.glob("south/*/*"):

@@ -1,6 +1,7 @@
 """The verb that fits a model to a new site."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -138,7 +139,7 @@ def _leave_out_tests(tests: int, images: int) -> None:
 
 
 def _without_labels(
-    model: Model, images: PathLike, reading: Reading
+    model: Model, images: Path, reading: Reading
 ) -> tuple[Ensemble, dict[str, Any]]:
     tests = marked_as_test(images, reading)
     _leave_out_tests(int(tests.sum()), len(tests))

@@ -88,11 +88,11 @@ def evaluate(
     require_new(rows)
     chosen = None if target is None else for_threshold(rows, target)
 
-    evaluation = Evaluation(loaded, dataset, rows)
+    evaluation = Evaluation(loaded, dataset.manifest, rows)
     point = None
     if wanted is not None and target is not None and chosen is not None:
         point = evaluation.at_sensitivity(target, wanted, chosen)
-    result = evaluation.summary() | {
+    result = evaluation.summary(dataset) | {
         "operating_point": point,
         "fingerprints": {
             "model": loaded._ensemble.fingerprint,
@@ -104,7 +104,9 @@ def evaluate(
         from tailmean._report.evaluation import evaluation_page
 
         with outputs.writing(path) as file:
-            file.write(evaluation_page(evaluation, result, images=images))
+            file.write(
+                evaluation_page(evaluation, result, dataset.group_names.values(), images=images)
+            )
     return result
 
 
@@ -115,4 +117,8 @@ def read_for(
     dataset = labelled(data, aliases, reading)
     path = as_path(data, "data")
     is_table = path.is_file() and formats.suffix_of(path.name) != "npz"
-    return dataset, as_labelled(model, dataset, as_mapping(aliases, "aliases"), is_table=is_table)
+    names = as_mapping(aliases, "aliases")
+    rows = as_labelled(
+        model, dataset.manifest, marks=dataset.marks, aliases=names, is_table=is_table
+    )
+    return dataset, rows

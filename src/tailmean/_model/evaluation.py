@@ -1,18 +1,18 @@
 """Score a model on those images of labelled data that are new to it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from scipy.special import log_softmax
 
 from tailmean._core.errors import InputError
-from tailmean._core.manifest import SPLIT_NAMES, TEST, TRAIN, VALIDATION, Rows
+from tailmean._core.manifest import SPLIT_NAMES, TEST, TRAIN, VALIDATION, Manifest, Rows
 from tailmean._core.progress import say
 from tailmean._core.text import not_new
 from tailmean._dataset.names import name_key
 from tailmean._dataset.reader import Dataset
-from tailmean._model.labelled import Labelled, Mask, knows_its_training
+from tailmean._model.labelled import Labelled, Mask, as_labelled, knows_its_training
 from tailmean._model.model import Model
 from tailmean._scoring import analyses
 from tailmean._scoring.diagnostics import class_rates, operating_point
@@ -57,10 +57,10 @@ def for_threshold(labelled: Labelled, positive: int) -> Mask:
 class Evaluation:
     """A model's log-probabilities `logs` [row, class] for the manifest's `rows` that are new."""
 
-    def __init__(self, model: Model, dataset: Dataset, labelled: Labelled) -> None:
+    def __init__(self, model: Model, manifest: Manifest, labelled: Labelled | None = None) -> None:
+        labelled = labelled or as_labelled(model, manifest)
         self.model = model
-        self.dataset = dataset
-        self.manifest = dataset.manifest
+        self.manifest = manifest
         self.rows = labelled.rows[labelled.new]
         self.labels = labelled.labels[labelled.new]
         logits = np.zeros((len(self.rows), len(model.classes)))
@@ -71,7 +71,7 @@ class Evaluation:
         self._groups = self.manifest.groups[self.rows]
         self._labelled = labelled
 
-    def summary(self) -> dict[str, Any]:
+    def summary(self, dataset: Dataset) -> dict[str, Any]:
         """What `evaluate` returns, less the operating point and the fingerprints."""
         manifest, classes, labelled = self.manifest, self.model.classes, self._labelled
         scores = {
@@ -84,7 +84,7 @@ class Evaluation:
         said, true, error = analyses.reliability(np.exp(self.logs.max(1)), self.right)
         confusion = analyses.confusion(self.logs.argmax(1), self.labels, len(classes))
         per_split = {}
-        if self.dataset.marks:
+        if dataset.marks:
             per_split = self._accuracy_by(SPLIT_NAMES, labelled.marks[labelled.new])
         certain = knows_its_training(self.model)
         learned = int(labelled.learned.sum())
@@ -92,8 +92,8 @@ class Evaluation:
             **scores,
             "auroc": float(np.mean(aurocs)) if aurocs else None,
             "per_class": self._accuracy_by(classes, self.labels),
-            "per_domain": self._accuracy_by(manifest.domain_names, manifest.domains[self.rows]),
-            "per_group": self._accuracy_by(*self._named_groups()),
+            "per_domain": self.by(manifest.domain_names, manifest.domains),
+            "per_group": self._accuracy_by(*self._named_groups(dataset.group_names)),
             "per_split": per_split,
             "groups": len(np.unique(self._groups)),
             "classes": dict(zip(classes, each, strict=True)),
@@ -112,16 +112,20 @@ class Evaluation:
         found = operating_point(probabilities, is_positive, self._groups[chosen], wanted)
         return {"positive": self.model.classes[positive], "images": len(is_positive), **found}
 
+    def by(self, names: Sequence[str], numbers: Rows) -> dict[str, float]:
+        """The accuracy under each name, given each manifest row's number among them."""
+        return self._accuracy_by(names, numbers[self.rows])
+
     def _accuracy_by(self, names: Sequence[str], numbers: Rows) -> dict[str, float]:
         """Under each name that is not empty, given each row's number among them."""
         return {names[i]: rate for i, rate in rates(self.right, numbers).items() if names[i]}
 
-    def _named_groups(self) -> tuple[list[str], Rows]:
+    def _named_groups(self, group_names: Mapping[str, str]) -> tuple[list[str], Rows]:
         """The declared groups, each in its first spelling, and each row's number among them."""
         spellings: dict[str, str] = {}
         named = []
         for row in self.rows:
-            name = self.dataset.group_names.get(self.manifest.paths[row], "")
+            name = group_names.get(self.manifest.paths[row], "")
             named.append(spellings.setdefault(name_key(name), name))
         names, numbers = np.unique(np.array(named, dtype=object), return_inverse=True)
         return names.tolist(), numbers

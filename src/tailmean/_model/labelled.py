@@ -1,7 +1,7 @@
 """Labelled data as one model sees it: which of its classes each row has, and which rows are new."""
 
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,7 +13,6 @@ from tailmean._core.progress import say, warn
 from tailmean._core.text import count, some
 from tailmean._dataset.arrays import split_reference
 from tailmean._dataset.names import match_classes, name_key
-from tailmean._dataset.reader import Dataset
 from tailmean._dataset.rewritten import possible_classes
 from tailmean._model.model import NO_SUMMARY, Model
 
@@ -44,11 +43,15 @@ class Labelled:
 
 
 def as_labelled(
-    model: Model, dataset: Dataset, aliases: Mapping[str, str], *, is_table: bool
+    model: Model,
+    manifest: Manifest,
+    *,
+    marks: Sequence[int] = (),
+    aliases: Mapping[str, str] | None = None,
+    is_table: bool = False,
 ) -> Labelled:
-    """`aliases` are those that the data was read with. `is_table` is false for a folder."""
-    manifest = dataset.manifest
-    possible = _possible_classes(model, manifest, aliases, is_table)
+    """`marks` are the data set's, and `aliases` those that it was read with."""
+    possible = _possible_classes(model, manifest, aliases or {}, is_table)
     columns = np.array([found[0] if len(found) == 1 else -1 for found in possible])
     labels = columns[manifest.labels]
     rows = np.flatnonzero(labels >= 0)
@@ -61,11 +64,11 @@ def as_labelled(
     learned = _learned(model, manifest)
     # Rows of any class count here: a patient is known whatever the label of the image was.
     leaked = np.isin(manifest.groups, manifest.groups[learned]) & ~learned
-    marks = np.array(dataset.marks) if dataset.marks else np.full(len(manifest), TRAIN)
+    declared = np.array(marks) if marks else np.full(len(manifest), TRAIN)
     return Labelled(
         rows=rows,
         labels=labels[rows],
-        marks=marks[rows],
+        marks=declared[rows],
         learned=learned[rows],
         leaked=leaked[rows],
         left_out=left_out,

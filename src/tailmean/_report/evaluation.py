@@ -20,13 +20,15 @@ _CURVES = 4
 _PAIRS = 10
 
 
-def evaluation_page(evaluation: Evaluation, result: Summary, *, images: bool) -> str:
-    """Without `images` it also names no file and no group, since either may name a patient."""
+def evaluation_page(
+    evaluation: Evaluation, result: Summary, groups: Iterable[str], *, images: bool
+) -> str:
+    """Without `images` it also names no file and none of the `groups`: either may name a patient."""
     manifest, classes, logs = evaluation.manifest, evaluation.model.classes, evaluation.logs
     data = manifest.root.name
     if not images:
         data = "the data"
-        result = _without_names(result, evaluation.dataset.group_names.values())
+        result = _without_names(result, groups)
     lines = verdict(result)
     for part, verb in (("domain", "right"), ("class", "found")):
         if len(scores := result[f"per_{part}"]) > 1:
