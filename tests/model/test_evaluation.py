@@ -13,6 +13,7 @@ from toy import CLASSES, QUICK, model_weights, picture
 import tailmean
 from tailmean import InputError
 from tailmean._model.explaining import GRID, hidden, log_odds
+from tailmean._model.model import runner_of
 
 pytestmark = pytest.mark.usefixtures("no_page")
 
@@ -244,7 +245,8 @@ def test_hiding_the_marked_regions_lowers_the_score_more_than_others(request, ki
     model, rng = tailmean.load(request.getfixturevalue(f"{kind}_run")), np.random.default_rng(0)
     for label in range(3):
         Image.fromarray(picture(label, 2, 50)).save(path := tmp_path / f"{label}.png")
-        result, pixels = tailmean.explain(model, path), model._resize(tailmean.read_image(path))
+        result = tailmean.explain(model, path)
+        pixels = runner_of(model).card.resize(tailmean.read_image(path))
         ranks = np.argsort(np.argsort(-np.ravel(result["regions"])))
         masks = [
             (order < 10).reshape(GRID, GRID)

@@ -17,10 +17,11 @@ from tailmean._core.progress import progress, say, warn
 from tailmean._core.text import count, not_new
 from tailmean._dataset.inputs import iter_inputs
 from tailmean._dataset.listing.entries import Reading
+from tailmean._dataset.pictures.images import UnreadableImage
 from tailmean._dataset.unlabelled import marked_as_test
 from tailmean._model import adapting
 from tailmean._model.ensemble import Ensemble
-from tailmean._model.model import Model
+from tailmean._model.model import Model, runner_of
 from tailmean._store import model as model_folder
 
 MIN_UNLABELLED = 30
@@ -109,10 +110,10 @@ def _with_labels(
     learned, leaked = int(labelled.learned[kept].sum()), int(labelled.leaked[kept].sum())
     if not new.all():
         say(f"Note: The scores before and after leave out {not_new(learned, leaked)}.")
-    found = adapting.stacked(model._on_rows(manifest, rows, "Adapting"))
+    found = adapting.stacked(runner_of(model).on_rows(manifest, rows, "Adapting"))
     digests = short_digests(manifest.digests[row] for row in rows)
     ensemble, scores = adapting.with_labels(
-        model._ensemble, found, labels, manifest.groups[rows], digests, new
+        runner_of(model).ensemble, found, labels, manifest.groups[rows], digests, new
     )
     helped = None
     if scores["after"]:
@@ -148,16 +149,16 @@ def _without_labels(
     inputs = (each for i, each in enumerate(iter_inputs(images, reading)) if i in taken)
     found = []
     with progress("Adapting", len(taken)) as advance:
-        for done, (_, answer, error) in enumerate(model._answers(inputs), 1):
-            if answer:
-                found.append(answer)
+        for done, (_, answer) in enumerate(runner_of(model).stream(inputs), 1):
+            if not isinstance(answer, UnreadableImage):
+                found.append(answer.outputs)
             elif done - len(found) <= _NAMED:
-                warn(f"{error} It is left out.")
+                warn(f"{answer} It is left out.")
             advance(done)
     if len(found) < MIN_UNLABELLED:
         raise InputError(
             f"Adapting without labels needs {MIN_UNLABELLED} readable images or more, and there "
             f"are {len(found)}. Add images, or label these."
         )
-    new = adapting.unlabelled(model._ensemble, adapting.stacked(found))
+    new = adapting.unlabelled(runner_of(model).ensemble, adapting.stacked(found))
     return new, {"images": len(found), "before": None, "after": None, "helped": None}

@@ -13,7 +13,7 @@ from tailmean._dataset.listing.entries import Reading
 from tailmean._dataset.reader import Dataset
 from tailmean._model.evaluation import Evaluation, for_threshold, require_new
 from tailmean._model.labelled import Labelled, as_labelled
-from tailmean._model.model import Model
+from tailmean._model.model import Model, runner_of
 from tailmean._store.run import fingerprint
 
 
@@ -95,7 +95,7 @@ def evaluate(
     result = evaluation.summary(dataset) | {
         "operating_point": point,
         "fingerprints": {
-            "model": loaded._ensemble.fingerprint,
+            "model": runner_of(loaded).ensemble.fingerprint,
             "data": fingerprint(dataset.manifest)[:16],
         },
         "out": None if path is None else str(path),

@@ -13,7 +13,7 @@ from tailmean._core.text import not_new
 from tailmean._dataset.names import name_key
 from tailmean._dataset.reader import Dataset
 from tailmean._model.labelled import Labelled, Mask, as_labelled, knows_its_training
-from tailmean._model.model import Model
+from tailmean._model.model import Model, runner_of
 from tailmean._scoring import analyses
 from tailmean._scoring.diagnostics import class_rates, operating_point
 from tailmean._scoring.intervals import share_interval
@@ -64,7 +64,9 @@ class Evaluation:
         self.rows = labelled.rows[labelled.new]
         self.labels = labelled.labels[labelled.new]
         logits = np.zeros((len(self.rows), len(model.classes)))
-        for i, outputs in enumerate(model._on_rows(self.manifest, self.rows, "Evaluating")):
+        for i, outputs in enumerate(
+            runner_of(model).on_rows(self.manifest, self.rows, "Evaluating")
+        ):
             logits[i] = outputs.logits.numpy()
         self.logs = log_softmax(logits, axis=1)
         self.right = self.logs.argmax(1) == self.labels

@@ -14,7 +14,7 @@ from tailmean._core.text import count, some
 from tailmean._dataset.arrays import split_reference
 from tailmean._dataset.names import match_classes, name_key
 from tailmean._dataset.rewritten import possible_classes
-from tailmean._model.model import NO_SUMMARY, Model
+from tailmean._model.model import NO_SUMMARY, Model, runner_of
 
 Mask = NDArray[np.bool_]
 
@@ -76,14 +76,14 @@ def as_labelled(
 
 
 def knows_its_training(model: Model) -> bool:
-    return model._card.familiar is not None
+    return runner_of(model).card.familiar is not None
 
 
 def _learned(model: Model, manifest: Manifest) -> Mask:
     """[manifest row]"""
     if not knows_its_training(model):
         warn(NO_SUMMARY.format("whether it was trained on these"))
-    known = getattr(model._ensemble.memory, "digests", ())
+    known = getattr(runner_of(model).ensemble.memory, "digests", ())
     return np.isin(short_digests(manifest.digests), np.asarray(known, dtype=np.int64))
 
 
@@ -91,7 +91,7 @@ def _possible_classes(
     model: Model, manifest: Manifest, aliases: Mapping[str, str], is_table: bool
 ) -> list[list[int]]:
     """For each class of the data, those of the model that it may be."""
-    matches = match_classes(manifest.classes, model.classes, model._card.aliases)
+    matches = match_classes(manifest.classes, model.classes, runner_of(model).card.aliases)
     as_they_stand = [[match] if match >= 0 else [] for match in matches]
     possible = possible_classes(manifest.classes, matches, model.classes)
     if possible == as_they_stand:
