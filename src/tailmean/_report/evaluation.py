@@ -23,7 +23,7 @@ _PAIRS = 10
 def evaluation_page(
     evaluation: Evaluation, result: Summary, groups: Iterable[str], *, images: bool
 ) -> str:
-    """Without `images` it also names no file and none of the `groups`: either may name a patient."""
+    """Without `images` it names no file and none of the `groups`: either may name a patient."""
     manifest, classes, logs = evaluation.manifest, evaluation.model.classes, evaluation.logs
     data = manifest.root.name
     if not images:
