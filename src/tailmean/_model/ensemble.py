@@ -23,7 +23,7 @@ from tailmean._model.familiar import Familiar, novelty
 from tailmean._nets.build import build
 from tailmean._nets.classical import KINDS
 from tailmean._nets.compact import as_floats
-from tailmean._nets.fast import for_inference, in_float32
+from tailmean._nets.fast import for_inference, in_float32, without_random_weights
 from tailmean._nets.network import Architecture, place
 from tailmean._store import atomic
 from tailmean._store import model as model_folder
@@ -81,7 +81,7 @@ class FamilyNet(nn.Module):
 
     def __init__(self, card: FamilyCard, classes: int, combiner: str, weights: Weights) -> None:
         super().__init__()
-        with torch.random.fork_rng(devices=[]):
+        with torch.random.fork_rng(devices=[]), without_random_weights():
             self.trunk, branch = build(card.architecture, classes)
         self.member: Any = nn.ModuleList(
             copy.deepcopy(branch)
@@ -176,7 +176,8 @@ class Ensemble(nn.Module):
 
     def behind_trunks(self, device: torch.device) -> "Ensemble":
         """A fast copy on `device` for `outputs`, without the trunks."""
-        net = for_inference(self, without=[family.trunk for family in self.families])
+        trunks = [family.trunk for family in self.families]
+        net = for_inference(self, without=trunks, sharing=True)
         place(net, device)
         return net
 

@@ -1,29 +1,65 @@
 """Faster forms of networks that are no longer trained."""
 
 import copy
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from itertools import pairwise
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
-from timm.models.resnet import BasicBlock, Bottleneck
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
+from torch.overrides import TorchFunctionMode
 
 from tailmean._nets.encoders.vit import has_plain_blocks
 from tailmean._nets.kernels import bfloat16, int8
 from tailmean._nets.network import Trunk, place
 
 M = TypeVar("M", bound=nn.Module)
+_TIMM_IN_ORDER = ("timm.models.resnet.BasicBlock", "timm.models.resnet.Bottleneck")
+"""By name, because timm takes as long to import as torch, and a small CNN does without it."""
+_RANDOM_FILLS = ("uniform_", "normal_", "kaiming_uniform_", "trunc_normal_", "erfinv_")
+"""`erfinv_` is how timm turns uniform draws into truncated normal ones."""
 
 
-def for_inference(module: M, without: Iterable[nn.Module] = ()) -> M:
-    """A frozen copy with each BatchNorm folded into the convolution before it."""
-    module = copy.deepcopy(module, {id(part): nn.Identity() for part in without})
+class _Zeros(TorchFunctionMode):
+    def __torch_function__(
+        self,
+        func: Callable[..., Any],
+        types: object,
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+    ) -> Any:
+        kwargs = kwargs or {}
+        if getattr(func, "__name__", "") not in _RANDOM_FILLS:
+            return func(*args, **kwargs)
+        tensor = args[0] if args else kwargs["tensor"]  # `torch.nn.init` passes it by name.
+        tensor.detach().zero_()
+        return tensor
+
+
+def without_random_weights() -> AbstractContextManager[Any]:
+    """Networks that are built within it draw no weights, for a caller who loads all of them."""
+    return _Zeros()
+
+
+def _calls_children_in_order(module: nn.Module) -> bool:
+    kind = type(module)
+    return kind is nn.Sequential or f"{kind.__module__}.{kind.__name__}" in _TIMM_IN_ORDER
+
+
+def for_inference(module: M, without: Iterable[nn.Module] = (), *, sharing: bool = False) -> M:
+    """A frozen copy with each BatchNorm folded into the convolution before it.
+
+    `sharing` is for weights that nobody will change: the copy then uses their memory.
+    """
+    stand_ins: dict[int, Any] = {id(part): nn.Identity() for part in without}
+    if sharing:
+        stand_ins |= {id(p): nn.Parameter(p.data, requires_grad=False) for p in module.parameters()}
+    module = copy.deepcopy(module, stand_ins)
     module.eval().requires_grad_(False)
     for parent in list(module.modules()):
-        # Only in these is the order of the children also the order of the calls.
-        if type(parent) in (nn.Sequential, BasicBlock, Bottleneck):
+        if _calls_children_in_order(parent):
             for (first, conv), (second, norm) in pairwise(list(parent.named_children())):
                 if type(conv) is nn.Conv2d and type(norm) is nn.BatchNorm2d:
                     setattr(parent, first, fuse_conv_bn_eval(conv, norm))
@@ -84,7 +120,7 @@ def in_float32(trunk: Trunk, images: Tensor) -> Tensor:
 
 def float32_trunk(trunk: Trunk, device: torch.device) -> Callable[[Tensor], Tensor]:
     """The trunk as a saved model runs it, on any number of images. It rounds nothing."""
-    fast = for_inference(trunk)
+    fast = for_inference(trunk, sharing=True)
     place(fast, device)
     size = trunk_batch("float32", device)
 
