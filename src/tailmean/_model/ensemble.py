@@ -83,12 +83,12 @@ class FamilyNet(nn.Module):
         super().__init__()
         with torch.random.fork_rng(devices=[]), without_random_weights():
             self.trunk, branch = build(card.architecture, classes)
-        self.member: Any = nn.ModuleList(
-            copy.deepcopy(branch)
-            if kind == "network"
-            else KINDS[kind](under(f"member/{i}", weights))
-            for i, kind in enumerate(card.members)
-        )
+        self.member: Any = nn.ModuleList()
+        for i, kind in enumerate(card.members):
+            if kind == "network":
+                self.member.append(copy.deepcopy(branch))
+            else:
+                self.member.append(KINDS[kind](under(f"member/{i}", weights)))
         self._alike = 1 if card.architecture.name == SMALL_CNN else len(card.members)
         self.combiner = METHODS[combiner].combiner(len(card.members), classes)
         self.load_state_dict({key.replace("/", "."): value for key, value in weights.items()})
@@ -152,9 +152,9 @@ class Ensemble(nn.Module):
         super().__init__()
         if card.combiner not in METHODS:
             raise ValueError(f"there is no combiner '{card.combiner}'")
-        if bool(card.familiar) != ("centres" in memory) or (
-            card.adapted_on and "gain" not in memory
-        ):
+        centres_agree = bool(card.familiar) == ("centres" in memory)
+        lacks_adaptation = card.adapted_on and "gain" not in memory
+        if not centres_agree or lacks_adaptation:
             raise ValueError("what it says about its training images is not what it holds")
         self.card = card
         self.families: Any = nn.ModuleList(
@@ -184,17 +184,24 @@ class Ensemble(nn.Module):
     def outputs(self, trunk_outputs: Sequence[Tensor]) -> Outputs:
         """From what each family's trunk gives."""
         card, memory = self.card, self.memory
-        pairs = zip(self.families, trunk_outputs, strict=True)
-        members, each = zip(*(net(output) for net, output in pairs), strict=True)
-        parts = zip(card.families, self.families, members, strict=True)
-        mixed = torch.stack([family.factor * net.combiner(x) for family, net, x in parts])
-        votes = torch.stack([x / f.weight for f, x in zip(card.families, mixed, strict=True)], 1)
-        logits, features = mixed.sum(0) / card.temperature, torch.cat(each, 1)
+        member_logits, family_features, shares, votes = [], [], [], []
+        for family, net, output in zip(card.families, self.families, trunk_outputs, strict=True):
+            own_logits, own_features = net(output)
+            share = family.factor * net.combiner(own_logits)
+            member_logits.append(own_logits)
+            family_features.append(own_features)
+            shares.append(share)
+            votes.append(share / family.weight / card.temperature)
+        logits = torch.stack(shares).sum(0) / card.temperature
+        features = torch.cat(family_features, 1)
         if card.adapted_on:
             logits = memory.gain * logits + F.linear(features, memory.weight, memory.bias)
-        agreement = (torch.cat(members).argmax(-1) == logits.argmax(-1)).float().mean(0)
-        strange = novelty(each[0], memory.centres) if card.familiar else agreement * torch.nan
-        return Outputs(logits, agreement, strange, features, votes / card.temperature)
+        agreement = (torch.cat(member_logits).argmax(-1) == logits.argmax(-1)).float().mean(0)
+        if card.familiar:
+            novelties = novelty(family_features[0], memory.centres)
+        else:
+            novelties = torch.full_like(agreement, torch.nan)
+        return Outputs(logits, agreement, novelties, features, torch.stack(votes, 1))
 
     def trunk_outputs(self, images: Tensor) -> list[Tensor]:
         """By plain operations, which can be exported."""

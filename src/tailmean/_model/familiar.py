@@ -14,7 +14,9 @@ from torch import Tensor
 MAX_CENTRES = 512
 _PER_CENTRE = 5
 _BEYOND = 1.5
+"""The limit of novelty, as a multiple of the validation images' 95th percentile."""
 _USUAL_SITE = 1.9
+"""A site whose median novelty is over this multiple of the usual one gets no estimate."""
 _ENOUGH_IMAGES = 100
 
 
@@ -35,9 +37,9 @@ class Familiar:
             return f"there are fewer than {_ENOUGH_IMAGES} images"
         if np.median(novelties) > _USUAL_SITE * self.usual:
             return "these images are too unlike those that the model was trained on"
-        return (
-            None if self.estimates else "the model is adapted, or was calibrated on too few images"
-        )
+        if not self.estimates:
+            return "the model is adapted, or was calibrated on too few images"
+        return None
 
 
 def novelty(features: Tensor, centres: Tensor) -> Tensor:

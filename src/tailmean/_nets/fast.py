@@ -80,12 +80,15 @@ def precision_on(precision: str, device: torch.device) -> str:
 
 def trunk_batch(precision: str, device: torch.device) -> int:
     """On a CPU a few images keep the activations in its cache."""
-    return 64 if device.type != "cpu" else 1 if precision == "bfloat16" else 4
+    if device.type != "cpu":
+        return 64
+    return 1 if precision == "bfloat16" else 4
 
 
 def fast_trunk(trunk: Trunk, precision: str, device: torch.device) -> Callable[[Tensor], Tensor]:
     """The trunk as training runs it for the cache, on any number of images."""
-    fast, size = for_inference(trunk), trunk_batch(precision, device)
+    fast = for_inference(trunk)
+    size = trunk_batch(precision, device)
     if trunk.empty:
         fast.to(device)
         return lambda images: torch.cat([fast(part.to(device)) for part in images.split(64)])
@@ -102,7 +105,8 @@ def fast_trunk(trunk: Trunk, precision: str, device: torch.device) -> Callable[[
     def run(images: Tensor) -> Tensor:
         outputs = []
         for part in images.to(device).split(size):
-            padding = part.new_zeros((size - len(part)) * padded, *part.shape[1:])
+            missing = size - len(part) if padded else 0
+            padding = part.new_zeros(missing, *part.shape[1:])
             outputs.append(fast(torch.cat([part, padding]))[: len(part)])
         return torch.cat(outputs)
 

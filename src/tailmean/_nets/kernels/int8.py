@@ -93,7 +93,9 @@ class _Product:
     ) -> None:
         rounded, scales = _levels(weight)
         self._scales = scales[:, 0]
-        self._bias, self._gelu, self._native = bias.to(device), gelu, has_kernels(device)
+        self._bias = bias.to(device)
+        self._gelu = gelu
+        self._native = has_kernels(device)
         if self._native:
             shape = [1024, weight.shape[1]]
             self._weight = torch.ops.onednn.qlinear_prepack(rounded.to(torch.int8), shape)
@@ -110,9 +112,18 @@ class _Product:
         # PyTorch has vector code for these two casts, and none for the direct one.
         whole = levels.to(torch.int16).to(torch.uint8)
         return torch.ops.onednn.qlinear_pointwise(
-            whole, step, zero, self._weight, self._scales, self._zeros, bias, 1.0,
-            0, torch.float32, *after,
-        )  # fmt: skip
+            whole,
+            step,
+            zero,
+            self._weight,
+            self._scales,
+            self._zeros,
+            bias,
+            1.0,
+            0,
+            torch.float32,
+            *after,
+        )
 
     def of_normalised(self, x: Tensor, eps: float) -> Tensor:
         """The norm itself scales to 0..255. The half makes truncation round."""
@@ -131,7 +142,8 @@ class _Product:
 class _Blocks(nn.Module):
     def __init__(self, blocks: list[Any], device: torch.device) -> None:
         super().__init__()
-        self._heads, self._eps = blocks[0].attn.num_heads, blocks[0].norm1.eps
+        self._heads = blocks[0].attn.num_heads
+        self._eps = blocks[0].norm1.eps
         turn = _rotation(blocks[0].attn.qkv.in_features)
         self._turn = turn.to(device)
         self._products = [

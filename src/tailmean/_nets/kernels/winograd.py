@@ -67,7 +67,8 @@ class _Convolution(torch.autograd.Function):
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        (x, weight), (for_x, for_weight, for_bias) = ctx.saved_tensors, ctx.needs_input_grad
+        x, weight = ctx.saved_tensors
+        for_x, for_weight, for_bias = ctx.needs_input_grad
         of_x = torch.ops.aten.convolution_backward(
             gradient, x, weight, None, *_PLAIN[:3], False, (0, 0), 1, (for_x, False, False)
         )[0]
@@ -77,7 +78,8 @@ class _Convolution(torch.autograd.Function):
 
 def _weight_gradient(x: Tensor, gradient: Tensor) -> Tensor:
     _, inputs, height, width = x.shape
-    outputs, size = gradient.shape[1], max(1, _PIXELS // (height * width))
+    outputs = gradient.shape[1]
+    size = max(1, _PIXELS // (height * width))
     total = x.new_zeros(16, outputs, inputs)
     parts = (tensor.permute(0, 2, 3, 1).split(size) for tensor in (x, gradient))
     for images, gradients in zip(*parts, strict=True):
@@ -85,10 +87,8 @@ def _weight_gradient(x: Tensor, gradient: Tensor) -> Tensor:
         if height % 2 or width % 2:
             gradients = F.pad(gradients, (0, 0, 0, width % 2, 0, height % 2))
         # Rows, then columns: [image, row, column, channel] to [4, 4, image, tile, tile, channel].
-        images, gradients = (
-            _of_input(_of_input(images, 1), 3),
-            _of_gradient(_of_gradient(gradients, 1), 3),
-        )
+        images = _of_input(_of_input(images, 1), 3)
+        gradients = _of_gradient(_of_gradient(gradients, 1), 3)
         total.baddbmm_(gradients.view(16, -1, outputs).mT, images.view(16, -1, inputs))
     back = x.new_tensor([[1, 0.5, 0.5, 0], [0, 0.5, -0.5, 0], [0, 0.5, 0.5, 1]])
     taps = torch.kron(back, back) @ total.view(16, -1)
