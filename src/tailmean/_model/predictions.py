@@ -64,6 +64,8 @@ class _Reservoir:
         if not count or not self.kept:
             return set()
         rows, features = zip(*self.kept.values(), strict=True)
+        if count >= len(rows):  # Nothing to choose, which spares a second for importing sklearn.
+            return set(rows)
         return {rows[i] for i in representatives(np.stack(features), count)}
 
 
