@@ -103,7 +103,7 @@ def test_predictions_never_replace_another_file(cnn_run, sites, tmp_path):
 
 def test_evaluation_matches_classes_by_name(cnn_run, sites, tmp_path):
     for name, source in {"DOWN": "down", "dot": "spot", "other": "across"}.items():
-        shutil.copytree(sites / "east" / source, tmp_path / name)
+        shutil.copytree(sites / "south" / source, tmp_path / name)
     result = tailmean.evaluate(cnn_run, tmp_path, aliases={"dot": "spot"})
     assert (result["images"], result["left_out"]) == (24, {"other": 12})
     assert list(result["per_class"]) == ["down", "spot"]
