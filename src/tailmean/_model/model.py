@@ -13,11 +13,10 @@ from PIL import Image
 
 from tailmean._core.arguments import as_path
 from tailmean._core.errors import InputError
-from tailmean._core.manifest import Manifest, Rows
 from tailmean._dataset.inputs import iter_inputs
-from tailmean._dataset.pictures.images import UnreadableImage, decode, to_rgb
+from tailmean._dataset.pictures.images import decode, to_rgb
 from tailmean._model.decision import Decision
-from tailmean._model.ensemble import Ensemble, Outputs
+from tailmean._model.ensemble import Ensemble
 from tailmean._model.runner import NamedImage, Runner
 
 ImageLike = str | os.PathLike[str] | Image.Image | NDArray[np.uint8]
@@ -55,7 +54,6 @@ class Model:
         self._runner = Runner(ensemble, device)
         self._folder = folder
         self._ensemble = ensemble
-        self._card = ensemble.card
         self._resize = ensemble.card.resize
 
     def __fspath__(self) -> str:
@@ -189,18 +187,6 @@ class Model:
                 yield "", partial(decode, as_path(image, "images"))
             else:  # At once: its owner may close or refill it, and threads cannot share its file.
                 yield "", self._runner.prepare(partial(to_rgb, image))
-
-    def _on_rows(self, manifest: Manifest, rows: Rows, text: str) -> Iterator[Outputs]:
-        return self._runner.on_rows(manifest, rows, text)
-
-    def _answers(
-        self, images: Iterable[NamedImage]
-    ) -> Iterator[tuple[str, Outputs | None, UnreadableImage | None]]:
-        for path, answer in self._runner.stream(images):
-            if isinstance(answer, UnreadableImage):
-                yield path, None, answer
-            else:
-                yield path, answer.outputs, None
 
     def _images_per_second(self) -> float:
         return self._runner.images_per_second()
