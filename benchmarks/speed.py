@@ -25,12 +25,13 @@ import tailmean
 from tailmean._core.allocator import keep_freed_memory
 from tailmean._dataset.pictures.images import decode
 from tailmean._features.pixels import in_threads
+from tailmean._model.model import runner_of
 from tailmean._nets.fast import fast_trunk
 
 
 def trunk_ratios(run: Path) -> dict[str, float]:
     """The plain pass has a process, and so an allocator, of its own."""
-    ensemble = tailmean.load(run, device="cpu")._ensemble
+    ensemble = runner_of(tailmean.load(run, device="cpu")).ensemble
     trunk, chosen = ensemble.families[0].trunk, ensemble.card.families[0].architecture
     forms = {p: fast_trunk(trunk, p, torch.device("cpu")) for p in (chosen.trunk_precision, "int8")}
     images = torch.from_numpy(np.stack([picture(i, (224, 224)) for i in range(baseline.BATCH)]))
@@ -55,7 +56,9 @@ def one_image_ratios(run: Path, folder: Path) -> dict[str, float]:
     session = onnxruntime.InferenceSession(exported["out"], options)
     calls = {
         "predict": lambda: model.predict(image),
-        "ONNX Runtime": lambda: session.run(None, {"images": model._resize(image)[None]}),
+        "ONNX Runtime": lambda: session.run(
+            None, {"images": runner_of(model).card.resize(image)[None]}
+        ),
     }
     seconds = side_by_side(calls, 31)
     log("One image: " + ", ".join(f"{n} {1000 * s:.0f} ms" for n, s in seconds.items()))
@@ -72,7 +75,7 @@ def prediction_ratios(run: Path, data: Path, folder: Path, device: str) -> dict[
     calls = {
         "one": lambda: one.predict(small),
         "six": lambda: six.predict(small),
-        "decode": lambda: in_threads(lambda p: six._resize(decode(p)), large),
+        "decode": lambda: in_threads(lambda p: runner_of(six).card.resize(decode(p)), large),
         "large": lambda: six.predict(large),
     }
     seconds = side_by_side(calls, 5)

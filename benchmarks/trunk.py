@@ -23,7 +23,7 @@ from torch import Tensor
 from torch.utils import mkldnn
 
 from tailmean._core.allocator import keep_freed_memory
-from tailmean._core.recipe import Family
+from tailmean._core.recipe import Encoder
 from tailmean._dataset.pictures.sources import ImageSource
 from tailmean._dataset.split import sample
 from tailmean._jobs.workspace import Workspace
@@ -123,7 +123,7 @@ def print_points(forms: dict[str, Form], run: RunFolder) -> None:
 def main() -> None:
     warnings.simplefilter("ignore")
     keep_freed_memory()
-    architecture, weights = load_backbone(Family())
+    architecture, weights = load_backbone(Encoder())
     trunk, _ = build(architecture, 1, weights)
     images = torch.from_numpy(np.stack([picture(i, (224, 224)) for i in range(BATCH)]))
     forms = forms_of(trunk, images)

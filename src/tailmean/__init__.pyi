@@ -10,10 +10,10 @@ from ._api.models import load as load
 from ._api.models import predict as predict
 from ._api.reports import report as report
 from ._api.runs import Run as Run
-from ._api.runs import benchmark as benchmark
-from ._api.runs import train as train
 from ._api.serve import serve as serve
 from ._api.shrink import collapse as collapse
+from ._api.train import benchmark as benchmark
+from ._api.train import train as train
 from ._core.errors import InputError as InputError
 from ._core.errors import TailmeanError as TailmeanError
 from ._dataset.pictures.images import read_image as read_image

@@ -37,7 +37,7 @@ def test_a_dry_run_lists_jobs_and_writes_nothing(sites, tmp_path):
 def test_in_domain_pools_and_repeats(sites, tmp_path):
     run = tailmean.benchmark(sites, tmp_path / "run", protocol="in-domain", repeats=2, **QUICK)
     assert {(row["target"], row["n"]) for row in run.results} == {("in-domain", 2)}
-    first, second = (fold.members[0].rows for fold in fold_results(RunFolder(run)))
+    first, second = (fold.lead.members[0].rows for fold in fold_results(RunFolder(run)))
     assert set(first["unseen"]) != set(second["unseen"])
     assert not set(first["unseen"]) & {*first["training"], *first["validation"]}
 
@@ -50,7 +50,7 @@ def test_every_objective_works_with_every_averager(sites, tuned, tmp_path):
     settings |= {"lr": 3e-3, "miro_weight": 10, "coral_weight": 10, "trunk_precision": "float32"}
     run = tailmean.benchmark(sites, tmp_path / "run", holdout="south", **settings)
     assert len({(row["objective"], row["method"]) for row in run.results}) == 7 * 8
-    members = [fold.members[0] for fold in fold_results(RunFolder(run))]
+    members = [fold.lead.members[0] for fold in fold_results(RunFolder(run))]
     curves = [
         m.tracks[t].unseen_curve[-1] for m in members for t in ("online", "sma", "ema", "swad")
     ]
@@ -110,7 +110,7 @@ def test_one_source_gives_every_method_of_the_second_paper(sites, tmp_path):
     scores = accuracies(run)
     assert set(scores) >= {(m, target) for m in (*methods, "eoa") for target in ("east", "south")}
     (fold,) = fold_results(RunFolder(run))
-    assert [member.facts["augment"] for member in fold.members] == [["blur"], ["randconv"]]
+    assert [member.facts["augment"] for member in fold.lead.members] == [["blur"], ["randconv"]]
     best = max(fold.accuracy(p, "validation") for p in fold.predictors("online"))
     assert fold.mean_accuracy("best_member", "validation") == best
 
@@ -149,4 +149,4 @@ def test_a_recognised_data_set_gets_its_schedule(tmp_path, backbones, monkeypatc
     monkeypatch.setattr("tailmean._api.runs.estimate", lambda _, jobs: {"recipe": jobs[0].recipe})
     settings = {"preset": "paper", "backbone": backbones["resnet"], "dry_run": True}
     recipe = tailmean.benchmark(tmp_path / "data", tmp_path / "run", **settings).summary["recipe"]
-    assert (recipe.training.steps, recipe.training.checkpoint_every) == (15_000, 1_000)
+    assert (recipe.lead.training.steps, recipe.lead.training.checkpoint_every) == (15_000, 1_000)

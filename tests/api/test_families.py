@@ -8,7 +8,7 @@ from PIL import Image
 from toy import QUICK, accuracies, flags, model_weights, tensor_files
 
 import tailmean
-from tailmean import InputError, TailmeanError
+from tailmean import InputError
 from tailmean._dataset.pictures.sources import ImageSource
 from tailmean._model.ensemble import Ensemble
 from tailmean._results.fold import fold_results
@@ -30,7 +30,7 @@ def test_the_results_have_each_familys_rows_and_weight(mixed_run):
         (None, n) for n in (2, 2, 1, 1)
     ]
     (fold,) = fold_results(RunFolder(mixed_run))
-    answers = [f.predictors("eoa")[0].logits["unseen"].argmax(1) for f in fold.families.values()]
+    answers = [f.predictors("eoa")[0].logits["unseen"].argmax(1) for f in fold.families]
     split = np.mean([len(set(each)) > 1 for each in zip(*answers, strict=True)])
     assert summary["evidence"][0]["disagreement"]["unseen"] == {"south": split}
 
@@ -59,23 +59,13 @@ def test_in_float32_the_onnx_file_of_a_mixture_equals_it(mixed, sites, tmp_path)
     exported = tailmean.export(run, tmp_path / "model.onnx")
     size = (exported["image_size"],) * 2
     images = np.stack([tailmean.read_image(p).resize(size) for p in sites.glob("*/*/00.png")])
-    (theirs,) = onnxruntime.InferenceSession(exported["out"]).run(None, {"images": images})
+    (theirs,) = onnxruntime.InferenceSession(exported["out"]).run(
+        ["probabilities"], {"images": images}
+    )
     gaps = np.abs(theirs - tailmean.load(run).predict_proba(images)).max(1)
     # A last bit can tip a trunk's rounding to float16, which shows in the odd image.
     assert np.median(gaps) <= 1e-4
     assert gaps.max() <= 1e-3
-
-
-def test_a_refused_export_names_the_setting_of_each_family_that_rounds(
-    mixed, sites, tmp_path, monkeypatch
-):
-    pytest.importorskip("onnxruntime")
-    rounding = {"trunk_precision": "float32", "text.trunk_precision": "int8", "families": "text"}
-    settings = mixed | rounding | {"cnn": {}, "members": 1, "steps": 1, "held_out": 0}
-    run = tailmean.train(sites, tmp_path / "run", **settings)
-    monkeypatch.setattr("tailmean._model.onnx_file._OF_ROUNDING", -1)
-    with pytest.raises(TailmeanError, match=r"with --set text\.trunk_precision=float32\.$"):
-        tailmean.export(run, tmp_path / "model.onnx")
 
 
 def test_each_image_is_decoded_once_and_a_stopped_mixture_resumes(
@@ -131,14 +121,14 @@ def test_train_says_what_to_expect_before_the_validation_score(sites, tmp_path, 
     assert out.index(f"expect about {100 * expected['accuracy']:.0f}%") < out.index("validation")
 
 
-def test_one_source_gives_weights_by_standing_and_no_expectation(mixed, sites, tmp_path):
+def test_one_source_gives_the_prior_weights_and_no_expectation(mixed, sites, tmp_path):
     run = tailmean.train(sites / "east", tmp_path / "run", **mixed | {"members": 1})
     assert run.summary["expected"] is None
-    (head,) = fold_results(RunFolder(run))[0].families["text"].members
-    standings = np.array([1, 1, head.facts["standing"]])
-    assert 0.1 <= standings[2] < 0.5  # A random text tower knows no name.
+    (head,) = fold_results(RunFolder(run))[0].families[2].members
+    priors = np.array([1, 1, head.facts["prior_weight"]])
+    assert 0.1 <= priors[2] < 0.5  # A random text tower knows no name.
     weights = [family["weight"] for family in run.summary["model"]["families"]]
-    assert weights == pytest.approx(standings / standings.sum())
+    assert weights == pytest.approx(priors / priors.sum())
 
 
 def test_a_source_that_cannot_be_trained_on_alone_is_only_held_out(sites, tmp_path):

@@ -126,6 +126,8 @@ def test_the_whitened_basis_can_express_every_kernel():
 
 @pytest.mark.parametrize("size", [8, 20, 32, 50])
 def test_the_network_takes_any_image_size(size):
-    architecture, _ = load_backbone(resolve({"preset": "small-cnn", "image_size": size}).family)
+    architecture, _ = load_backbone(
+        resolve({"preset": "small-cnn", "image_size": size}).lead.encoder
+    )
     images = torch.randint(256, (2, size, size, 3), dtype=torch.uint8)
     assert small_cnn(architecture, 3)(images).shape == (2, 3)

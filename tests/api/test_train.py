@@ -31,14 +31,14 @@ def test_each_track_keeps_its_own_best_validation_checkpoint(vit_run, cnn_run):
     for run in (vit_run, cnn_run):
         (fold,) = fold_results(RunFolder(run))
         for name in ("online", "sma"):
-            for member, predictor in zip(fold.members, fold.predictors(name), strict=True):
+            for member, predictor in zip(fold.lead.members, fold.predictors(name), strict=True):
                 curve = member.tracks[name].validation_curve
                 assert curve[member.steps.index(member.tracks[name].step)] == curve.max()
                 assert fold.accuracy(predictor, "validation") == curve.max()
 
 
 def test_members_differ_but_share_a_split(vit_run):
-    first, second = fold_results(RunFolder(vit_run))[0].members
+    first, second = fold_results(RunFolder(vit_run))[0].lead.members
     assert (first.rows["validation"] == second.rows["validation"]).all()
     assert all(first.facts[key] != second.facts[key] for key in ("seed", "lr"))
 
@@ -75,7 +75,9 @@ def test_a_class_missing_from_one_domain_shifts_no_label(sites, tmp_path):
     run = tailmean.train(data, tmp_path / "run", **QUICK | {"steps": 100})
     assert (run.complete, run.results) == (True, [])
     assert tailmean.load(run).classes == list(CLASSES)
-    assert tailmean.evaluate(run, data / "east")["accuracy"] > 0.9
+    paths = sorted(data.glob("east/*/*"))
+    answers = np.array(tailmean.load(run).predict(paths))
+    assert np.mean(answers == [path.parent.name for path in paths]) > 0.9
 
 
 @pytest.mark.parametrize(
@@ -128,7 +130,7 @@ def test_retraining_adds_the_validation_images_for_as_long_as_validation_chose(
     run = tailmean.train(sites, tmp_path / "run", holdout="south", retrain=True, **tuned)
     assert run.summary["validation"] == vit_run.summary["validation"]
     (fold,), (before,) = (fold_results(RunFolder(each)) for each in (run, vit_run))
-    for i, (member, earlier) in enumerate(zip(fold.members, before.members, strict=True)):
+    for i, (member, earlier) in enumerate(zip(fold.lead.members, before.lead.members, strict=True)):
         first, second = (np.isin(member.rows["validation"], p).any() for p in passes[2 * i :][:2])
         assert (first, second) == (False, True)
         assert len(passes[2 * i + 1]) == max(track.step for track in member.tracks.values())
@@ -284,7 +286,7 @@ def test_a_group_in_two_domains_is_reported_and_never_straddles_validation(sites
         p["kind"] for p in tailmean.check(tmp_path / "list.csv")["problems"]
     ]
     run = RunFolder(tailmean.train(tmp_path / "list.csv", tmp_path / "run", **QUICK))
-    rows = fold_results(run)[0].members[0].rows
+    rows = fold_results(run)[0].lead.members[0].rows
     training, validation = (
         {run.manifest.paths[r][-6:] for r in rows[part]} for part in ("training", "validation")
     )
@@ -294,7 +296,7 @@ def test_a_group_in_two_domains_is_reported_and_never_straddles_validation(sites
 def test_an_average_is_never_chosen_before_it_starts(sites, tmp_path, monkeypatch):
     monkeypatch.setattr(Tracks, "_kept_accuracy", lambda *_: 2)
     run = tailmean.train(sites, tmp_path / "run", average_start=6, **QUICK | {"members": 1})
-    tracks = fold_results(RunFolder(run))[0].members[0].tracks
+    tracks = fold_results(RunFolder(run))[0].lead.members[0].tracks
     assert (tracks["online"].step, tracks["sma"].step) == (4, 8)
 
 

@@ -5,8 +5,14 @@ import pytest
 
 from tailmean import InputError
 from tailmean._core.job import Fold
-from tailmean._core.recipe import SETTINGS, Recipe
-from tailmean._core.settings import parse_assignments, read_settings_file, resolve
+from tailmean._core.settings import (
+    SETTINGS,
+    parse_assignments,
+    read_settings_file,
+    recipe_of,
+    resolve,
+    settings_of,
+)
 from tailmean._jobs.member import Member
 
 
@@ -17,7 +23,7 @@ def test_a_settings_file_is_read_with_or_without_a_bom(tmp_path, encoding):
         'lr = 3e-4\r\nimage-size = 64\r\n[aliases]\r\n"été" = "b"\r\n'.encode(encoding)
     )
     recipe = resolve(read_settings_file(file))
-    assert (recipe.ensembling.lr, recipe.family.image_size, recipe.naming.aliases) == (
+    assert (recipe.lead.ensembling.lr, recipe.lead.encoder.image_size, recipe.naming.aliases) == (
         3e-4,
         64,
         {"été": "b"},
@@ -32,7 +38,14 @@ def test_a_settings_file_is_read_with_or_without_a_bom(tmp_path, encoding):
         ({"cnn.lrr": 1}, "Did you mean 'cnn.lr'"),
         ({"cnn.members": 0}, "'cnn.members' must be"),
         ({"preset": "fast", "cnn.lr": 1}, "families=cnn"),
-        ({"families": "vit"}, "cnn, text"),
+        ({"families": "vit"}, "needs a backbone: --set vit.backbone=NAME.*cnn, text"),
+        ({"families": "main"}, "List only the others"),
+        ({"families": "ent", "ent.backbone": "a"}, "'ent' is taken"),
+        ({"families": "My/own"}, "cannot name a family"),
+        ({"main.lr": 1}, "use lr, not main.lr"),
+        ({"mine": {"backbone": "a"}}, "families=cnn,mine"),
+        ({"mine.seed": 1}, "Unknown setting 'mine.seed'"),
+        ({"alias": {"a": "b"}}, "Did you mean 'aliases'"),
         ({"members": 0}, "at least 1"),
         ({"members": 2.5}, "whole number"),
         ({"members": True}, "whole number"),
@@ -55,18 +68,14 @@ def test_a_wrong_setting_is_named(settings, message):
 
 def test_numbers_may_be_spelt_in_any_usual_way():
     settings = {"steps": "1e3", "members": np.int64(2), "lr": np.float32(0.5), "flip": np.False_}
-    flat = resolve(settings).flat()
+    flat = settings_of(resolve(settings))
     assert [repr(flat[key]) for key in settings] == ["1000", "2", "0.5", "False"]
 
 
 def test_a_recipe_survives_its_flat_form():
-    recipe = resolve({"preset": "paper", "seed": 3})
-    assert Recipe.of(**recipe.flat()) == recipe
-    assert (recipe.splitting.seed, recipe.ensembling.seed, len(recipe.flat())) == (
-        3,
-        3,
-        len(SETTINGS),
-    )
+    recipe = resolve({"preset": "best", "seed": 3, "cnn.steps": 9})
+    assert recipe_of(settings_of(recipe)) == recipe
+    assert settings_of(resolve({"preset": "paper"})).keys() == SETTINGS.keys()
 
 
 def test_assignments_take_lists_flags_and_aliases():
@@ -74,23 +83,33 @@ def test_assignments_take_lists_flags_and_aliases():
     recipe = resolve(parse_assignments(texts))
     assert recipe.losses.objectives == ("erm", "coral")
     assert (
-        recipe.averaging.ablate_start,
-        recipe.family.augmenting.flip,
+        recipe.watching.ablate_start,
+        recipe.lead.augmenting.flip,
         recipe.naming.aliases,
     ) == ((0, 5), False, {"a": "b"})
 
 
 def test_the_paper_preset_is_as_published():
     recipe = resolve({"preset": "paper"})
-    assert (recipe.family.backbone, recipe.training.batchnorm, recipe.ensembling.lr) == (
+    assert (
+        recipe.lead.encoder.backbone,
+        recipe.lead.training.batchnorm,
+        recipe.lead.ensembling.lr,
+    ) == (
         "resnet50.tv_in1k",
         "frozen",
         5e-5,
     )
-    assert (recipe.sampling.batch_size, recipe.t0, recipe.losses.label_smoothing) == (32, 100, 0)
-    assert recipe.training.checkpoint_steps == [*range(300, 5000, 300), 5000]
+    assert (
+        recipe.lead.sampling.batch_size,
+        recipe.lead.t0,
+        recipe.lead.training.label_smoothing,
+    ) == (32, 100, 0)
+    assert recipe.lead.training.checkpoint_steps == [*range(300, 5000, 300), 5000]
     fold = Fold(name="f", sources=("a",), targets=())
-    members = [Member(fold=fold, index=i, recipe=recipe).hyper for i in range(6)]
+    members = [
+        Member(fold=fold, index=i, recipe=recipe, family=recipe.lead).hyper for i in range(6)
+    ]
     assert [(m.draw, m.trial) for m in members] == [(d, t) for d in range(3) for t in range(2)]
     assert len({m.seed for m in members}) == 6
     assert {m.lr for m in members} == {5e-5}
@@ -101,29 +120,44 @@ def test_the_paper_preset_is_as_published():
 def test_a_given_dropout_or_weight_decay_is_every_members_even_if_zero():
     fold, recipe = (
         Fold(name="f", sources=("a",), targets=()),
-        Recipe.of(dropout=0, weight_decay=0.1),
+        resolve({"dropout": 0, "weight_decay": 0.1}),
     )
-    members = [Member(fold=fold, index=i, recipe=recipe).hyper for i in range(9)]
+    members = [
+        Member(fold=fold, index=i, recipe=recipe, family=recipe.lead).hyper for i in range(9)
+    ]
     assert {(m.dropout, m.weight_decay) for m in members} == {(0, 0.1)}
     assert len({m.lr for m in members}) == 9
 
 
-def test_a_named_backbone_is_one_family():
-    assert [len(resolve({"preset": p}).per_family()) for p in ("fast", "default", "best")] == [
-        1,
-        2,
-        3,
-    ]
-    assert len(resolve({"preset": "best", "backbone": "resnet18"}).per_family()) == 1
+@pytest.mark.parametrize(
+    ("settings", "names"),
+    [
+        ({"preset": "fast"}, ["main"]),
+        ({}, ["main", "cnn"]),
+        ({"preset": "best"}, ["main", "cnn", "text"]),
+        ({"backbone": "resnet18"}, ["main"]),
+        ({"backbone": "resnet18", "families": "cnn"}, ["main", "cnn"]),
+        ({"backbone": "resnet18", "preset": "best"}, ["main", "cnn", "text"]),
+    ],
+)
+def test_a_backbone_alone_is_one_family_and_a_named_preset_keeps_its_own(settings, names):
+    assert [family.name for family in resolve(settings).families] == names
 
 
 def test_plain_settings_reach_every_family_unless_they_describe_one_network():
     given = {"members": 2, "steps": 7, "lr": 0.5, "image_size": 112, "cnn": {"batch_size": 3}}
-    main, cnn = (each.flat() for each in resolve(given).per_family())
+    mine = {"families": "cnn,mine", "mine": {"backbone": "vit", "steps": 5}}
+    flat = settings_of(resolve(given | mine))
     keys = ("members", "steps", "lr", "image_size", "batch_size")
-    assert [main[key] for key in keys] == [2, 7, 0.5, 112, 16]
-    assert [cnn[key] for key in keys] == [2, 7, 1e-3, 64, 3]
-    assert Recipe.of(**resolve(given).flat()) == resolve(given)
+    assert [flat[key] for key in keys] == [2, 7, 0.5, 112, 16]
+    assert [flat[f"cnn.{key}"] for key in keys] == [2, 7, 1e-3, 64, 3]
+    assert [flat[f"mine.{key}"] for key in keys] == [2, 5, 1e-4, 0, 16]
+
+
+def test_a_family_of_ones_own_starts_from_the_preset():
+    recipe = resolve({"preset": "full", "families": "mine", "mine.backbone": "vit"})
+    main, mine = recipe.families
+    assert (mine.encoder.tuned_blocks, mine.ensembling) == (-1, main.ensembling)
 
 
 def test_every_setting_is_documented():

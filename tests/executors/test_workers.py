@@ -226,7 +226,11 @@ def test_workers_on_another_kind_of_device_fill_their_own_cache_within_our_limit
         return future
 
     ours = Workspace(run, run.manifest, cache_root(), torch.device("cpu"))
-    job = Member(fold=Fold(name="train", sources=("east",), targets=()), recipe=run.recipe)
+    job = Member(
+        fold=Fold(name="train", sources=("east",), targets=()),
+        recipe=run.recipe,
+        family=run.recipe.lead,
+    )
     execute._fill_caches(ours, [job], Workers(submit=submit, device_type="cpu"))
     assert not sent
     execute._fill_caches(ours, [job], Workers(submit=submit, device_type="cuda", fill_rows=60))

@@ -54,7 +54,7 @@ def test_the_levels_of_novelty_hold_behind_the_saved_trunk(vit_run):
 def test_the_saved_trunk_has_the_rounded_weights_that_were_validated(vit_run, tmp_path):
     run = RunFolder(vit_run)
     workspace = Workspace(run, run.manifest, tmp_path, CPU)
-    pretrained = workspace.features(run.recipe.family).backbone.trunk
+    pretrained = workspace.features(run.recipe.lead).backbone.trunk
     saved = Ensemble.load(run.model).families[0].trunk
     images = torch.from_numpy(np.stack([picture(i % 3, 0, i) for i in range(6)]))
     images = images.repeat(1, 3, 3, 1)[:, :48, :48]
@@ -89,7 +89,7 @@ def test_a_run_keeps_its_precision_on_another_machine(sites, tuned, tmp_path, mo
 def test_a_cache_never_mixes_precisions(sites, tuned, tmp_path, monkeypatch):
     def missing(run):
         workspace = Workspace(run, run.manifest, tmp_path / "cache", CPU)
-        plain, rows = workspace.features(run.recipe.family).plain, np.arange(5)
+        plain, rows = workspace.features(run.recipe.lead).plain, np.arange(5)
         count = len(plain.missing(rows))
         plain.fill(rows)
         return count

@@ -228,7 +228,9 @@ def test_an_adapted_model_adapts_again_and_exports_with_its_novelty(model, site,
     assert tailmean.evaluate(tmp_path / "second", site)["accuracy"] > 0.9
     tailmean.export(tmp_path / "second", tmp_path / "model.onnx", novelty=True)
     images, loaded = np.stack([picture(0, 1, 7), *strangers(1)]), tailmean.load(tmp_path / "second")
-    theirs = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, {"images": images})
+    theirs = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(
+        ["probabilities", "novelty", "unfamiliar"], {"images": images}
+    )
     ours = loaded.predict_proba(images), loaded.novelty(images), loaded.unfamiliar(images)
     for a, b in zip(theirs, ours, strict=True):
         np.testing.assert_allclose(a, b, atol=1e-4)

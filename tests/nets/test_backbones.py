@@ -8,7 +8,7 @@ from PIL import Image
 from safetensors.torch import load_file, save_file
 
 from tailmean import InputError
-from tailmean._core.recipe import Family
+from tailmean._core.recipe import Encoder
 from tailmean._core.settings import resolve
 from tailmean._nets.build import build, create
 from tailmean._nets.encoders.backbones import load_backbone
@@ -22,7 +22,7 @@ IMAGES = torch.randint(256, (6, 64, 64, 3), generator=torch.Generator().manual_s
 
 
 def local(folder, **settings):
-    return load_backbone(Family(backbone=str(folder), image_size=64, **settings))
+    return load_backbone(Encoder(backbone=str(folder), image_size=64, **settings))
 
 
 @pytest.mark.parametrize("family", ["vit", "resnet", "efficientnet"])
@@ -113,7 +113,7 @@ def test_batchnorm_is_folded_for_inference(backbones):
 
 
 def test_preprocessing_comes_from_the_backbone(backbones):
-    architecture, _ = load_backbone(Family(backbone=str(backbones["vit"])))
+    architecture, _ = load_backbone(Encoder(backbone=str(backbones["vit"])))
     assert (architecture.image_size, architecture.mean) == (160, [0.5, 0.5, 0.5])
 
 
@@ -138,15 +138,15 @@ def test_a_backbone_that_cannot_be_had_stops_the_run(monkeypatch):
 
     monkeypatch.setattr("tailmean._nets.encoders.hub.hf_hub_download", offline)
     with pytest.raises(InputError, match=r"Cannot get the backbone.*no connection"):
-        load_backbone(Family(backbone="timm/resnet18.a1_in1k"))
+        load_backbone(Encoder(backbone="timm/resnet18.a1_in1k"))
     with pytest.raises(InputError, match=r"Did you mean resnet18\.a1_in1k"):
-        load_backbone(Family(backbone="resnet18.a1_in1"))
+        load_backbone(Encoder(backbone="resnet18.a1_in1"))
 
 
 @pytest.mark.parametrize("members", [1, 2, 5, 12])
 @pytest.mark.parametrize("classes", [2, 345])
 def test_the_huge_cnn_has_the_parameters_of_all_members(members, classes):
-    architecture, _ = load_backbone(resolve({"preset": "small-cnn"}).family)
+    architecture, _ = load_backbone(resolve({"preset": "small-cnn"}).lead.encoder)
     one, huge = (
         small_cnn(a, classes) for a in (architecture, widened(architecture, classes, members))
     )

@@ -10,7 +10,7 @@ from huggingface_hub import errors
 from safetensors.torch import save_file
 
 from tailmean import TailmeanError
-from tailmean._core.recipe import Family
+from tailmean._core.recipe import Encoder
 from tailmean._nets.build import Backbone, create
 from tailmean._nets.encoders.backbones import load_backbone
 from tailmean._nets.network import Normalise
@@ -41,7 +41,7 @@ def test_a_hub_error_names_its_own_cause(monkeypatch, error, cause):
 
     monkeypatch.setattr("tailmean._nets.encoders.hub.hf_hub_download", failing)
     with pytest.raises(TailmeanError, match=cause) as raised:
-        load_backbone(Family())
+        load_backbone(Encoder())
     assert ("connection" in str(raised.value)) == ("connection" in cause)
 
 
@@ -64,19 +64,19 @@ def hub(backbones, tmp_path, monkeypatch):
 def test_a_misspelt_repository_gets_the_nearest_name(hub):
     (hub.folder / "config.json").unlink()
     with pytest.raises(TailmeanError, match="Did you mean facebook/dinov2-small"):
-        load_backbone(Family(backbone="facebook/dinov2-smal"))
+        load_backbone(Encoder(backbone="facebook/dinov2-smal"))
 
 
 @pytest.mark.parametrize("prefix", ["", "timm/", "hf-hub:timm/"])
 def test_a_revision_is_asked_for_and_recorded(hub, prefix):
-    architecture, _ = load_backbone(Family(backbone=f"{prefix}test_vit.r160_in1k@v2"))
+    architecture, _ = load_backbone(Encoder(backbone=f"{prefix}test_vit.r160_in1k@v2"))
     assert hub.asked == [("timm/test_vit.r160_in1k", "model.safetensors", "v2")]
     assert architecture.revision == "c0ffee"
 
 
 @pytest.mark.parametrize("prefix", ["", "hf-hub:"])
 def test_all_files_of_anyones_repository_are_of_one_commit(hub, prefix):
-    architecture, _ = load_backbone(Family(backbone=f"{prefix}lab/encoder@v2"))
+    architecture, _ = load_backbone(Encoder(backbone=f"{prefix}lab/encoder@v2"))
     assert hub.asked == [
         ("lab/encoder", "config.json", "v2"),
         ("lab/encoder", "model.safetensors", "c0ffee"),
@@ -89,14 +89,14 @@ def test_preprocessing_comes_from_the_repository(hub, nested):
     own = {"mean": [0.7, 0.6, 0.7], "std": [0.2, 0.3, 0.1], "interpolation": "bilinear"}
     config = {"architecture": "test_vit"} | ({"pretrained_cfg": own} if nested else own)
     (hub.folder / "config.json").write_text(json.dumps(config))
-    architecture, _ = load_backbone(Family(backbone="hf-hub:lab/encoder"))
+    architecture, _ = load_backbone(Encoder(backbone="hf-hub:lab/encoder"))
     assert own.items() <= architecture.stored().items()
 
 
 def test_pickled_weights_are_not_fetched(hub):
     (hub.folder / "model.safetensors").rename(hub.folder / "pytorch_model.bin")
     with pytest.raises(TailmeanError, match="no pickled weights"):
-        load_backbone(Family(backbone="lab/encoder"))
+        load_backbone(Encoder(backbone="lab/encoder"))
 
 
 def published(where):
@@ -118,16 +118,16 @@ def test_a_pin_reaches_the_weights_that_timm_fetches_itself(monkeypatch):
     monkeypatch.setattr("timm.models._hub.hf_hub_download", refused)
     name = published("on the hub")
     with torch.device("meta"), pytest.raises(TailmeanError, match="Cannot get"):
-        load_backbone(Family(backbone=f"{name}@c0ffee"))
+        load_backbone(Encoder(backbone=f"{name}@c0ffee"))
     assert asked == ["c0ffee"]
 
 
 def test_a_pin_that_cannot_hold_is_refused(hub):
     for name in ("small-cnn", hub.folder, published("elsewhere")):
         with pytest.raises(TailmeanError, match="no commit that could be pinned"):
-            load_backbone(Family(backbone=f"{name}@c0ffee"))
+            load_backbone(Encoder(backbone=f"{name}@c0ffee"))
     with pytest.raises(TailmeanError, match="no commit after"):
-        load_backbone(Family(backbone="resnet18@"))
+        load_backbone(Encoder(backbone="resnet18@"))
     assert not hub.asked
 
 
@@ -140,7 +140,7 @@ def local(folder, name, change=dict):
 
 @pytest.mark.parametrize("name", ["deit_tiny_distilled_patch16_224", "vit_small_patch16_dinov3"])
 def test_relatives_of_the_vit_tune_their_last_blocks(tmp_path, name):
-    architecture, weights = load_backbone(Family(backbone=local(tmp_path, name), image_size=64))
+    architecture, weights = load_backbone(Encoder(backbone=local(tmp_path, name), image_size=64))
     backbone, whole = Backbone(architecture, weights), create(architecture)
     whole.load_state_dict(weights)
     branch = backbone.branch(2, 0, torch.device("cpu"))
@@ -155,5 +155,5 @@ def test_weights_go_through_timms_own_filter(tmp_path):
         return weights | {"patch_embed.proj.weight": weights["patch_embed.proj.weight"].flatten(1)}
 
     backbone = local(tmp_path, "vit_tiny_patch16_224", as_first_published)
-    _, weights = load_backbone(Family(backbone=backbone))
+    _, weights = load_backbone(Encoder(backbone=backbone))
     assert weights["patch_embed.proj.weight"].shape == (48, 3, 16, 16)

@@ -14,7 +14,8 @@ from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
 import tailmean
 from tailmean import InputError
-from tailmean._core.recipe import Family
+from tailmean._core.recipe import Encoder
+from tailmean._features.pixels import share_one_picture
 from tailmean._nets.build import Backbone, build, create
 from tailmean._nets.encoders.backbones import embed_texts, load_backbone
 from tailmean._nets.fast import fast_trunk, for_inference
@@ -136,7 +137,7 @@ def pixel_values(processor, images):
 
 
 def loaded(folder, **settings):
-    return load_backbone(Family(backbone=str(folder), **settings))
+    return load_backbone(Encoder(backbone=str(folder), **settings))
 
 
 @torch.no_grad()
@@ -179,9 +180,9 @@ def test_vits_and_resnets_tune_their_last_block(saved, kind):
     "kind", ["vit", "resnet", "levit, which caches its biases", "chinese clip"]
 )
 def test_a_network_is_rebuilt_from_json_and_takes_another_familys_picture(saved, kind):
-    largest, _ = load_backbone(Family(backbone="small-cnn", image_size=48))
-    family = Family(backbone=str(saved(kind)[0]), tuned_blocks=0)
-    architecture, weights = load_backbone(family, largest)
+    largest, _ = load_backbone(Encoder(backbone="small-cnn", image_size=48))
+    own, weights = load_backbone(Encoder(backbone=str(saved(kind)[0]), tuned_blocks=0))
+    _, architecture = share_one_picture([largest, own])
     trunk, _ = build(architecture, 2, weights)
     stored = json.dumps(architecture.stored())
     rebuilt, _ = build(Architecture(**json.loads(stored)), 2)
@@ -287,10 +288,11 @@ def test_only_networks_that_timm_lacks_need_the_extra(saved, monkeypatch):
 
 def test_the_small_cnn_imports_neither_library():
     program = (
-        "import sys; from tailmean._core.recipe import Family;"
-        "from tailmean._nets.build import Backbone;"
+        "import sys; from tailmean._core.recipe import Encoder;"
+        "from tailmean._features.pixels import share_one_picture
+from tailmean._nets.build import Backbone;"
         "from tailmean._nets.encoders.backbones import embed_texts, load_backbone;"
-        "Backbone(*load_backbone(Family(backbone='small-cnn')));"
+        "Backbone(*load_backbone(Encoder(backbone='small-cnn')));"
         "assert not {'timm', 'transformers'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", program], check=True)

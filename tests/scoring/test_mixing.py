@@ -4,19 +4,19 @@ from scipy.special import expit
 
 from tailmean._scoring.mixing import (
     COVERAGE,
-    Trial,
+    HeldOutSource,
     expectation,
     factors,
     fit_weights,
+    prior_weight_of_names,
     spread,
-    standing,
 )
 
 
 def trial(strengths, rng, rows=300):
     labels = rng.integers(4, size=rows)
     logits = [s * np.eye(4)[labels] + rng.normal(size=(rows, 4)) for s in strengths]
-    return Trial(np.stack([each / spread(each) for each in logits]), labels)
+    return HeldOutSource(np.stack([each / spread(each) for each in logits]), labels)
 
 
 def test_weights_follow_the_evidence_and_shrink_where_there_is_little():
@@ -29,7 +29,9 @@ def test_weights_follow_the_evidence_and_shrink_where_there_is_little():
 
 def test_names_that_mean_nothing_have_little_say():
     rng = np.random.default_rng(0)
-    knowing, blind = (standing(t.logits[0], t.labels) for t in (trial([9], rng), trial([0], rng)))
+    knowing, blind = (
+        prior_weight_of_names(t.logits[0], t.labels) for t in (trial([9], rng), trial([0], rng))
+    )
     assert (knowing, blind) == pytest.approx((1, 0.1))
     for trials in ([], [trial([2, 2, 0], rng) for _ in range(2)]):
         assert 0 < fit_weights(trials, [1, 1, blind])[2] < 0.06
@@ -47,6 +49,8 @@ def test_the_interval_covers_a_further_site(sources):
     for _ in range(400):
         *seen, new = expit(rng.normal(1.5, 0.6, sources + 1))
         logits = [np.eye(2)[(rng.random(300) > p).astype(int)][None] for p in seen]
-        _, low, high = expectation([Trial(each, np.zeros(300, int)) for each in logits], [1.0])
+        _, low, high = expectation(
+            [HeldOutSource(each, np.zeros(300, int)) for each in logits], [1.0]
+        )
         covered.append(low <= new <= high)
     assert COVERAGE - 0.03 < np.mean(covered) < 0.99

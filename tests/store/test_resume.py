@@ -132,7 +132,10 @@ def test_a_run_keeps_the_defaults_that_it_began_with(sites, tmp_path, monkeypatc
     later = {"lr": 0.5, "label_smoothing": 0.3, "token_keep": 0.9}
     monkeypatch.setitem(PRESETS, "small-cnn", PRESETS["small-cnn"] | later)
     tailmean.train(sites, run, **QUICK | {"members": 3})
-    assert (RunFolder(run).recipe.ensembling.lr, RunFolder(run).recipe.ensembling.members) == (
+    assert (
+        RunFolder(run).recipe.lead.ensembling.lr,
+        RunFolder(run).recipe.lead.ensembling.members,
+    ) == (
         3e-3,
         3,
     )
@@ -181,7 +184,7 @@ def edit(path, **changes):
         (lambda card, weights: edit(card, classes=["a", "b"]), "model.json is damaged"),
         (lambda card, weights: edit(card, members=["network"]), "model.json is damaged"),
         (lambda card, weights: edit(card, combiner="median"), "no combiner 'median'"),
-        (lambda card, weights: edit(card, format=3), "upgrade tailmean"),
+        (lambda card, weights: edit(card, format=4), "upgrade tailmean"),
     ],
 )
 def test_a_damaged_or_newer_model_is_refused_by_name(cnn_run, tmp_path, damage, message):
@@ -193,9 +196,9 @@ def test_a_damaged_or_newer_model_is_refused_by_name(cnn_run, tmp_path, damage, 
 
 def test_a_newer_run_is_refused(cnn_run, tmp_path):
     folder = shutil.copytree(cnn_run.path, tmp_path / "run")
-    edit(folder / "run.json", format=3)
+    edit(folder / "run.json", format=4)
     for verb in (tailmean.report, tailmean.load):
-        with pytest.raises(InputError, match="format 3"):
+        with pytest.raises(InputError, match="format 4"):
             verb(folder)
 
 
@@ -218,7 +221,7 @@ def test_a_format_1_run_gives_the_results_that_it_gave(tmp_path):
     assert [(r["method"], r["accuracy"]) for r in now["results"]] == [
         (r["method"], r["accuracy"]) for r in then["results"]
     ]
-    assert RunFolder(run).recipe.ensembling.members == 2
+    assert RunFolder(run).recipe.lead.ensembling.members == 2
 
 
 def test_a_format_1_run_that_was_stopped_half_way_resumes(tmp_path):
@@ -231,7 +234,8 @@ def test_a_format_1_run_that_was_stopped_half_way_resumes(tmp_path):
     images = [picture(label, 2, 99) for label in range(3)]
     expected = json.loads(EXPECTED.read_text())["stopped"]  # From the same run, never stopped.
     np.testing.assert_allclose(tailmean.load(run).predict_proba(images), expected, atol=1e-3)
-    assert tailmean.evaluate(run, stopped / "data/east.npz")["without_seen"] is None
+    with pytest.raises(InputError, match="Nothing is left to score"):
+        tailmean.evaluate(run, stopped / "data/east.npz")
 
 
 FORMAT_2 = TESTS / "fixtures" / "format-2"

@@ -71,7 +71,7 @@ def test_retraining_uses_validation_rows_for_the_length_that_they_chose(
     monkeypatch.setattr("tailmean._training.tracks.Tracks._kept_accuracy", lambda *_: 2)
     settings = tuned | {"members": 1, "preset": "full"}
     run = tailmean.train(sites, tmp_path / "run", holdout="south", **settings)
-    (member,) = fold_results(RunFolder(run))[0].members
+    (member,) = fold_results(RunFolder(run))[0].lead.members
     rows = np.stack([rows for rows, _ in drawn])
     assert len(rows) == 12 + 4
     assert not np.isin(rows[:12], member.rows["validation"]).any()

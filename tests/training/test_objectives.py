@@ -5,7 +5,7 @@ import pytest
 import torch
 from torch import nn
 
-from tailmean._core.recipe import Losses
+from tailmean._core.recipe import Losses, Training
 from tailmean._features.batches import Batch
 from tailmean._nets.network import Branch
 from tailmean._training.objectives import OBJECTIVES, Distil
@@ -32,7 +32,9 @@ def identity():
 
 
 def objective(name, net):
-    return OBJECTIVES[name]()._begin(Losses(label_smoothing=0), 100, net, BATCH.inputs, 2)
+    return OBJECTIVES[name]()._begin(
+        Losses(), Training(label_smoothing=0, steps=100), net, BATCH.inputs, 2
+    )
 
 
 # Slopes are (p - 1) × logit: -LN3/4 and 3 LN3/4 in domain 1, and 0 in domain 0.

@@ -3,7 +3,8 @@
 from typing import Any
 
 from tailmean._api.models import predict
-from tailmean._api.runs import Run, train
+from tailmean._api.runs import Run
+from tailmean._api.train import train
 from tailmean._core.arguments import PathLike, as_path
 from tailmean._core.progress import say
 from tailmean._dataset.demo import FONTS, UNSEEN, write_demo_data
@@ -27,10 +28,26 @@ SETTINGS: dict[str, Any] = {
 
 
 def demo(out: PathLike = "tailmean-demo", *, device: str | None = None) -> Run:
-    """The whole job on built-in digits: from print to handwriting. It downloads nothing."""
+    """Do the whole job on built-in digits, from print to handwriting. It downloads nothing.
+
+    Parameters
+    ----------
+    out : path, default "tailmean-demo"
+        The folder for the digits, the run and the predictions.
+    device : str, optional
+        As for `train`.
+
+    Returns
+    -------
+    Run
+        Its results are those on the handwritten digits, which it never saw.
+
+    Examples
+    --------
+    >>> run = tailmean.demo()
+    >>> {row["method"]: row["accuracy"] for row in run.results}
+    """
     out = as_path(out, "out")
-    if (out / "digits" / "rotated_45").is_dir():  # An earlier release's demo stays as it is.
-        out /= "handwriting"
     data, ours = out / "digits", (*FONTS, UNSEEN, ".")
     if not data.is_dir() or any(not p.name.startswith(ours) for p in data.iterdir()):
         RunFolder(out).require_ours()

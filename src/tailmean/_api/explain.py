@@ -17,7 +17,7 @@ from tailmean._dataset.split import sample, source_rows
 from tailmean._jobs.workspace import Workspace
 from tailmean._model.explaining import regions
 from tailmean._model.model import Model, runner_of
-from tailmean._model.saving import main_features
+from tailmean._model.saving import lead_features
 from tailmean._report.explanation import explanation_page
 from tailmean._results.fold import fold_results
 from tailmean._store import shards
@@ -108,7 +108,7 @@ def _nearest(
         (fold,) = fold_results(run)
         sources = fold.fold.sources
         rows = sample(manifest.domains, source_rows(manifest, sources), _SEARCHED // len(sources))
-        known = main_features(runner.ensemble, workspace, fold, run.recipe.wanted.combiner, rows)
+        known = lead_features(runner.ensemble, workspace, fold, run.recipe.combining.combiner, rows)
     except InputError as error:
         if data is not None:
             raise

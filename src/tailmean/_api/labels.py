@@ -24,15 +24,17 @@ def pretrained_features(
     manifest: Manifest, settings: Mapping[str, Any], device: str | None
 ) -> list[Floats]:
     """Each family's [row, width]. They go through the cache, which `train` then finds."""
-    families = [each.family for each in resolve(settings).per_family()]
+    families = resolve(settings).families
     nowhere = RunFolder(Path(shards.cache_root(), "no run"))
     workspace = Workspace(nowhere, manifest, shards.cache_root(), choose_devices(device)[0])
-    rows, found = np.arange(len(manifest)), []
+    workspace.load(families)
+    rows = np.arange(len(manifest))
+    found = []
     with borrowing(workspace.device), progress("Running the trunk", len(rows)) as advance:
         workspace.fill([(family, 0) for family in families], rows, advance)
         for store in map(workspace.features, families):
             net = for_inference(store.backbone.branch(2, 0, workspace.device))
-            found += [run_over([quarters(net)], store.plain, rows)[0].numpy()]
+            found.append(run_over([quarters(net)], store.plain, rows)[0].numpy())
     return found
 
 

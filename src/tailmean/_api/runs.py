@@ -1,4 +1,4 @@
-"""The verbs that train."""
+"""A run from its request to its results: what `train` and `benchmark` have in common."""
 
 import os
 import uuid
@@ -8,17 +8,19 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from tailmean._api.data import how_to_read, usable
-from tailmean._core.arguments import PathLike, as_count, as_names, as_path
-from tailmean._core.errors import InputError, TailmeanError, unknown
+import torch
+
+from tailmean._api.data import usable
+from tailmean._core.arguments import PathLike
+from tailmean._core.errors import InputError, TailmeanError
 from tailmean._core.hardware import borrowing, choose_devices, memory_advice, roomiest
-from tailmean._core.job import IN_DOMAIN, Fold
+from tailmean._core.job import Fold
 from tailmean._core.manifest import Manifest
 from tailmean._core.progress import warn
-from tailmean._core.recipe import Recipe
-from tailmean._core.settings import TABLES, left_to_preset, read_settings_file, resolve, typed
+from tailmean._core.recipe import Family, Recipe
+from tailmean._core.settings import Settings, key_of, resolve, settings_of, undecided
 from tailmean._dataset.arrays import split_reference
-from tailmean._dataset.folds import PROTOCOLS, check_fold, make_folds
+from tailmean._dataset.folds import check_fold, make_folds
 from tailmean._dataset.known import recognise
 from tailmean._dataset.listing.entries import Reading
 from tailmean._executors import cluster
@@ -26,6 +28,7 @@ from tailmean._executors.execute import execute
 from tailmean._executors.processes import on_devices
 from tailmean._executors.worker import SharedFolders
 from tailmean._jobs.estimate import estimate
+from tailmean._jobs.job import Job
 from tailmean._jobs.workspace import Workspace
 from tailmean._methods import plan
 from tailmean._model.saving import make_ensemble
@@ -35,20 +38,34 @@ from tailmean._results.fold import fold_results
 from tailmean._results.summary import summarise, trained
 from tailmean._store import atomic, shards
 from tailmean._store.run import RunFolder
-from tailmean._training.objectives import OBJECTIVES
+from tailmean._training.averagers import AVERAGERS
 from tailmean._training.own import OwnObjective, find_objectives
 
 
 @dataclass(frozen=True)
 class Run:
-    """What `train`, `benchmark` and `demo` return. It serves wherever a path does."""
+    """What `train`, `benchmark` and `demo` return. It serves wherever a path does.
+
+    Attributes
+    ----------
+    path : Path
+        The run folder.
+    summary : dict
+        What `--json` prints, and `results.json` holds.
+
+    Examples
+    --------
+    >>> run = tailmean.train("sites/", "runs/a", holdout="north")
+    >>> [(row["method"], row["accuracy"]) for row in run.results]
+    >>> model = tailmean.load(run)
+    """
 
     path: Path
     summary: dict[str, Any]
-    """What `--json` prints."""
 
     @property
     def complete(self) -> bool:
+        """Whether every job has finished."""
         return self.summary["complete"]
 
     @property
@@ -60,188 +77,203 @@ class Run:
         return str(self.path)
 
 
-def train(
-    data: PathLike,
-    out: PathLike | None = None,
-    *,
-    holdout: str | Sequence[str] = (),
-    device: str | None = None,
-    ray: str | None = None,
-    config: PathLike | None = None,
-    skip_unreadable: bool = False,
-    columns: Mapping[str, str] | None = None,
-    root: PathLike | None = None,
-    layout: str | None = None,
-    group_pattern: str | None = None,
-    images: bool = True,
-    **settings: Any,
-) -> Run:
-    """Train an ensemble on every domain but `holdout`, and save it. The same call resumes.
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """The arguments of `train` or of `benchmark`."""
 
-    `settings` are `preset`, `backbone`, `members`, `steps`, `image_size`, `batch_size`, `seed`
-    and all else in docs/settings.md. They override those in the `config` file. Without
-    `images`, the report holds no picture of the data.
-    """
-    return _run(**locals())
+    protocol: str
+    data: Path
+    out: PathLike
+    reading: Reading
+    settings: Settings
+    """Those that the user gave."""
+    holdout: str | Sequence[str]
+    source: str | Sequence[str] = ()
+    shots: Sequence[int] = ()
+    device: str | None
+    ray: str | None
+    images: bool
 
 
-def benchmark(
-    data: PathLike,
-    out: PathLike | None = None,
-    *,
-    protocol: str = "leave-one-out",
-    holdout: str | Sequence[str] = (),
-    source: str | Sequence[str] = (),
-    device: str | None = None,
-    ray: str | None = None,
-    config: PathLike | None = None,
-    skip_unreadable: bool = False,
-    columns: Mapping[str, str] | None = None,
-    root: PathLike | None = None,
-    layout: str | None = None,
-    group_pattern: str | None = None,
-    images: bool = True,
-    shots: Sequence[int] | str | None = (),
-    dry_run: bool = False,
-    **settings: Any,
-) -> Run:
-    """Measure every method on domains that it has not seen. Arguments are as for `train`.
+@dataclass(frozen=True, kw_only=True)
+class _Plan:
+    """A request that has passed every check. Nothing has been written yet."""
 
-    `shots` are numbers of labels a class, to adapt each fold's model on and score it again.
-    """
-    if str(protocol) not in PROTOCOLS:
-        raise unknown("protocol", protocol, PROTOCOLS)
-    return _run(**locals())
+    recipe: Recipe
+    folds: Sequence[Fold]
+    jobs: Sequence[Job]
+    workspace: Workspace
+    devices: Sequence[torch.device]
+    backbones: Mapping[str, tuple[Any, Any]]
+    """Those that the run has yet to record."""
 
 
 @memory_advice()
-def _run(
-    data: PathLike,
-    out: PathLike | None,
-    holdout: str | Sequence[str] | None,
-    device: str | None,
-    ray: str | None,
-    config: PathLike | None,
-    skip_unreadable: bool,
-    columns: Mapping[str, str] | None,
-    root: PathLike | None,
-    layout: str | None,
-    group_pattern: str | None,
-    images: bool,
-    settings: dict[str, Any],
-    protocol: str = "train",
-    source: str | Sequence[str] | None = (),
-    shots: Any = (),
-    dry_run: bool = False,
-) -> Run:
-    # Everything that can be refused is, cheapest first, before anything is written.
-    data, reading = (
-        as_path(data, "data"),
-        how_to_read(columns, root, layout, skip_unreadable, group_pattern),
-    )
-    counts = _shots(shots, protocol)
-    from_file, given = typed({} if config is None else read_settings_file(config)), typed(settings)
-    tables = {key: from_file.get(key, {}) | given.get(key, {}) for key in TABLES}
-    given = from_file | given | tables
+def estimate_only(request: Request) -> Run:
+    planned = _plan(request)
+    with borrowing(planned.workspace.device):
+        costs = estimate(planned.workspace, planned.jobs)
+    return Run(planned.workspace.run.path, {"complete": False, "results": [], **costs})
+
+
+@memory_advice()
+def carry_out(request: Request) -> Run:
+    planned = _plan(request)
+    workspace, recipe = planned.workspace, planned.recipe
+    run, manifest = workspace.run, workspace.manifest
+    with ExitStack() as stack:
+        if request.ray:
+            stack.enter_context(cluster.joined(request.ray))
+        stack.enter_context(run.writing())
+        if run.exists:  # Again under the lock: another process may have started it meanwhile.
+            run.require_same(request.protocol, recipe, planned.folds, manifest, AVERAGERS)
+        run.record(
+            protocol=request.protocol,
+            recipe=recipe,
+            defaults=undecided(settings_of(recipe), request.settings),
+            folds=planned.folds,
+            data=request.data,
+            reading=vars(request.reading),
+            manifest=manifest,
+            backbones=planned.backbones,
+        )
+        if not request.images:
+            run.no_images.touch()
+        run.results.unlink(missing_ok=True)
+
+        folders = SharedFolders(run.path, workspace.cache, shards.cache_limit(), uuid.uuid4().hex)
+        workers = None
+        if request.ray:
+            image = manifest.root / split_reference(manifest.paths[0])[0]
+            on_cluster = cluster.workers(folders, recipe.cluster, image, request.device)
+            workers = stack.enter_context(on_cluster)
+        elif len(planned.devices) > 1:
+            workers = stack.enter_context(on_devices(folders, planned.devices))
+        failures = execute(workspace, planned.jobs, workers)
+        return _finish(workspace, planned.folds, failures, request.shots)
+
+
+def _plan(request: Request) -> _Plan:
+    """Everything that can be refused is, cheapest first."""
+    run = RunFolder(request.out)
+    given = dict(request.settings)
     own: dict[str, OwnObjective] = {}
     if "objectives" in given:
         given["objectives"], own = find_objectives(given["objectives"])
-    name = data.absolute().stem + ("" if protocol == "train" else f"-{protocol}")
-    run, defaults = RunFolder(Path("runs") / name if out is None else out), left_to_preset(given)
-    recipe = run.with_its_defaults(resolve(given), defaults).but(own=own)
-    for objective in set(recipe.losses.objectives) - {*OBJECTIVES, *own}:
-        raise unknown("objective (your own is FILE.py:CLASS)", objective, OBJECTIVES)
-    plan.check_recipe(protocol, recipe)
-    devices = choose_devices("cpu" if ray else device)
-    cache_limit = shards.cache_limit()
-    if ray:
-        cluster.check_device(device, recipe.cluster)
-        cluster.require_reachable(ray)
+    kept = run.kept_defaults(given.get("preset"))
+    recipe = replace(resolve(given, kept), own_objectives=own)
+    plan.check_recipe(request.protocol, recipe)
+    devices = choose_devices("cpu" if request.ray else request.device)
+    shards.cache_limit()  # It refuses a limit that is no number.
+    if request.ray:
+        cluster.check_device(request.device, recipe.cluster)
+        cluster.require_reachable(request.ray)
     run.require_ours()
-    if run.path.resolve().is_relative_to(data.resolve()):
+    if run.path.resolve().is_relative_to(request.data.resolve()):
         raise InputError(f"--out {run.path} lies inside the data. Give a folder beside it.")
 
-    pooled = run.exists and not run.reading  # Format 1 knew nothing of the user's split.
-    found = usable(data, recipe.naming, reading, ("own_split", "split_folders") * pooled).manifest
-    manifest = run.as_begun(found) if run.exists else found
+    manifest = _read_data(request, run, recipe)
+    if recipe.preset == "paper" and not run.exists and (known := recognise(manifest)):
+        published = {"steps": known.steps}
+        if "checkpoints" not in given:
+            published["checkpoint_every"] = known.checkpoint_every
+        recipe = replace(resolve(published | given), own_objectives=own)
+    repeats = recipe.splitting.repeats
+    folds = make_folds(request.protocol, manifest, repeats, request.holdout, request.source)
+    for fold in folds:
+        check_fold(fold, manifest, recipe.splitting)
+    if run.exists:
+        run.require_same(request.protocol, recipe, folds, manifest, AVERAGERS)
+
+    own_cache = request.ray and not os.environ.get("TAILMEAN_CACHE")
+    cache = run.shared_cache if own_cache else shards.cache_root()
+    workspace = Workspace(run, manifest, cache, roomiest(devices))
+    workspace.load(recipe.families)
+    jobs = plan.make_jobs(folds, recipe)
+    backbones = plan.new_backbones(workspace, jobs)
+    for family in recipe.families:
+        _check_idle_settings(family, given, workspace)
+    return _Plan(
+        recipe=recipe,
+        folds=folds,
+        jobs=jobs,
+        workspace=workspace,
+        devices=devices,
+        backbones=backbones,
+    )
+
+
+def _read_data(request: Request, run: RunFolder, recipe: Recipe) -> Manifest:
+    if not run.exists:
+        return usable(request.data, recipe.naming, request.reading).manifest
+    # A run that began without the user's split goes on without it, and must not claim otherwise.
+    untrue = () if run.manifest.splits else ("own_split", "split_folders")
+    found = usable(request.data, recipe.naming, request.reading, untrue).manifest
+    manifest = run.as_begun(found, vars(request.reading))
     if found.splits and not manifest.splits:
         warn(
             f"{run.path} was begun on every image, test images too. A new --out honours your split."
         )
-    if recipe.preset == "paper" and (known := recognise(manifest)):
-        schedule = {"steps": known.steps, "checkpoint_every": known.checkpoint_every}
-        published = {key: value for key, value in schedule.items() if key in defaults}
-        recipe = run.with_its_defaults(resolve(published | given), defaults).but(own=own)
-    folds = make_folds(protocol, manifest, recipe.splitting.repeats, holdout, source)
-    for fold in folds:
-        check_fold(fold, manifest, recipe.splitting)
-    if run.exists:
-        run.require_same(protocol, recipe, folds, manifest)
+    elif len(set(found.groups)) < len(set(manifest.groups)):
+        warn(
+            f"{run.path} was begun without the groups that are found now, so its scores may be "
+            "too high. A new --out keeps each group on one side."
+        )
+    return manifest
 
-    own_cache = ray and not os.environ.get("TAILMEAN_CACHE")
-    cache = run.shared_cache if own_cache else shards.cache_root()
-    workspace = Workspace(run, manifest, cache, roomiest(devices))
-    jobs = plan.make_jobs(folds, recipe)
-    backbones = plan.new_backbones(workspace, jobs)
-    _check_idle_settings(recipe, given, workspace)
-    if dry_run:
-        with borrowing(workspace.device):
-            return Run(run.path, {"complete": False, "results": [], **estimate(workspace, jobs)})
 
-    with ExitStack() as stack:
-        if ray:
-            stack.enter_context(cluster.joined(ray))
-        stack.enter_context(run.writing())
-        if run.exists:  # Again under the lock: another process may have started it meanwhile.
-            run.require_same(protocol, recipe, folds, manifest)
-        run.record(protocol, recipe, defaults, folds, data, vars(reading), manifest, backbones)
-        if not images:
-            run.no_images.touch()
-        run.results.unlink(missing_ok=True)
-        folders, workers = SharedFolders(run.path, cache, cache_limit, uuid.uuid4().hex), None
-        if ray:
-            image = manifest.root / split_reference(manifest.paths[0])[0]
-            workers = stack.enter_context(cluster.workers(folders, recipe.cluster, image, device))
-        elif len(devices) > 1:
-            workers = stack.enter_context(on_devices(folders, devices))
-        return _finish(workspace, folds, execute(workspace, jobs, workers), counts)
+def _check_idle_settings(family: Family, given: Settings, workspace: Workspace) -> None:
+    """Of settings that would do nothing, refuse those that were asked for, and name the others."""
+
+    def key(setting: str) -> str:
+        return key_of(family.name, setting)
+
+    if family.probing.from_names:
+        return
+    if family.t0 >= family.training.steps:
+        warn(
+            f"Averaging starts at step {family.t0} of {family.training.steps}, so the averages "
+            f"are the online models. Lower {key('average_start')}."
+        )
+    backbone = workspace.features(family).backbone
+    if family.encoder.tuned_blocks > 0 and not backbone.tunes_features:
+        warn(
+            f"{backbone.architecture.name} cannot be cut into blocks here, so only its head is "
+            f"trained. --set {key('tuned_blocks')}=-1 tunes all of it, and 0 silences this."
+        )
+    asked = [key(setting) for setting in ("augment", "member_augment") if key(setting) in given]
+    if asked and not backbone.trunk.empty and not family.augmenting.views:
+        raise InputError(
+            f"Behind a frozen trunk, {asked[0]} needs cached views. "
+            f"Add --set {key('views')}=1, or use --preset full."
+        )
 
 
 def _finish(
-    workspace: Workspace, folds: Sequence[Fold], failures: list[str], shots: list[int]
+    workspace: Workspace, folds: Sequence[Fold], failures: list[str], shots: Sequence[int]
 ) -> Run:
     run = workspace.run
-    methods = fold_results(run)
-    if run.protocol == "train" and methods[0].complete:
-        make_ensemble(workspace, methods[0], run.recipe.wanted.combiner).save(run.model)
+    results = fold_results(run)
+    if run.protocol == "train" and results[0].complete:
+        make_ensemble(workspace, results[0], run.recipe.combining.combiner).save(run.model)
     if shots:
-        rows = shot_rows(workspace, [fold for fold in methods if fold.complete], shots)
+        rows = shot_rows(workspace, [fold for fold in results if fold.complete], shots)
         atomic.write_json(run.adaptation, {"rows": rows, "of": trained(run)})
-    summary = summarise(run, methods)
+    summary = summarise(run, results)
     atomic.write_json(run.results, summary)
-    write_page(run, methods, summary, run.report)
+    write_page(run, results, summary, run.report)
     if failures:
         raise TailmeanError(
             "These jobs kept failing. The others finished, and the same command tries again:"
             + "".join(f"\n  {failure}" for failure in failures)
         )
-    for fold in methods:
-        if fold.fold in folds and not fold.members:
+    for fold in results:
+        if fold.fold in folds and not fold.lead.members:
             raise TailmeanError(
                 f"Every member diverged ({summary['diverged'][0]}). Start a new run with a "
-                f"learning rate below {run.recipe.ensembling.lr:g}: --set lr=..."
+                f"learning rate below {run.recipe.lead.ensembling.lr:g}: --set lr=..."
             )
     return Run(run.path, summary)
-
-
-def _shots(given: Any, protocol: str) -> list[int]:
-    texts = [t.strip() for name in as_names(given, "A number of shots") for t in name.split(",")]
-    counts = {
-        as_count(int(t) if t.isdecimal() and len(t) < 9 else t, "--shots", 1000) for t in texts
-    }
-    if counts and protocol == IN_DOMAIN:
-        raise InputError("--shots adapts to an unseen domain, and the in-domain protocol has none.")
-    return sorted(counts)
 
 
 def run_of(model_folder: Path) -> RunFolder:
@@ -260,24 +292,3 @@ def data_of(run: RunFolder, data: PathLike | None) -> Manifest:
     return run.moved_data(
         usable(run.data if data is None else data, run.recipe.naming, reading).manifest
     )
-
-
-def _check_idle_settings(recipe: Recipe, given: dict[str, Any], workspace: Workspace) -> None:
-    if recipe.t0 >= recipe.training.steps:
-        warn(
-            f"Averaging starts at step {recipe.t0} of {recipe.training.steps}, so the averages "
-            "are the online models. Lower average_start."
-        )
-    augments, family = {"augment", "member_augment"} & given.keys(), recipe.family
-    backbone = workspace.features(family).backbone
-    frozen = not backbone.trunk.empty
-    if family.tuned_blocks > 0 and not backbone.tunes_features:
-        warn(
-            f"{backbone.architecture.name} cannot be cut into blocks here, so only its head is "
-            "trained. --set tuned_blocks=-1 tunes all of it, and 0 silences this."
-        )
-    if augments and frozen and not family.augmenting.views:
-        raise InputError(
-            f"Behind a frozen trunk, {augments.pop()} needs cached views. "
-            "Add --set views=1, or use --preset full."
-        )

@@ -22,6 +22,7 @@ from tailmean._methods.table import METHODS, mean_logits
 from tailmean._model.ensemble import Ensemble, FamilyCard, family_weights
 from tailmean._model.evaluation import Evaluation
 from tailmean._model.model import Model
+from tailmean._model.runner import Runner
 from tailmean._model.saving import make_ensemble
 from tailmean._results.fold import FoldResults
 from tailmean._store import model as model_folder
@@ -45,11 +46,36 @@ def collapse(
     data: PathLike | None = None,
     device: str | None = None,
 ) -> dict[str, Any]:
-    """Save one network in `out`, and return the accuracy and the speed `before` and `after`.
+    """Turn an ensemble into one network, and save that.
 
-    `soup` averages the members' weights, all or `greedy`. `distill` trains a student, on another
-    `backbone` if given. `data` says where the run's data now is; for a lone model folder it is
-    labelled data to measure on.
+    Parameters
+    ----------
+    model : path, Run or Model
+        A run folder, or a model folder.
+    out : path
+        A new or empty folder for the network.
+    method : {"soup", "distill"}
+        Average the members' weights, or train one student on the whole ensemble's answers.
+    greedy : bool, default False
+        For a soup, keep only the members that do not lower its validation accuracy.
+    backbone : str, optional
+        The student's, if it is not to be the members' own.
+    steps : int, optional
+        The student's training steps.
+    data : path, optional
+        Where the run's data now is. For a lone model folder, labelled data to measure on.
+    device : str, optional
+        As for `train`.
+
+    Returns
+    -------
+    dict
+        `out`, `method`, and the accuracy and the speed `before` and `after`.
+
+    Examples
+    --------
+    >>> result = tailmean.collapse("runs/a", "models/small", method="distill")
+    >>> result["after"]["images_per_second"]
     """
     if str(method) not in _KINDS:
         raise unknown("method", method, _KINDS)
@@ -95,7 +121,7 @@ def collapse(
     after.save(path)
     for ensemble, score in zip((before, after), scores, strict=True):
         score["members"] = ensemble.card.networks
-        score["images_per_second"] = Model(ensemble, chosen)._images_per_second()
+        score["images_per_second"] = Runner(ensemble, chosen).images_per_second()
     return {"out": str(path), "method": method, "before": scores[0], "after": scores[1]}
 
 
@@ -109,8 +135,9 @@ def _in_run(
 ) -> tuple[Ensemble, Scores]:
     """As one more job of the run, so it resumes."""
     stored = run.recipe
-    recipe = stored.but(**typed({**changes, "methods": kind}))
-    plan.check_recipe(run.protocol, recipe)
+    combining = dataclasses.replace(stored.combining, **typed({**changes, "methods": kind}))
+    recipe = dataclasses.replace(stored, combining=combining)
+    plan.check_methods(recipe)
     (fold,), (objective,) = run.folds, recipe.losses.objectives
     workspace = Workspace(run, manifest, shards.cache_root(), device)
     jobs = plan.make_jobs([fold], recipe)
@@ -127,15 +154,15 @@ def _in_run(
             "validation": methods.validation(name),
             "unseen": {t: methods.mean_accuracy(name, "unseen", t) for t in fold.targets},
         }
-        for name in (stored.wanted.combiner, kind)
+        for name in (stored.combining.combiner, kind)
     ]
 
 
 def _alone(
     before: Ensemble, data: PathLike | None, device: torch.device
 ) -> tuple[Ensemble, Scores]:
-    main, net = before.card.families[0], before.families[0]
-    family = FamilyCard(architecture=main.architecture, members=["network"])
+    lead, net = before.card.lead, before.lead
+    family = FamilyCard(name=lead.name, architecture=lead.architecture, members=["network"])
     card = dataclasses.replace(before.card, families=[family], combiner="eoa")
     weights = uniform([member.state_dict() for member in net.member])
     after = Ensemble(

@@ -15,14 +15,14 @@ _FAILED = r"CUDA (driver )?error|cuDNN|CUDNN_|CUBLAS_|\bMPS\b|NVIDIA driver"
 
 def choose_devices(name: str | None) -> list[torch.device]:
     """The devices that `name` stands for. `auto` and `cuda` are every visible GPU."""
-    gpus = [f"cuda:{i}" for i in range(torch.cuda.device_count() * torch.cuda.is_available())]
-    apple = ["mps"] if torch.backends.mps.is_available() else []
-    choices = {"auto": gpus or apple or ["cpu"], "cpu": ["cpu"]}
-    choices |= {"cuda": gpus} if gpus else {}
-    choices |= {device: [device] for device in gpus + apple}
-    names = [
-        part.strip() for part in str("auto" if name is None or name == "" else name).split(",")
-    ]
+    choices = {"auto": ["cpu"], "cpu": ["cpu"]}
+    if torch.backends.mps.is_available():
+        choices |= {"auto": ["mps"], "mps": ["mps"]}
+    if torch.cuda.is_available():
+        gpus = [f"cuda:{i}" for i in range(torch.cuda.device_count())]
+        choices |= {"auto": gpus, "cuda": gpus} | {gpu: [gpu] for gpu in gpus}
+    text = "auto" if name is None or name == "" else str(name)
+    names = [part.strip() for part in text.split(",")]
     for part in names:
         if part.partition(":")[0] in ("cuda", "mps") and part not in choices:
             raise InputError(
@@ -85,7 +85,8 @@ def roomiest(devices: Sequence[torch.device]) -> torch.device:
 def borrowing(device: torch.device) -> Iterator[None]:
     """Torch set up for training on `device`, and afterwards as the caller had it."""
     before = torch.backends.cudnn.benchmark
-    with torch.random.fork_rng([device] * (device.type == "cuda")), ExitStack() as stack:
+    gpus = [device] if device.type == "cuda" else []
+    with torch.random.fork_rng(gpus), ExitStack() as stack:
         if device.type == "cuda":
             stack.enter_context(torch.cuda.device(device))
             stack.callback(setattr, torch.backends.cudnn, "benchmark", before)

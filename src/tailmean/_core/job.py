@@ -1,12 +1,11 @@
 """The units of work: a fold names the domains, and a job is one thing trained on it."""
 
 import hashlib
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from tailmean._core.recipe import Ensembling
+from tailmean._core.recipe import Family, Splitting
 
 IN_DOMAIN = "in-domain"
 """The protocol's name, and what its results call their target."""
@@ -33,12 +32,12 @@ class Fold:
 
 
 @dataclass(frozen=True, kw_only=True)
-class InnerFold(Fold):
+class Rehearsal(Fold):
     """Some of a fold's sources. How they do on the other sources is evidence about a new site."""
 
     @property
     def label(self) -> str:
-        return f"trial from {', '.join(self.sources)}" if len(self.sources) < 4 else self.name
+        return f"rehearsal from {', '.join(self.sources)}" if len(self.sources) < 4 else self.name
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,21 +51,25 @@ class JobId:
     """A member's number, a probe's trial, or the member count that the job is made for."""
     variant: str = ""
     """Tells soups and students of different settings apart."""
-    family: str = ""
-    """Empty for the main one."""
+    prefix: str = ""
+    """Its family's `job_prefix`."""
 
     @property
     def name(self) -> str:
-        return f"{self.family}-{self.objective}-{self.kind}-{self.index}-{self.variant}".strip("-")
+        return f"{self.prefix}-{self.objective}-{self.kind}-{self.index}-{self.variant}".strip("-")
 
     @property
     def title(self) -> str:
         return self.kind
 
     @property
+    def full_title(self) -> str:
+        return f"{self.prefix} {self.title}".lstrip()
+
+    @property
     def label(self) -> str:
         objective = "" if self.objective == "erm" else f" ({self.objective})"
-        return f"{self.fold.label}: {f'{self.family} {self.title}'.lstrip()}{objective}"
+        return f"{self.fold.label}: {self.full_title}{objective}"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,6 +78,7 @@ class Hyperparameters:
 
     seed: int
     trial: int
+    """Which split it trains on. The word is DomainBed's."""
     draw: int
     lr: float
     weight_decay: float
@@ -89,14 +93,15 @@ def derive_seed(*parts: object) -> int:
 
 
 def draw_hyperparameters(
-    job: JobId, member: int | None, ensembling: Ensembling, member_augment: Sequence[str]
+    job: JobId, member: int | None, family: Family, splitting: Splitting
 ) -> Hyperparameters:
     """A job that is no `member` gets the first draw, and a share of every augmentation."""
-    draw, trial = divmod(member or 0, ensembling.trials)
+    ensembling, member_augment = family.ensembling, family.augmenting.member_augment
+    draw, trial = divmod(member or 0, splitting.trials)
 
     def stream(name: str) -> np.random.Generator:
         # A seed per name, so that a new hyperparameter changes no other.
-        return np.random.default_rng(derive_seed(ensembling.seed, draw, name))
+        return np.random.default_rng(derive_seed(splitting.seed, draw, name))
 
     lr, weight_decay, dropout = ensembling.lr, 0.0, 0.0
     if draw and ensembling.search != "none":
@@ -107,7 +112,7 @@ def draw_hyperparameters(
 
     numbers = range(ensembling.members) if member is None else [member]
     return Hyperparameters(
-        seed=derive_seed(ensembling.seed, job.fold.repeat, job.kind, job.index),
+        seed=derive_seed(splitting.seed, job.fold.repeat, job.kind, job.index),
         trial=trial,
         draw=draw,
         lr=lr,

@@ -1,12 +1,17 @@
-"""The presets: what each changes in the defaults of `recipe.py`."""
+"""The presets and the built-in families: what each changes in the defaults of `recipe.py`."""
 
 from typing import Any
 
 from tailmean._core.recipe import SMALL_CNN
 
-WHOLE_NETWORK: dict[str, Any] = {"tuned_blocks": -1, "head_lr": 1.0, "trunk_precision": "float32"}
 _FROZEN = {"held_out": 4, "trunk_precision": "auto"}
-_WHOLE = {**WHOLE_NETWORK, "batch_size": 32, "class_balanced": False, "held_out": 4}
+_WHOLE = {
+    "held_out": 4,
+    "tuned_blocks": -1,
+    "head_lr": 1.0,
+    "batch_size": 32,
+    "class_balanced": False,
+}
 
 PRESETS: dict[str, dict[str, Any]] = {
     "fast": _FROZEN,
@@ -50,19 +55,16 @@ PRESETS: dict[str, dict[str, Any]] = {
     },
 }
 
-# Settings that describe one network. Typed without a prefix, they are the main family's alone.
-_PLAIN = {"architecture": "", "trunk_precision": "float32", "views": 0, "member_augment": ()}
-_PLAIN |= {"stages": 0, "standardise": False, "from_names": False, "test_invariances": False}
-
 FAMILIES: dict[str, dict[str, Any]] = {
     "cnn": {
-        **_PLAIN,
         "backbone": "resnet18.a1_in1k",
         "image_size": 64,
         "stages": 3,
         "standardise": True,
         "tuned_blocks": -1,
+        "trunk_precision": "float32",
         "augment": ("flip", "turn", "zoom", "recolour", "soften"),
+        "member_augment": (),
         "test_invariances": True,
         "probe": False,
         "head_lr": 1.0,
@@ -75,14 +77,14 @@ FAMILIES: dict[str, dict[str, Any]] = {
         "average_start_share": 1 / 3,
     },
     "text": {
-        **_PLAIN,
         "backbone": "google/siglip2-base-patch16-224",
         "image_size": 0,
         "tuned_blocks": 0,
         "trunk_precision": "auto",
+        "member_augment": (),
+        "test_invariances": False,
+        "views": 0,
         "from_names": True,
-        "probe_penalty": 0.0,
     },
 }
-SHARED = ("members", "search", "max_batch", "checkpoints", "average_start_share")
-"""Of a family's own defaults, those that yield to a setting which is typed without a prefix."""
+"""Any family starts from its run's preset. These two then change what is listed here."""

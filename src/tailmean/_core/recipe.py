@@ -1,19 +1,20 @@
 """Every setting that decides what is trained, in groups. A function takes the group that it uses.
 
-Users type the settings, and runs store them, under their flat names. So a new setting needs a
-default under which older runs mean what they meant.
+A `Recipe` holds a list of complete families, and the groups that hold for the whole run. Users type
+settings, and runs store them, under flat names, which only `settings.py` knows. To vary a recipe
+in code, use `dataclasses.replace`.
 """
 
-import dataclasses
+import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Annotated, Any, Literal, Self
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Any, Literal
 
 from annotated_types import Ge, Interval
 
 SMALL_CNN = "small-cnn"
-MAIN = "main"
-"""The family that the plain settings describe."""
+_LATEST_PRETRAINED_START = 100
+"""The first paper starts its averages after this many steps."""
 
 Count = Annotated[int, Interval(ge=1, le=10**8)]
 Whole = Annotated[int, Interval(ge=0, le=10**8)]
@@ -21,6 +22,30 @@ Few = Annotated[int, Interval(ge=1, le=1000)]
 FewOrNone = Annotated[int, Interval(ge=0, le=100)]
 Amount = Annotated[float, Ge(0)]
 Share = Annotated[float, Interval(ge=0, le=1)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Encoder:
+    """A backbone, how much of it is tuned, and the size of the pictures that it sees."""
+
+    backbone: str = "facebook/dinov2-small"
+    """A name of timm or of the Hugging Face hub, `small-cnn`, or a local file or folder."""
+    architecture: str = ""
+    """The timm name that a local weights file belongs to, where nothing else says so."""
+    image_size: Annotated[int, Interval(ge=0, le=2048)] = 0
+    """Pixels a side. 0 takes the backbone's own, and at most 224."""
+    tuned_blocks: Annotated[int, Ge(-1)] = 1
+    """How many of the last blocks each member tunes. -1 is the whole network."""
+    trunk_precision: Literal["auto", "float32", "bfloat16", "int8"] = "float32"
+    """Of a frozen ViT trunk, in training. `auto` also shrinks its cache."""
+    stages: Annotated[int, Interval(ge=0, le=4)] = 0
+    """How many of a ResNet's four stages to use. 0 is all."""
+    standardise: bool = False
+    """Give each channel of each image zero mean and unit contrast."""
+
+    @property
+    def pretrained(self) -> bool:
+        return self.backbone != SMALL_CNN
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,47 +71,7 @@ class Augmenting:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Family:
-    """A backbone, how much of it is tuned, its image size and its augmentation."""
-
-    backbone: str = "facebook/dinov2-small"
-    """A timm name, a DINOv2 repository, `small-cnn`, or a local weights file or folder."""
-    architecture: str = ""
-    """The timm name that a local weights file belongs to, where nothing else says so."""
-    image_size: Annotated[int, Interval(ge=0, le=2048)] = 0
-    """Pixels a side. 0 takes the backbone's own, and at most 224."""
-    tuned_blocks: Annotated[int, Ge(-1)] = 1
-    """How many of the last blocks each member tunes. -1 is the whole network."""
-    trunk_precision: Literal["auto", "float32", "bfloat16", "int8"] = "float32"
-    """Of a frozen ViT trunk, in training and in prediction. `auto` also shrinks its cache."""
-    stages: Annotated[int, Interval(ge=0, le=4)] = 0
-    """How many of a ResNet's four stages to use. 0 is all."""
-    standardise: bool = False
-    """Give each channel of each image zero mean and unit contrast."""
-    augmenting: Augmenting = field(default_factory=Augmenting)
-    role: str = field(default="backbone", metadata={"setting": False})
-    """The name under which a run keeps this family's pretrained weights."""
-    beside: "Family | None" = field(default=None, metadata={"setting": False})
-    """The run's main family, whose pictures this one shares."""
-
-    @property
-    def name(self) -> str:
-        return self.role if self.beside else MAIN
-
-    @property
-    def pretrained(self) -> bool:
-        return self.backbone != SMALL_CNN
-
-
-@dataclass(frozen=True, kw_only=True)
-class _Seeding:
-    seed: Annotated[int, Interval(ge=0, le=2**32 - 1)] = 0
-    trials: Few = 1
-    """How many splits the members are spread over."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class Ensembling(_Seeding):
+class Ensembling:
     """How many members there are, and what sets them apart."""
 
     members: Few = 6
@@ -96,20 +81,6 @@ class Ensembling(_Seeding):
     weight_decay: Annotated[float, Ge(-1)] = -1.0
     dropout: Annotated[float, Interval(ge=-1, le=0.95)] = -1.0
     """For both, -1 leaves it to `search`, whose first draw is 0."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class Splitting(_Seeding):
-    """Which images train, validate and are scored."""
-
-    split: Literal["grouped", "domainbed"] = "grouped"
-    validation_share: Annotated[float, Interval(ge=0.01, le=0.9)] = 0.2
-    keep_leaks: bool = False
-    """Validate on and score images whose copy, or whose group, is also trained on."""
-    repeats: Few = 3
-    """Of the in-domain protocol."""
-    curve_images: Count = 300
-    """Images per domain behind the unseen curves and the training accuracy."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -151,29 +122,82 @@ class Training:
     """Steps between validations. 0 spreads `checkpoints` of them evenly."""
     checkpoints: Annotated[int, Interval(ge=1, le=20_000)] = 6
     schedule: Literal["constant", "cosine"] = "constant"
+    label_smoothing: Annotated[float, Interval(ge=0, le=0.95)] = 0.1
     batchnorm: Literal["frozen", "train", "refresh"] = "frozen"
     """`refresh` trains it, and recomputes the statistics of an average before it is scored."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     """Of training steps. Scoring is always in float32."""
     compile: bool = False
     """Run training steps through `torch.compile`."""
-    retrain: bool = False
-    """Train again on training and validation images, for as long as validation chose."""
 
     @property
     def checkpoint_steps(self) -> list[int]:
-        every = self.checkpoint_every or -(-self.steps // self.checkpoints)
+        every = self.checkpoint_every or math.ceil(self.steps / self.checkpoints)
         return [*range(every, self.steps, every), self.steps]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Averaging:
-    """Which averages watch a trajectory."""
+    """The simple moving average of a member's weights."""
 
     average_start: Annotated[int, Ge(-1)] = -1
     """The paper's t0. -1 is `average_start_share` of the steps, and at most 100 if pretrained."""
     average_start_share: Share = 0.1
     average_every: Count = 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Family:
+    """One kind of network, and all about how its members are trained."""
+
+    name: str
+    job_prefix: str
+    """What the names of its jobs' folders start with. It may be empty."""
+    backbone_key: str
+    """The name under which a run keeps its pretrained weights."""
+    encoder: Encoder
+    augmenting: Augmenting
+    ensembling: Ensembling
+    probing: Probing
+    sampling: Sampling
+    training: Training
+    averaging: Averaging
+
+    @property
+    def t0(self) -> int:
+        """The step at which its averages start."""
+        if self.averaging.average_start >= 0:
+            return self.averaging.average_start
+        start = int(self.averaging.average_start_share * self.training.steps)
+        return min(start, _LATEST_PRETRAINED_START) if self.encoder.pretrained else start
+
+
+@dataclass(frozen=True, kw_only=True)
+class Splitting:
+    """Which images train, validate and are scored."""
+
+    seed: Annotated[int, Interval(ge=0, le=2**32 - 1)] = 0
+    """Of the splits, and of every member."""
+    trials: Few = 1
+    """How many splits the members are spread over."""
+    split: Literal["grouped", "domainbed"] = "grouped"
+    validation_share: Annotated[float, Interval(ge=0.01, le=0.9)] = 0.2
+    keep_leaks: bool = False
+    """Validate on and score images whose copy, or whose group, is also trained on."""
+    retrain: bool = False
+    """Train again on training and validation images, for as long as validation chose."""
+    held_out: FewOrNone = 0
+    """At most how many rehearsals a fold has. They weigh the families, and give `expected`."""
+    repeats: Few = 3
+    """Of the in-domain protocol."""
+    curve_images: Count = 300
+    """Images per domain behind the unseen curves and the training accuracy."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Watching:
+    """What watches each trajectory, beside its family's own average."""
+
     ema_decay: Annotated[float, Interval(ge=0, le=0.999999)] = 0.99
     ablate_start: tuple[Whole, ...] = ()
     """Further averages on the same trajectory, which start at these steps."""
@@ -188,9 +212,6 @@ class Losses:
     """The objectives, and their weights."""
 
     objectives: tuple[str, ...] = ("erm",)
-    own: Mapping[str, Any] = field(default_factory=dict, metadata={"setting": False})
-    """The code of those that are the user's, where this command was given it. Never stored."""
-    label_smoothing: Annotated[float, Interval(ge=0, le=0.95)] = 0.1
     coral_weight: Amount = 1.0
     irm_weight: Amount = 100.0
     vrex_weight: Amount = 10.0
@@ -200,7 +221,7 @@ class Losses:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Wanted:
+class Combining:
     """Which methods are scored, and which is saved."""
 
     methods: tuple[str, ...] = ()
@@ -217,8 +238,13 @@ class Wanted:
     student_steps: Whole = 0
     """0 is as many as a member of its kind takes."""
 
-    def __contains__(self, method: object) -> bool:
+    def asks_for(self, method: str) -> bool:
         return method in self.methods or method == self.combiner
+
+    @property
+    def variant(self) -> list[str]:
+        """A word for each setting that changes `eoa`, to tell apart what is made from it."""
+        return ["guarded"] if self.guard_combiners else []
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -232,17 +258,6 @@ class Naming:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Mixing:
-    """The families beside the main one, and the evidence that weighs them."""
-
-    families: tuple[Literal["cnn", "text"], ...] = ()
-    held_out: FewOrNone = 0
-    """At most how many times source domains are held out, to weigh families and for `expected`."""
-    of_families: Mapping[str, Any] = field(default_factory=dict, metadata={"setting": False})
-    """Their own settings, under keys such as `cnn.lr`."""
-
-
-@dataclass(frozen=True, kw_only=True)
 class ClusterShare:
     """Each job's share of a Ray cluster."""
 
@@ -253,92 +268,29 @@ class ClusterShare:
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
-    """All groups. The plan and the jobs hold one, and hand its groups down."""
+    """All that decides a run. The plan and the jobs hold one, and hand its groups down."""
 
     preset: str
-    family: Family
-    ensembling: Ensembling
+    families: tuple[Family, ...]
     splitting: Splitting
-    probing: Probing
-    sampling: Sampling
-    training: Training
-    averaging: Averaging
+    watching: Watching
     losses: Losses
-    wanted: Wanted
+    combining: Combining
     naming: Naming
-    mixing: Mixing
     cluster: ClusterShare
-
-    @classmethod
-    def of(cls, **settings: Any) -> Self:
-        """From flat names, unchecked."""
-        dotted = {key: value for key, value in settings.items() if "." in key}
-        own = {**settings.get("of_families", {}), **dotted}
-        return _grouped(cls, {"preset": "default", **settings, "of_families": own})
-
-    def flat(self) -> dict[str, Any]:
-        plain = {name: value for name, value in _flat(self).items() if name in SETTINGS}
-        return plain | {k: v for name in self.mixing.families for k, v in self._own(name).items()}
-
-    def _own(self, name: str) -> dict[str, Any]:
-        return {k: v for k, v in self.mixing.of_families.items() if k.startswith(f"{name}.")}
-
-    def per_family(self) -> list[Self]:
-        """The recipe as each family's jobs see it, the main family's first."""
-        alone = self.but(families=())
-        return [alone] + [
-            alone.but(
-                role=name, beside=self.family,
-                **{key.partition(".")[2]: value for key, value in self._own(name).items()},
-            )
-            for name in self.mixing.families
-        ]  # fmt: skip
-
-    def but(self, **settings: Any) -> Self:
-        return self.of(**_flat(self) | settings)
+    own_objectives: Mapping[str, Any] = field(default_factory=dict)
+    """The code of the user's objectives, by name, where this command was given it. Never stored."""
 
     @property
-    def t0(self) -> int:
-        if self.averaging.average_start >= 0:
-            return self.averaging.average_start
-        start = int(self.averaging.average_start_share * self.training.steps)
-        return min(start, 100) if self.family.pretrained else start
+    def lead(self) -> Family:
+        """The family of what takes one kind of network: a soup, a student, the best member."""
+        return self.families[0]
 
-
-def setting_types(group: Any = Recipe) -> dict[str, Any]:
-    """Every flat name, and its type with its limits."""
-    types: dict[str, Any] = {}
-    for part in dataclasses.fields(group):
-        if dataclasses.is_dataclass(part.type):
-            types |= setting_types(part.type)
-        elif part.metadata.get("setting", True):
-            types[part.name] = part.type
-    return types
-
-
-def _grouped(group: Any, settings: Mapping[str, Any]) -> Any:
-    values = {}
-    for part in dataclasses.fields(group):
-        if dataclasses.is_dataclass(part.type):
-            values[part.name] = _grouped(part.type, settings)
-        elif part.name in settings:
-            values[part.name] = settings[part.name]
-    return group(**values)
-
-
-def _flat(group: Any) -> dict[str, Any]:
-    values: dict[str, Any] = {}
-    for part in dataclasses.fields(group):
-        value = getattr(group, part.name)
-        values |= _flat(value) if dataclasses.is_dataclass(part.type) else {part.name: value}
-    return values
-
-
-SETTINGS = setting_types()
-FAMILY_SETTINGS = [
-    name
-    for group in (Family, Ensembling, Probing, Sampling, Training)
-    for name in setting_types(group)
-    if name not in ("seed", "trials", "retrain")
-] + ["average_start", "average_start_share", "average_every", "label_smoothing"]
-"""Those that a family may have of its own."""
+    def without_extras(self) -> "Recipe":
+        """For a job that is no member of the run, whose online weights and one average will do."""
+        return replace(
+            self,
+            splitting=replace(self.splitting, retrain=False),
+            watching=Watching(),
+            combining=replace(self.combining, methods=(), combiner="eoa"),
+        )

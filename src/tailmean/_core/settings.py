@@ -1,25 +1,58 @@
-"""Turn flags, a settings file and keyword arguments into one checked recipe."""
+"""Flat settings, as users type them and runs store them, and the recipe that they stand for.
 
-import functools
-import numbers
+Only this module knows the main family. Its settings have plain names, and another family's start
+with that family's name, as `cnn.lr` does. A family's value comes from the last of these that has
+one: the field's default, the preset, the built-in family of that name, the plain setting unless
+that is in `OF_ONE_NETWORK`, and the setting with the family's name.
+"""
+
+import dataclasses
+import difflib
 import os
+import re
 import tomllib
 from collections.abc import Collection, Iterable, Mapping
-from contextlib import suppress
-from typing import Annotated, Any, get_args, get_origin
+from typing import Any
 
-from pydantic import ConfigDict, TypeAdapter, ValidationError
-
-from tailmean._core.arguments import as_mapping, as_path
+from tailmean._core.arguments import as_path
 from tailmean._core.errors import InputError, unknown
-from tailmean._core.presets import FAMILIES, PRESETS, SHARED
-from tailmean._core.recipe import FAMILY_SETTINGS, SETTINGS, Recipe
+from tailmean._core.presets import FAMILIES, PRESETS
+from tailmean._core.recipe import Family, Recipe
+from tailmean._core.setting_values import convert
 
+Settings = dict[str, Any]
+
+MAIN = "main"
 TABLES = ("aliases", "descriptions")
+OF_ONE_NETWORK = frozenset(
+    {"backbone", "architecture", "image_size", "tuned_blocks", "trunk_precision", "stages"}
+    | {"standardise", "augment", "member_augment", "views", "test_invariances"}
+    | {"probe", "probe_penalty", "from_names", "head_lr", "batchnorm", "lr"}
+)
+"""No value of these suits unlike networks, so typed plainly they are the main family's alone."""
+
 _MAX_FILE_BYTES = 1 << 20
-_MOST_ITEMS, _MOST_CHECKPOINTS, _MOST_PIXELS = 64, 20_000, 10**8
-_OF_FAMILIES = [f"{family}.{key}" for family in FAMILIES for key in FAMILY_SETTINGS]
-_TAKES = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
+_MOST_CHECKPOINTS = 20_000
+_MOST_PIXELS = 10**8
+_SMALLEST_IMAGE = 8
+_FAMILY_NAME = re.compile(r"[a-z][a-z0-9_]{0,31}")
+"""It names files, so it has one case, and not the hyphen that joins the parts of their names."""
+_TAKEN_NAMES = (MAIN, "ent", "model", "student")
+
+
+def _groups_of(owner: type) -> dict[str, Any]:
+    return {f.name: f.type for f in dataclasses.fields(owner) if dataclasses.is_dataclass(f.type)}
+
+
+def _types_in(groups: Mapping[str, Any]) -> dict[str, Any]:
+    return {f.name: f.type for group in groups.values() for f in dataclasses.fields(group)}
+
+
+_FAMILY_GROUPS = _groups_of(Family)
+_RUN_GROUPS = _groups_of(Recipe)
+FAMILY_SETTINGS = _types_in(_FAMILY_GROUPS)
+"""Those that each family has, and the type of each with its limits."""
+SETTINGS = {"preset": str, "families": tuple[str, ...]} | FAMILY_SETTINGS | _types_in(_RUN_GROUPS)
 
 
 def read_settings_file(path: str | os.PathLike[str]) -> dict[str, Any]:
@@ -53,125 +86,167 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
     return settings
 
 
-def typed(settings: Mapping[str, Any]) -> dict[str, Any]:
+def typed(settings: Mapping[str, Any]) -> Settings:
     """The settings under their proper keys, each converted to its type and within its range."""
-    result: dict[str, Any] = {}
+    result: Settings = {}
     for spelling, value in settings.items():
         key = spelling.replace("-", "_")
-        if key in FAMILIES and isinstance(value, Mapping):
-            result |= typed({f"{key}.{name}": each for name, each in value.items()})
-        elif key not in SETTINGS and key not in _OF_FAMILIES:
-            own = [name for name in _OF_FAMILIES if name.startswith(key.partition(".")[0] + ".")]
-            raise unknown("setting", spelling, own or SETTINGS)
+        family, _, name = key.rpartition(".")
+        if key not in SETTINGS and not family and isinstance(value, Mapping):  # A family's table.
+            result |= typed({f"{spelling}.{each}": value[each] for each in value})
+        elif not family and key not in SETTINGS:
+            raise unknown("setting", spelling, SETTINGS)
+        elif family and name not in FAMILY_SETTINGS:
+            if family not in FAMILIES and difflib.get_close_matches(family, SETTINGS, cutoff=0.8):
+                raise unknown("setting", family, SETTINGS)  # Such as a table named `alias`.
+            raise unknown("setting", spelling, [f"{family}.{each}" for each in FAMILY_SETTINGS])
         elif value is not None:
-            result[key] = _convert(key, value, SETTINGS[key.rpartition(".")[2]])
+            result[key] = convert(key, value, SETTINGS[name])
     return result
 
 
-def resolve(settings: Mapping[str, Any]) -> Recipe:
-    """The preset that `settings` names, with the rest of them on top."""
-    given = typed(settings)
-    preset = given.get("preset", "default")
+def resolve(settings: Mapping[str, Any], kept: Mapping[str, Any] | None = None) -> Recipe:
+    """The preset that `settings` names, with the rest of them on top.
+
+    `kept` are the defaults that a run began with. They stand in for the preset's, so that the run
+    goes on as it began under a release with other defaults.
+    """
+    given, kept = typed(settings), typed(kept or {})
+    preset = given.get("preset", kept.get("preset", "fast" if "backbone" in given else "default"))
     if preset not in PRESETS:
         raise unknown("preset", preset, PRESETS)
-    chosen = {**PRESETS[preset], **({"families": ()} if "backbone" in given else {}), **given}
+    kept = {key: kept[key] for key in undecided(kept, given)}
+    chosen = {**PRESETS[preset], **kept, **given, "preset": preset}
+    names = chosen.get("families", ())
+    _check_family_names(names, given)
+
+    chosen = _with_checkpoints(chosen, given)
+    shared = {k: v for k, v in given.items() if k in FAMILY_SETTINGS and k not in OF_ONE_NETWORK}
+    for name in names:
+        own = _own_settings(given, name)
+        if name not in FAMILIES and "backbone" not in own:
+            raise InputError(
+                f"The family '{name}' needs a backbone: --set {name}.backbone=NAME. Only these "
+                f"are built in: {', '.join(FAMILIES)}."
+            )
+        defaults = {**PRESETS[preset], **FAMILIES.get(name, {})}
+        values = _with_checkpoints(defaults | shared | own, shared | own)
+        values |= _own_settings(kept, name)
+        chosen |= {f"{name}.{key}": values[key] for key in values if key in FAMILY_SETTINGS}
+    recipe = recipe_of(chosen)
+    _check(recipe)
+    return recipe
+
+
+def undecided(keys: Iterable[str], given: Collection[str]) -> list[str]:
+    """Those of `keys` whose values the `given` settings leave to the preset."""
+    left = []
+    for key in keys:
+        name = key.rpartition(".")[2]
+        if key not in given and (name in OF_ONE_NETWORK or name not in given):
+            left.append(key)
+    return left
+
+
+def recipe_of(settings: Mapping[str, Any]) -> Recipe:
+    """From typed settings, unchecked. One that is missing has its field's default."""
+    families = [Family(name=MAIN, job_prefix="", backbone_key="backbone", **_family(settings))]
+    for name in settings.get("families", ()):
+        groups = _family(_own_settings(settings, name))
+        families.append(Family(name=name, job_prefix=name, backbone_key=name, **groups))
+    groups = _grouped(_RUN_GROUPS, settings)
+    return Recipe(preset=settings["preset"], families=tuple(families), **groups)
+
+
+def settings_of(recipe: Recipe) -> Settings:
+    """The inverse of `recipe_of`: every setting of the run and of each family."""
+    others = [family.name for family in recipe.families if family.name != MAIN]
+    settings: Settings = {"preset": recipe.preset, "families": tuple(others)}
+    for group in _RUN_GROUPS:
+        settings |= vars(getattr(recipe, group))
+    for family in recipe.families:
+        for group in _FAMILY_GROUPS:
+            own = vars(getattr(family, group))
+            settings |= {key_of(family.name, name): value for name, value in own.items()}
+    return settings
+
+
+def key_of(family: str, name: str) -> str:
+    """What a user types for this family's setting."""
+    return name if family == MAIN else f"{family}.{name}"
+
+
+def _own_settings(settings: Mapping[str, Any], family: str) -> Settings:
+    start = f"{family}."
+    return {k.removeprefix(start): value for k, value in settings.items() if k.startswith(start)}
+
+
+def _family(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return _grouped(_FAMILY_GROUPS, settings)
+
+
+def _grouped(groups: Mapping[str, Any], settings: Mapping[str, Any]) -> dict[str, Any]:
+    values = {}
+    for name, group in groups.items():
+        keys = [field.name for field in dataclasses.fields(group) if field.name in settings]
+        values[name] = group(**{key: settings[key] for key in keys})
+    return values
+
+
+def _with_checkpoints(settings: Settings, given: Collection[str]) -> Settings:
+    """A typed number of checkpoints replaces a preset's interval between them."""
     if "checkpoints" in given and "checkpoint_every" not in given:
-        chosen["checkpoint_every"] = 0
-    families = chosen.get("families", ())
-    for name in {key.partition(".")[0] for key in given if "." in key}.difference(families):
-        raise InputError(
-            f"There are settings for the family '{name}', which this run does not have. Add it "
-            f"with --set families={','.join([*families, name])}."
-        )
-    own = {
-        f"{name}.{key}": given.get(key, value) if key in SHARED else value
-        for name in families
-        for key, value in FAMILIES[name].items()
-    }
-    recipe = Recipe.of(**own | chosen)
+        return settings | {"checkpoint_every": 0}
+    return settings
+
+
+def _check_family_names(names: Collection[str], given: Collection[str]) -> None:
+    for name in names:
+        if not _FAMILY_NAME.fullmatch(name):
+            raise InputError(
+                f"'{name}' cannot name a family. Use up to 32 small letters, digits and "
+                "underscores, and start with a letter."
+            )
+        if name == MAIN:
+            raise InputError(
+                f"Every run has the family '{MAIN}', and plain settings describe it. List only "
+                "the others in 'families'."
+            )
+        if name in _TAKEN_NAMES or name in SETTINGS:
+            raise InputError(f"The name '{name}' is taken. Give the family another.")
+    for key in given:
+        name, dot, setting = key.rpartition(".")
+        if name == MAIN:
+            raise InputError(f"The main family's settings are plain: use {setting}, not {key}.")
+        if dot and name not in names:
+            raise InputError(
+                f"There are settings for the family '{name}', which this run does not have. Add it "
+                f"with --set families={','.join([*names, name])}."
+            )
+
+
+def _check(recipe: Recipe) -> None:
     if not recipe.losses.objectives:
         raise InputError("The setting 'objectives' is empty. Name at least one, such as erm.")
-    for each in recipe.per_family():
-        family = each.family
-        if 0 < family.image_size < 8:
-            raise InputError(f"An image size of {family.image_size} is too small. Use 8 or more.")
-        training, images = each.training, each.sampling.batch_size
+    for family in recipe.families:
+        encoder, training = family.encoder, family.training
+        size, images = encoder.image_size, family.sampling.batch_size
+        if 0 < size < _SMALLEST_IMAGE:
+            raise InputError(
+                f"An image size of {size} is too small. Use {_SMALLEST_IMAGE} or more."
+            )
         if training.steps / (training.checkpoint_every or training.steps) > _MOST_CHECKPOINTS:
             raise InputError(
                 f"The limit is {_MOST_CHECKPOINTS:,} checkpoints. Raise checkpoint_every."
             )
-        if 2 * images * family.image_size**2 > _MOST_PIXELS:
+        if 2 * images * size**2 > _MOST_PIXELS:  # A step may take two domains, whatever max_batch.
             raise InputError(
-                f"{images} images a domain at {family.image_size} px are past the limit of "
+                f"{images} images a domain at {size} px are past the limit of "
                 f"{_MOST_PIXELS // 10**6} megapixels a step. Lower image_size or batch_size."
             )
-        frozen = family.tuned_blocks != -1 or each.training.batchnorm == "frozen"
-        if frozen and not family.pretrained:
+        partly_frozen = encoder.tuned_blocks != -1 or training.batchnorm == "frozen"
+        if partly_frozen and not encoder.pretrained:
             raise InputError(
                 "The backbone small-cnn is not pretrained, so no part of it can be frozen. "
                 "Use --preset small-cnn."
             )
-    return recipe
-
-
-def left_to_preset(given: Collection[str]) -> list[str]:
-    """The settings that `given` does not decide."""
-    decided = {*given, *(["checkpoint_every"] if "checkpoints" in given else [])}
-    decided |= {f"{name}.{key}" for name in FAMILIES for key in SHARED if key in given}
-    of_families = [f"{name}.{key}" for name, own in FAMILIES.items() for key in own]
-    return [key for key in [*SETTINGS, *of_families] if key not in decided]
-
-
-def _convert(key: str, value: Any, kind: Any) -> Any:
-    """pydantic checks one value. Lists and tables may also be typed as text."""
-    value = value.tolist() if hasattr(value, "tolist") else value  # NumPy's scalars and arrays.
-    if key == "drop_classes" and type(value) is int:
-        value = str(value)
-    if get_origin(kind) is tuple:
-        if isinstance(value, str):
-            value = [part.strip(" '\"") for part in value.strip("[]").split(",") if part.strip()]
-        items = list(value) if isinstance(value, list | tuple | range) else [value]
-        if len(items) > _MOST_ITEMS and key != "drop_classes":
-            raise InputError(f"The setting '{key}' takes at most {_MOST_ITEMS} values.")
-        converted = tuple(_convert(key, item, get_args(kind)[0]) for item in items)
-        return converted if key.endswith("member_augment") else tuple(dict.fromkeys(converted))
-    if key == "objectives" and not isinstance(value, str | os.PathLike):
-        if not isinstance(value, type):
-            raise InputError(f"'objectives' takes names or classes, not a {type(value).__name__}.")
-        return value
-    if get_origin(kind) is dict:
-        return _convert_table(key, value)
-    plain, *limits = get_args(kind) if get_origin(kind) is Annotated else (kind,)
-    spelt = os.fspath(value) if isinstance(value, os.PathLike) else value
-    if plain in (int, float) and isinstance(value, str | numbers.Real):
-        with suppress(ValueError, OverflowError):  # 1e3 is a whole number, and True is no number.
-            spelt = None if isinstance(value, bool) else float(value)
-    try:
-        return _validator(kind)(spelt)
-    except ValidationError as error:
-        if plain not in _TAKES:
-            raise unknown(f"value of '{key}':", value, get_args(kind)) from None
-        if not error.errors()[0]["type"].endswith("_than_equal"):
-            raise InputError(f"The setting '{key}' takes {_TAKES[plain]}, not {value!r}.") from None
-        low, high = limits[0].ge, getattr(limits[0], "le", None)
-        allowed = f"at least {low}" + ("" if high is None else f" and at most {high}")
-        raise InputError(f"The setting '{key}' must be {allowed}, not {value}.") from None
-
-
-@functools.cache
-def _validator(kind: Any) -> Any:
-    return TypeAdapter(kind, config=ConfigDict(allow_inf_nan=False)).validate_python
-
-
-def _convert_table(key: str, value: Any) -> dict[str, str]:
-    if isinstance(value, str):
-        pairs = [part.partition("=") for part in value.strip("{}").split(",") if part.strip()]
-        value = {old.strip(" '\""): new.strip(" '\"") for old, _, new in pairs}
-    if not isinstance(value, Mapping) or "" in as_mapping(value, key).values():
-        what, example = (
-            ("class names", "automobile=car") if key == "aliases" else ("text", "n02='a red fox'")
-        )
-        raise InputError(
-            f"The setting '{key}' maps class names to {what}, such as --set {key}.{example}."
-        )
-    return as_mapping(value, key)

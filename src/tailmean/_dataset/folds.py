@@ -6,7 +6,7 @@ import numpy as np
 
 from tailmean._core.arguments import as_names
 from tailmean._core.errors import InputError, unknown
-from tailmean._core.job import IN_DOMAIN, Fold, InnerFold, derive_seed
+from tailmean._core.job import IN_DOMAIN, Fold, Rehearsal, derive_seed
 from tailmean._core.manifest import TEST, Manifest
 from tailmean._core.recipe import Splitting
 from tailmean._dataset.names import name_key
@@ -37,9 +37,10 @@ def make_folds(
         held = tuple(n for n in names if n in held or not len(source_rows(manifest, [n])))
         if not others(*held):
             raise InputError(f"--holdout names every domain ({', '.join(held)}). Leave one.")
-        tested = manifest.declared(manifest.rows_of(*others(*held)), TEST).any()
-        test = next(name for name in ("test", "test split", "/test") if name not in names)
-        return [Fold(name="train", sources=others(*held), targets=held + (test,) * bool(tested))]
+        sources, targets = others(*held), list(held)
+        if manifest.declared(manifest.rows_of(*sources), TEST).any():
+            targets.append(next(n for n in ("test", "test split", "/test") if n not in names))
+        return [Fold(name="train", sources=sources, targets=tuple(targets))]
     if protocol == IN_DOMAIN:
         if held:
             raise InputError("The in-domain protocol pools all domains, so it takes no --holdout.")
@@ -65,16 +66,19 @@ def make_folds(
     ]
 
 
-def inner_folds(fold: Fold, most: int) -> dict[tuple[str, ...], InnerFold]:
+def rehearsals(fold: Fold, most: int) -> dict[tuple[str, ...], Rehearsal]:
     """By the sources that each holds out. Folds of a benchmark share those with equal sources."""
-    count = min(most, len(fold.sources)) if len(fold.sources) > 1 and fold.repeat is None else 0
-    folds = {}
-    for held in (fold.sources[i :: max(count, 2)] for i in range(count)):
+    if len(fold.sources) < 2 or fold.repeat is not None:
+        return {}
+    count = min(most, len(fold.sources))
+    found = {}
+    for number in range(count):
+        held = fold.sources[number :: max(count, 2)]  # A lone rehearsal holds out half.
         sources = tuple(name for name in fold.sources if name not in held)
         targets = tuple(sorted(held if fold.name == "train" else held + fold.targets))
-        name = f"trial-{derive_seed(sources, targets):08x}"
-        folds[held] = InnerFold(name=name, sources=sources, targets=targets)
-    return folds
+        name = f"trial-{derive_seed(sources, targets):08x}"  # Stored runs have this folder name.
+        found[held] = Rehearsal(name=name, sources=sources, targets=targets)
+    return found
 
 
 def _domains(named: object, names: Sequence[str]) -> tuple[str, ...]:
@@ -93,7 +97,7 @@ def check_fold(fold: Fold, manifest: Manifest, splitting: Splitting) -> None:
         only = f"only the class '{classes[0]}'" if classes else "only test images"
         raise InputError(f"{', '.join(fold.sources)} has {only}. Training needs two classes.")
     split = make_split(manifest, fold, splitting, 0)
-    if fold.repeat is not None or isinstance(fold, InnerFold):
+    if fold.repeat is not None or isinstance(fold, Rehearsal):
         return
     for target in fold.targets:
         rows = target_rows(manifest, fold, target)

@@ -7,14 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from tailmean._core.errors import InputError
-from tailmean._core.job import Fold, InnerFold, derive_seed
+from tailmean._core.job import Fold, Rehearsal, derive_seed
 from tailmean._core.manifest import TEST, VALIDATION, Manifest, Rows
 from tailmean._core.recipe import Splitting
 
-IF_GROUPS_ARE_WRONG = (
-    "If the groups are not real, turn them off with --column group=."
-)
-_INNER_IMAGES = 600
+IF_GROUPS_ARE_WRONG = "If the groups are not real, turn them off with --column group=."
+_REHEARSED_IMAGES = 600
 """Per held-out source: more would say little beside the spread between sources."""
 
 
@@ -87,7 +85,7 @@ def fold_labels(manifest: Manifest, fold: Fold) -> tuple[tuple[str, ...], Rows]:
 def make_split(manifest: Manifest, fold: Fold, splitting: Splitting, trial: int) -> Split:
     rows = source_rows(manifest, fold.sources)
     share = splitting.validation_share
-    if isinstance(fold, InnerFold):
+    if isinstance(fold, Rehearsal):
         unseen = source_rows(manifest, fold.targets)
     elif fold.repeat is None or TEST in manifest.splits:
         targets = [target_rows(manifest, fold, target) for target in fold.targets]
@@ -122,8 +120,8 @@ def make_split(manifest: Manifest, fold: Fold, splitting: Splitting, trial: int)
             "group with one, so validation would measure nothing. Let tailmean split by groups: "
             f"drop your own split, and use --set split=grouped. {IF_GROUPS_ARE_WRONG}"
         )
-    if isinstance(fold, InnerFold):
-        unseen = sample(manifest.domains, unseen, _INNER_IMAGES)
+    if isinstance(fold, Rehearsal):
+        unseen = sample(manifest.domains, unseen, _REHEARSED_IMAGES)
     return Split(
         training=training,
         validation=validation,

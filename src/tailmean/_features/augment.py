@@ -191,11 +191,14 @@ def names_of(
 ) -> list[str]:
     """The augmentations that `specs` name, and that the recipe and the data allow."""
     names = {name.strip() for spec in specs for name in spec.split("+")} - {"none"}
-    for name in sorted(names - AUGMENTATIONS.keys()):
-        raise unknown("augmentation", name, [*AUGMENTATIONS, "none"])
-    names -= set() if augmenting.flip else {"flip", "turn"}
-    names = names.difference(*(ASSUMING[invariance] for invariance in refuted))
-    names -= set() if augmenting.colour else COLOUR
+    if misspelt := names - AUGMENTATIONS.keys():
+        raise unknown("augmentation", min(misspelt), [*AUGMENTATIONS, "none"])
+    if not augmenting.flip:
+        names -= {"flip", "turn"}
+    if not augmenting.colour:
+        names -= COLOUR
+    for invariance in refuted:
+        names -= ASSUMING[invariance]
     return [name for name in AUGMENTATIONS if name in names]
 
 

@@ -1,9 +1,9 @@
 """The one way from an image to the square of bytes that a network sees."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 import numpy as np
@@ -13,6 +13,7 @@ from PIL import Image
 
 from tailmean._core.manifest import Manifest, Rows
 from tailmean._dataset.pictures.sources import ImageSource
+from tailmean._nets.network import Architecture
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -26,9 +27,29 @@ class Resize:
     size: int
     interpolation: str
 
+    @classmethod
+    def of(cls, architecture: Architecture) -> "Resize":
+        """To the picture that this network is handed."""
+        return cls(architecture.picture_size or architecture.image_size, architecture.interpolation)
+
     def __call__(self, image: Image.Image) -> NDArray[np.uint8]:
         method = Image.Resampling[self.interpolation.upper()]
         return np.asarray(image.resize((self.size, self.size), method))
+
+
+def share_one_picture(architectures: Sequence[Architecture]) -> list[Architecture]:
+    """The same networks, each set to take the first one's picture and to resample it."""
+    if not architectures:
+        return []
+    first = architectures[0]
+    return [
+        replace(
+            each,
+            picture_size=0 if each.image_size == first.image_size else first.image_size,
+            interpolation=first.interpolation,
+        )
+        for each in architectures
+    ]
 
 
 class Pictures:

@@ -51,7 +51,9 @@ class FeatureStore:
         self._blank = torch.zeros(trunk_batch(precision, device), size, size, 3, dtype=torch.uint8)
         output = self._trunk(self._blank).cpu()
         if not output.isfinite().all():
-            raise InputError(f"The backbone {family.backbone} gives NaN: its weights are damaged.")
+            raise InputError(
+                f"The backbone {family.encoder.backbone} gives NaN: its weights are damaged."
+            )
         example = backbone.trunk.stored(output)[0]
 
         key = f"2 {pictures.resize}"  # The number is the version of how images are read.
@@ -62,9 +64,8 @@ class FeatureStore:
                 replace(architecture, revision="", trunk_precision=precision).stored()
             )
             key += f" {identity} {shape} {device.type}"
-            self._styles += (
-                list(dict.fromkeys(augmenting.member_augment or ["none"])) * augmenting.views
-            )
+            for _ in range(augmenting.views):
+                self._styles += dict.fromkeys(augmenting.member_augment or ["none"])
         self.views = []
         for i, style in enumerate(self._styles):
             view = ""
@@ -88,8 +89,10 @@ class FeatureStore:
             with torch.random.fork_rng(devices=[]):
                 for i, row in enumerate(rows):
                     seed_torch(derive_seed(view, self._manifest.digests[row]), pixels.device)
-                    beside = [self.pictures[self._neighbours(row)]] if "clutter" in view else []
-                    pixels[i] = augment(torch.cat([pixels[i : i + 1], *beside]))[0].round()
+                    batch = pixels[i : i + 1]
+                    if "clutter" in view:
+                        batch = torch.cat([batch, self.pictures[self._neighbours(row)]])
+                    pixels[i] = augment(batch)[0].round()
         return self.backbone.trunk.stored(self._trunk(pixels))
 
     def _neighbours(self, row: int) -> Rows:

@@ -1,6 +1,6 @@
 """The job that fits a forest, an SVM and a logistic regression."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -28,17 +28,23 @@ class Classical(Job):
 
     @classmethod
     def for_members(cls, fold: Fold, recipe: Recipe, objective: str) -> Self:
-        backbone, family = recipe.wanted.ent_features, recipe.family
+        backbone, lead = recipe.combining.ent_features, recipe.lead
         if backbone == SMALL_CNN:
             raise InputError(
                 "ent_features takes pixels or a pretrained backbone, and not small-cnn."
             )
-        own = recipe.but(
-            role="ent", backbone=backbone, architecture="", tuned_blocks=0, views=0,
-            image_size=family.image_size if family.pretrained and backbone != PIXELS else 0,
+        same_size = lead.encoder.pretrained and backbone != PIXELS
+        encoder = replace(
+            lead.encoder,
+            backbone=backbone,
+            architecture="",
+            image_size=lead.encoder.image_size if same_size else 0,
+            tuned_blocks=0,
             trunk_precision="float32",
-        )  # fmt: skip
-        return cls(fold=fold, recipe=own)
+        )
+        augmenting = replace(lead.augmenting, views=0)
+        family = replace(lead, backbone_key="ent", encoder=encoder, augmenting=augmenting)
+        return cls(fold=fold, recipe=recipe, family=family)
 
     def _run(self, workspace: Workspace, folder: JobFolder, on_step: OnStep) -> None:
         from tailmean._training.classical import MAX_ROWS, fit_classical

@@ -11,16 +11,16 @@ from tailmean._jobs.job import Job
 from tailmean._jobs.workspace import Workspace
 from tailmean._nets.fast import for_inference
 from tailmean._nets.network import parameter_count
+from tailmean._training.averagers import averagers
 from tailmean._training.loop import step_function
 from tailmean._training.objective import Objective
-from tailmean._training.tracks import averagers
 
 
 def estimate(workspace: Workspace, jobs: Sequence[Job]) -> dict[str, Any]:
     pending = [job for job in jobs if not workspace.run.job(job).finished]
     sources = {name for job in pending for name in job.fold.sources}
     seconds, cache_bytes, run_bytes = 0.0, 0, 0
-    for family in {job.recipe.family for job in pending}:
+    for family in {job.family for job in pending}:
         features = workspace.features(family)
         run_bytes += sum(4 * tensor.numel() for tensor in features.backbone.weights.values())
         for view, rows in zip(features.views, features.needed(sources), strict=True):
@@ -36,7 +36,7 @@ def estimate(workspace: Workspace, jobs: Sequence[Job]) -> dict[str, Any]:
         sizes = {part: len(rows) for part, rows in job.data(workspace).scored.items()}
         scored = sizes["training"] + sizes["unseen"]
         if job.follows_trajectory:
-            checkpoints = len(job.recipe.training.checkpoint_steps)
+            checkpoints = len(job.family.training.checkpoint_steps)
             checked = checkpoints * (sizes["validation"] + sizes["curve"])
             seconds += step * job.steps + image * tracks * (checked + scored)
             logits = tracks * (scored + sizes["validation"]) * len(workspace.manifest.classes)
@@ -53,16 +53,17 @@ def estimate(workspace: Workspace, jobs: Sequence[Job]) -> dict[str, Any]:
 
 def _speeds(workspace: Workspace, job: Job) -> tuple[float, float, int, int]:
     """Seconds per step, seconds per scored image, a branch's parameters, and its tracks."""
-    features, data, recipe = job.features(workspace), job.data(workspace), job.recipe
+    features, data = job.features(workspace), job.data(workspace)
+    recipe, family = job.recipe, job.family
     net = job.backbone(workspace).branch(len(data.classes), 0, workspace.device)
-    augment = features.batches(data, data.split.training, recipe.sampling, job.hyper).augment
-    domains = min(len(job.fold.sources), recipe.sampling.domains_per_step)
-    count = recipe.sampling.batch_size * domains
+    augment = features.batches(data, data.split.training, family.sampling, job.hyper).augment
+    domains = min(len(job.fold.sources), family.sampling.domains_per_step)
+    count = family.sampling.batch_size * domains
     plain, scorer = features.plain, for_inference(net)
     inputs = plain.example.repeat_interleave(max(count, plain.batch), 0)
     zeros = torch.zeros(count, dtype=torch.long, device=workspace.device)
-    objective = Objective()._begin(recipe.losses, 1, net, plain.example, 1)
-    backward = step_function(net, objective, recipe.training, workspace.device)
+    objective = Objective()._begin(recipe.losses, family.training, net, plain.example, 1)
+    backward = step_function(net, objective, family.training, workspace.device)
     optimizer = torch.optim.Adam(net.parameters(), fused=True)
 
     def step() -> torch.Tensor:
@@ -71,7 +72,7 @@ def _speeds(workspace: Workspace, job: Job) -> tuple[float, float, int, int]:
         return loss
 
     image = _timed(lambda: scorer(inputs[: plain.batch])) / plain.batch
-    tracks = 1 + len(averagers(net, recipe.averaging, recipe.t0, recipe.wanted))
+    tracks = 1 + len(averagers(net, family, recipe))
     return _timed(step), image, parameter_count(net), tracks
 
 

@@ -1,4 +1,4 @@
-"""Source domains held out in turn: the jobs that this takes, and what they show."""
+"""Rehearsals, which hold out the sources in turn: the jobs that they take, and what they show."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -7,12 +7,12 @@ import numpy as np
 
 from tailmean._core.job import Fold
 from tailmean._core.recipe import Recipe
-from tailmean._dataset.folds import inner_folds
+from tailmean._dataset.folds import rehearsals
 from tailmean._dataset.split import fold_labels
 from tailmean._jobs.job import Job
 from tailmean._jobs.member import member_jobs
 from tailmean._scoring.metrics import rates
-from tailmean._scoring.mixing import Trial, expectation, fit_weights, spread
+from tailmean._scoring.mixing import HeldOutSource, expectation, fit_weights, spread
 from tailmean._store.run import RunFolder
 
 
@@ -29,54 +29,54 @@ class Evidence:
     classes: dict[str, float]
 
 
-def evidence_jobs(fold: Fold, recipe: Recipe) -> dict[tuple[str, ...], list[Job]]:
+def rehearsal_jobs(fold: Fold, recipe: Recipe) -> dict[tuple[str, ...], list[Job]]:
     """By the sources held out: the first plain member of each family.
 
     A benchmark of one family has nothing to weigh, and measures what `train` can only expect.
     """
-    if fold.name != "train" and not recipe.mixing.families:
+    if fold.name != "train" and len(recipe.families) == 1:
         return {}
-    plain = recipe.but(
-        methods=(), combiner="eoa", retrain=False, snapshots=0, ablate_start=(), ablate_every=()
-    )
+    plain = recipe.without_extras()
     return {
-        held: [member_jobs(inner, each, "erm")[0] for each in plain.per_family()]
-        for held, inner in inner_folds(fold, recipe.mixing.held_out).items()
+        held: [member_jobs(rehearsal, plain, family, "erm")[0] for family in recipe.families]
+        for held, rehearsal in rehearsals(fold, recipe.splitting.held_out).items()
     }
 
 
-def held_out_trials(run: RunFolder, fold: Fold, recipe: Recipe) -> dict[str, Trial]:
-    """By source. It reads the labels of the fold's sources alone."""
-    manifest, trials = run.manifest, {}
-    for held, jobs in evidence_jobs(fold, recipe).items():
+def held_out_sources(run: RunFolder, fold: Fold, recipe: Recipe) -> dict[str, HeldOutSource]:
+    """By name. It reads the labels of the fold's sources alone."""
+    manifest = run.manifest
+    sources = {}
+    for held, jobs in rehearsal_jobs(fold, recipe).items():
         if any(run.job(job).state()["status"] != "done" for job in jobs):
             continue
         outcomes = [run.job(job).outcome() for job in jobs]
-        rows, (classes, labels) = outcomes[0].rows["unseen"], fold_labels(manifest, jobs[0].fold)
+        rows = outcomes[0].rows["unseen"]
+        classes, labels = fold_labels(manifest, jobs[0].fold)
         averages = [outcome.tracks["sma"].logits for outcome in outcomes]
         logits = np.stack([each["unseen"] / spread(each["validation"]) for each in averages])
         for name in held:
             keep = np.isin(rows, manifest.rows_of(name)) & (labels[rows] >= 0)
             if keep.any():
-                trials[name] = Trial(logits[:, keep], labels[rows[keep]], classes)
-    return trials
+                sources[name] = HeldOutSource(logits[:, keep], labels[rows[keep]], classes)
+    return sources
 
 
 def weigh(run: RunFolder, fold: Fold, recipe: Recipe) -> Evidence:
-    """Without a source to hold out, the weights follow the standings and nothing is expected."""
-    names = [each.family.name for each in recipe.per_family()]
-    trials = held_out_trials(run, fold, recipe)
-    firsts = [run.job(member_jobs(fold, each, "erm")[0]).state() for each in recipe.per_family()]
-    standings = [state.get("facts", {}).get("standing", 1.0) for state in firsts]
-    weights = fit_weights([*trials.values()], standings)
-    expected = expectation([*trials.values()], weights) if trials else None
+    """Without a source to hold out, the weights are the prior ones and nothing is expected."""
+    sources = held_out_sources(run, fold, recipe)
+    priors = []
+    for family in recipe.families:
+        first = member_jobs(fold, recipe, family, "erm")[0]
+        priors.append(run.job(first).state().get("facts", {}).get("prior_weight", 1.0))
+    weights = fit_weights(list(sources.values()), priors)
     recalls = defaultdict(list)
-    for trial in trials.values():
-        for label, recall in rates(trial.right(weights), trial.labels).items():
-            recalls[trial.classes[label]].append(recall)
+    for source in sources.values():
+        for label, recall in rates(source.right(weights), source.labels).items():
+            recalls[source.classes[label]].append(recall)
     return Evidence(
-        dict(zip(names, weights, strict=True)),
-        expected,
-        {name: float(trial.right(weights).mean()) for name, trial in trials.items()},
-        {name: float(np.mean(each)) for name, each in recalls.items()},
+        weights={f.name: weight for f, weight in zip(recipe.families, weights, strict=True)},
+        expected=expectation(list(sources.values()), weights) if sources else None,
+        sites={name: float(source.right(weights).mean()) for name, source in sources.items()},
+        classes={name: float(np.mean(each)) for name, each in recalls.items()},
     )

@@ -18,11 +18,12 @@ class HugeCnn(Trained):
 
     @classmethod
     def for_members(cls, fold: Fold, recipe: Recipe, objective: str) -> Self:
-        if recipe.family.pretrained:
+        if recipe.lead.encoder.pretrained:
             raise InputError(
                 "hcnn is a widened small CNN. Use --preset small-cnn, or leave hcnn out."
             )
-        return cls(fold=fold, objective=objective, index=recipe.ensembling.members, recipe=recipe)
+        members = recipe.lead.ensembling.members
+        return cls(fold=fold, objective=objective, index=members, recipe=recipe, family=recipe.lead)
 
     def backbone(self, workspace: Workspace) -> Backbone:
         member, classes = super().backbone(workspace), self.data(workspace).classes

@@ -23,6 +23,7 @@ from tailmean._store.job import JobFolder
 from tailmean._training.inference import quarters, run_over
 
 _IMAGES, _PER_CLASS = 400, 40
+"""A sample keeps the test a small part of a run, however large the data is."""
 Describe = Callable[[Tensor], Tensor]
 ColourTest = Callable[[Floats, Rows, Rows], bool]
 """From the plain images' descriptions, their labels and their domains."""
@@ -40,11 +41,14 @@ class Invariances(Job):
         folder.commit({"status": "done", "refuted": refuted, "seconds": folder.seconds()})
 
     def _refuted(self, workspace: Workspace) -> list[str]:
-        data, pretrained = self.data(workspace), self.recipe.family.pretrained
+        data, pretrained = self.data(workspace), self.family.encoder.pretrained
         per_class = max(_PER_CLASS, _IMAGES // len(data.classes))
-        # Pixels show less than features do, and cost less.
-        rows = sample(data.labels, data.split.training, per_class * (1 if pretrained else 3))
-        describe, colour = (self._by_features if pretrained else self._by_pixels)(workspace, rows)
+        if pretrained:
+            rows = sample(data.labels, data.split.training, per_class)
+            describe, colour = self._by_features(workspace, rows)
+        else:  # Pixels show less than features do, and cost less.
+            rows = sample(data.labels, data.split.training, 3 * per_class)
+            describe, colour = self._by_pixels(workspace, rows)
         plain, labels = self._over(workspace, rows, describe), data.labels[rows]
 
         def has_direction(change: Describe) -> bool:
@@ -62,7 +66,7 @@ class Invariances(Job):
         return run_over([describe], self.features(workspace).plain, rows)[0].numpy()
 
     def _by_features(self, workspace: Workspace, rows: Rows) -> tuple[Describe, ColourTest]:
-        augmenting = self.recipe.family.augmenting
+        augmenting = self.family.augmenting
         net = for_inference(self.backbone(workspace).branch(2, 0, workspace.device))
         seed_torch(self.hyper.seed, workspace.device)
         colours = tuple(COLOUR.intersection(names_of(augmenting.augment, augmenting)))

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from tailmean._core.errors import InputError, TailmeanError
 from tailmean._core.hardware import borrowing, memory_advice
-from tailmean._core.job import Fold, Hyperparameters, InnerFold, JobId, draw_hyperparameters
+from tailmean._core.job import Fold, Hyperparameters, JobId, Rehearsal, draw_hyperparameters
 from tailmean._core.logits import PARTS
 from tailmean._core.progress import ignore
 from tailmean._core.recipe import Family, Recipe
@@ -36,14 +36,14 @@ class Job(JobId):
     """A subclass gives `_run`, and whatever else differs from a job that stands alone."""
 
     recipe: Recipe = field(compare=False)
-    """As this job sees it: a student, say, has a family and a length of its own."""
+    family: Family = field(compare=False)
+    """One of the recipe's, or one of its own, as a student has."""
     follows_trajectory: ClassVar[bool] = False
     images_at_most: ClassVar[float] = math.inf
     """Without a trajectory it costs about one pass over the images, or over this many."""
 
     def __post_init__(self) -> None:
-        if self.recipe.family.beside:
-            object.__setattr__(self, "family", self.recipe.family.name)
+        object.__setattr__(self, "prefix", self.family.job_prefix)
 
     @classmethod
     def for_members(cls, fold: Fold, recipe: Recipe, objective: str) -> Self:
@@ -52,7 +52,7 @@ class Job(JobId):
 
     def needs(self) -> list[Family]:
         """The families whose features it reads, its own first."""
-        return [self.recipe.family]
+        return [self.family]
 
     def waits_for(self) -> Sequence["Job"]:
         return ()
@@ -60,22 +60,23 @@ class Job(JobId):
     @property
     def code(self) -> str | None:
         """The digest of the user's objective, if it has one."""
-        own = self.recipe.losses.own.get(self.objective)
+        own = self.recipe.own_objectives.get(self.objective)
         return own.digest if own else None
 
     def check(self, workspace: Workspace) -> None:
         """Refuse what cannot work, before anything is written."""
 
     def pretrained(self, workspace: Workspace) -> dict[str, tuple[dict[str, Any], Any]]:
-        """What the run must keep so that this job needs no hub: by role, a shape and weights."""
+        """What the run must keep so that this job needs no hub: by key, a shape and weights."""
         backbone = self.features(workspace).backbone
-        return {self.recipe.family.role: (backbone.architecture.stored(), backbone.weights)}
+        return {self.family.backbone_key: (backbone.architecture.stored(), backbone.weights)}
 
     def obstacle(self, workspace: Workspace) -> str | None:
         """Why it is skipped: some of a fold's sources may be too few images or classes."""
+        if not isinstance(self.fold, Rehearsal):
+            return None
         try:
-            if isinstance(self.fold, InnerFold):
-                check_fold(self.fold, workspace.manifest, self.recipe.splitting)
+            check_fold(self.fold, workspace.manifest, self.recipe.splitting)
         except InputError as error:
             return str(error)
         return None
@@ -83,23 +84,23 @@ class Job(JobId):
     @property
     def steps(self) -> int:
         """Its share of a progress bar."""
-        training = self.recipe.training
-        whole = training.steps * (1 + training.retrain)
-        return whole if self.follows_trajectory else training.steps // 4 + 1
+        steps = self.family.training.steps
+        if not self.follows_trajectory:
+            return steps // 4 + 1
+        return 2 * steps if self.recipe.splitting.retrain else steps
 
     @property
     def hyper(self) -> Hyperparameters:
         return self._draw(None)
 
     def _draw(self, member: int | None) -> Hyperparameters:
-        own = self.recipe.family.augmenting.member_augment
-        return draw_hyperparameters(self, member, self.recipe.ensembling, own)
+        return draw_hyperparameters(self, member, self.family, self.recipe.splitting)
 
     def data(self, workspace: Workspace) -> FoldData:
         return workspace.data(self.fold, self.recipe.splitting, self.hyper.trial)
 
     def features(self, workspace: Workspace) -> FeatureStore:
-        return workspace.features(self.recipe.family)
+        return workspace.features(self.family)
 
     def backbone(self, workspace: Workspace) -> Backbone:
         return self.features(workspace).backbone
@@ -160,7 +161,7 @@ class Job(JobId):
         state = {
             "status": "done",
             "selected": dict(selected or dict.fromkeys(nets, 0)),
-            "steps": self.recipe.training.checkpoint_steps,
+            "steps": self.family.training.checkpoint_steps,
             "facts": facts,
         }
         folder.commit(state, logits={**logits, **prefixed("rows", rows)}, weights=weights)

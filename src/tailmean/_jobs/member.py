@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from tailmean._core.job import Fold, Hyperparameters
-from tailmean._core.recipe import Recipe
+from tailmean._core.recipe import Family, Recipe
 from tailmean._core.tensors import under
+from tailmean._jobs.head_from_names import HeadFromNames
 from tailmean._jobs.job import Job
-from tailmean._jobs.named import Named
 from tailmean._jobs.trained import Trained
 from tailmean._jobs.workspace import Workspace
 from tailmean._scoring.lagging import lagging_members
@@ -29,13 +29,14 @@ class Member(Trained):
         return self._draw(self.index)
 
 
-def member_jobs(fold: Fold, recipe: Recipe, objective: str) -> list[Job]:
-    """Of the recipe's own family."""
-    if recipe.probing.from_names:
-        splits = range(recipe.ensembling.trials)
-        return [Named(fold=fold, index=i, recipe=recipe) for i in splits]
-    numbers = range(recipe.ensembling.members)
-    return [Member(fold=fold, objective=objective, index=i, recipe=recipe) for i in numbers]
+def member_jobs(fold: Fold, recipe: Recipe, family: Family, objective: str) -> list[Job]:
+    if family.probing.from_names:
+        trials = range(recipe.splitting.trials)
+        return [HeadFromNames(fold=fold, index=i, recipe=recipe, family=family) for i in trials]
+    return [
+        Member(fold=fold, objective=objective, index=i, recipe=recipe, family=family)
+        for i in range(family.ensembling.members)
+    ]
 
 
 def averages_of(members: Sequence[Job], workspace: Workspace) -> list[dict[str, Tensor]]:
@@ -43,7 +44,7 @@ def averages_of(members: Sequence[Job], workspace: Workspace) -> list[dict[str, 
     folders = [f for f in map(workspace.run.job, members) if f.state()["status"] == "done"]
     if not folders:
         raise Diverged("all of its members diverged")
-    if members[0].recipe.wanted.guard_combiners:
+    if members[0].recipe.combining.guard_combiners:
         data = members[0].data(workspace)
         behind = lagging_members([f.outcome() for f in folders], data.labels, data.domains)
         folders = [folder for folder, lags in zip(folders, behind, strict=True) if not lags]

@@ -16,6 +16,7 @@ from tailmean._training.inference import run_over
 from tailmean._training.probe import fit_probe
 
 _ROWS = 20_000
+"""Bounds the probe's time and memory. Its members go on to train on all the images."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,7 +29,7 @@ class Probe(Job):
 
     def _run(self, workspace: Workspace, folder: JobFolder, on_step: OnStep) -> None:
         features, data = self.features(workspace), self.data(workspace)
-        head, penalty = fit_head(features, data, self.recipe.probing, self.recipe.sampling)
+        head, penalty = fit_head(features, data, self.family.probing, self.family.sampling)
         folder.commit(
             {"status": "done", "penalty": penalty, "seconds": folder.seconds()}, head=head
         )
@@ -47,7 +48,12 @@ def fit_head(
     net = for_inference(features.backbone.branch(len(data.classes), 0, features.device))
     (pooled,) = run_over([net.features], features.plain, rows)
     weight, bias, penalty = fit_probe(
-        pooled, data.labels[rows], data.domains[rows], len(data.classes), probing.probe_penalty,
-        class_balanced=sampling.class_balanced, prior=prior,
-    )  # fmt: skip
+        pooled,
+        data.labels[rows],
+        data.domains[rows],
+        len(data.classes),
+        probing.probe_penalty,
+        class_balanced=sampling.class_balanced,
+        prior=prior,
+    )
     return {"weight": weight, "bias": bias}, penalty

@@ -29,28 +29,33 @@ class Soup(Job):
     def for_members(cls, fold: Fold, recipe: Recipe, objective: str) -> Self:
         if reason := why_no_soup(recipe):
             raise InputError(reason)
-        members, wanted = recipe.ensembling.members, recipe.wanted
-        variant = wanted.soup + "-guarded" * wanted.guard_combiners
-        return cls(fold=fold, objective=objective, index=members, variant=variant, recipe=recipe)
+        return cls(
+            fold=fold,
+            objective=objective,
+            index=recipe.lead.ensembling.members,
+            variant="-".join([recipe.combining.soup, *recipe.combining.variant]),
+            recipe=recipe,
+            family=recipe.lead,
+        )
 
     def waits_for(self) -> list[Job]:
-        return member_jobs(self.fold, self.recipe, self.objective)
+        return member_jobs(self.fold, self.recipe, self.family, self.objective)
 
     def _run(self, workspace: Workspace, folder: JobFolder, on_step: OnStep) -> None:
         features, data = self.features(workspace), self.data(workspace)
         members, rows = averages_of(self.waits_for(), workspace), data.split.validation
-        batches = features.batches(data, data.split.training, self.recipe.sampling, self.hyper)
+        batches = features.batches(data, data.split.training, self.family.sampling, self.hyper)
 
         def network(weights: Mapping[str, Tensor]) -> Branch:
             net = features.backbone.branch(len(data.classes), 0, workspace.device)
             net.load_state_dict(weights)
-            return refreshed(net, batches) if self.recipe.training.batchnorm == "refresh" else net
+            return refreshed(net, batches) if self.family.training.batchnorm == "refresh" else net
 
         def validate(weights: Mapping[str, Tensor]) -> float:
             (logits,) = run_over([for_inference(network(weights))], features.plain, rows)
             return domain_mean_accuracy(logits.numpy(), data.labels[rows], data.domains[rows])
 
-        if self.recipe.wanted.soup == "greedy":
+        if self.recipe.combining.soup == "greedy":
             members = [members[i] for i in soup.greedy(members, validate)]
         net = network(soup.uniform(members))
         weights = prefixed("sma", net.state_dict())
@@ -59,11 +64,11 @@ class Soup(Job):
 
 def why_no_soup(recipe: Recipe) -> str | None:
     need = "A soup needs members that start from the same weights, but "
-    trials = recipe.ensembling.trials
-    if not recipe.family.pretrained:
+    trials = recipe.splitting.trials
+    if not recipe.lead.encoder.pretrained:
         return need + "these start from different random ones. Distil them instead."
-    if not recipe.probing.probe:
-        fix = "--set probe=true" + " --set trials=1" * (trials > 1)
+    if not recipe.lead.probing.probe:
+        fix = "--set probe=true --set trials=1" if trials > 1 else "--set probe=true"
         return need + f"each of these has its own random head. Train with {fix}."
     if trials > 1:
         return need + "each split has its own probe. Train with --set trials=1."

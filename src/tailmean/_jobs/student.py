@@ -1,8 +1,7 @@
 """The job that distils an ensemble into one network."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import torch
@@ -10,9 +9,9 @@ from torch import Tensor, nn
 
 from tailmean._core.job import Fold, derive_seed
 from tailmean._core.manifest import Rows
-from tailmean._core.presets import PRESETS, WHOLE_NETWORK
 from tailmean._core.recipe import SMALL_CNN, Family, Recipe
-from tailmean._jobs.evidence import evidence_jobs, weigh
+from tailmean._core.settings import resolve
+from tailmean._jobs.evidence import rehearsal_jobs, weigh
 from tailmean._jobs.invariances import Invariances
 from tailmean._jobs.job import Job
 from tailmean._jobs.member import averages_of, member_jobs
@@ -29,91 +28,113 @@ from tailmean._training.tracks import Diverged
 
 @dataclass(frozen=True, kw_only=True)
 class Student(Trained):
+    """Its teachers are the members of all the recipe's families."""
+
     kind: str = "distilled"
     taught_by: Recipe = field(compare=False)
+    """The run's whole recipe, which names its teachers' jobs."""
 
     @classmethod
     def for_members(cls, fold: Fold, recipe: Recipe, objective: str) -> Self:
-        wanted = recipe.wanted
-        asked = derive_seed(wanted.student, wanted.student_steps)
+        combining = recipe.combining
+        asked = derive_seed(combining.student, combining.student_steps)
         return cls(
             fold=fold,
             objective=objective,
-            index=recipe.ensembling.members,
-            variant=f"{asked:x}" + "-guarded" * wanted.guard_combiners,
-            recipe=_recipe_of_student(recipe),
+            index=recipe.lead.ensembling.members,
+            variant="-".join([f"{asked:x}", *combining.variant]),
+            recipe=recipe.without_extras(),
+            family=_family_of_student(recipe),
             taught_by=recipe,
         )
 
     def needs(self) -> list[Family]:
-        return list(dict.fromkeys(r.family for r in (self.recipe, *self.taught_by.per_family())))
+        families = [self.family, *self.recipe.families]
+        return list({family.backbone_key: family for family in families}.values())
 
     def waits_for(self) -> Sequence[Job]:
-        teachers = [member_jobs(self.fold, r, self.objective) for r in self.taught_by.per_family()]
-        trials = evidence_jobs(self.fold, self.taught_by).values()
-        tests = [self._invariances] * self.recipe.family.augmenting.test_invariances
-        return [job for jobs in (*teachers, *trials, tests) for job in jobs]
+        jobs = [job for family in self.recipe.families for job in self._members(family)]
+        for rehearsal in rehearsal_jobs(self.fold, self.taught_by).values():
+            jobs += rehearsal
+        if self.family.augmenting.test_invariances:
+            jobs.append(self._invariances)
+        return jobs
+
+    def _members(self, family: Family) -> list[Job]:
+        return member_jobs(self.fold, self.taught_by, family, self.objective)
 
     @property
     def _invariances(self) -> Job:
         """Its teachers', unless it starts from scratch and they did not."""
-        if self.taught_by.family.pretrained and not self.recipe.family.pretrained:
-            return Invariances(fold=self.fold, variant="student", recipe=self.recipe)
-        return Invariances(fold=self.fold, recipe=self.taught_by)
+        lead = self.recipe.lead
+        if lead.encoder.pretrained and not self.family.encoder.pretrained:
+            return Invariances(
+                fold=self.fold, variant="student", recipe=self.recipe, family=self.family
+            )
+        return Invariances(fold=self.fold, recipe=self.recipe, family=lead)
 
     def check(self, workspace: Workspace) -> None:
         """The objective that names it is its teachers'."""
 
     def _head(self, workspace: Workspace) -> Mapping[str, Tensor]:
-        if self.recipe.family == self.taught_by.family:
+        if self.family.backbone_key == self.recipe.lead.backbone_key:
             return super()._head(workspace)
         features, data = self.features(workspace), self.data(workspace)
-        return fit_head(features, data, self.recipe.probing, self.recipe.sampling)[0]
+        return fit_head(features, data, self.family.probing, self.family.sampling)[0]
 
     def _loss(self, workspace: Workspace, rows: Rows) -> Objective:
         if len(self.needs()) == 1:  # Teachers and student can look at the same augmented input.
-            return Distil(self._teachers(workspace, self.taught_by))
-        data, taught, validation = self.data(workspace), {}, []
-        for recipe in self.taught_by.per_family():
-            with suppress(*[Diverged] * bool(recipe.family.beside)):
-                nets, plain = (
-                    self._teachers(workspace, recipe),
-                    workspace.features(recipe.family).plain,
-                )
-                taught[recipe.family.name] = torch.stack(run_over(nets, plain, rows)).mean(0)
-                validation += [torch.stack(run_over(nets, plain, data.split.validation)).mean(0)]
+            return Distil(self._teachers(workspace, self.recipe.lead))
+        data = self.data(workspace)
+        taught, validation = {}, []
+        for family in self.recipe.families:
+            try:
+                teachers = self._teachers(workspace, family)
+            except Diverged:
+                if family == self.recipe.lead:
+                    raise
+                continue  # The mixture goes on without this family, and so does its student.
+            plain = workspace.features(family).plain
+            taught[family.name] = torch.stack(run_over(teachers, plain, rows)).mean(0)
+            on_validation = torch.stack(run_over(teachers, plain, data.split.validation))
+            validation.append(on_validation.mean(0).numpy())
         weights = weigh(workspace.run, self.fold, self.taught_by).weights
-        each = factors([weights[name] for name in taught], [v.numpy() for v in validation])
+        scales = factors([weights[name] for name in taught], validation)
         logits = torch.zeros(len(workspace.manifest), len(data.classes))
-        for factor, family in zip(each, taught.values(), strict=True):
-            logits[rows] += factor * family
+        for scale, of_family in zip(scales, taught.values(), strict=True):
+            logits[rows] += scale * of_family
         return Distil(logits)
 
-    def _teachers(self, workspace: Workspace, recipe: Recipe) -> list[nn.Module]:
-        classes, nets = len(self.data(workspace).classes), []
-        for weights in averages_of(member_jobs(self.fold, recipe, self.objective), workspace):
-            net = workspace.features(recipe.family).backbone.branch(classes, 0, workspace.device)
+    def _teachers(self, workspace: Workspace, family: Family) -> list[nn.Module]:
+        classes = len(self.data(workspace).classes)
+        teachers: list[nn.Module] = []
+        for weights in averages_of(self._members(family), workspace):
+            net = workspace.features(family).backbone.branch(classes, 0, workspace.device)
             net.load_state_dict(weights)
-            nets.append(for_inference(net))
-        return [*nets]
+            teachers.append(for_inference(net))
+        return teachers
 
 
-def _recipe_of_student(members: Recipe) -> Recipe:
-    recipe, backbone = members, members.wanted.student
+def _family_of_student(recipe: Recipe) -> Family:
+    family, backbone = recipe.lead, recipe.combining.student
     if backbone:
-        if (backbone != SMALL_CNN) != members.family.pretrained:
-            preset = PRESETS[SMALL_CNN] if backbone == SMALL_CNN else {}
-            kept = {key: members.flat()[key] for key in ("seed", "flip", "colour")}
-            recipe = Recipe.of(**preset, **kept)
-        # Only DINOv2's features hold up in other domains while they are frozen.
-        whole = {} if "dinov2" in backbone.lower() else WHOLE_NETWORK
-        role = f"student-{derive_seed(backbone):x}"
-        recipe = recipe.but(backbone=backbone, architecture="", role=role, **whole)
-    # It must validate on the images that its teachers did not train on.
-    split = {
-        key: getattr(members.splitting, key) for key in ("split", "validation_share", "trials")
-    }
-    return recipe.but(
-        steps=members.wanted.student_steps or recipe.training.steps, methods=(), combiner="eoa",
-        families=(), retrain=False, ablate_start=(), ablate_every=(), snapshots=0, **split,
-    )  # fmt: skip
+        family = _on_another_backbone(family, backbone)
+    steps = recipe.combining.student_steps or family.training.steps
+    return replace(family, training=replace(family.training, steps=steps))
+
+
+def _on_another_backbone(family: Family, backbone: str) -> Family:
+    pretrained = backbone != SMALL_CNN
+    if pretrained != family.encoder.pretrained:  # Then its teachers' way of training is no guide.
+        settings = {"preset": "fast" if pretrained else SMALL_CNN, "trunk_precision": "float32"}
+        usual = resolve(settings).lead
+        own = family.augmenting
+        augmenting = replace(usual.augmenting, flip=own.flip, colour=own.colour)
+        family = replace(usual, augmenting=augmenting)
+    encoder = replace(family.encoder, backbone=backbone, architecture="")
+    probing = family.probing
+    if "dinov2" not in backbone.lower():  # Only its features hold up elsewhere while frozen.
+        encoder = replace(encoder, tuned_blocks=-1, trunk_precision="float32")
+        probing = replace(probing, head_lr=1.0)
+    key = f"student-{derive_seed(backbone):x}"
+    return replace(family, backbone_key=key, encoder=encoder, probing=probing)

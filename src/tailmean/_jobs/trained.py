@@ -8,7 +8,7 @@ import numpy as np
 from torch import Tensor
 
 from tailmean._core.errors import InputError
-from tailmean._core.job import InnerFold
+from tailmean._core.job import Rehearsal
 from tailmean._core.manifest import Rows
 from tailmean._core.tensors import prefixed, under
 from tailmean._jobs.invariances import Invariances
@@ -19,10 +19,11 @@ from tailmean._nets.fast import for_inference
 from tailmean._nets.network import Branch, keep_colour
 from tailmean._store.job import JobFolder
 from tailmean._store.run import RunFolder
+from tailmean._training.averagers import averagers
 from tailmean._training.loop import Trajectory
 from tailmean._training.objective import Objective
 from tailmean._training.objectives import OBJECTIVES
-from tailmean._training.tracks import Tracks, averagers
+from tailmean._training.tracks import Tracks
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,12 +31,16 @@ class Trained(Job):
     follows_trajectory: ClassVar[bool] = True
 
     def waits_for(self) -> Sequence[Job]:
-        tested = self.recipe.family.augmenting.test_invariances
-        return [self._probe] * self.recipe.probing.probe + [self._invariances] * tested
+        jobs = []
+        if self.family.probing.probe:
+            jobs.append(self._probe)
+        if self.family.augmenting.test_invariances:
+            jobs.append(self._invariances)
+        return jobs
 
     @property
     def _invariances(self) -> Job:
-        return Invariances(fold=self.fold, recipe=self.recipe)
+        return Invariances(fold=self.fold, recipe=self.recipe, family=self.family)
 
     def refuted(self, run: RunFolder) -> list[str]:
         """The invariances that its sources do not have."""
@@ -43,14 +48,14 @@ class Trained(Job):
 
     @property
     def _probe(self) -> Job:
-        return Probe(fold=self.fold, index=self.hyper.trial, recipe=self.recipe)
+        return Probe(fold=self.fold, index=self.hyper.trial, recipe=self.recipe, family=self.family)
 
     def _head(self, workspace: Workspace) -> Mapping[str, Tensor]:
         return workspace.run.job(self._probe).tensors("head")
 
     @property
     def _loss_class(self) -> type[Objective]:
-        own = self.recipe.losses.own.get(self.objective)
+        own = self.recipe.own_objectives.get(self.objective)
         if not own and self.objective not in OBJECTIVES:
             raise InputError(
                 f"{self.label} needs the code of {self.objective}. Repeat the run's train command."
@@ -69,9 +74,9 @@ class Trained(Job):
                 f"The objective {name} compares source domains, and there is only one "
                 f"({self.fold.sources[0]}). Use erm or miro, or add a domain."
             )
-        if loss._needs_two_images and self.recipe.sampling.batch_size < 2:
+        if loss._needs_two_images and self.family.sampling.batch_size < 2:
             raise InputError(f"The objective {name} needs a --batch-size of 2 or more.")
-        if loss._needs_pretrained and not self.recipe.family.pretrained:
+        if loss._needs_pretrained and not self.family.encoder.pretrained:
             raise InputError(
                 f"{name} holds tuned blocks near pretrained ones. Use --preset default or full."
             )
@@ -86,14 +91,17 @@ class Trained(Job):
         return self.backbone(workspace).branch(classes, self.hyper.seed, workspace.device)
 
     def _run(self, workspace: Workspace, folder: JobFolder, on_step: OnStep) -> None:
-        state, split, steps = folder.state(), self.data(workspace).split, self.recipe.training.steps
+        state, split = folder.state(), self.data(workspace).split
+        steps = self.family.training.steps
         resume = folder.tensors("resume") if state["status"] == "running" else {}
-        logits, chosen = under("first", resume), state.get("chosen")
+        logits = under("first", resume)
+        chosen = state.get("chosen")  # Each track's step, once the first training has ended.
 
         def follow(rows: Rows) -> Tracks:
-            trajectory, before = self._trajectory(workspace, rows, chosen), steps if chosen else 0
+            trajectory = self._trajectory(workspace, rows, chosen)
             if resume:
                 trajectory.load_state_dict(under("now", resume))
+            before = steps if chosen else 0
             last = max(chosen.values()) if chosen else steps
             for step in trajectory.run(last, lambda step: on_step(before + step)):
                 now = {"step": before + step, "chosen": chosen, "seconds": folder.seconds()}
@@ -103,37 +111,47 @@ class Trained(Job):
 
         if chosen is None:
             tracks = follow(split.training)
-            logits, resume, chosen = tracks.logits(), {}, tracks.selected
-        if self.recipe.training.retrain:
+            logits, chosen = tracks.logits(), tracks.selected
+            resume = {}
+        if self.recipe.splitting.retrain:
             tracks = follow(np.union1d(split.training, split.validation))
             logits |= tracks.logits()  # The validation logits stay those from before.
-        # A benchmark keeps the averages alone, for soups and students.
-        kept: tuple[str, ...] = ("sma", "online") if workspace.run.protocol == "train" else ("sma",)
-        kept = () if isinstance(self.fold, InnerFold) else kept
-        weights = {k: v for name in kept for k, v in prefixed(name, tracks.weights(name)).items()}
+        weights: dict[str, Tensor] = {}
+        for name in self._tracks_to_keep(workspace.run):
+            weights |= prefixed(name, tracks.weights(name))
         nets = {"sma": for_inference(self.network(workspace))}
         self._finish(workspace, folder, nets, weights, chosen, logits)
+
+    def _tracks_to_keep(self, run: RunFolder) -> tuple[str, ...]:
+        """Those whose weights are needed later. A benchmark's are, for soups and students."""
+        if isinstance(self.fold, Rehearsal):
+            return ()
+        return ("sma", "online") if run.protocol == "train" else ("sma",)
 
     def _trajectory(
         self, workspace: Workspace, rows: Rows, chosen: Mapping[str, int] | None
     ) -> Trajectory:
-        features, data, recipe = self.features(workspace), self.data(workspace), self.recipe
-        net, steps = self.network(workspace), recipe.training.steps
-        if recipe.probing.probe:
+        features, data = self.features(workspace), self.data(workspace)
+        family, training = self.family, self.family.training
+        net = self.network(workspace)
+        if family.probing.probe:
             net.head.load_state_dict(self._head(workspace))
         refuted = self.refuted(workspace.run)
-        if "colour" in refuted or not recipe.family.augmenting.colour:
+        if "colour" in refuted or not family.augmenting.colour:
             keep_colour(net)
-        batches = features.batches(data, rows, recipe.sampling, self.hyper, refuted)
+        batches = features.batches(data, rows, family.sampling, self.hyper, refuted)
         objective = self._loss(workspace, rows)._begin(
-            recipe.losses, steps, net, features.plain.example, batches.sampler.domain_count
+            self.recipe.losses, training, net, features.plain.example, batches.sampler.domain_count
         )
-        snapshots = np.linspace(min(recipe.t0 + 1, steps), steps, recipe.averaging.snapshots)
+        first_snapshot = min(family.t0 + 1, training.steps)
+        snapshots = np.linspace(first_snapshot, training.steps, self.recipe.watching.snapshots)
         tracks = Tracks(
-            net, averagers(net, recipe.averaging, recipe.t0, recipe.wanted), batches, data,
-            refresh=recipe.training.batchnorm == "refresh", snapshot_steps=snapshots.astype(int),
+            net,
+            averagers(net, family, self.recipe),
+            batches,
+            data,
+            refresh=training.batchnorm == "refresh",
+            snapshot_steps=snapshots.astype(int),
             chosen=chosen,
-        )  # fmt: skip
-        return Trajectory(
-            net, objective, batches, tracks, recipe.training, recipe.probing, self.hyper
         )
+        return Trajectory(net, objective, batches, tracks, training, family.probing, self.hyper)

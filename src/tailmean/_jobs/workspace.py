@@ -10,7 +10,7 @@ from tailmean._core.manifest import Manifest, Rows
 from tailmean._core.progress import Advance
 from tailmean._core.recipe import Family, Splitting
 from tailmean._dataset.split import FoldData, fold_data
-from tailmean._features.pixels import Pictures, Resize
+from tailmean._features.pixels import Pictures, Resize, share_one_picture
 from tailmean._features.precision import with_chosen_precision
 from tailmean._features.store import FeatureStore
 from tailmean._nets.build import Backbone
@@ -35,27 +35,39 @@ class Workspace:
         self._stores: dict[str, FeatureStore] = {}
         self._pictures: dict[Resize, Pictures] = {}
         self.embeddings: dict[str, torch.Tensor] = {}
-        """Of class names, by role, until the run has recorded them."""
+        """Of class names, by key, until the run has recorded them."""
         self._data: dict[tuple[Fold, Splitting, int], FoldData] = {}
+
+    def load(self, families: Sequence[Family]) -> None:
+        """Fetch the backbones of a model's families. They share one picture of each image."""
+        new = [family for family in families if not self._knows(family)]
+        loaded = [load_backbone(family.encoder) for family in new]
+        shared = share_one_picture([architecture for architecture, _ in loaded])
+        for family, architecture, (_, weights) in zip(new, shared, loaded, strict=True):
+            self._add(family, Backbone(architecture, weights))
 
     def features(self, family: Family) -> FeatureStore:
         """The backbone comes from the run folder, or from its source if that has none yet."""
-        if family.role not in self._stores:
-            if self.run.has_backbone(family.role):
-                fields, weights = self.run.backbone(family.role)
-                backbone = Backbone(Architecture(**fields), weights)
-            else:
-                main = self.features(family.beside).backbone.architecture if family.beside else None
-                backbone = Backbone(*load_backbone(family, main))
-            shape = backbone.architecture
-            resize = Resize(shape.picture_size or shape.image_size, shape.interpolation)
-            pictures = self._pictures.setdefault(resize, Pictures(self.manifest, resize))
-            if shape.trunk_precision == "auto":
-                backbone = with_chosen_precision(backbone, pictures, self.device)
-            self._stores[family.role] = FeatureStore(
-                family, backbone, self.manifest, pictures, self.cache, self.device
-            )
-        return self._stores[family.role]
+        key = family.backbone_key
+        if not self._knows(family):
+            self.load([family])
+        elif key not in self._stores:
+            fields, weights = self.run.backbone(key)
+            self._add(family, Backbone(Architecture(**fields), weights))
+        return self._stores[key]
+
+    def _knows(self, family: Family) -> bool:
+        return family.backbone_key in self._stores or self.run.has_backbone(family.backbone_key)
+
+    def _add(self, family: Family, backbone: Backbone) -> None:
+        shape = backbone.architecture
+        resize = Resize.of(shape)
+        pictures = self._pictures.setdefault(resize, Pictures(self.manifest, resize))
+        if shape.trunk_precision == "auto":
+            backbone = with_chosen_precision(backbone, pictures, self.device)
+        self._stores[family.backbone_key] = FeatureStore(
+            family, backbone, self.manifest, pictures, self.cache, self.device
+        )
 
     def fill(self, views: Sequence[tuple[Family, int]], rows: Rows, advance: Advance) -> int:
         """Cache these rows of these views, decoding each image once. Returns how many don't fit."""

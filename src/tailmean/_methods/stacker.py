@@ -38,7 +38,7 @@ class Stacker(nn.Module):
         optimizer = torch.optim.Adam(self.parameters(), lr=2e-3)
         generator = torch.Generator().manual_seed(0)
         start = parameters_to_vector(self.parameters()).detach()
-        pull = guarded / (2 * _SPREAD**2 * len(labels))
+        pull = 1 / (2 * _SPREAD**2 * len(labels)) if guarded else 0.0
         for _ in range(_STEPS):
             rows = torch.randperm(len(labels), generator=generator)[:_BATCH]
             optimizer.zero_grad()

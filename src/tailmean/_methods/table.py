@@ -18,6 +18,7 @@ from tailmean._jobs.job import Job
 from tailmean._jobs.soup import Soup
 from tailmean._jobs.student import Student
 from tailmean._methods.stacker import Stacker
+from tailmean._training.averagers import AVERAGERS
 
 
 def mean_logits(logits: Tensor) -> Tensor:
@@ -78,8 +79,7 @@ METHODS = {
     "sma": Method("one model with its weights averaged along training", "sma", "each", always=True),
     "ensemble": Method("the plain models together", "online", always=True),
     "eoa": _saved("the averaged models together", "sma", always=True),
-    "ema": Method("one model with an exponential average", "ema", "each"),
-    "swad": Method("one model averaged over the valley of its validation loss", "swad", "each"),
+    **{name: Method(averager.meaning, name, "each") for name, averager in AVERAGERS.items()},
     "soup": Method("one model with the members' mean weights", "sma", job=Soup),
     "distilled": Method("one student of the ensemble", "sma", job=Student),
     "mean_member": Method("the plain members' mean score", "online", "each"),

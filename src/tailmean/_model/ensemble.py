@@ -15,7 +15,8 @@ from annotated_types import MinLen
 from pydantic import ConfigDict, PositiveFloat, TypeAdapter
 from torch import Tensor, nn
 
-from tailmean._core.recipe import MAIN, SMALL_CNN
+from tailmean._core.errors import InputError
+from tailmean._core.recipe import SMALL_CNN
 from tailmean._core.tensors import prefixed, under
 from tailmean._features.pixels import Resize
 from tailmean._methods.table import METHODS
@@ -35,7 +36,7 @@ Weights = Mapping[str, Tensor]
 class FamilyCard:
     """One family of a model. `factor` multiplies its logits: its `weight` over their scale."""
 
-    name: str = MAIN
+    name: str
     weight: PositiveFloat = 1.0
     factor: float = 1.0
     architecture: Architecture
@@ -56,7 +57,7 @@ class Card:
     temperature: PositiveFloat
     threshold: float
     no_soup: str | None
-    """Why the main family's weights cannot be averaged, if they cannot."""
+    """Why the lead family's weights cannot be averaged, if they cannot."""
     familiar: Familiar | None = None
     """None in a model of format 1, which kept nothing about its training images."""
     adapted_on: int = 0
@@ -66,10 +67,14 @@ class Card:
     float16 and to packed tokens. Those of formats 1 and 2 do. Any other computes in float32."""
 
     @property
+    def lead(self) -> FamilyCard:
+        """The family whose features measure novelty, and whose members make a soup."""
+        return self.families[0]
+
+    @property
     def resize(self) -> Resize:
         """To the one picture that all families start from."""
-        main = self.families[0].architecture
-        return Resize(main.picture_size or main.image_size, main.interpolation)
+        return Resize.of(self.lead.architecture)
 
     @property
     def networks(self) -> int:
@@ -132,7 +137,7 @@ class Outputs(NamedTuple):
     novelty: Tensor
     """[N], or NaN where the model has no summary of its training images."""
     features: Tensor
-    """[N, width]: each family's, side by side, and the main family's first."""
+    """[N, width]: each family's, side by side, in the card's order."""
     votes: Tensor
     """[N, family, class] each family's own logits, before any adaptation."""
 
@@ -142,7 +147,7 @@ class Ensemble(nn.Module):
 
     `memory` holds what it knows beside its networks. Each entry may be absent.
 
-    - `centres` [centre, the main family's width]: see `familiar.py`.
+    - `centres` [centre, the lead family's width]: see `familiar.py`.
     - `digests` [image]: the first 8 bytes of each training file's digest, sorted.
     - `gain` [], `weight` [class, width] and `bias` [class]: the adaptation to new sites.
     """
@@ -165,6 +170,11 @@ class Ensemble(nn.Module):
         for name, tensor in memory.items():
             self.memory.register_buffer(name, tensor)
         self.eval().requires_grad_(False)
+
+    @property
+    def lead(self) -> FamilyNet:
+        """The networks of `card.lead`."""
+        return self.families[0]
 
     def knowing(self, memory: Weights, **changes: Any) -> "Ensemble":
         """The same networks with more in `memory`, and these `changes` to the card."""
@@ -247,6 +257,8 @@ class Ensemble(nn.Module):
         fields, weights = model_folder.read(folder)
         try:
             return cls._restored(fields, weights)
+        except InputError:  # Such as a missing extra, which is no damage.
+            raise
         except (KeyError, TypeError, ValueError, RuntimeError) as error:
             why = f"it does not fit its weights: {' '.join(str(error).split())}"[:300]
             raise model_folder.damaged(folder, why) from error

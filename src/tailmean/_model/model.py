@@ -53,8 +53,6 @@ class Model:
     ) -> None:
         self._runner = Runner(ensemble, device)
         self._folder = folder
-        self._ensemble = ensemble
-        self._resize = ensemble.card.resize
 
     def __fspath__(self) -> str:
         return str(self._folder)
@@ -187,9 +185,6 @@ class Model:
                 yield "", partial(decode, as_path(image, "images"))
             else:  # At once: its owner may close or refill it, and threads cannot share its file.
                 yield "", self._runner.prepare(partial(to_rgb, image))
-
-    def _images_per_second(self) -> float:
-        return self._runner.images_per_second()
 
 
 def runner_of(model: Model) -> Runner:

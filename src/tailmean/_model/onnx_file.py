@@ -61,7 +61,7 @@ def as_onnx(ensemble: Ensemble, *, novelty: bool) -> tuple[bytes, float]:
     if not all(importlib.util.find_spec(name) for name in ("onnx", "onnxruntime", "onnxscript")):
         raise missing_extra("export", "onnx")
     card = ensemble.card
-    if set(card.families[0].members) != {"network"}:
+    if set(card.lead.members) != {"network"}:
         raise InputError("Only networks can be exported, and this model is the classical ensemble.")
     if sum(t.numel() * t.element_size() for t in ensemble.state_dict().values()) > _MAX_BYTES:
         raise InputError("This model is over the 2 GiB of one ONNX file. Collapse it first.")

@@ -1,14 +1,13 @@
 """From a fold's finished jobs to a model that stands alone."""
 
 import copy
-from typing import Any
+from typing import cast
 
 import numpy as np
 import torch
 
 from tailmean._core.errors import TailmeanError
 from tailmean._core.manifest import Rows, short_digests
-from tailmean._core.recipe import MAIN
 from tailmean._core.tensors import under
 from tailmean._dataset.split import sample
 from tailmean._jobs.job import Job
@@ -19,11 +18,11 @@ from tailmean._model.familiar import summarise
 from tailmean._nets.build import Backbone
 from tailmean._nets.classical import KINDS
 from tailmean._nets.kernels import int8
-from tailmean._results.family import Share
 from tailmean._results.fold import FoldResults
 from tailmean._training.inference import run_over
 
 _SUMMARISED = 2600
+"""Training images enough for the most centres that a model keeps, at five images each."""
 """About how many training images are clustered: enough for the most centres that a model keeps."""
 
 
@@ -35,27 +34,24 @@ def make_ensemble(
         raise TailmeanError(f"There is no {method} model to save ({reasons}).")
     (predictor,) = fold.predictors(method)
     families, weights = [], []
-    for name, weight, factor, own in predictor.mixed or [Share(MAIN, 1.0, 1.0, predictor)]:
-        job = own.parts[0][0].job
-        assert isinstance(job, Job)
-        backbone = job.backbone(workspace)
-        kinds = [track if track in KINDS else "network" for _, track in own.parts]
+    for job, share in zip(_jobs_of(fold, method), predictor.shares, strict=True):
+        backbone, parts = job.backbone(workspace), share.predictor.parts
         families.append(
             FamilyCard(
-                name=name,
-                weight=weight,
-                factor=factor,
+                name=share.name,
+                weight=share.weight,
+                factor=share.factor,
                 architecture=backbone.architecture,
-                members=kinds,
+                members=[track if track in KINDS else "network" for _, track in parts],
             )
         )
-        members = [under(t, workspace.run.job(o.job).tensors("weights")) for o, t in own.parts]
-        weights.append(family_weights(_trunk_weights(backbone), members, own.combiner.state_dict()))
-    calibration = fold.calibration(predictor)
-    if "network" in families[0].members:
-        no_soup = why_no_soup(fold.recipe)
-    else:
+        members = [under(t, workspace.run.job(o.job).tensors("weights")) for o, t in parts]
+        combiner = share.predictor.combiner.state_dict()
+        weights.append(family_weights(_trunk_weights(backbone), members, combiner))
+    no_soup = why_no_soup(fold.recipe)
+    if any(track in KINDS for _, track in predictor.parts):
         no_soup = "A soup needs networks, and these members are not."
+    calibration = fold.calibration(predictor)
     card = Card(
         classes=fold.classes,
         aliases=fold.recipe.naming.aliases,
@@ -93,7 +89,7 @@ def _remembering(
         for rows, most in ((split.training, _SUMMARISED), (split.validation, _SUMMARISED // 4))
     )
     known, new = (
-        main_features(ensemble, workspace, fold, method, r) for r in (training, validation)
+        lead_features(ensemble, workspace, fold, method, r) for r in (training, validation)
     )
     centres, familiar = summarise(known, new, len(split.validation))
     seen = short_digests(manifest.digests[row] for row in np.r_[split.training, split.validation])
@@ -101,14 +97,14 @@ def _remembering(
     return ensemble.knowing(memory, familiar=familiar)
 
 
-def main_features(
+def lead_features(
     ensemble: Ensemble, workspace: Workspace, fold: FoldResults, method: str, rows: Rows
 ) -> torch.Tensor:
     """[row, width] for rows of the run's own data, whose trunk outputs are at hand."""
-    main = ensemble.behind_trunks(workspace.device).families[0]
+    lead = ensemble.behind_trunks(workspace.device).lead
     plain = _jobs_of(fold, method)[0].features(workspace).plain
     plain.fill(rows)
-    return run_over([lambda x: main(x)[1]], plain, rows)[0]
+    return run_over([lambda x: lead(x)[1]], plain, rows)[0]
 
 
 def cached_outputs(
@@ -127,7 +123,7 @@ def cached_outputs(
     return Outputs(*(torch.cat(column).cpu() for column in zip(*parts, strict=True)))
 
 
-def _jobs_of(fold: FoldResults, method: str) -> list[Any]:
-    """One job of each family in the method's model."""
+def _jobs_of(fold: FoldResults, method: str) -> list[Job]:
+    """One job of each family in the method's model, the lead's first."""
     (predictor,) = fold.predictors(method)
-    return [p.parts[0][0].job for p in [s.predictor for s in predictor.mixed] or [predictor]]
+    return [cast(Job, share.predictor.parts[0][0].job) for share in predictor.shares]

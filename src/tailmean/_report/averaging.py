@@ -10,6 +10,7 @@ from tailmean._report.cases import MAX_CHARTS, Case
 from tailmean._report.figures import COLOURS, drawing
 from tailmean._report.html import Section
 from tailmean._report.table import Table
+from tailmean._results.family import FamilyResults
 from tailmean._scoring import analyses
 from tailmean._scoring.metrics import standard_error
 
@@ -21,7 +22,7 @@ def _validation(members: Sequence[Outcome], track: str) -> Floats:
     return np.mean([member.tracks[track].validation_curve for member in members], axis=0)
 
 
-def over_training(cases: Sequence[Case]) -> Section:
+def over_training(cases: Sequence[Case[FamilyResults]]) -> Section:
     section = Section(
         "Accuracy over training",
         "Thin lines are members. A thick line is their mean on validation and their ensemble on "
@@ -57,7 +58,7 @@ def _correlations(values: Sequence[float | None]) -> str:
     return mean if error is None else f"{mean} ± {error:.2f}"
 
 
-def rank_correlation(cases: Sequence[Case]) -> Section:
+def rank_correlation(cases: Sequence[Case[FamilyResults]]) -> Section:
     within, across = [], []
     for case in cases:
         members = case.fold.members
@@ -84,7 +85,7 @@ def rank_correlation(cases: Sequence[Case]) -> Section:
     )
 
 
-def ensemble_size(cases: Sequence[Case]) -> Section:
+def ensemble_size(cases: Sequence[Case[FamilyResults]]) -> Section:
     section = Section(
         "Accuracy against ensemble size",
         "Each point is the mean over subsets of that many members. Where the line flattens, more "
@@ -100,7 +101,7 @@ def ensemble_size(cases: Sequence[Case]) -> Section:
     return section
 
 
-def bias_and_variance(cases: Sequence[Case]) -> Section:
+def bias_and_variance(cases: Sequence[Case[FamilyResults]]) -> Section:
     rows = tuple(
         (
             f"{case.name}, {label}",
@@ -118,7 +119,7 @@ def bias_and_variance(cases: Sequence[Case]) -> Section:
     )
 
 
-def taylor_term(cases: Sequence[Case]) -> Section:
+def taylor_term(cases: Sequence[Case[FamilyResults]]) -> Section:
     section = Section(
         "Does an average of weights act as an ensemble?",
         "The two differ by the second-order Taylor term. If its histogram is narrow beside that of "
@@ -137,16 +138,16 @@ def taylor_term(cases: Sequence[Case]) -> Section:
     return section
 
 
-def ablations(cases: Sequence[Case]) -> Section:
-    recipe = cases[0].fold.recipe
+def ablations(cases: Sequence[Case[FamilyResults]]) -> Section:
+    watching, family = cases[0].fold.recipe.watching, cases[0].fold.family
     section = Section(
         "When to start averaging, and how often",
         "Every row is another average of the same trajectories, chosen on validation. Rows that "
         "differ by less than their errors mean that the setting does not matter here.",
     )
     for key, values, used in (
-        ("start", recipe.averaging.ablate_start, recipe.t0),
-        ("every", recipe.averaging.ablate_every, recipe.averaging.average_every),
+        ("start", watching.ablate_start, family.t0),
+        ("every", watching.ablate_every, family.averaging.average_every),
     ):
         tracks = {value: f"{key}={value}" for value in values} | {used: "sma"}
         rows = []

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Generic, TypeVar
 
 import numpy as np
 
@@ -14,11 +15,14 @@ MAX_CHARTS = 12
 """Per kind of chart. Tables list every domain."""
 
 
+Results = TypeVar("Results", FoldResults, FamilyResults)
+
+
 @dataclass(frozen=True)
-class Case:
+class Case(Generic[Results]):
     """One unseen domain of one fold. Without a target, validation images stand in for it."""
 
-    fold: FamilyResults
+    fold: Results
     target: str | None
     name: str
 
@@ -47,7 +51,7 @@ class Case:
         return (np.argmax(logits, -1) == self.fold.labels[rows[keep]]).sum(-1) / max(keep.sum(), 1)
 
 
-def make_cases(folds: Sequence[FoldResults], protocol: str) -> list[Case]:
+def make_cases(folds: Sequence[FoldResults], protocol: str) -> list[Case[FoldResults]]:
     cases = []
     for fold in folds:
         for target in fold.fold.targets:
@@ -60,14 +64,13 @@ def make_cases(folds: Sequence[FoldResults], protocol: str) -> list[Case]:
     return cases or [Case(fold, None, "validation") for fold in folds]
 
 
-def by_family(cases: Sequence[Case]) -> list[Case]:
+def by_family(cases: Sequence[Case[FoldResults]]) -> list[Case[FamilyResults]]:
     """For the analyses of trajectories, which are each family's own."""
-    result = []
-    for case in cases:
-        families = case.fold.families if isinstance(case.fold, FoldResults) else {}
-        own = [Case(f, case.target, f"{case.name}, {n}") for n, f in families.items() if f.varied]
-        if own:
-            result += own
-        elif case.fold.varied:
-            result.append(case)
-    return result
+    return [
+        Case(
+            each, case.target, f"{case.name}, {each.family.name}" if case.fold.mixed else case.name
+        )
+        for case in cases
+        for each in case.fold.families
+        if each.has_trajectories
+    ]

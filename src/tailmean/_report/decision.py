@@ -64,7 +64,7 @@ def decide(
     lines.append(f"The weakest class is {name}: {recall}% of it is found {where}.")
     gains = [row for row in summary["differences"] if row["against"] == "online"]
     if gains:
-        lines.append(_gain(gains[0], bool(folds[0].families)))
+        lines.append(_gain(gains[0], folds[0].mixed))
     steps = _steps(summary, validation, sites, classes)
     return lines, [Section("What to do next", "", steps=steps)]
 

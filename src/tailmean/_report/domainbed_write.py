@@ -10,8 +10,8 @@ import numpy as np
 from tailmean._core.errors import InputError
 from tailmean._dataset.known import recognise
 from tailmean._dataset.split import domainbed_holdout
-from tailmean._results.family import Predictor
 from tailmean._results.fold import FoldResults
+from tailmean._results.predictor import Predictor
 from tailmean._store import atomic
 from tailmean._store.run import RunFolder
 
@@ -41,7 +41,7 @@ def write_records(run: RunFolder, folds: Sequence[FoldResults], out: Path) -> No
 def _record(fold: FoldResults, method: str, predictor: Predictor, dataset: str) -> dict[str, Any]:
     manifest, recipe = fold.manifest, fold.recipe
     outcome = predictor.parts[0][0]
-    trial = recipe.ensembling.seed * recipe.ensembling.trials + outcome.facts["trial"]
+    trial = recipe.splitting.seed * recipe.splitting.trials + outcome.facts["trial"]
     names = [name for name in (fold.objective, method) if name not in ("erm", "online")] or ["erm"]
     drawn = ("lr", "weight_decay", "dropout") if len(predictor.parts) == 1 else ()
     record: dict[str, Any] = {

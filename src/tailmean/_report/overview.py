@@ -48,7 +48,9 @@ def adaptation(summary: Summary) -> list[Section]:
 
 
 def families(summary: Summary, fold: FoldResults) -> Section:
-    backbones = (f"{n} is {Path(f.recipe.family.backbone).name}" for n, f in fold.families.items())
+    backbones = [
+        f"{each.family.name} is {Path(each.family.encoder.backbone).name}" for each in fold.families
+    ]
     return Section(
         "The families",
         f"Unlike networks make unlike mistakes: {'; '.join(backbones)}. Weights come from holding "
@@ -68,10 +70,10 @@ def members_and_methods(folds: Sequence[FoldResults]) -> Section:
         unseen = [("unseen", target) for target in fold.fold.targets]
         parts = [("training", None), ("validation", None), *unseen]
         rows = []
-        for family in [f for f in fold.families.values() if f.varied] or [fold]:
+        for family in [f for f in fold.families if f.has_trajectories] or [fold.lead]:
             tracks = (family.predictors("online"), family.predictors("sma"))
             for member, *both in zip(family.members, *tracks, strict=True):
-                name = f"{member.job.family} {member.job.title}".lstrip()
+                name = member.job.full_title
                 own = "".join(f" ({name})" for name in member.facts["augment"])
                 for label, predictor in zip(("", ", averaged"), both, strict=True):
                     scores = (percent(fold.accuracy(predictor, *part)) for part in parts)
@@ -80,7 +82,7 @@ def members_and_methods(folds: Sequence[FoldResults]) -> Section:
             means = [fold.mean_accuracy(method, *part) for part in parts]
             rows.append((method, *map(percent, (means[0], fold.validation(method), *means[2:]))))
         header = ("", "training", "validation", *fold.fold.targets)
-        note = "" if fold.families else depends_on(fold.refuted)
+        note = "" if fold.mixed else depends_on(fold.refuted)
         section.tables.append(Table(f"Accuracy (%), {fold.fold.label}", header, tuple(rows), note))
     return section
 
@@ -96,11 +98,11 @@ def costs(folds: Sequence[FoldResults]) -> Section:
                 facts = list({id(o): o.facts for o, _ in predictor.parts}.values())
                 job = predictor.parts[0][0].job
                 derived = METHODS[method].takes == "best" or (
-                    isinstance(job, Job) and fold.members[0].job in job.waits_for()
+                    isinstance(job, Job) and fold.lead.members[0].job in job.waits_for()
                 )
-                teachers = fold.members if derived else []
+                teachers = fold.lead.members if derived else []
                 trained = {id(f): f["seconds"] for f in [*facts, *(m.facts for m in teachers)]}
-                trunks = {o.job.family: o.facts["trunk_seconds"] for o, _ in predictor.parts}
+                trunks = {o.job.prefix: o.facts["trunk_seconds"] for o, _ in predictor.parts}
                 running = sum(trunks.values()) + sum(f["branch_seconds"] for f in facts)
                 figures.append(
                     (sum(trained.values()), running, sum(f["parameters"] for f in facts))
@@ -108,7 +110,7 @@ def costs(folds: Sequence[FoldResults]) -> Section:
         training, running, parameters = np.mean(figures, axis=0)
         size = f"{parameters / 1e6:.2f}" if parameters else "–"
         rows.append((method, duration(training), f"{1000 * running:.2f}", size))
-    facts_of_one = folds[0].members[0].facts
+    facts_of_one = folds[0].lead.members[0].facts
     note = (
         f"On {facts_of_one['device']} with {facts_of_one['threads']} threads. Training includes "
         "validation, but not the pass that fills the cache, which all methods share. Running "

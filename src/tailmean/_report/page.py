@@ -34,7 +34,7 @@ def run_page(run: RunFolder, folds: Sequence[FoldResults], summary: Summary, ima
     sections += [overview.results(summary, shown, method), *overview.adaptation(summary)]
     if cases:
         sections += [trust.by_class(answers), trust.confidence(answers)]
-        if shown[0].families:
+        if shown[0].mixed:
             sections.append(overview.families(summary, shown[0]))
         if run.protocol in ("single-source", "train"):
             sections.append(overview.members_and_methods(shown))
@@ -48,8 +48,8 @@ def run_page(run: RunFolder, folds: Sequence[FoldResults], summary: Summary, ima
         sections.append(overview.costs(shown))
     about = (
         f"{run.manifest.root.name} · {run.protocol} · {len(run.manifest):,} images · preset "
-        f"{recipe.preset} · {Path(recipe.family.backbone).name} · "
-        f"{recipe.ensembling.members} members · {recipe.losses.objectives[0]}"
+        f"{recipe.preset} · {Path(recipe.lead.encoder.backbone).name} · "
+        f"{recipe.lead.ensembling.members} members · {recipe.losses.objectives[0]}"
     )
     return render(run.path.name, about, opening, sections)
 

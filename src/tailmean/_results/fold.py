@@ -9,97 +9,123 @@ import numpy as np
 from tailmean._core.job import Fold
 from tailmean._core.logits import PARTS
 from tailmean._core.manifest import Rows
-from tailmean._core.recipe import MAIN, Recipe
-from tailmean._jobs.evidence import Evidence, evidence_jobs, weigh
-from tailmean._jobs.member import member_jobs
-from tailmean._jobs.trained import Trained
+from tailmean._core.recipe import Recipe
+from tailmean._jobs.evidence import Evidence, rehearsal_jobs, weigh
+from tailmean._methods.plan import method_jobs, method_names
 from tailmean._methods.table import METHODS
-from tailmean._results.family import FamilyResults, Predictor, Share
+from tailmean._results.family import FamilyResults
+from tailmean._results.predictor import Predictor, Share
+from tailmean._results.scores import Scores
 from tailmean._scoring.mixing import factors
 from tailmean._store.run import RunFolder
 
 
-class FoldResults(FamilyResults):
-    """`members` are the main family's. `families` holds each one's results, if it has several."""
+class FoldResults(Scores):
+    """The mixture of `families`, which are those with a finished member.
+
+    `lead` holds the results of the recipe's lead family, with or without members.
+    """
 
     def __init__(self, run: RunFolder, fold: Fold, objective: str, recipe: Recipe) -> None:
         super().__init__(run, fold, objective, recipe)
-        self._run = run
-        of_members = tuple(m for m in recipe.wanted.methods if not METHODS[m].job)
-        recipes = recipe.but(methods=of_members, combiner="eoa").per_family()
-        found = [FamilyResults(run, fold, objective, r) for r in recipes if len(recipes) > 1]
-        for family in found[1:]:
+        each = {f.name: FamilyResults(run, fold, objective, recipe, f) for f in recipe.families}
+        for family in each.values():
             self.unfinished += family.unfinished
             self.diverged |= family.diverged
-        trials = [job for jobs in evidence_jobs(fold, recipe).values() for job in jobs]
-        self.unfinished += [job for job in trials if not run.job(job).finished]
-        self.families = {each.recipe.family.name: each for each in found if each.members}
+        self.families = [family for family in each.values() if family.members]
+        self.lead = each[recipe.lead.name]
+
+        jobs = method_jobs(fold, recipe, objective)
+        done = self._outcomes(jobs.values())
+        self._of_own_job = {method: done[job] for method, job in jobs.items() if job in done}
+        self.names = [
+            name
+            for name in method_names(recipe.combining)
+            if name not in jobs or name in self._of_own_job
+        ]
+        for rehearsal in rehearsal_jobs(fold, recipe).values():
+            self.unfinished += [job for job in rehearsal if not run.job(job).finished]
+
+    @property
+    def complete(self) -> bool:
+        return bool(self.lead.members) and not self.unfinished
+
+    @property
+    def mixed(self) -> bool:
+        """Whether the run has several families, so that each is worth showing by itself."""
+        return len(self.recipe.families) > 1
 
     @cached_property
     def evidence(self) -> Evidence:
         found = weigh(self._run, self.fold, self.recipe)
-        kept = {name: found.weights[name] for name in self.families or [MAIN]}
+        kept = {each.family.name: found.weights[each.family.name] for each in self.families}
         return replace(found, weights={name: w / sum(kept.values()) for name, w in kept.items()})
 
     @property
     def refuted(self) -> list[str] | None:
         """The invariances that the sources do not have, if any family tested them."""
-        for recipe in self.recipe.per_family():
-            job = member_jobs(self.fold, recipe, self.objective)[0]
-            if isinstance(job, Trained) and recipe.family.augmenting.test_invariances:
-                return job.refuted(self._run)
-        return None
+        return next((each.refuted for each in self.families if each.refuted is not None), None)
 
     def disagreement(self, part: str, target: str | None = None) -> float:
         """The share of images on which the families' ensembles of averages are not unanimous."""
-        each = {name: family.predictors("eoa")[0] for name, family in self.families.items()}
+        each = {results.family.name: results.predictors("eoa")[0] for results in self.families}
         rows, places = _common(each, part)
         answers = np.stack([p.logits[part][places[name]].argmax(1) for name, p in each.items()])
         return float(np.ptp(answers, axis=0)[self.scored(rows, target)].astype(bool).mean())
 
     def _make(self, name: str) -> list[Predictor]:
-        """A method with a job of its own, or of one best network, stays in the main family."""
-        method = METHODS.get(name)
-        if len(self.families) < 2 or (method and (method.job or method.takes == "best")):
-            return super()._make(name)
-        each = {family: results.predictors(name) for family, results in self.families.items()}
-        count = min(len(each[f]) for f, r in self.families.items() if f == MAIN or r.varied)
-        mixtures = []
-        for i, main in enumerate(each[MAIN][:count]):
+        if name in self._of_own_job:
+            return [self._unmixed(self._from_own_job(name))]
+        one_network = name in METHODS and METHODS[name].takes == "best"
+        if one_network or len(self.families) == 1:
+            return [self._unmixed(predictor) for predictor in self.lead.predictors(name)]
+        trained = [each for each in self.families if each.has_trajectories or each is self.lead]
+        count = min(len(each.predictors(name)) for each in trained)
+        return [self._mix(self._partners(name, number)) for number in range(count)]
+
+    def _from_own_job(self, name: str) -> Predictor:
+        outcome, track = self._of_own_job[name], METHODS[name].track
+        if track:
+            return self._combine([(outcome, track)], "eoa")
+        return self._combine([(outcome, each) for each in outcome.tracks], name)
+
+    def _unmixed(self, predictor: Predictor) -> Predictor:
+        return replace(predictor, shares=[Share(self.lead.family.name, 1.0, 1.0, predictor)])
+
+    def _partners(self, method: str, number: int) -> dict[str, Predictor]:
+        """The lead's predictor of that number, and one of each other family to go with it."""
+        first = self.lead.predictors(method)[number]
+        partners = {self.lead.family.name: first}
+        turn = number // self.recipe.splitting.trials
+        for other in self.families:
             # Members whose splits differ have no validation image in common.
-            alike = {f: [p for p in ps if _splits(p) & _splits(main)] for f, ps in each.items()}
-            turn = i // self.recipe.ensembling.trials
-            partners = {f: ps[turn % len(ps)] for f, ps in alike.items() if ps}
-            mixtures.append(self._mix(partners | {MAIN: main}))
-        return mixtures
+            alike = [p for p in other.predictors(method) if p.trials & first.trials]
+            if other is not self.lead and alike:
+                partners[other.family.name] = alike[turn % len(alike)]
+        return partners
 
     def _mix(self, each: Mapping[str, Predictor]) -> Predictor:
         weights = [self.evidence.weights[name] for name in each]
         scaled = factors(weights, [p.logits["validation"] for p in each.values()])
-        shares = [*map(Share, each, weights, scaled, each.values())]
+        shares = list(map(Share, each, weights, scaled, each.values()))
         rows, logits = {}, {}
         for part in PARTS:
             rows[part], places = _common(each, part)
             terms = [s.factor * s.predictor.logits[part][places[s.name]] for s in shares]
             logits[part] = np.sum(terms, axis=0)
-        main, parts = each[MAIN], [part for p in each.values() for part in p.parts]
-        return Predictor(
-            parts=parts, combiner_name=main.combiner_name, combiner=main.combiner, rows=rows,
-            logits=logits, mixed=shares,
-        )  # fmt: skip
-
-
-def _splits(predictor: Predictor) -> set[int]:
-    return {outcome.facts["trial"] for outcome, _ in predictor.parts}
+        parts = [part for predictor in each.values() for part in predictor.parts]
+        return replace(shares[0].predictor, parts=parts, rows=rows, logits=logits, shares=shares)
 
 
 def _common(each: Mapping[str, Predictor], part: str) -> tuple[Rows, dict[str, Rows]]:
     """The rows that all have judged on the same split, and where each has them."""
     keys = {}
     for name, predictor in each.items():
-        sizes = {o.facts["trial"]: len(o.rows[part]) for o, _ in predictor.parts}
-        splits = np.repeat(sorted(sizes), [sizes[trial] for trial in sorted(sizes)])
-        keys[name] = predictor.rows[part] + (0 if part == "unseen" else splits << 32)
+        keys[name] = predictor.rows[part]
+        if part != "unseen":  # A row comes once for each trial, which the key's high bits hold.
+            sizes = {o.facts["trial"]: len(o.rows[part]) for o, _ in predictor.parts}
+            trials = np.repeat(sorted(sizes), [sizes[trial] for trial in sorted(sizes)])
+            keys[name] = keys[name] + (trials << 32)
     common = reduce(np.intersect1d, keys.values())
     places = {n: np.intersect1d(k, common, return_indices=True)[1] for n, k in keys.items()}
     return common % 2**32, places

@@ -6,34 +6,27 @@ from typing import Any
 
 import numpy as np
 
-from tailmean._core.recipe import MAIN
 from tailmean._dataset.split import target_rows
 from tailmean._methods.table import METHODS
-from tailmean._results.family import FamilyResults
 from tailmean._results.fold import FoldResults
+from tailmean._results.scores import Scores
 from tailmean._scoring.intervals import paired_gain, share_interval
 from tailmean._scoring.metrics import METRICS, standard_error
 from tailmean._store import atomic
 from tailmean._store.run import RunFolder
 
+Row = dict[str, Any]
+
 
 def summarise(run: RunFolder, folds: Sequence[FoldResults]) -> dict[str, Any]:
     finished = [fold for fold in folds if fold.complete]
-    # The repeats of the in-domain protocol share a key, and so a row.
-    cells: dict[tuple[str, str, tuple[str, ...], str], list[FoldResults]] = defaultdict(list)
-    for fold in finished:
-        for target in fold.fold.targets:
-            for method in fold.names:
-                cells[fold.objective, method, fold.fold.sources, target].append(fold)
-    results = [_row(*key, group) | {"family": None} for key, group in cells.items()]
-    for family in dict.fromkeys(name for fold in finished for name in fold.families):
-        for key, group in cells.items():
-            own = [fold.families[family] for fold in group if family in fold.families]
-            results += (
-                [_row(*key, own) | {"family": family}] if own and key[1] in own[0].names else []
-            )
     complete = len(finished) == len(folds)
-    targets = _averaged(run, {target for *_, target in cells})
+    results: list[Row] = [row | {"family": None} for row in _rows(finished)]
+    mixed = [fold for fold in finished if fold.mixed]
+    for family in run.recipe.families:
+        own = [each for fold in mixed for each in fold.families if each.family.name == family.name]
+        results += [row | {"family": family.name} for row in _rows(own)]
+    targets = _averaged(run, {row["target"] for row in results})
     summary = {
         "complete": complete,
         "protocol": run.protocol,
@@ -42,14 +35,14 @@ def summarise(run: RunFolder, folds: Sequence[FoldResults]) -> dict[str, Any]:
         "lagging": [
             member.job.label
             for fold in finished
-            for family in fold.families.values() or [fold]
+            for family in fold.families
             for member in family.lagging
         ],
         "leaked_validation": len({row for fold in folds for row in fold.split.leaked_validation}),
         "results": results,
         "averages": _averages([r for r in results if r["target"] in targets]) if complete else [],
         "differences": _differences(finished, targets) if complete else [],
-        "evidence": [_evidence(fold) for fold in finished if fold.families],
+        "evidence": [_evidence(fold) for fold in mixed],
     }
     for row in results:
         del row["each"]
@@ -59,35 +52,49 @@ def summarise(run: RunFolder, folds: Sequence[FoldResults]) -> dict[str, Any]:
         summary["adaptation"] = adapted["rows"]
     if run.protocol == "train" and complete:
         (fold,) = folds
-        saved = fold.recipe.wanted.combiner
-        tests = [r for r in results if r["method"] == saved and not r["family"]]
-        tests = [r for r in tests if r["target"] not in run.manifest.domain_names]
-        summary["test"] = (
-            {key: tests[0][key] for key in ("target", "images", *METRICS, "interval")}
-            if tests
-            else None
-        )
-        # The trials are of averaged members, which say nothing of a forest or of one best network.
-        apart = METHODS[saved].job or METHODS[saved].takes == "best"
-        summary["expected"] = None if apart else _expected(fold)
-        summary["validation"] = {m: fold.validation(m) for m in fold.names}
-        if saved in fold.names:
-            shares = fold.predictors(saved)[0].mixed
-            weights = {share.name: share.weight for share in shares} or {MAIN: 1.0}
-            summary["model"] = {
-                "combiner": saved,
-                "validation": fold.validation(saved),
-                "unseen": {t: fold.mean_accuracy(saved, "unseen", t) for t in fold.fold.targets},
-                "families": [{"name": name, "weight": w} for name, w in weights.items()],
-            }
+        summary |= _about_the_model(fold, results)
     return summary
 
 
 def trained(run: RunFolder) -> list[Any]:
     """What may change in a run, and so outdates the rows of its adaptation."""
-    members = [each.ensembling.members for each in run.recipe.per_family()]
-    guard = ["guarded"] * run.recipe.wanted.guard_combiners
-    return [*members, *run.recipe.losses.objectives, *(fold.name for fold in run.folds), *guard]
+    recipe = run.recipe
+    members = [family.ensembling.members for family in recipe.families]
+    folds = [fold.name for fold in run.folds]
+    return [*members, *recipe.losses.objectives, *folds, *recipe.combining.variant]
+
+
+def _rows(results: Sequence[Scores]) -> list[Row]:
+    # The repeats of the in-domain protocol share a key, and so a row.
+    cells: dict[tuple[str, str, tuple[str, ...], str], list[Scores]] = defaultdict(list)
+    for each in results:
+        for target in each.fold.targets:
+            for method in each.names:
+                cells[each.objective, method, each.fold.sources, target].append(each)
+    return [_row(*key, repeats) for key, repeats in cells.items()]
+
+
+def _about_the_model(fold: FoldResults, results: Sequence[Row]) -> dict[str, Any]:
+    """The keys that only `train` has."""
+    saved = fold.recipe.combining.combiner
+    about: dict[str, Any] = {"test": None, "expected": None}
+    for row in results:
+        is_test_split = row["target"] not in fold.manifest.domain_names
+        if is_test_split and row["method"] == saved and not row["family"]:
+            about["test"] = {key: row[key] for key in ("target", "images", *METRICS, "interval")}
+    # Rehearsals are of averaged members, which say nothing of a forest or of one best network.
+    if not METHODS[saved].job and METHODS[saved].takes != "best":
+        about["expected"] = _expected(fold)
+    about["validation"] = {method: fold.validation(method) for method in fold.names}
+    if saved in fold.names:
+        (predictor,) = fold.predictors(saved)
+        about["model"] = {
+            "combiner": saved,
+            "validation": fold.validation(saved),
+            "unseen": {t: fold.mean_accuracy(saved, "unseen", t) for t in fold.fold.targets},
+            "families": [{"name": s.name, "weight": s.weight} for s in predictor.shares],
+        }
+    return about
 
 
 def _averaged(run: RunFolder, targets: set[str]) -> set[str]:
@@ -103,7 +110,7 @@ def _differences(folds: Sequence[FoldResults], targets: set[str]) -> list[dict[s
             for method in fold.names:
                 cases[fold.objective, method].append(fold.right(method, target))
     recipe, found = folds[0].recipe, []
-    first = recipe.losses.objectives[0], recipe.wanted.combiner
+    first = recipe.losses.objectives[0], recipe.combining.combiner
     for (objective, method), theirs in cases.items():
         if (objective, method) != first and len(theirs) == len(ours := cases.get(first, ())):
             gaps = [mine - other for (mine, _), (other, _) in zip(ours, theirs, strict=True)]
@@ -127,7 +134,7 @@ def _evidence(fold: FoldResults) -> dict[str, Any]:
         "weights": fold.evidence.weights,
         "expected": _expected(fold),
         "refuted": fold.refuted,
-        "validation": {name: each.validation("eoa") for name, each in fold.families.items()},
+        "validation": {each.family.name: each.validation("eoa") for each in fold.families},
         "disagreement": {
             "validation": fold.disagreement("validation"),
             "unseen": {t: fold.disagreement("unseen", t) for t in fold.fold.targets},
@@ -140,7 +147,7 @@ def _row(
     method: str,
     sources: tuple[str, ...],
     target: str,
-    folds: Sequence[FamilyResults],
+    folds: Sequence[Scores],
 ) -> dict[str, Any]:
     pairs = [(fold, predictor) for fold in folds for predictor in fold.predictors(method)]
     scores = {}
@@ -153,7 +160,8 @@ def _row(
     manifest = first.manifest
     pooled = first.fold.repeat is not None
     rows = predictor.rows["unseen"] if pooled else target_rows(manifest, first.fold, target)
-    right, error = [f.right(method, target) for f in folds], standard_error(scores["accuracy"])
+    right = [fold.right(method, target) for fold in folds]
+    error = standard_error(scores["accuracy"])
     if error and len(folds) > 1:
         # Repeats share training images, so more of them help less (Nadeau and Bengio 2003).
         error *= float(np.sqrt(1 + len(folds) * len(rows) / (len(manifest) - len(rows))))

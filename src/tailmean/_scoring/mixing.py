@@ -11,14 +11,14 @@ from tailmean._core.manifest import Rows
 from tailmean._scoring.metrics import balanced_accuracy
 
 _PULL = 4.0
-"""Towards the standings. The evidence against it grows with the number of held-out sources."""
+"""Towards the prior weights. The evidence against it grows with the number of held-out sources."""
 _SITE_SPREAD, _SITE_SPREAD_WORTH = 0.6, 4
 """How far sites differ, in log odds of accuracy, and for how many observed sites that counts."""
 COVERAGE = 0.9
 
 
 @dataclass(frozen=True)
-class Trial:
+class HeldOutSource:
     """One source, as seen by one member of each family that never trained on it."""
 
     logits: Floats
@@ -41,48 +41,48 @@ def factors(weights: Sequence[float], validation: Sequence[Floats]) -> list[floa
     return [w / sum(weights) * spreads[0] / s for w, s in zip(weights, spreads, strict=True)]
 
 
-def standing(logits: Floats, labels: Rows) -> float:
+def prior_weight_of_names(logits: Floats, labels: Rows) -> float:
     """Of a family that brings the class names: how far they alone are above chance, up to 1."""
     chance = 1 / len(np.unique(labels))
     skill = (balanced_accuracy(logits, labels) - chance) / max(1 - chance, 1e-6)
     return max(skill, 0.1)
 
 
-def fit_weights(trials: Sequence[Trial], standings: Sequence[float]) -> list[float]:
-    """They sum to one, and without evidence follow `standings`. Sources and classes count alike."""
-    families, prior = len(standings), np.array(standings) / sum(standings)
-    if not trials or families == 1:
+def fit_weights(sources: Sequence[HeldOutSource], priors: Sequence[float]) -> list[float]:
+    """They sum to one, and without evidence follow `priors`. Sources and classes count alike."""
+    families, prior = len(priors), np.array(priors) / sum(priors)
+    if not sources or families == 1:
         return prior.tolist()
 
     def loss(parameters: Floats) -> float:
-        logs, sharpness = (
-            scipy.special.log_softmax(parameters[:families]),
-            np.exp(parameters[families:]),
-        )
+        logs = scipy.special.log_softmax(parameters[:families])
+        sharpness = np.exp(parameters[families:])
         total = -_PULL * prior @ logs
-        for trial, sharp in zip(trials, sharpness, strict=True):
+        for source, sharp in zip(sources, sharpness, strict=True):
             mixed = scipy.special.log_softmax(
-                sharp * np.tensordot(np.exp(logs), trial.logits, 1), axis=1
+                sharp * np.tensordot(np.exp(logs), source.logits, 1), axis=1
             )
-            losses = -mixed[np.arange(len(trial.labels)), trial.labels]
-            shares = 1 / np.bincount(trial.labels)[trial.labels]
+            losses = -mixed[np.arange(len(source.labels)), source.labels]
+            shares = 1 / np.bincount(source.labels)[source.labels]
             # In logarithms: halving a small loss says as much as halving a large one.
             total += np.log(np.average(losses, weights=shares) + 1 / len(losses))
         return total
 
-    start = np.zeros(families + len(trials))
+    start = np.zeros(families + len(sources))
     found = scipy.optimize.minimize(loss, start, method="L-BFGS-B", bounds=[(-5, 5)] * len(start)).x
     weights = scipy.special.softmax(found[:families]).round(4).clip(min=1e-4)
     return (weights / weights.sum()).tolist()
 
 
-def expectation(trials: Sequence[Trial], weights: Sequence[float]) -> tuple[float, float, float]:
+def expectation(
+    sources: Sequence[HeldOutSource], weights: Sequence[float]
+) -> tuple[float, float, float]:
     """The accuracy at one more site, and the interval that holds it with `COVERAGE`.
 
     It is Student's prediction interval on log odds. A few sources cannot show how far sites differ,
     so their variance is pooled with a usual one.
     """
-    right = [trial.right(weights) for trial in trials]
+    right = [source.right(weights) for source in sources]
     odds = scipy.special.logit([(each.sum() + 0.5) / (len(each) + 1) for each in right])
     freedom = len(odds) - 1 + _SITE_SPREAD_WORTH
     variance = (len(odds) * odds.var() + _SITE_SPREAD_WORTH * _SITE_SPREAD**2) / freedom

@@ -13,7 +13,7 @@ from typing import IO, Any
 
 from tailmean._core.errors import InputError
 
-FORMAT = 2
+FORMAT = 3
 """Of run and model folders."""
 
 TEMPORARY = ".tailmean-tmp"

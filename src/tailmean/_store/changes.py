@@ -2,31 +2,42 @@
 
 import json
 from collections import Counter
+from collections.abc import Collection
 
 from tailmean._core.manifest import Manifest
 from tailmean._core.recipe import Recipe
+from tailmean._core.settings import settings_of
 
-_FREE = ("combiner", "guard_combiners", "soup", "student", "student_steps", "ray_cpus", "ray_gpus")
-_TRACK_METHODS = {"ema", "swad"}
+_FREE = (
+    *("preset", "ray_cpus", "ray_gpus"),
+    *("combiner", "guard_combiners", "soup", "student", "student_steps"),
+)
+"""They change nothing that is trained already. A preset does so only through other settings."""
 
 
-def setting_changes(old: Recipe, new: Recipe, *, may_shrink: bool) -> list[str]:
+def setting_changes(
+    old: Recipe, new: Recipe, track_methods: Collection[str], *, may_shrink: bool
+) -> list[str]:
     """More members, objectives or methods only add jobs, so they are no change. An unfinished
-    run may also shrink, so that a mistyped extension can be taken back."""
+    run may also shrink, so that a mistyped extension can be taken back.
+
+    `track_methods` are those that must have watched the training from its start.
+    """
+    was, now = settings_of(old), settings_of(new)
+    keys = list(was) if was["families"] == now["families"] else ["families"]
     changes = []
-    was, now = old.flat(), new.flat()
-    for name in was | now if was["families"] == now["families"] else ["families"]:
-        key, before, after = name.rpartition(".")[2], was.get(name), now.get(name)
-        if key in _FREE or (key == "members" and (after or 0) > (before or 0)):
-            continue
-        if may_shrink and key in ("members", "objectives"):
-            continue
-        if key == "objectives" and set(was[key]) <= set(now[key]):
-            continue
-        if key == "methods" and not (set(now[key]) ^ set(was[key])) & _TRACK_METHODS:
-            continue
-        if after != before:
-            changes.append(f"{name} was {json.dumps(before)}, now {json.dumps(after)}")
+    for key in keys:
+        name, before, after = key.rpartition(".")[2], was[key], now[key]
+        if name == "members":
+            allowed = may_shrink or after >= before
+        elif name == "objectives":
+            allowed = may_shrink or set(after) >= set(before)
+        elif name == "methods":
+            allowed = (set(after) ^ set(before)).isdisjoint(track_methods)
+        else:
+            allowed = name in _FREE or after == before
+        if not allowed:
+            changes.append(f"{key} was {json.dumps(before)}, now {json.dumps(after)}")
     return changes
 
 

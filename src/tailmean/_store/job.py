@@ -9,7 +9,7 @@ from typing import Any
 from tailmean._core.job import JobId
 from tailmean._core.logits import Outcome, Track
 from tailmean._core.tensors import under
-from tailmean._store import atomic
+from tailmean._store import atomic, migration
 from tailmean._store.locks import locked
 
 
@@ -38,7 +38,7 @@ class JobFolder:
 
     def state(self) -> dict[str, Any]:
         file = self.path / "state.json"
-        return atomic.read_json(file) if file.exists() else {"status": "new"}
+        return migration.job_state(atomic.read_json(file)) if file.exists() else {"status": "new"}
 
     @property
     def finished(self) -> bool:

@@ -6,9 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from tailmean._core.errors import InputError
-from tailmean._core.recipe import MAIN
-from tailmean._core.tensors import prefixed
-from tailmean._store import atomic
+from tailmean._store import atomic, migration
 from tailmean._store.run import RunFolder
 
 _HEAD = "model.json"
@@ -57,12 +55,7 @@ def read(folder: Path) -> tuple[dict[str, Any], dict[str, Any]]:
     name = card.pop("weights", None)
     if not isinstance(name, str) or Path(name).name != name:
         raise atomic.Damaged(folder / _HEAD, "it names no weights file")
-    weights = atomic.read_tensors(folder / name)
-    if card.pop("format") == 1:  # It has one family, at the top.
-        card["families"] = [{key: card.pop(key, None) for key in ("architecture", "members")}]
-        weights = prefixed(f"family/{MAIN}", weights)
-    card.setdefault("trunks_round", True)  # Formats 1 and 2 lack it.
-    return card, weights
+    return migration.model(card, atomic.read_tensors(folder / name))
 
 
 def damaged(folder: Path, why: str) -> atomic.Damaged:

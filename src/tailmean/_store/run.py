@@ -18,15 +18,15 @@ from tailmean._core.errors import InputError
 from tailmean._core.job import Fold, JobId
 from tailmean._core.manifest import Manifest
 from tailmean._core.recipe import Recipe
-from tailmean._core.settings import typed
-from tailmean._store import atomic
+from tailmean._core.settings import recipe_of, settings_of, typed
+from tailmean._store import atomic, migration
 from tailmean._store.changes import data_changes, setting_changes
 from tailmean._store.job import JobFolder
 from tailmean._store.locks import locked
 
 _LOCK = ".tailmean-lock"
 _LIBRARIES = ("tailmean", "torch", "timm", "numpy", "pillow", "scikit-learn")
-_DERIVED = ("groups", "splits", "gaps")
+_GROUPING_FLAGS = ("columns", "layout", "group_pattern")
 _NUMBERS = ("labels", "domains", "groups")
 
 
@@ -60,12 +60,12 @@ class RunFolder:
 
     @cached_property
     def head(self) -> dict[str, Any]:
+        """`run.json`, as the current format has it."""
         head = atomic.read_versioned(self._head)
         missing = {"protocol", "recipe", "folds", "data", "architecture", "backbones"} - head.keys()
         if missing:
             raise atomic.Damaged(self._head, f"it lacks {', '.join(sorted(missing))}")
-        head["recipe"].setdefault("keep_leaks", True)  # Earlier releases scored them.
-        return head
+        return migration.run_head(head)
 
     @property
     def protocol(self) -> str:
@@ -79,17 +79,26 @@ class RunFolder:
 
     @property
     def reading(self) -> dict[str, Any]:
-        """How DATA was read. Empty in a run that was begun in format 1."""
-        return self.head["data"].get("reading", {})
+        """How DATA was read."""
+        return self.head["data"]["reading"]
 
     @property
     def recipe(self) -> Recipe:
-        return Recipe.of(**typed(self.head["recipe"]))
+        return recipe_of(typed(self.head["recipe"]))
 
     @property
     def defaults(self) -> list[str]:
         """The settings that the last command left to the preset."""
-        return self.head.get("defaults", [])
+        return self.head["defaults"]
+
+    def kept_defaults(self, preset: str | None) -> dict[str, Any]:
+        """Their values, for a command that names this preset or none. They hold for no other."""
+        if not self.exists:
+            return {}
+        settings = self.head["recipe"]
+        if preset != settings["preset"] and (preset or "preset" not in self.defaults):
+            return {}
+        return {key: settings[key] for key in self.defaults if key in settings}
 
     @property
     def folds(self) -> list[Fold]:
@@ -110,13 +119,13 @@ class RunFolder:
     def job(self, job: JobId) -> JobFolder:
         return JobFolder(self.path / "jobs" / job.fold.name / job.name, job)
 
-    def backbone(self, role: str) -> tuple[dict[str, Any], dict[str, Any]]:
+    def backbone(self, key: str) -> tuple[dict[str, Any], dict[str, Any]]:
         """An architecture and its weights as the run first saw them. It needs no hub again."""
-        weights = atomic.read_tensors(self.path / self.head["backbones"][role])
-        return self.head["architecture"][role], weights
+        weights = atomic.read_tensors(self.path / self.head["backbones"][key])
+        return self.head["architecture"][key], weights
 
-    def has_backbone(self, role: str) -> bool:
-        return self.exists and role in self.head["backbones"]
+    def has_backbone(self, key: str) -> bool:
+        return self.exists and key in self.head["backbones"]
 
     def require_ours(self) -> None:
         """Refuse a folder that holds anything but a run."""
@@ -145,28 +154,18 @@ class RunFolder:
                 leftover.unlink()
             yield
 
-    def with_its_defaults(self, recipe: Recipe, defaults: Collection[str]) -> Recipe:
-        """`recipe`, with the run's values wherever both commands left a setting to the preset.
-
-        So a run goes on as it began, even if a later release has other defaults.
-        """
-        if not self.exists:
-            return recipe
-        old = self.recipe
-        if (old.preset, old.mixing.families, recipe.preset) == ("default", (), "fast"):
-            recipe = recipe.but(preset="default")  # Format 1's name for it.
-        if old.preset != recipe.preset:
-            return recipe
-        named = self.head["recipe"].keys() - self.defaults
-        named -= {"keep_leaks"} if self.head["format"] < 3 else set()
-        kept = {key: value for key, value in old.flat().items() if key in set(defaults) - named}
-        return recipe.but(**kept)
-
     def require_same(
-        self, protocol: str, recipe: Recipe, folds: Sequence[Fold], manifest: Manifest
+        self,
+        protocol: str,
+        recipe: Recipe,
+        folds: Sequence[Fold],
+        manifest: Manifest,
+        track_methods: Collection[str],
     ) -> None:
         """Refuse to continue with anything that would change what is already trained."""
-        changes = setting_changes(self.recipe, recipe, may_shrink=not self.results.exists())
+        changes = setting_changes(
+            self.recipe, recipe, track_methods, may_shrink=not self.results.exists()
+        )
         if protocol != self.protocol:
             changes.append(f"it is a {self.protocol} run, not a {protocol} run")
         elif protocol == "train" and folds[0].targets != self.folds[0].targets:
@@ -193,24 +192,25 @@ class RunFolder:
         manifest: Manifest,
         backbones: Mapping[str, tuple[dict[str, Any], Mapping[str, Any]]],
     ) -> None:
-        """Start or extend the run. `backbones` holds each new role's architecture and weights."""
+        """Start or extend the run. `backbones` holds each new key's architecture and weights."""
         old = self.head if self.exists else {}
         if not old or manifest.paths != self.manifest.paths:
             atomic.write_json(self.path / "manifest.json", _columns(manifest))
         all_folds = {f.name: f for f in [*(self.folds if old else ()), *folds]}
-        files = {role: atomic.write_tensors(self.path, role, b[1]) for role, b in backbones.items()}
+        files = {key: atomic.write_tensors(self.path, key, b[1]) for key, b in backbones.items()}
         ordered = sorted(all_folds, key=lambda name: (len(name), name))
         head = {
             "format": atomic.FORMAT,
             "protocol": protocol,
-            "recipe": recipe.flat(),
+            "recipe": settings_of(recipe),
             "defaults": list(defaults),
             "folds": [dataclasses.asdict(all_folds[name]) for name in ordered],
             "data": {
                 "fingerprint": fingerprint(manifest),
                 "path": str(data.absolute()),
                 "root": str(manifest.root),
-                "reading": dict(reading) if not old or old["data"].get("reading") else {},
+                "reading": dict(reading),
+                "keeps_groups": bool(old) and old["data"]["keeps_groups"],
             },
             "architecture": old.get("architecture", {}) | {r: b[0] for r, b in backbones.items()},
             "backbones": old.get("backbones", {}) | files,
@@ -220,23 +220,26 @@ class RunFolder:
         self.__dict__.pop("head", None)
         self.__dict__.pop("manifest", None)
 
-    def as_begun(self, manifest: Manifest) -> Manifest:
-        """The same images as this run read them, so that it goes on with the split that it has.
-
-        A lone domain is named after its folder, which may have moved. Format 1 knew neither
-        near-duplicates nor the user's own split.
-        """
+    def as_begun(self, manifest: Manifest, reading: Mapping[str, Any]) -> Manifest:
+        """The same images as this run read them, so that it goes on with the split that it has."""
         old = self.manifest
         if len(manifest.domain_names) == len(old.domain_names) == 1:
+            # A lone domain is named after its folder, which may have moved.
             manifest = dataclasses.replace(manifest, domain_names=old.domain_names)
-        kept = ("gaps",) if self.head["data"].get("reading") else _DERIVED
-        if manifest.digests == old.digests:
-            manifest = dataclasses.replace(manifest, **{key: getattr(old, key) for key in kept})
+        if manifest.digests != old.digests:
+            return manifest
+        manifest = dataclasses.replace(manifest, gaps=old.gaps)
+        asked_alike = all(
+            (reading.get(flag) or None) == (self.reading.get(flag) or None)
+            for flag in _GROUPING_FLAGS
+        )
+        if self.head["data"]["keeps_groups"] and asked_alike:
+            return dataclasses.replace(manifest, groups=old.groups, splits=old.splits)
         return manifest
 
     def moved_data(self, manifest: Manifest) -> Manifest:
         """This run's manifest with the images where `manifest` found them, if they are the same."""
-        if fingerprint(self.as_begun(manifest)) != self.head["data"]["fingerprint"]:
+        if fingerprint(self.as_begun(manifest, self.reading)) != self.head["data"]["fingerprint"]:
             raise InputError(
                 f"This is not the data of {self.path}: {data_changes(self.manifest, manifest)}. "
                 "Give the images that it trained on with --data."
@@ -254,7 +257,7 @@ def _version(name: str) -> str:
 def _columns(manifest: Manifest) -> dict[str, list[Any]]:
     columns = {f.name: getattr(manifest, f.name) for f in dataclasses.fields(manifest)}
     del columns["root"]
-    columns = {key: v for key, v in columns.items() if len(v) or key not in _DERIVED[1:]}
+    columns = {key: v for key, v in columns.items() if len(v) or key not in ("splits", "gaps")}
     return {key: v.tolist() if key in _NUMBERS else list(v) for key, v in columns.items()}
 
 

@@ -22,7 +22,31 @@ class MovingAverage:
     With `start=0` the initial weights are the first of them.
 
     Floating-point parameters and buffers are averaged, in float32 (or float64, where the network
-    has it); other buffers are copied. Move `net` to its device first.
+    has it); other buffers are copied.
+
+    Parameters
+    ----------
+    net : torch.nn.Module
+        The network that is being trained. Move it to its device first.
+    start : int, default 100
+        The step at which averaging starts.
+    every : int, default 1
+        The number of steps between samples.
+
+    Attributes
+    ----------
+    module : torch.nn.Module
+        A copy of `net` in evaluation mode, which holds the average.
+
+    Examples
+    --------
+    >>> average = tailmean.MovingAverage(net, start=100)
+    >>> for batch in loader:
+    ...     loss(net, batch).backward()
+    ...     optimizer.step()
+    ...     optimizer.zero_grad()
+    ...     average.update()
+    >>> validate(average.module)
     """
 
     def __init__(self, net: nn.Module, start: int = 100, every: int = 1) -> None:
@@ -36,6 +60,7 @@ class MovingAverage:
         self._net, self._start, self._every, self._step = net, start, every, 0
 
     def update(self) -> None:
+        """Count one optimizer step, and take in the network's weights if it is their turn."""
         self._step += 1
         weight = self._weight()
         if weight:

@@ -100,7 +100,12 @@ def as_svm(model: SVC, projection: Floats, offset: Floats, classes: int) -> Svm:
     intercept[first, second], intercept[second, first] = pairs, -pairs
     return Svm(
         _tensors(
-            projection=projection, offset=offset, support=model.support_vectors_, dual=dual,
-            counts=counts, intercept=intercept, sharpness=1.0,
+            projection=projection,
+            offset=offset,
+            support=model.support_vectors_,
+            dual=dual,
+            counts=counts,
+            intercept=intercept,
+            sharpness=1.0,
         )
-    )  # fmt: skip
+    )

@@ -45,7 +45,7 @@ class _Annealed(Objective):
     _fresh_optimizer_at: int
 
     def setup(self, net: Branch, example: Tensor, domains: int) -> None:
-        self._fresh_optimizer_at = self._steps // 10 + 1
+        self._fresh_optimizer_at = self._training.steps // 10 + 1
 
     def forward(self, net: Branch, batch: Batch, step: int) -> Tensor:
         logits = net(batch.inputs)
@@ -64,7 +64,7 @@ class Irm(_Annealed):
 
     def penalty(self, logits: Tensor, batch: Batch) -> tuple[float, Tensor]:
         # The derivative of the loss of (scale * logits) at scale 1, in closed form.
-        smoothing, classes = self._settings.label_smoothing, logits.shape[1]
+        smoothing, classes = self._training.label_smoothing, logits.shape[1]
         hit = batch.labels[:, None] == torch.arange(classes, device=logits.device)
         target = hit * (1 - smoothing) + smoothing / classes
         derivatives = ((logits.softmax(1) - target) * logits).sum(1).view(len(batch.domains), -1)

@@ -46,7 +46,8 @@ def fit_probe(
 
 def _start(x: Tensor, classes: int, prior: Tensor | None) -> Tensor:
     """[class, width + 1]: the weight and the bias. With a prior, a last row holds its multiple."""
-    return x.new_zeros(classes + (prior is not None), x.shape[1] + 1)
+    rows = classes if prior is None else classes + 1
+    return x.new_zeros(rows, x.shape[1] + 1)
 
 
 def _choose_penalty(
@@ -80,14 +81,19 @@ def _solve(
     solution.requires_grad_()
     importance = importance / importance.sum()
     optimizer = torch.optim.LBFGS(
-        [solution], max_iter=60, history_size=10, tolerance_change=1e-6,
+        [solution],
+        max_iter=60,
+        history_size=10,
+        tolerance_change=1e-6,
         line_search_fn="strong_wolfe",
-    )  # fmt: skip
+    )
     own = slice(None if prior is None else -1)
 
     def layer() -> tuple[Tensor, Tensor]:
         weight = solution[own, :-1]
-        return weight if prior is None else weight + solution[-1, 0] * prior, solution[own, -1]
+        if prior is not None:
+            weight = weight + solution[-1, 0] * prior
+        return weight, solution[own, -1]
 
     def loss() -> Tensor:
         optimizer.zero_grad()

@@ -1,7 +1,7 @@
 """What watches a trajectory: the averages, their validation, and the checkpoint each keeps."""
 
 import copy
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import torch
@@ -9,40 +9,23 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.func import functional_call
 
-from tailmean._core.recipe import Averaging
 from tailmean._core.tensors import prefixed, under
 from tailmean._dataset.split import FoldData
 from tailmean._features.batches import Batches
 from tailmean._nets.fast import for_inference
 from tailmean._nets.network import Branch
 from tailmean._scoring.metrics import domain_mean_accuracy
-from tailmean._training.average import ExponentialAverage, MovingAverage
+from tailmean._training.average import MovingAverage
 from tailmean._training.inference import refreshed, run_over
 from tailmean._training.swad import Swad
 from tailmean._training.taylor import taylor_terms
 
 _TAYLOR_ROWS = 128
+"""Each row costs three backward passes a snapshot, and this many fill a histogram."""
 
 
 class Diverged(Exception):
     """The loss or the outputs are no longer finite."""
-
-
-def averagers(
-    net: Branch, averaging: Averaging, t0: int, wanted: Container[str]
-) -> dict[str, MovingAverage]:
-    """Each track but `online`, by name."""
-    averages = {"sma": MovingAverage(net, t0, averaging.average_every)}
-    for start in averaging.ablate_start:
-        averages[f"start={start}"] = MovingAverage(net, start, averaging.average_every)
-    averages |= {
-        f"every={every}": MovingAverage(net, t0, every) for every in averaging.ablate_every
-    }
-    if "ema" in wanted:
-        averages["ema"] = ExponentialAverage(net, averaging.ema_decay)
-    if "swad" in wanted:
-        averages["swad"] = Swad(net)
-    return averages
 
 
 class Tracks:

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from tailmean._core.arguments import as_path
 from tailmean._core.errors import InputError, TailmeanError
-from tailmean._core.recipe import SMALL_CNN, Family
+from tailmean._core.recipe import SMALL_CNN, Encoder
 from tailmean._nets.build import PIXELS, create
 from tailmean._nets.encoders import converted, hub, small_cnn, transformers_models
 from tailmean._nets.encoders.checkpoint import (
@@ -35,23 +35,11 @@ _REPOSITORY = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 _TOKENIZER = "tokenizer.json"
 
 
-def load_backbone(family: Family, main: Architecture | None = None) -> tuple[Architecture, Weights]:
-    """The architecture at the family's image size, and weights that fit it exactly.
-
-    With `main` it starts from the picture that that one is handed, so an image is decoded once.
-    """
-    if family.backbone in (SMALL_CNN, PIXELS):
-        architecture = _untrained(family)
-        weights: Weights = {}
-    else:
-        architecture, weights = _fitted(_find(family), family)
-    if main:
-        shared_size = main.picture_size or main.image_size
-        picture_size = 0 if shared_size == architecture.image_size else shared_size
-        architecture = replace(
-            architecture, picture_size=picture_size, interpolation=main.interpolation
-        )
-    return architecture, weights
+def load_backbone(encoder: Encoder) -> tuple[Architecture, Weights]:
+    """The architecture at the encoder's image size, and weights that fit it exactly."""
+    if encoder.backbone in (SMALL_CNN, PIXELS):
+        return _untrained(encoder), {}
+    return _fitted(_find(encoder), encoder)
 
 
 def embed_texts(backbone: str, revision: str, texts: Sequence[str]) -> Tensor:
@@ -81,63 +69,63 @@ def embed_texts(backbone: str, revision: str, texts: Sequence[str]) -> Tensor:
     return siglip.embed_texts(checkpoint, tokenizer, texts)
 
 
-def _untrained(family: Family) -> Architecture:
-    is_cnn = family.backbone == SMALL_CNN
+def _untrained(encoder: Encoder) -> Architecture:
+    is_cnn = encoder.backbone == SMALL_CNN
     return Architecture(
-        name=family.backbone,
+        name=encoder.backbone,
         options=dict(small_cnn.OPTIONS) if is_cnn else {},
-        image_size=family.image_size or 32,
+        image_size=encoder.image_size or 32,
         mean=[0.5] * 3,
         std=[0.25] * 3,
         interpolation="bilinear",
         tuned_blocks=-1 if is_cnn else 0,
-        trunk_precision=family.trunk_precision,
+        trunk_precision=encoder.trunk_precision,
     )
 
 
-def _find(family: Family) -> Pretrained:
+def _find(encoder: Encoder) -> Pretrained:
     from tailmean._nets.encoders import timm_models
 
-    path = _local_path(family.backbone)
+    path = _local_path(encoder.backbone)
     if path:
         checkpoint = _local_checkpoint(path)
         bare = replace(checkpoint, config={})
-        if family.architecture and not converted.model_type_of(bare):
-            return timm_models.read(bare, family.architecture)
-        return _read(checkpoint, family)
+        if encoder.architecture and not converted.model_type_of(bare):
+            return timm_models.read(bare, encoder.architecture)
+        return _read(checkpoint, encoder)
 
-    name, revision = _name_and_revision(family.backbone)
+    name, revision = _name_and_revision(encoder.backbone)
     timm_name = name.removeprefix("timm/")
     if not _is_repository(name) or timm_models.is_registered(timm_name):
-        return timm_models.by_name(timm_name, revision, family.backbone)
-    checkpoint = _hub_checkpoint(name, revision, family.backbone)
-    return replace(_read(checkpoint, family), revision=checkpoint.file.parent.name)
+        return timm_models.by_name(timm_name, revision, encoder.backbone)
+    checkpoint = _hub_checkpoint(name, revision, encoder.backbone)
+    return replace(_read(checkpoint, encoder), revision=checkpoint.file.parent.name)
 
 
-def _read(checkpoint: Checkpoint, family: Family) -> Pretrained:
+def _read(checkpoint: Checkpoint, encoder: Encoder) -> Pretrained:
     from tailmean._nets.encoders import timm_models
 
     try:
         if not converted.model_type_of(checkpoint):
-            return timm_models.read(checkpoint, family.architecture)
-        as_timm = converted.as_timm(checkpoint, family.image_size)
+            return timm_models.read(checkpoint, encoder.architecture)
+        as_timm = converted.as_timm(checkpoint, encoder.image_size)
     except TailmeanError:
         raise
     except (KeyError, TypeError, ValueError, AttributeError, RuntimeError) as error:
         raise InputError(
-            f"The files of {family.backbone} are incomplete or do not belong together "
+            f"The files of {encoder.backbone} are incomplete or do not belong together "
             f"({type(error).__name__}: {error})."
         ) from error
-    return as_timm or transformers_models.read(checkpoint, family.backbone)
+    return as_timm or transformers_models.read(checkpoint, encoder.backbone)
 
 
-def _fitted(pretrained: Pretrained, family: Family) -> tuple[Architecture, Weights]:
+def _fitted(pretrained: Pretrained, encoder: Encoder) -> tuple[Architecture, Weights]:
     from tailmean._nets.encoders import timm_models
 
     preprocessing = pretrained.preprocessing
     if len(preprocessing.mean) != 3:
-        raise InputError(f"{family.backbone} does not take pictures of three colour channels.")
-    size = family.image_size or preprocessing.size
+        raise InputError(f"{encoder.backbone} does not take pictures of three colour channels.")
+    size = encoder.image_size or preprocessing.size
     of_timm = not pretrained.name.startswith(transformers_models.PREFIX)
     size_options = timm_models.size_options(pretrained.name, size) if of_timm else {}
     architecture = Architecture(
@@ -147,19 +135,19 @@ def _fitted(pretrained: Pretrained, family: Family) -> tuple[Architecture, Weigh
         mean=list(preprocessing.mean),
         std=list(preprocessing.std),
         interpolation=preprocessing.interpolation,
-        tuned_blocks=family.tuned_blocks,
-        trunk_precision=family.trunk_precision,
-        stages=family.stages,
+        tuned_blocks=encoder.tuned_blocks,
+        trunk_precision=encoder.trunk_precision,
+        stages=encoder.stages,
         revision=pretrained.revision,
-        standardise=family.standardise,
+        standardise=encoder.standardise,
     )
     try:
         net = create(architecture)
     except (AssertionError, ValueError, TypeError, RuntimeError, ArithmeticError) as error:
-        raise InputError(f"Cannot build {family.backbone} for {size} px: {error}") from error
+        raise InputError(f"Cannot build {encoder.backbone} for {size} px: {error}") from error
     if not of_timm:
         return architecture, transformers_models.fit(pretrained.weights, net)
-    weights = timm_models.fit(pretrained.weights, net, family.backbone, architecture)
+    weights = timm_models.fit(pretrained.weights, net, encoder.backbone, architecture)
     return timm_models.completed(architecture, net), weights
 
 

@@ -15,7 +15,7 @@ from tailmean._jobs.job import Job, OnStep
 from tailmean._jobs.probe import fit_head
 from tailmean._jobs.workspace import Workspace
 from tailmean._nets.encoders.backbones import embed_texts
-from tailmean._scoring.mixing import standing
+from tailmean._scoring.mixing import prior_weight_of_names
 from tailmean._store.job import JobFolder
 from tailmean._training.inference import run_over
 
@@ -23,7 +23,7 @@ _TEMPLATES = ("this is a photo of {}.", "a {}.")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Named(Job):
+class HeadFromNames(Job):
     """The fit is convex, so its family has one member for each split, and nothing to average."""
 
     kind: str = "named"
@@ -37,29 +37,29 @@ class Named(Job):
         return self._draw(self.index)
 
     def check(self, workspace: Workspace) -> None:
-        if self.recipe.family.tuned_blocks:
+        if self.family.encoder.tuned_blocks:
             raise InputError("A head that starts from the class names needs tuned_blocks=0.")
 
     def pretrained(self, workspace: Workspace) -> dict[str, tuple[dict[str, Any], Any]]:
         names = {"embeddings": self._embeddings(workspace)}
-        return super().pretrained(workspace) | {self._role: ({}, names)}
+        return super().pretrained(workspace) | {self._names_key: ({}, names)}
 
     @property
-    def _role(self) -> str:
-        return f"{self.recipe.family.role}-names"
+    def _names_key(self) -> str:
+        return f"{self.family.backbone_key}-names"
 
     def _embeddings(self, workspace: Workspace) -> Tensor:
         """[manifest class, width]"""
-        if workspace.run.has_backbone(self._role):
-            return workspace.run.backbone(self._role)[1]["embeddings"]
-        if self._role not in workspace.embeddings:
+        if workspace.run.has_backbone(self._names_key):
+            return workspace.run.backbone(self._names_key)[1]["embeddings"]
+        if self._names_key not in workspace.embeddings:
             texts = [t.format(words) for words in self._words(workspace) for t in _TEMPLATES]
             revision = self.backbone(workspace).architecture.revision
-            each = embed_texts(self.recipe.family.backbone, revision, texts).unflatten(
+            each = embed_texts(self.family.encoder.backbone, revision, texts).unflatten(
                 0, (-1, len(_TEMPLATES))
             )
-            workspace.embeddings[self._role] = F.normalize(each.mean(1))
-        return workspace.embeddings[self._role]
+            workspace.embeddings[self._names_key] = F.normalize(each.mean(1))
+        return workspace.embeddings[self._names_key]
 
     def _words(self, workspace: Workspace) -> list[str]:
         classes, naming = workspace.manifest.classes, self.recipe.naming
@@ -72,15 +72,19 @@ class Named(Job):
         return words
 
     def _run(self, workspace: Workspace, folder: JobFolder, on_step: OnStep) -> None:
-        features, data, recipe = self.features(workspace), self.data(workspace), self.recipe
-        prior = self._embeddings(workspace)[[*map(workspace.manifest.classes.index, data.classes)]]
-        head, _ = fit_head(features, data, recipe.probing, recipe.sampling, prior)
+        features, data = self.features(workspace), self.data(workspace)
+        columns = [workspace.manifest.classes.index(name) for name in data.classes]
+        prior = self._embeddings(workspace)[columns]
+        head, _ = fit_head(features, data, self.family.probing, self.family.sampling, prior)
         net = features.backbone.branch(len(data.classes), 0, workspace.device)
         net.head.load_state_dict(head)
         rows = data.scored["training"]
         (pooled,) = run_over([net.features], features.plain, rows)
         by_names = ((pooled - pooled.mean(0)) @ prior.T).numpy()
         self._finish(
-            workspace, folder, {"sma": net}, prefixed("sma", net.state_dict()),
-            standing=standing(by_names, data.labels[rows]),
-        )  # fmt: skip
+            workspace,
+            folder,
+            {"sma": net},
+            prefixed("sma", net.state_dict()),
+            prior_weight=prior_weight_of_names(by_names, data.labels[rows]),
+        )

@@ -1,0 +1,84 @@
+"""One setting's value, from what a user typed to its type and within its limits."""
+
+import functools
+import numbers
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Annotated, Any, get_args, get_origin
+
+from pydantic import ConfigDict, TypeAdapter, ValidationError
+
+from tailmean._core.arguments import as_mapping
+from tailmean._core.errors import InputError, unknown
+
+_MOST_ITEMS = 64
+"""Each item of a list adds jobs or averages, so a longer one is a mistake."""
+_TAKES = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
+
+
+def convert(key: str, value: Any, kind: Any) -> Any:
+    """`kind` is the annotation of the setting's field. Lists and tables may be typed as text."""
+    if hasattr(value, "tolist"):  # NumPy's scalars and arrays.
+        value = value.tolist()
+    if key == "drop_classes" and type(value) is int:
+        value = str(value)
+    if get_origin(kind) is tuple:
+        return _convert_list(key, value, get_args(kind)[0])
+    if get_origin(kind) is dict:
+        return _convert_table(key, value)
+    if key == "objectives" and not isinstance(value, str | os.PathLike):
+        if not isinstance(value, type):
+            raise InputError(f"'objectives' takes names or classes, not a {type(value).__name__}.")
+        return value
+    return _convert_one(key, value, kind)
+
+
+def _convert_one(key: str, value: Any, kind: Any) -> Any:
+    plain, *limits = get_args(kind) if get_origin(kind) is Annotated else (kind,)
+    spelt = os.fspath(value) if isinstance(value, os.PathLike) else value
+    if plain in (int, float) and isinstance(value, str | numbers.Real):
+        with suppress(ValueError, OverflowError):  # 1e3 is a whole number, and True is no number.
+            spelt = None if isinstance(value, bool) else float(value)
+    try:
+        return _validator(kind)(spelt)
+    except ValidationError as error:
+        if plain not in _TAKES:
+            raise unknown(f"value of '{key}':", value, get_args(kind)) from None
+        if not error.errors()[0]["type"].endswith("_than_equal"):
+            raise InputError(f"The setting '{key}' takes {_TAKES[plain]}, not {value!r}.") from None
+        allowed = f"at least {limits[0].ge}"
+        if getattr(limits[0], "le", None) is not None:
+            allowed += f" and at most {limits[0].le}"
+        raise InputError(f"The setting '{key}' must be {allowed}, not {value}.") from None
+
+
+@functools.cache
+def _validator(kind: Any) -> Any:
+    return TypeAdapter(kind, config=ConfigDict(allow_inf_nan=False)).validate_python
+
+
+def _convert_list(key: str, value: Any, kind: Any) -> tuple[Any, ...]:
+    if isinstance(value, str):
+        value = [part.strip(" '\"") for part in value.strip("[]").split(",") if part.strip()]
+    items = list(value) if isinstance(value, list | tuple | range) else [value]
+    if len(items) > _MOST_ITEMS and key != "drop_classes":
+        raise InputError(f"The setting '{key}' takes at most {_MOST_ITEMS} values.")
+    converted = tuple(convert(key, item, kind) for item in items)
+    if key.endswith("member_augment"):  # Members take them in turn, so a repeat means something.
+        return converted
+    return tuple(dict.fromkeys(converted))
+
+
+def _convert_table(key: str, value: Any) -> dict[str, str]:
+    if isinstance(value, str):
+        pairs = [part.partition("=") for part in value.strip("{}").split(",") if part.strip()]
+        value = {old.strip(" '\""): new.strip(" '\"") for old, _, new in pairs}
+    if isinstance(value, Mapping) and "" not in as_mapping(value, key).values():
+        return as_mapping(value, key)
+    what, example = "text", "n02='a red fox'"
+    if key == "aliases":
+        what, example = "class names", "automobile=car"
+    raise InputError(
+        f"The setting '{key}' maps class names to {what}, such as --set {key}.{example}."
+    )

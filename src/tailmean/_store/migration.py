@@ -1,0 +1,74 @@
+"""What earlier releases stored, brought to the current format as it is opened.
+
+Nothing else branches on a format, and no file is changed by being opened.
+"""
+
+from typing import Any
+
+from tailmean._core.tensors import prefixed
+
+Json = dict[str, Any]
+
+_ADDED_IN_FORMAT_2: Json = {
+    "families": [],
+    "held_out": 0,
+    "stages": 0,
+    "standardise": False,
+    "test_invariances": False,
+    "from_names": False,
+    "guard_combiners": False,
+    "descriptions": {},
+}
+_ADDED_IN_FORMAT_3: Json = {"keep_leaks": True}
+"""Both hold the values under which an earlier run means what it meant."""
+
+_ONCE_OF_ONE_NETWORK = ("augment", "probe", "probe_penalty", "head_lr", "batchnorm", "lr")
+_ONCE_INHERITED = (
+    *_ONCE_OF_ONE_NETWORK,
+    *("flip", "colour", "token_keep", "token_style", "token_noise"),
+    *("members", "search", "weight_decay", "dropout", "batch_size", "max_batch", "class_balanced"),
+    *("steps", "checkpoint_every", "checkpoints", "schedule", "precision", "compile"),
+    *("label_smoothing", "average_start", "average_start_share", "average_every"),
+)
+"""In format 2, a family without a value of its own for one of these had the main family's."""
+
+
+def run_head(head: Json) -> Json:
+    """What `run.json` holds."""
+    if head["format"] >= 3:
+        return head
+    settings, defaults = dict(head["recipe"]), list(head.get("defaults", []))
+    for key, value in (_ADDED_IN_FORMAT_2 | _ADDED_IN_FORMAT_3).items():
+        if key not in settings:
+            settings[key] = value
+            defaults.append(key)
+    for family in settings["families"]:
+        for name in _ONCE_INHERITED:
+            if (key := f"{family}.{name}") not in settings:
+                settings[key] = settings[name]
+                if name in defaults or name in _ONCE_OF_ONE_NETWORK:
+                    defaults.append(key)
+    # Those releases found fewer groups, and the first knew nothing of the user's own split.
+    data = {"reading": {}, **head["data"], "keeps_groups": True}
+    return head | {"recipe": settings, "defaults": defaults, "data": data}
+
+
+def model(card: Json, weights: Json) -> tuple[Json, Json]:
+    """What `model.json` holds, less its format, and the tensors."""
+    card = dict(card)
+    stored_format = card.pop("format")
+    if stored_format == 1:  # It has one family, at the top.
+        family = {key: card.pop(key, None) for key in ("architecture", "members")}
+        card["families"] = [{"name": "main", **family}]
+        weights = prefixed("family/main", weights)
+    if stored_format < 3:
+        card["trunks_round"] = True
+    return card, weights
+
+
+def job_state(state: Json) -> Json:
+    """What a job's `state.json` holds."""
+    facts = state.get("facts", {})
+    if "standing" in facts:
+        facts["prior_weight"] = facts.pop("standing")
+    return state
