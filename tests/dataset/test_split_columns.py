@@ -1,5 +1,5 @@
 import pytest
-from data_files import write_images
+from data_files import kinds, write_images
 from table_files import read_table, splits
 
 from tailmean._core.errors import InputError
@@ -41,6 +41,9 @@ def test_rows_that_are_held_out_in_any_way_are_known(tmp_path, header, rows, exp
         ("set", ["train", ""], "row 3 has '' as its split"),
         ("is_valid", ["1", "1", "0"], "'is_valid' would keep 2 of 3 rows.*split=is_valid"),
         ("split,is_test", ["train,0", "train,1"], "give row 3 different splits"),
+        ("split", ["0", "2", "1"], "holds '0', '1', '2'.*which rows are for testing"),
+        ("partition", ["0", "2", "0"], "'partition' holds '0', '2'"),
+        ("train_test", ["A", "B"], "'train_test' holds 'A', 'B'"),
         ("a,b", ["train,test", "test,train"], "'a', 'b' give row 2 different splits"),
     ],
 )
@@ -48,6 +51,11 @@ def test_an_unclear_split_is_refused_and_can_be_turned_off(tmp_path, header, row
     with pytest.raises(InputError, match=message):
         read_table(tmp_path, header, *rows)
     assert set(splits(read_table(tmp_path, header, *rows, split=""))) == {"."}
+
+
+def test_folds_are_ignored_with_a_warning(tmp_path):
+    dataset = read_table(tmp_path, "split", *"0123")
+    assert (splits(dataset), "unused_split" in kinds(dataset)) == ("....", True)
 
 
 def test_a_named_column_is_believed(tmp_path):

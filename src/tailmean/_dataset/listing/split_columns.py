@@ -132,7 +132,20 @@ def _candidates(
     if own and _holds_names(sheet, own[0]):
         # Other columns of names are then other splits to choose from.
         return own + [column for column in free if _is_yes_or_no(sheet, column)]
-    return own + [i for i in free if _is_yes_or_no(sheet, i) or _holds_names(sheet, i)]
+    found = [i for i in free if _is_yes_or_no(sheet, i) or _holds_names(sheet, i)]
+    if not found:
+        found = [i for i in free if _is_titled_split(sheet.header[i]) and _holds_codes(sheet, i)]
+    return own + found
+
+
+def _is_titled_split(title: str) -> bool:
+    return "split" in words_of(title) or bare(title) in ("partition", "traintest", "trainvaltest")
+
+
+def _holds_codes(sheet: Sheet, column: int) -> bool:
+    """Whether it has as many values as a split has parts. Folds are more, or are called so."""
+    values = set(sheet.column(column))
+    return 2 <= len(values) <= 3 and not any("fold" in bare(value) for value in values)
 
 
 def _holds_names(sheet: Sheet, column: int) -> bool:
@@ -216,8 +229,14 @@ def _from_names(sheet: Sheet, column: int) -> Marks:
 
 
 def _without_names(sheet: Sheet, column: int) -> Problem:
-    """For a `split` column of numbers or folds, whose meaning differs between data sets."""
+    """The warning for a column of folds. Codes are refused: 0 is test here, and train there."""
     values = sorted(set(sheet.column(column)))
+    if _holds_codes(sheet, column):
+        raise InputError(
+            f"In '{sheet.file}', the column '{sheet.header[column]}' holds {some(values)}, which "
+            "does not say which rows are for testing. Write train, validation or test in it. "
+            f"{WITHOUT_SPLIT}"
+        )
     message = (
         f"The column '{sheet.header[column]}' holds {some(values)}, so it is ignored and train "
         "uses every row. To keep rows out, mark them as 'test'."
