@@ -1,6 +1,8 @@
 """The command line: exit statuses, and messages in place of tracebacks."""
 
+import atexit
 import errno
+import gc
 import io
 import os
 import sys
@@ -16,6 +18,10 @@ _BAD_PATH = (errno.EACCES, errno.EROFS, errno.ENAMETOOLONG, errno.ENOTDIR, errno
 
 def main() -> None:
     keep_freed_memory()
+    # Importing torch and timm makes many objects that stay. The collector would go over them again
+    # and again as they are made, and once more at exit.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # A name may be in any script, and a terminal not.
             stream.reconfigure(errors="backslashreplace")

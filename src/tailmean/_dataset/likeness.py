@@ -5,9 +5,8 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
+import scipy  # Its parts load on first use, which keeps predict quick to start.
 from PIL import Image
-from scipy.fft import dctn
-from scipy.spatial import KDTree
 
 from tailmean._core.manifest import Manifest, Rows
 from tailmean._dataset.groups.links import connected, merge_groups
@@ -109,7 +108,7 @@ def _pairs(table: np.ndarray) -> Rows:
     rows = np.flatnonzero(np.concatenate(keys).any(1))
     points = np.concatenate(keys)[rows]
     pairs = [np.zeros((0, 2), int)]
-    tree = KDTree(points)
+    tree = scipy.spatial.KDTree(points)
     for start in range(0, len(rows), _CHUNK):
         near = tree.query(
             points[start : start + _CHUNK], _NEIGHBOURS, 1, distance_upper_bound=_REACH
@@ -128,6 +127,6 @@ def _pairs(table: np.ndarray) -> Rows:
 
 def _invariants(x: np.ndarray) -> np.ndarray:
     """A mirror changes only the signs of a cosine transform, and a turn also transposes it."""
-    low = np.abs(dctn(x, axes=(1, 2), norm="ortho")[:, :_LOW, :_LOW])
+    low = np.abs(scipy.fft.dctn(x, axes=(1, 2), norm="ortho")[:, :_LOW, :_LOW])
     upper, lower = np.maximum(low, low.swapaxes(1, 2)), np.minimum(low, low.swapaxes(1, 2))
     return np.where(np.tri(_LOW, dtype=bool), lower, upper).reshape(len(x), -1)[:, 1:]

@@ -4,8 +4,7 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import minimize_scalar
-from scipy.special import log_softmax, softmax
+import scipy  # Its parts load on first use, which keeps predict quick to start.
 
 from tailmean._core.logits import Floats
 from tailmean._core.manifest import Rows
@@ -20,7 +19,7 @@ class Calibration:
     new images at or above it estimates their accuracy (ATC, Garg et al. 2022)."""
 
     def probabilities(self, logits: Floats) -> Floats:
-        return softmax(logits.astype(np.float64) / self.temperature, axis=-1)
+        return scipy.special.softmax(logits.astype(np.float64) / self.temperature, axis=-1)
 
     def estimate(self, logits: Floats) -> float:
         return float((self.probabilities(logits).max(-1) >= self.threshold).mean())
@@ -32,11 +31,11 @@ def fit_temperature(logits: Floats, labels: Rows) -> float:
     doubt = 1 / (len(labels) + 2)
 
     def loss(log_temperature: float) -> float:
-        logs = log_softmax(wide / math.exp(log_temperature), axis=1)
+        logs = scipy.special.log_softmax(wide / math.exp(log_temperature), axis=1)
         right = logs[np.arange(len(labels)), labels].mean()
         return -(1 - doubt) * right - doubt * logs.clip(min=-50).mean()
 
-    return math.exp(minimize_scalar(loss, bounds=(-3, 3), method="bounded").x)
+    return math.exp(scipy.optimize.minimize_scalar(loss, bounds=(-3, 3), method="bounded").x)
 
 
 def calibrate(logits: Floats, labels: Rows) -> Calibration:

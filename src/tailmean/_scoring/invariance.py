@@ -1,8 +1,6 @@
 """Whether a change to the images keeps their class, judged on fixed features."""
 
 import numpy as np
-from sklearn.linear_model import RidgeClassifier
-from sklearn.preprocessing import normalize
 
 from tailmean._core.logits import Floats
 from tailmean._core.manifest import Rows
@@ -22,6 +20,8 @@ def has_a_direction(plain: Floats, changed: Floats, labels: Rows) -> bool:
     Where a class has no left and right, or no up, the changed images are more of the same, and
     their moves point nowhere in particular. Where it has, the change makes something else of it.
     """
+    from sklearn.preprocessing import normalize
+
     moves = normalize(
         (plain - changed) / (np.r_[plain, changed].std(0) + 1e-3 * plain.std() + 1e-9)
     )
@@ -72,6 +72,8 @@ def _right(x: Floats, labels: Rows, parts: Rows) -> np.ndarray:
     for part in np.unique(parts):
         out = parts == part
         if len(np.unique(labels[~out])) > 1:
+            from sklearn.linear_model import RidgeClassifier
+
             probe = RidgeClassifier(alpha=x.var(0).sum() + 1e-9, class_weight="balanced")
             right[out] = probe.fit(x[~out], labels[~out]).predict(x[out]) == labels[out]
     return right

@@ -3,8 +3,7 @@
 from collections.abc import Hashable, Iterable
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
+import scipy  # Its parts load on first use, which keeps predict quick to start.
 
 from tailmean._core.manifest import Rows
 
@@ -22,5 +21,5 @@ def merge_groups(size: int, *keyings: Iterable[Hashable]) -> Rows:
 
 
 def connected(size: int, links: Rows) -> Rows:
-    graph = coo_array((np.ones(len(links)), links.T), (size, size))
-    return connected_components(graph, directed=False)[1].astype(np.int64)
+    graph = scipy.sparse.coo_array((np.ones(len(links)), links.T), (size, size))
+    return scipy.sparse.csgraph.connected_components(graph, directed=False)[1].astype(np.int64)
