@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 import tailmean
 from tailmean import InputError
 from tailmean._dataset.listing.entries import Reading
-from tailmean._dataset.listing.sheets.sheet import Wanted
+from tailmean._dataset.listing.sheets.sheet import ColumnRequest
 from tailmean._dataset.listing.table import read_sheet
 from tailmean._dataset.pictures.sources import ImageSource
 from tailmean._dataset.reader import read_dataset
@@ -143,7 +143,7 @@ CELLS = st.text("aZ07é€ ,;|\"'{", min_size=1, max_size=5).filter(lambda cell:
 @pytest.mark.parametrize(("write", "name"), [(workbook, "a.xlsx"), (lines, "a.jsonl")])
 def test_whatever_is_written_is_read_back(tmp_path_factory, write, name, rows):
     table = write(tmp_path_factory.getbasetemp() / name, [("Path", "label", "note"), *rows])
-    assert [cells for _, cells in read_sheet(table, Wanted(HEAD, {})).rows] == rows
+    assert [cells for _, cells in read_sheet(table, ColumnRequest(HEAD, {})).rows] == rows
 
 
 KEYS = st.sampled_from(["path", "label", "data", "annotations", "result", "value", "choices"])
@@ -172,7 +172,9 @@ def test_a_damaged_workbook_gives_its_rows_or_a_message(tmp_path_factory, place,
     whole = table.read_bytes()
     table.write_bytes(whole[:place] + junk + whole[place + len(junk) :])
     try:
-        assert [tuple(cells) for _, cells in read_sheet(table, Wanted(HEAD, {})).rows] == ROWS
+        assert [
+            tuple(cells) for _, cells in read_sheet(table, ColumnRequest(HEAD, {})).rows
+        ] == ROWS
     except InputError as error:
         assert "damaged.xlsx" in str(error)
 

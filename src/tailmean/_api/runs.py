@@ -19,8 +19,8 @@ from tailmean._core.manifest import Manifest
 from tailmean._core.progress import warn
 from tailmean._core.recipe import Family, Recipe
 from tailmean._core.settings import Settings, key_of, resolve, settings_of, undecided
-from tailmean._dataset.arrays import split_reference
 from tailmean._dataset.folds import check_fold, make_folds
+from tailmean._dataset.formats import split_reference
 from tailmean._dataset.known import recognise
 from tailmean._dataset.listing.entries import Reading
 from tailmean._executors import cluster

@@ -11,12 +11,13 @@ from PIL import Image
 from tailmean._core.arguments import as_path
 from tailmean._core.errors import InputError
 from tailmean._dataset import formats
-from tailmean._dataset.arrays import image_shape, is_foreign
 from tailmean._dataset.groups.clues import names_by_pattern
+from tailmean._dataset.listing.array_labels import is_foreign
 from tailmean._dataset.listing.entries import Reading
 from tailmean._dataset.listing.group_columns import join_groups
 from tailmean._dataset.listing.table import ImageTable, image_table
 from tailmean._dataset.listing.walk import existing, walk
+from tailmean._dataset.pictures.arrays import image_shape
 from tailmean._dataset.pictures.images import UnreadableImage, decode
 from tailmean._dataset.pictures.sources import ImageSource
 

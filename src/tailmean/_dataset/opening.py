@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from tailmean._core.manifest import Problem
-from tailmean._dataset.arrays import split_reference
+from tailmean._dataset.formats import split_reference
 from tailmean._dataset.listing.entries import Entry, Listing
 from tailmean._dataset.pictures.verify import Fingerprints, ReadFailure, verify
 

@@ -11,7 +11,7 @@ from tailmean._core.errors import InputError
 from tailmean._core.manifest import TRAIN, Manifest, Rows, short_digests
 from tailmean._core.progress import say, warn
 from tailmean._core.text import count, some
-from tailmean._dataset.arrays import split_reference
+from tailmean._dataset.formats import split_reference
 from tailmean._dataset.names import match_classes, name_key
 from tailmean._dataset.rewritten import possible_classes
 from tailmean._model.model import NO_SUMMARY, Model, runner_of

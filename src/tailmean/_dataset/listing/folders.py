@@ -9,7 +9,7 @@ from tailmean._core.errors import InputError, unknown
 from tailmean._core.manifest import TEST, TRAIN
 from tailmean._core.text import count, some
 from tailmean._dataset import formats
-from tailmean._dataset.arrays import is_foreign, list_arrays
+from tailmean._dataset.listing.array_labels import is_foreign, list_arrays
 from tailmean._dataset.listing.entries import Entry, Listing, Reading
 from tailmean._dataset.listing.folder_tables import folders_or_tables, from_tables, listing_images
 from tailmean._dataset.listing.levels import FolderPath, Levels

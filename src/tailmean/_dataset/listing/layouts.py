@@ -4,7 +4,7 @@ import os
 
 from tailmean._core.errors import InputError
 from tailmean._dataset import formats
-from tailmean._dataset.arrays import list_arrays
+from tailmean._dataset.listing.array_labels import list_arrays
 from tailmean._dataset.listing.entries import Listing, Reading
 from tailmean._dataset.listing.folders import list_folder
 from tailmean._dataset.listing.table import list_table

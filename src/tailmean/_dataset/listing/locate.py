@@ -14,7 +14,7 @@ from urllib.parse import parse_qs, unquote, urlsplit
 from tailmean._core.errors import InputError
 from tailmean._core.text import some
 from tailmean._dataset import formats
-from tailmean._dataset.arrays import split_reference
+from tailmean._dataset.formats import split_reference
 from tailmean._dataset.listing.walk import existing, walk
 from tailmean._dataset.names import bare, name_key, split_of
 

@@ -70,9 +70,6 @@ class ColumnRequest:
         return len(roles), "path" in map(bare, cells)
 
 
-Wanted = ColumnRequest  # Until tests/dataset/test_sources.py imports the new name.
-
-
 def require_small(file: Path, size: int | None = None) -> None:
     """`size` is the unpacked one, where that differs."""
     if (size or file.stat().st_size) > MAX_TABLE_BYTES:
