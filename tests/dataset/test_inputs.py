@@ -3,6 +3,7 @@ import pytest
 from data_files import noise, write_images
 
 from tailmean._core.errors import InputError
+from tailmean._core.scale import EACH_IMAGE
 from tailmean._dataset.inputs import find_inputs, input_groups, iter_inputs, start_folder
 from tailmean._dataset.listing.entries import Reading
 from tailmean._dataset.pictures.images import UnreadableImage
@@ -18,7 +19,7 @@ def outcomes(target):
     found = []
     for path, opener in iter_inputs(target):
         try:
-            found.append((path, opener().size))
+            found.append((path, opener(EACH_IMAGE).size))
         except UnreadableImage as error:
             found.append((path, error.cause.split(".")[0]))
     return found
@@ -27,7 +28,7 @@ def outcomes(target):
 def test_one_file(tmp_path):
     write_images(tmp_path, ["a.png"])
     ((path, opener),) = iter_inputs("a.png")
-    assert path == "a.png" and np.array_equal(opener(), noise("a.png"))
+    assert path == "a.png" and np.array_equal(opener(EACH_IMAGE), noise("a.png"))
 
 
 def test_a_folder_is_sorted_and_a_bad_file_costs_one_row(tmp_path):
@@ -88,7 +89,7 @@ def test_an_array_file_needs_no_labels():
     np.savez("a.npz", images=images)
     paths, openers = zip(*iter_inputs("a.npz"), strict=True)
     assert paths == tuple(f"a.npz#{i}" for i in range(11))
-    assert np.array_equal([opener() for opener in openers], images)
+    assert np.array_equal([opener(EACH_IMAGE) for opener in openers], images)
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ import pytest
 from data_files import noise, write_images
 
 from tailmean._core.errors import InputError
+from tailmean._core.scale import EACH_IMAGE
 from tailmean._dataset.inputs import iter_inputs
 from tailmean._dataset.listing.entries import Reading
 from tailmean._dataset.pictures.images import UnreadableImage
@@ -24,7 +25,7 @@ def opened(tmp_path, monkeypatch):
         found = []
         for _, opener in iter_inputs(tmp_path / table, reading):
             try:
-                found += [file for file in files if np.array_equal(opener(), noise(file))]
+                found += [file for file in files if np.array_equal(opener(EACH_IMAGE), noise(file))]
             except UnreadableImage:
                 found.append(None)
         return found

@@ -92,9 +92,9 @@ def test_a_picture_that_does_not_fit_goes_to_review_from_any_source(
     prepare = Runner.prepare
 
     def as_misfit(runner, opener):
-        picture = opener()
+        picture = opener(runner.card.scale)
         picture.info["misfit"] = "It is too bright."
-        return prepare(runner, lambda: picture)
+        return prepare(runner, lambda _: picture)
 
     monkeypatch.setattr(Runner, "prepare", as_misfit)
     with Image.open(path) as image:

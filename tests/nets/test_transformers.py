@@ -189,7 +189,7 @@ def test_a_network_is_rebuilt_from_json_and_takes_another_familys_picture(saved,
     rebuilt.load_state_dict(trunk.state_dict())
     assert (architecture.picture_size, architecture.image_size) == (48, SIZE)
     assert torch.equal(rebuilt(pictures(48)), trunk(pictures(48)))
-    assert family.backbone not in stored
+    assert backbone not in stored
 
 
 @pytest.mark.parametrize("configured", [True, False])
@@ -289,8 +289,7 @@ def test_only_networks_that_timm_lacks_need_the_extra(saved, monkeypatch):
 def test_the_small_cnn_imports_neither_library():
     program = (
         "import sys; from tailmean._core.recipe import Encoder;"
-        "from tailmean._features.pixels import share_one_picture
-from tailmean._nets.build import Backbone;"
+        "from tailmean._nets.build import Backbone;"
         "from tailmean._nets.encoders.backbones import embed_texts, load_backbone;"
         "Backbone(*load_backbone(Encoder(backbone='small-cnn')));"
         "assert not {'timm', 'transformers'} & set(sys.modules)"

@@ -10,10 +10,18 @@ from tailmean._core.errors import InputError
 from tailmean._core.manifest import Problem
 from tailmean._core.progress import progress, say
 from tailmean._core.recipe import Naming, Splitting
+from tailmean._core.scale import EACH_IMAGE, Scale
 from tailmean._dataset.checks.findings import tell
 from tailmean._dataset.folds import check_fold, make_folds
 from tailmean._dataset.listing.entries import Reading
-from tailmean._dataset.reader import Dataset, read_dataset, require_usable, summary
+from tailmean._dataset.reader import (
+    Dataset,
+    read_dataset,
+    require_usable,
+    summary,
+    with_fitted_scale,
+)
+from tailmean._dataset.split import source_rows
 from tailmean._store import shards
 
 # Advice that is for training data, and would mislead someone who scores or adapts.
@@ -94,11 +102,7 @@ def check(
         data, naming, how_to_read(columns, root, layout, skip_unreadable, group_pattern)
     )
     if all(problem.severity != "error" for problem in dataset.problems):
-        try:  # What `train` asks next.
-            check_fold(make_folds("train", dataset.manifest, 1)[0], dataset.manifest, Splitting())
-        except InputError as error:
-            problem = Problem("cannot_split", ".", str(error), "error")
-            dataset = replace(dataset, problems=(problem, *dataset.problems))
+        dataset = _as_train_would_go_on(dataset)
     result = summary(dataset)
     if labels and result["usable"]:
         from tailmean._api.labels import pretrained_features, suspect_labels
@@ -106,6 +110,20 @@ def check(
         features = pretrained_features(dataset.manifest, settings, device)
         result["problems"] += suspect_labels(dataset.manifest, features)
     return result
+
+
+def _as_train_would_go_on(dataset: Dataset) -> Dataset:
+    """With the scale that `train` would fit, or with the error that it would stop at."""
+    kind = "cannot_split"
+    try:
+        (fold,) = make_folds("train", dataset.manifest, 1)
+        check_fold(fold, dataset.manifest, Splitting())
+        kind = "unlike_depths"
+        manifest = with_fitted_scale(dataset, source_rows(dataset.manifest, fold.sources))
+    except InputError as error:
+        problem = Problem(kind, ".", str(error), "error")
+        return replace(dataset, problems=(problem, *dataset.problems))
+    return replace(dataset, manifest=manifest)
 
 
 def download(name: str, out: PathLike = "data") -> Path:
@@ -178,24 +196,37 @@ def how_to_read(
 
 
 def usable(
-    data: PathLike, naming: Naming, reading: Reading, ignore: Collection[str] = ()
+    data: PathLike,
+    naming: Naming,
+    reading: Reading,
+    ignore: Collection[str] = (),
+    scale: Scale = EACH_IMAGE,
 ) -> Dataset:
     """The same checks as `check`: errors are raised, and the rest is mentioned."""
-    dataset = _read(data, naming, reading)
+    dataset = _read(data, naming, reading, scale)
     require_usable(dataset, ignore)
     for paragraph in tell(problem for problem in dataset.problems if problem.kind not in ignore):
         say(paragraph)
     return dataset
 
 
-def labelled(data: PathLike, aliases: Mapping[str, str] | None, reading: Reading) -> Dataset:
+def labelled(
+    data: PathLike, aliases: Mapping[str, str] | None, reading: Reading, scale: Scale
+) -> Dataset:
     """To score or adapt on, which one class or a few images are enough for."""
     reading = replace(reading, marked=True)
-    return usable(data, Naming(aliases=as_mapping(aliases, "aliases")), reading, _ONLY_FOR_TRAINING)
+    return usable(
+        data, Naming(aliases=as_mapping(aliases, "aliases")), reading, _ONLY_FOR_TRAINING, scale
+    )
 
 
-def _read(data: PathLike, naming: Naming, reading: Reading) -> Dataset:
+def _read(data: PathLike, naming: Naming, reading: Reading, scale: Scale = EACH_IMAGE) -> Dataset:
     with progress("Checking images") as advance:
         return read_dataset(
-            data, reading, aliases=naming.aliases, dropped=naming.drop_classes, progress=advance
+            data,
+            reading,
+            aliases=naming.aliases,
+            dropped=naming.drop_classes,
+            scale=scale,
+            progress=advance,
         )

@@ -114,7 +114,7 @@ def read_for(
     model: Model, data: PathLike, aliases: Mapping[str, str] | None, reading: Reading
 ) -> tuple[Dataset, Labelled]:
     """Labelled data, and what its rows are to this model."""
-    dataset = labelled(data, aliases, reading)
+    dataset = labelled(data, aliases, reading, model.scale)
     path = as_path(data, "data")
     is_table = path.is_file() and formats.suffix_of(path.name) != "npz"
     names = as_mapping(aliases, "aliases")

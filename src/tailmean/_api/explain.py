@@ -7,7 +7,7 @@ import torch
 
 from tailmean._api import outputs
 from tailmean._api.models import load
-from tailmean._api.runs import data_of, run_of
+from tailmean._api.run_data import data_of, run_of
 from tailmean._core.arguments import PathLike, as_path
 from tailmean._core.errors import InputError
 from tailmean._core.manifest import Manifest
@@ -93,7 +93,7 @@ def explain(
     }
     if path:
         with outputs.writing(path) as file:
-            file.write(explanation_page(result, opener(), manifest))
+            file.write(explanation_page(result, opener(card.scale), manifest))
     return result
 
 

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from tailmean._api.data import usable
+from tailmean._api.run_data import data_to_go_on
 from tailmean._core.arguments import PathLike
 from tailmean._core.errors import InputError, TailmeanError
 from tailmean._core.hardware import borrowing, choose_devices, memory_advice, roomiest
@@ -23,6 +24,8 @@ from tailmean._dataset.folds import check_fold, make_folds
 from tailmean._dataset.formats import split_reference
 from tailmean._dataset.known import recognise
 from tailmean._dataset.listing.entries import Reading
+from tailmean._dataset.reader import with_fitted_scale
+from tailmean._dataset.split import source_rows
 from tailmean._executors import cluster
 from tailmean._executors.execute import execute
 from tailmean._executors.processes import on_devices
@@ -172,14 +175,12 @@ def _plan(request: Request) -> _Plan:
     if run.path.resolve().is_relative_to(request.data.resolve()):
         raise InputError(f"--out {run.path} lies inside the data. Give a folder beside it.")
 
-    manifest = _read_data(request, run, recipe)
+    manifest, folds = _read_data(request, run, recipe)
     if recipe.preset == "paper" and not run.exists and (known := recognise(manifest)):
         published = {"steps": known.steps}
         if "checkpoints" not in given:
             published["checkpoint_every"] = known.checkpoint_every
         recipe = replace(resolve(published | given), own_objectives=own)
-    repeats = recipe.splitting.repeats
-    folds = make_folds(request.protocol, manifest, repeats, request.holdout, request.source)
     for fold in folds:
         check_fold(fold, manifest, recipe.splitting)
     if run.exists:
@@ -203,23 +204,19 @@ def _plan(request: Request) -> _Plan:
     )
 
 
-def _read_data(request: Request, run: RunFolder, recipe: Recipe) -> Manifest:
-    if not run.exists:
-        return usable(request.data, recipe.naming, request.reading).manifest
-    # A run that began without the user's split goes on without it, and must not claim otherwise.
-    untrue = () if run.manifest.splits else ("own_split", "split_folders")
-    found = usable(request.data, recipe.naming, request.reading, untrue).manifest
-    manifest = run.as_begun(found, vars(request.reading))
-    if found.splits and not manifest.splits:
-        warn(
-            f"{run.path} was begun on every image, test images too. A new --out honours your split."
-        )
-    elif len(set(found.groups)) < len(set(manifest.groups)):
-        warn(
-            f"{run.path} was begun without the groups that are found now, so its scores may be "
-            "too high. A new --out keeps each group on one side."
-        )
-    return manifest
+def _read_data(request: Request, run: RunFolder, recipe: Recipe) -> tuple[Manifest, list[Fold]]:
+    def folds_of(manifest: Manifest) -> list[Fold]:
+        repeats = recipe.splitting.repeats
+        return make_folds(request.protocol, manifest, repeats, request.holdout, request.source)
+
+    if run.exists:
+        manifest = data_to_go_on(run, request.data, recipe.naming, request.reading)
+        return manifest, folds_of(manifest)
+    dataset = usable(request.data, recipe.naming, request.reading)
+    folds = folds_of(dataset.manifest)
+    # A benchmark's folds share their features, and each domain is a source in some of them.
+    sources = folds[0].sources if request.protocol == "train" else dataset.manifest.domain_names
+    return with_fitted_scale(dataset, source_rows(dataset.manifest, sources)), folds
 
 
 def _check_idle_settings(family: Family, given: Settings, workspace: Workspace) -> None:
@@ -274,21 +271,3 @@ def _finish(
                 f"learning rate below {run.recipe.lead.ensembling.lr:g}: --set lr=..."
             )
     return Run(run.path, summary)
-
-
-def run_of(model_folder: Path) -> RunFolder:
-    """The run that saved this model."""
-    run = RunFolder(model_folder.parent)
-    if not (run.exists and run.model == model_folder and run.protocol == "train"):
-        raise InputError(f"{model_folder} is not in its run folder, which knows its data.")
-    return run
-
-
-def data_of(run: RunFolder, data: PathLike | None) -> Manifest:
-    """The images that a run was trained on, at `data` or else where they last were."""
-    if data is None and not run.data.exists():
-        raise InputError(f"The run's data is no longer at {run.data}. Say where it is with --data.")
-    reading = replace(Reading(**run.reading), skip_unreadable=True)
-    return run.moved_data(
-        usable(run.data if data is None else data, run.recipe.naming, reading).manifest
-    )

@@ -6,8 +6,9 @@ from typing import Any
 
 import torch
 
+from tailmean._api import outputs
 from tailmean._api.data import labelled
-from tailmean._api.runs import data_of, run_of
+from tailmean._api.run_data import data_of, run_of
 from tailmean._core.arguments import PathLike, as_path
 from tailmean._core.errors import InputError, unknown
 from tailmean._core.hardware import choose_devices, memory_advice
@@ -84,7 +85,7 @@ def collapse(
     if method == "distill" and greedy:
         raise InputError("--greedy is a kind of soup. Use --method soup.")
     chosen, folder = choose_devices(device)[0], model_folder.find(as_path(model, "model"))
-    path, before, run = as_path(out, "out"), Ensemble.load(folder), None
+    path, before, run = outputs.folder(out), Ensemble.load(folder), None
     model_folder.require_free(path)
     if method == "soup" and before.card.no_soup:
         raise InputError(before.card.no_soup)
@@ -168,7 +169,7 @@ def _alone(
     after = Ensemble(
         card, [family_weights(net.trunk.state_dict(), [weights], {})], before.memory.state_dict()
     )
-    manifest = None if data is None else labelled(data, None, Reading()).manifest
+    manifest = None if data is None else labelled(data, None, Reading(), before.card.scale).manifest
     scores: Scores = [{"validation": None, "unseen": {}} for _ in range(2)]
     for ensemble, score in zip((before, after), scores, strict=True):
         if manifest:

@@ -9,6 +9,8 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from tailmean._core.scale import EACH_IMAGE, Scale
+
 Rows = NDArray[np.int64]
 """Indices into a manifest, or one integer per row of it."""
 TRAIN, VALIDATION, TEST = range(3)
@@ -38,6 +40,8 @@ class Manifest:
     """The user's own split: `TRAIN`, `VALIDATION` or `TEST` for each row. Empty without one."""
     gaps: tuple[Sequence[int], ...] = ()
     """The domain and the place in it of each unreadable image, which DomainBed's split counts."""
+    scale: Scale = EACH_IMAGE
+    """How a run shows the deep images. Not part of the data's identity."""
 
     def __len__(self) -> int:
         return len(self.paths)

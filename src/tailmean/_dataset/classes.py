@@ -39,10 +39,14 @@ def settle_names(listing: Listing, aliases: Mapping[str, str]) -> Listing:
     )
 
 
+def sounds_unlabelled(name: str) -> bool:
+    return bool(_UNLABELLED.fullmatch(bare(name)))
+
+
 def drop_unlabelled(listing: Listing, aliases: Mapping[str, str]) -> Listing:
     """Without the images under a name such as `no_label`, unless an alias names it."""
     classes = {label for _, label in listing.declared}
-    unlabelled = {name for name in classes if _UNLABELLED.fullmatch(bare(name))}
+    unlabelled = {name for name in classes if sounds_unlabelled(name)}
     # Beside `label_ok` or `torn_label`, `no_label` is a product that lacks one.
     if any(re.search("label(?!l?ed)", bare(name)) for name in classes - unlabelled):
         return listing

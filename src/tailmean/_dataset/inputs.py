@@ -1,7 +1,7 @@
 """The images to predict on: labels are not needed, and none is opened until it is asked for."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -10,6 +10,7 @@ from PIL import Image
 
 from tailmean._core.arguments import as_path
 from tailmean._core.errors import InputError
+from tailmean._core.scale import Scale
 from tailmean._dataset import formats
 from tailmean._dataset.groups.clues import names_by_pattern
 from tailmean._dataset.listing.array_labels import is_foreign
@@ -19,9 +20,9 @@ from tailmean._dataset.listing.table import ImageTable, image_table
 from tailmean._dataset.listing.walk import existing, walk
 from tailmean._dataset.pictures.arrays import image_shape
 from tailmean._dataset.pictures.images import UnreadableImage, decode
-from tailmean._dataset.pictures.sources import ImageSource
+from tailmean._dataset.pictures.sources import ImageSource, Opener
 
-Input = tuple[str, Callable[[], Image.Image]]
+Input = tuple[str, Opener]
 """The path to show, and a function that gives the picture."""
 
 
@@ -87,7 +88,7 @@ def start_folder(table: ImageTable | None) -> Path:
 
 
 def _file(path: Path, shown: str) -> Input:
-    return shown, partial(decode, path)
+    return shown, partial(decode, path, None)
 
 
 def _listed(root: Path, images: Iterable[tuple[str, str]]) -> Iterator[Input]:
@@ -95,7 +96,7 @@ def _listed(root: Path, images: Iterable[tuple[str, str]]) -> Iterator[Input]:
     # A source of its own frees an array file's images along with its last opener.
     source = ImageSource(root)
     for shown, reference in images:
-        yield shown, partial(source.open, reference)
+        yield shown, source.opener(reference)
 
 
 def _folder(root: Path, shown: Path) -> Iterator[Input]:
@@ -120,5 +121,5 @@ def _arrays(path: Path, shown: str) -> Iterator[Input]:
     return _listed(path.parent, ((f"{shown}#{row}", f"{path.name}#{row}") for row in rows))
 
 
-def _refuse(path: str, cause: str) -> Image.Image:
+def _refuse(path: str, cause: str, scale: Scale) -> Image.Image:
     raise UnreadableImage(path, cause)

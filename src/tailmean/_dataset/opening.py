@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from tailmean._core.manifest import Problem
+from tailmean._core.scale import Scale
 from tailmean._dataset.formats import split_reference
 from tailmean._dataset.listing.entries import Entry, Listing
 from tailmean._dataset.pictures.verify import Fingerprints, ReadFailure, verify
@@ -20,9 +21,11 @@ class OpenedImages(NamedTuple):
     problems: list[Problem]
 
 
-def open_images(listing: Listing, progress: Callable[[int, int], None] | None) -> OpenedImages:
+def open_images(
+    listing: Listing, scale: Scale, progress: Callable[[int, int], None] | None
+) -> OpenedImages:
     entries = sorted(listing.entries, key=_order)
-    results = verify(listing.root, [entry.path for entry in entries], progress)
+    results = verify(listing.root, [entry.path for entry in entries], progress, scale)
     opened = OpenedImages([], [], [], [])
     faults: dict[str, Problem] = {}
     passed: Counter[str] = Counter()

@@ -11,6 +11,7 @@ import numpy as np
 
 from tailmean._core.errors import InputError
 from tailmean._core.manifest import TRAIN, Manifest, Problem, Rows
+from tailmean._core.scale import EACH_IMAGE, SampleRange, Scale
 from tailmean._core.text import count
 from tailmean._dataset.checks import files, leaks
 from tailmean._dataset.checks.class_names import check_class_names
@@ -26,6 +27,7 @@ from tailmean._dataset.listing.entries import Listing, Reading
 from tailmean._dataset.listing.layouts import list_data
 from tailmean._dataset.marks import settle_marks
 from tailmean._dataset.opening import OpenedImages, open_images
+from tailmean._dataset.pictures.scaling import fit_scale
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,8 @@ class Dataset:
     """What was taken as domains and as classes, in words."""
     group_names: Mapping[str, str]
     """By path, for the images that have a declared or an evident group."""
+    sample_ranges: Sequence[SampleRange | None]
+    """For each row, the darkest and brightest samples of a deep image."""
     marks: tuple[int, ...] = ()
     """`TRAIN`, `VALIDATION` or `TEST` for each row, as the user declared it. Empty where no row
     is set apart from training. `manifest.splits` is what training makes of them."""
@@ -49,12 +53,14 @@ def read_dataset(
     *,
     aliases: Mapping[str, str] | None = None,
     dropped: Sequence[str] | None = None,
+    scale: Scale = EACH_IMAGE,
     progress: Callable[[int, int], None] | None = None,
 ) -> Dataset:
     """Read a folder, a table or an array file, and verify every image in it.
 
     `aliases` maps a class name to the name that it stands for. The classes in `dropped` are left
     out, along with those that a public data set customarily loses; None keeps every class.
+    `scale` is that of the run or the model that the images are for, if there is one yet.
     `progress(done, total)` counts verified images. Raises InputError only where no manifest can
     be made.
     """
@@ -66,8 +72,8 @@ def read_dataset(
         listing = drop_classes(listing, dropped)
     listing = settle_marks(listing, reading)
 
-    opened = open_images(listing, progress)
-    manifest = _manifest(listing.root, opened)
+    opened = open_images(listing, scale, progress)
+    manifest = replace(_manifest(listing.root, opened), scale=scale)
 
     pictures = [found.picture for found in opened.fingerprints]
     patients = [found.patient for found in opened.fingerprints]
@@ -101,7 +107,21 @@ def read_dataset(
     group_names = {
         path: name for path, name in zip(manifest.paths, named.names, strict=True) if name
     }
-    return Dataset(manifest, tuple(gravest_first(problems)), listing.taken, group_names, marks)
+    return Dataset(
+        manifest=manifest,
+        problems=tuple(gravest_first(problems)),
+        taken=listing.taken,
+        group_names=group_names,
+        sample_ranges=[found.sample_range for found in opened.fingerprints],
+        marks=marks,
+    )
+
+
+def with_fitted_scale(dataset: Dataset, rows: Rows) -> Manifest:
+    """Its manifest, with the one scale for deep images that suits these rows."""
+    manifest = dataset.manifest
+    domains = [manifest.domain_names[number] for number in manifest.domains[rows]]
+    return replace(manifest, scale=fit_scale([dataset.sample_ranges[r] for r in rows], domains))
 
 
 def require_usable(dataset: Dataset, ignore: Collection[str] = ()) -> None:

@@ -56,7 +56,8 @@ class Pictures:
     """A manifest's images as uint8 [row, size, size, 3]. While `kept`, each is read once."""
 
     def __init__(self, manifest: Manifest, resize: Resize) -> None:
-        self.resize, self._manifest, self._source = resize, manifest, ImageSource(manifest.root)
+        self.resize, self._manifest = resize, manifest
+        self._source = ImageSource(manifest.root, scale=manifest.scale)
         self._kept: dict[int, NDArray[np.uint8]] | None = None
         self._sample: dict[int, NDArray[np.uint8]] = {}
 

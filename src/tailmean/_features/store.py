@@ -56,7 +56,7 @@ class FeatureStore:
             )
         example = backbone.trunk.stored(output)[0]
 
-        key = f"2 {pictures.resize}"  # The number is the version of how images are read.
+        key = f"3 {pictures.resize} {manifest.scale}"  # The number is the version of the readers.
         self._styles: list[str | None] = [None]
         if not backbone.trunk.empty:
             identity = atomic.checksum(atomic.serialise(backbone.weights))

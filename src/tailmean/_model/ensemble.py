@@ -17,6 +17,7 @@ from torch import Tensor, nn
 
 from tailmean._core.errors import InputError
 from tailmean._core.recipe import SMALL_CNN
+from tailmean._core.scale import Scale
 from tailmean._core.tensors import prefixed, under
 from tailmean._features.pixels import Resize
 from tailmean._methods.table import METHODS
@@ -56,6 +57,8 @@ class Card:
     combiner: str
     temperature: PositiveFloat
     threshold: float
+    scale: Scale
+    """How it sees deep images."""
     no_soup: str | None
     """Why the lead family's weights cannot be averaged, if they cannot."""
     familiar: Familiar | None = None

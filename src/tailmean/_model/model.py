@@ -13,6 +13,7 @@ from PIL import Image
 
 from tailmean._core.arguments import as_path
 from tailmean._core.errors import InputError
+from tailmean._core.scale import Scale
 from tailmean._dataset.inputs import iter_inputs
 from tailmean._dataset.pictures.images import decode, to_rgb
 from tailmean._model.decision import Decision
@@ -38,6 +39,8 @@ class Model:
     ----------
     classes : list of str
         The names of the classes, in the order of `predict_proba`'s columns.
+    scale
+        How it sees 16-bit and float images, for `read_image`.
 
     Examples
     --------
@@ -65,6 +68,11 @@ class Model:
     def classes(self) -> list[str]:
         """The names, in the order of `predict_proba`'s columns."""
         return list(self._runner.card.classes)
+
+    @property
+    def scale(self) -> Scale:
+        """How it sees deep images. `read_image(path, model.scale)` gives what it sees."""
+        return self._runner.card.scale
 
     def decide(self, images: Images) -> list[dict[str, Any]]:
         """Label each image, and say whether a person should review it.
@@ -182,7 +190,7 @@ class Model:
             return
         for image in _one_by_one(images):
             if isinstance(image, str | os.PathLike):
-                yield "", partial(decode, as_path(image, "images"))
+                yield "", partial(decode, as_path(image, "images"), None)
             else:  # At once: its owner may close or refill it, and threads cannot share its file.
                 yield "", self._runner.prepare(partial(to_rgb, image))
 

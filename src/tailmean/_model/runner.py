@@ -7,29 +7,24 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from PIL import Image
 from torch import Tensor
 
 from tailmean._core.hardware import memory_advice
 from tailmean._core.manifest import Manifest, Rows
 from tailmean._core.progress import progress, warn
 from tailmean._dataset.pictures.images import LEFT_OUT, UnreadableImage
-from tailmean._dataset.pictures.sources import ImageSource
+from tailmean._dataset.pictures.sources import ImageSource, Opener
 from tailmean._features.pixels import in_threads
 from tailmean._model.decision import Decision, Rule, decisions
 from tailmean._model.ensemble import Ensemble, Outputs
 from tailmean._nets.fast import fast_trunk, float32_trunk
 from tailmean._nets.network import Trunk
-
-Opener = Callable[[], Image.Image]
-"""Gives a picture, or raises `UnreadableImage`."""
 
 
 class Prepared(NamedTuple):
@@ -74,7 +69,7 @@ class Runner:
         self._net = ensemble.behind_trunks(device)
 
     def prepare(self, opener: Opener) -> Prepared:
-        picture = opener()
+        picture = opener(self.card.scale)
         return Prepared(
             pixels=self.card.resize(picture),
             left_out=picture.info.get("left_out", ""),
@@ -128,7 +123,7 @@ class Runner:
         source = ImageSource(manifest.root)
         paths = (manifest.paths[row] for row in rows)
         with progress(text, len(rows)) as advance:
-            images = ((path, partial(source.open, path)) for path in paths)
+            images = ((path, source.opener(path)) for path in paths)
             for done, answer in enumerate(self.answers(images), 1):
                 advance(done)
                 yield answer.outputs

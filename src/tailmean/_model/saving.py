@@ -59,6 +59,7 @@ def make_ensemble(
         combiner=predictor.combiner_name,
         temperature=calibration.temperature,
         threshold=calibration.threshold,
+        scale=workspace.manifest.scale,
         no_soup=no_soup,
     )
     ensemble = Ensemble(card, weights, {})

@@ -41,7 +41,7 @@ def explanation_page(result: Summary, picture: Image.Image, manifest: Manifest |
         ),
     ]
     if manifest:
-        source = ImageSource(manifest.root)
+        source = ImageSource(manifest.root, scale=manifest.scale)
         pictures = []
         for each in result["nearest"]:
             caption = f"{each['label']}, from {each['domain']} ({each['similarity']:.2f})"

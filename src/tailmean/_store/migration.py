@@ -3,8 +3,10 @@
 Nothing else branches on a format, and no file is changed by being opened.
 """
 
+from dataclasses import asdict
 from typing import Any
 
+from tailmean._core.scale import ORIGINAL
 from tailmean._core.tensors import prefixed
 
 Json = dict[str, Any]
@@ -49,7 +51,7 @@ def run_head(head: Json) -> Json:
                 if name in defaults or name in _ONCE_OF_ONE_NETWORK:
                     defaults.append(key)
     # Those releases found fewer groups, and the first knew nothing of the user's own split.
-    data = {"reading": {}, **head["data"], "keeps_groups": True}
+    data = {"reading": {}, **head["data"], "keeps_groups": True, "scale": asdict(ORIGINAL)}
     return head | {"recipe": settings, "defaults": defaults, "data": data}
 
 
@@ -62,7 +64,7 @@ def model(card: Json, weights: Json) -> tuple[Json, Json]:
         card["families"] = [{"name": "main", **family}]
         weights = prefixed("family/main", weights)
     if stored_format < 3:
-        card["trunks_round"] = True
+        card |= {"trunks_round": True, "scale": asdict(ORIGINAL)}
     return card, weights
 
 

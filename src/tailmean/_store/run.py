@@ -12,12 +12,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from pydantic import TypeAdapter
 
 from tailmean._core.arguments import as_path
 from tailmean._core.errors import InputError
 from tailmean._core.job import Fold, JobId
 from tailmean._core.manifest import Manifest
 from tailmean._core.recipe import Recipe
+from tailmean._core.scale import Scale
 from tailmean._core.settings import recipe_of, settings_of, typed
 from tailmean._store import atomic, migration
 from tailmean._store.changes import data_changes, setting_changes
@@ -114,7 +116,9 @@ class RunFolder:
             key: np.array(values, dtype=np.int64) if key in _NUMBERS else tuple(values)
             for key, values in table.items()
         }
-        return Manifest(root=Path(self.head["data"]["root"]), **columns)
+        data = self.head["data"]
+        scale = TypeAdapter(Scale).validate_python(data["scale"])
+        return Manifest(root=Path(data["root"]), scale=scale, **columns)
 
     def job(self, job: JobId) -> JobFolder:
         return JobFolder(self.path / "jobs" / job.fold.name / job.name, job)
@@ -210,6 +214,7 @@ class RunFolder:
                 "path": str(data.absolute()),
                 "root": str(manifest.root),
                 "reading": dict(reading),
+                "scale": dataclasses.asdict(manifest.scale),
                 "keeps_groups": bool(old) and old["data"]["keeps_groups"],
             },
             "architecture": old.get("architecture", {}) | {r: b[0] for r, b in backbones.items()},
@@ -256,7 +261,7 @@ def _version(name: str) -> str:
 
 def _columns(manifest: Manifest) -> dict[str, list[Any]]:
     columns = {f.name: getattr(manifest, f.name) for f in dataclasses.fields(manifest)}
-    del columns["root"]
+    del columns["root"], columns["scale"]
     columns = {key: v for key, v in columns.items() if len(v) or key not in ("splits", "gaps")}
     return {key: v.tolist() if key in _NUMBERS else list(v) for key, v in columns.items()}
 

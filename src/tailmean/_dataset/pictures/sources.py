@@ -4,6 +4,8 @@ import hashlib
 import io
 import math
 import threading
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -25,6 +27,10 @@ ARRAY_BUDGET = 2**30
 """Bytes of array files that one source keeps in memory."""
 
 
+Opener = Callable[[Scale], Image.Image]
+"""Gives a picture on a model's scale, or raises `UnreadableImage`."""
+
+
 class ImageSource:
     """Opens image files and rows of array files below `root`, on one scale, from any thread.
 
@@ -42,14 +48,21 @@ class ImageSource:
 
     def open(self, path: str, at_least: int | None = None) -> Image.Image:
         """The upright RGB picture at `path`, a file or `name.npz#17`. See `decode`."""
+        return self._open(path, at_least, self.scale)
+
+    def opener(self, path: str) -> Opener:
+        """For a model, which opens it when it is ready, and brings its own scale."""
+        return partial(self._open, path, None)
+
+    def _open(self, path: str, at_least: int | None, scale: Scale) -> Image.Image:
         file, index = split_reference(path)
         if index is None:
-            return decode(self.root / path, at_least, self.scale)
+            return decode(self.root / path, at_least, scale)
         images = self._images(file)
         if index >= len(images):
             cause = f"the images of that file are numbered 0 to {len(images) - 1}."
             raise UnreadableImage(self.root / path, cause)
-        return to_rgb(images[index], self.scale)
+        return to_rgb(images[index], scale)
 
     def open_unchanged(self, path: str, digest: str) -> Image.Image:
         """Refuses an image that is no longer the one with this digest: caches are keyed on it."""
