@@ -11,13 +11,13 @@ from tailmean._core.arguments import PathLike, as_count, as_fraction, as_path, a
 from tailmean._core.errors import InputError, unknown
 from tailmean._core.hardware import choose_devices
 from tailmean._core.progress import progress
-from tailmean._dataset.inputs import find_inputs, iter_inputs
+from tailmean._dataset.inputs import find_inputs, input_groups, iter_inputs, start_folder
 from tailmean._dataset.names import match_classes
 from tailmean._model.decision import CutOff
 from tailmean._model.ensemble import Ensemble
 from tailmean._model.model import Model, on_device, runner_of
 from tailmean._model.onnx_file import as_onnx
-from tailmean._model.predictions import COLUMNS, MAX_TO_LABEL, Asked, write_predictions
+from tailmean._model.predictions import COLUMNS, MAX_TO_LABEL, Asked, Origin, write_predictions
 from tailmean._store import model as model_folder
 
 
@@ -115,6 +115,8 @@ def predict(
     mark = rf"\A{','.join(COLUMNS)}".encode()
     path = None if out is None else outputs.writable(out, "predictions", mark, images)
     inputs, table = find_inputs(images, reading)
+    groups = input_groups(images, table, reading)
+    origin = Origin(table=table, folder=start_folder(images, table, path), groups=groups)
     loaded = load(model, device=device)
     cut_off = None
     if threshold is not None:
@@ -124,7 +126,7 @@ def predict(
         total = len(table.rows) if table else sum(1 for _ in iter_inputs(images))
     destination = nullcontext(sys.stdout) if path is None else outputs.writing(path)
     with destination as file, progress("Predicting", total) as advance:
-        summary = write_predictions(runner_of(loaded), inputs, table, file, asked, advance)
+        summary = write_predictions(runner_of(loaded), inputs, origin, file, asked, advance)
     return {"out": None if path is None else str(path), **summary}
 
 

@@ -82,9 +82,18 @@ def input_groups(
     return names if any(names) else []
 
 
-def start_folder(table: ImageTable | None) -> Path:
-    """The folder from which the inputs' shown paths start, for a predictions file to record."""
-    return Path.cwd() if table is None else table.root
+def start_folder(
+    target: str | os.PathLike[str], table: ImageTable | None, out: Path | None
+) -> Path | None:
+    """The folder from which the shown paths start, for the predictions file `out` to record.
+
+    None where they are absolute, or start beside that file, which may then move with its images.
+    """
+    if table is None and as_path(target, "images").is_absolute():
+        return None
+    folder = Path.cwd() if table is None else table.root
+    beside = out is not None and out.resolve().parent == folder.resolve()
+    return None if beside else folder
 
 
 def _file(path: Path, shown: str) -> Input:

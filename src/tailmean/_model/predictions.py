@@ -7,6 +7,7 @@ from array import array
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import repeat
+from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from numpy.typing import NDArray
 from tailmean._core.progress import Advance, warn
 from tailmean._core.text import spreadsheet_safe, spreadsheet_text
 from tailmean._dataset.inputs import Input
+from tailmean._dataset.listing.predictions_file import RELATIVE_TO
 from tailmean._dataset.listing.sheets.sheet import Sheet
 from tailmean._dataset.names import bare
 from tailmean._dataset.pictures.images import UnreadableImage
@@ -43,6 +45,18 @@ class Asked:
     """The share to mark for a person. None leaves it to the model's own threshold."""
     to_label: int
     cut_off: CutOff | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Origin:
+    """What is known of the images before any is opened."""
+
+    table: Sheet | None
+    """The user's table, whose other columns follow ours."""
+    folder: Path | None
+    """Where their paths start, if a reader of the file could not tell."""
+    groups: Sequence[str]
+    """Each image's, or none at all."""
 
 
 class _Reservoir:
@@ -122,18 +136,15 @@ class _Tally:
 def write_predictions(
     runner: Runner,
     inputs: Iterable[Input],
-    given: Sheet | None,
+    origin: Origin,
     file: IO[str],
     asked: Asked,
     advance: Advance,
 ) -> dict[str, Any]:
-    """Rows wait on disk until it is known which to mark. Returns the summary.
-
-    `given` is the user's table, whose other columns follow ours.
-    """
+    """Rows wait on disk until it is known which to mark. Returns the summary."""
     card = runner.card
     rule = replace(runner.rule, cut_off=asked.cut_off)
-    header = _header(card.classes, asked)
+    header = _header(card.classes, asked, origin)
     tally = _Tally(card.classes)
     with tempfile.TemporaryFile(
         "w+", encoding="utf-8", errors="backslashreplace", newline=""
@@ -156,7 +167,7 @@ def write_predictions(
         suggested = _TO_FIND_OUT if doubt else 0
         chosen = tally.features.most_telling(asked.to_label or suggested)
 
-        titles, theirs = _carried(given, header)
+        titles, theirs = _carried(origin.table, header)
         writer = csv.writer(file, lineterminator="\n")
         writer.writerow([*header, *titles])
         spool.seek(0)
@@ -166,6 +177,9 @@ def write_predictions(
         ):
             cells["review"] = _truth(review[row])
             cells["to_label"] = _truth(row in chosen)
+            cells[RELATIVE_TO] = spreadsheet_safe(str(origin.folder))
+            if origin.groups:
+                cells["group"] = spreadsheet_safe(origin.groups[row])
             writer.writerow([*(cells[name] for name in header), *own])
             if row in chosen:
                 to_label.append(spreadsheet_text(cells["path"]))
@@ -185,7 +199,7 @@ def write_predictions(
     }
 
 
-def _header(classes: Sequence[str], asked: Asked) -> list[str]:
+def _header(classes: Sequence[str], asked: Asked, origin: Origin) -> list[str]:
     header = list(COLUMNS)
     if asked.probabilities:
         header += [f"p_{name}" for name in classes]
@@ -193,6 +207,10 @@ def _header(classes: Sequence[str], asked: Asked) -> list[str]:
     if asked.to_label:
         header.append("to_label")
     header.append("review")
+    if origin.groups:
+        header.append("group")
+    if origin.folder:
+        header.append(RELATIVE_TO)
     return header
 
 
