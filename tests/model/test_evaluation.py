@@ -188,10 +188,27 @@ def test_a_threshold_is_never_chosen_on_test_or_learned_rows(two_classes, sites,
     assert (point["images"], point["threshold"]) == (10, pytest.approx(alone["threshold"]))
 
     table = write_table(
-        tmp_path / "b.csv", sites, lambda p: "test" if "south" in p.parts else other
+        tmp_path / "b.csv", sites, lambda p: "test" if "south" in p.parts else "train"
     )
     with pytest.raises(InputError, match="24 are marked as test"):
         tailmean.evaluate(two_classes, table, **wanted)
+
+
+def test_the_validation_rows_of_the_training_table_choose_the_threshold(sites, tuned, tmp_path):
+    def side(path):
+        return "train" if path.stem < "06" else "val" if path.stem < "09" else "test"
+
+    wanted = {"sensitivity": 0.9, "positive": "down"}
+    table = write_table(tmp_path / "a.csv", sites, side)
+    run = tailmean.train(table, tmp_path / "run", drop_classes="spot", **tuned | {"members": 1})
+    result = tailmean.evaluate(run, table, **wanted)
+    assert (result["images"], result["operating_point"]["images"]) == (18, 18)
+    found = tailmean.load(run).predict_proba(sorted(sites.glob("*/down/0[678].png")))[:, 1]
+    assert (found >= result["operating_point"]["threshold"]).all()
+
+    tailmean.adapt(run, table, tmp_path / "adapted")
+    with pytest.raises(InputError, match="that the model has not learned from"):
+        tailmean.evaluate(tmp_path / "adapted", table, **wanted)
 
 
 def test_the_threshold_for_a_sensitivity_gives_it_in_predict(two_classes, sites, cli, tmp_path):

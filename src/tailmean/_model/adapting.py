@@ -51,6 +51,8 @@ def with_labels(
         correction = Correction(*(part / temperature for part in correction))
     known = np.asarray(getattr(ensemble.memory, "digests", ()), dtype=np.int64)
     memory = {"digests": torch.tensor(np.union1d(known, digests))}
+    if hasattr(ensemble.memory, "validated"):
+        memory["validated"] = torch.tensor(np.setdiff1d(ensemble.memory.validated, digests))
     return _corrected(ensemble, correction, outputs, labelled=True).knowing(memory), scores
 
 

@@ -152,6 +152,7 @@ class Ensemble(nn.Module):
 
     - `centres` [centre, the lead family's width]: see `familiar.py`.
     - `digests` [image]: the first 8 bytes of each training file's digest, sorted.
+    - `validated` [image]: those of the digests whose files only chose among checkpoints.
     - `gain` [], `weight` [class, width] and `bias` [class]: the adaptation to new sites.
     """
 

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import log_softmax
 
 from tailmean._core.errors import InputError
+from tailmean._core.logits import Floats
 from tailmean._core.manifest import SPLIT_NAMES, TEST, TRAIN, VALIDATION, Manifest, Rows
 from tailmean._core.progress import say
 from tailmean._core.text import not_new
@@ -34,11 +35,19 @@ def require_new(labelled: Labelled) -> None:
 
 
 def for_threshold(labelled: Labelled, positive: int) -> Mask:
-    """[new row] those that may choose a threshold: the validation rows, or else all but test."""
-    marks = labelled.marks[labelled.new]
-    has_validation = (marks == VALIDATION).any()
-    chosen = marks == (VALIDATION if has_validation else TRAIN)
-    is_positive = labelled.labels[labelled.new][chosen] == positive
+    """[row] those that may choose a threshold: the validation rows, or else all but test.
+
+    The rows that validated the model may be among them only if none of the new rows are for
+    validation, so that a new site's threshold is chosen at that site.
+    """
+    marks = labelled.marks
+    chosen = labelled.new & (marks == VALIDATION)
+    if not chosen.any():
+        chosen = labelled.only_validated & (marks == VALIDATION)
+    has_validation = chosen.any()
+    if not has_validation:
+        chosen = labelled.new & (marks == TRAIN)
+    is_positive = labelled.labels[chosen] == positive
     if is_positive.any() and not is_positive.all():
         return chosen
     kind = "validation images" if has_validation else "images"
@@ -46,7 +55,7 @@ def for_threshold(labelled: Labelled, positive: int) -> Mask:
         f"--sensitivity needs {kind} of both classes that the model has not learned from, and "
         f"there are {is_positive.sum():,} positive and {(~is_positive).sum():,} other ones."
     )
-    if tests := (marks == TEST).sum():
+    if tests := (marks[labelled.new] == TEST).sum():
         message += (
             f" Another {tests:,} are marked as test, and never choose a threshold. Mark some of "
             "them as validation, or give other images."
@@ -63,15 +72,17 @@ class Evaluation:
         self.manifest = manifest
         self.rows = labelled.rows[labelled.new]
         self.labels = labelled.labels[labelled.new]
-        logits = np.zeros((len(self.rows), len(model.classes)))
-        for i, outputs in enumerate(
-            runner_of(model).on_rows(self.manifest, self.rows, "Evaluating")
-        ):
-            logits[i] = outputs.logits.numpy()
-        self.logs = log_softmax(logits, axis=1)
+        self.logs = self._run(self.rows)
         self.right = self.logs.argmax(1) == self.labels
         self._groups = self.manifest.groups[self.rows]
         self._labelled = labelled
+
+    def _run(self, rows: Rows) -> Floats:
+        logits = np.zeros((len(rows), len(self.model.classes)))
+        outputs = runner_of(self.model).on_rows(self.manifest, rows, "Evaluating")
+        for i, each in enumerate(outputs):
+            logits[i] = each.logits.numpy()
+        return log_softmax(logits, axis=1)
 
     def summary(self, dataset: Dataset) -> dict[str, Any]:
         """What `evaluate` returns, less the operating point and the fingerprints."""
@@ -109,9 +120,12 @@ class Evaluation:
 
     def at_sensitivity(self, positive: int, wanted: float, chosen: Mask) -> dict[str, Any]:
         """The threshold that finds the `wanted` share of a class among the `chosen` rows."""
-        is_positive = self.labels[chosen] == positive
-        probabilities = np.exp(self.logs[chosen, positive])
-        found = operating_point(probabilities, is_positive, self._groups[chosen], wanted)
+        labelled = self._labelled
+        rows = labelled.rows[chosen]
+        logs = self.logs[chosen[labelled.new]] if labelled.new[chosen].all() else self._run(rows)
+        is_positive = labelled.labels[chosen] == positive
+        groups = self.manifest.groups[rows]
+        found = operating_point(np.exp(logs[:, positive]), is_positive, groups, wanted)
         return {"positive": self.model.classes[positive], "images": len(is_positive), **found}
 
     def by(self, names: Sequence[str], numbers: Rows) -> dict[str, float]:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tailmean._core.errors import InputError
-from tailmean._core.manifest import TRAIN, Manifest, Rows, short_digests
+from tailmean._core.manifest import TRAIN, VALIDATION, Manifest, Rows, short_digests
 from tailmean._core.progress import say, warn
 from tailmean._core.text import count, some
 from tailmean._dataset.formats import split_reference
@@ -33,6 +33,8 @@ class Labelled:
     """The model was trained, validated or adapted on that very file, under whatever name."""
     leaked: Mask
     """It was not, but on a copy of it or on another image of its group."""
+    only_validated: Mask
+    """Of the learned rows, those that chose among checkpoints and moved no weight."""
     left_out: dict[str, int]
     """The number of rows of each other class."""
 
@@ -71,6 +73,7 @@ def as_labelled(
         marks=declared[rows],
         learned=learned[rows],
         leaked=leaked[rows],
+        only_validated=(learned & ~_fitted(model, manifest, declared))[rows],
         left_out=left_out,
     )
 
@@ -85,6 +88,18 @@ def _learned(model: Model, manifest: Manifest) -> Mask:
         warn(NO_SUMMARY.format("whether it was trained on these"))
     known = getattr(runner_of(model).ensemble.memory, "digests", ())
     return np.isin(short_digests(manifest.digests), np.asarray(known, dtype=np.int64))
+
+
+def _fitted(model: Model, manifest: Manifest, marks: Rows) -> Mask:
+    """[manifest row] whether the model's weights were fitted on it, or on its group."""
+    runner = runner_of(model)
+    digests, memory = short_digests(manifest.digests), runner.ensemble.memory
+    fitted = np.isin(digests, np.asarray(getattr(memory, "digests", ()), dtype=np.int64))
+    if hasattr(memory, "validated"):
+        fitted &= ~np.isin(digests, memory.validated.numpy())
+    elif not runner.card.adapted_on:  # It does not say, so the user's own split is believed.
+        fitted &= marks != VALIDATION
+    return np.isin(manifest.groups, manifest.groups[fitted])
 
 
 def _possible_classes(

@@ -93,8 +93,20 @@ def _remembering(
         lead_features(ensemble, workspace, fold, method, r) for r in (training, validation)
     )
     centres, familiar = summarise(known, new, len(split.validation))
-    seen = short_digests(manifest.digests[row] for row in np.r_[split.training, split.validation])
-    memory = {"centres": centres, "digests": torch.from_numpy(np.unique(seen))}
+    (predictor,) = fold.predictors(method)
+    digests = short_digests(manifest.digests)
+    seen = digests[np.r_[split.training, split.validation, split.leaked_validation]]
+    fitted = [
+        cast(Job, outcome.job).data(workspace).split.training for outcome, _ in predictor.parts
+    ]
+    if fold.recipe.splitting.retrain:
+        fitted.append(split.validation)
+    validated = np.setdiff1d(digests[split.validation], digests[np.concatenate(fitted)])
+    memory = {
+        "centres": centres,
+        "digests": torch.from_numpy(np.unique(seen)),
+        "validated": torch.from_numpy(validated),
+    }
     return ensemble.knowing(memory, familiar=familiar)
 
 
