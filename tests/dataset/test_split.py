@@ -48,6 +48,16 @@ def test_no_group_straddles_a_split_and_every_class_is_trained_on(rows, pooled):
     assert set(manifest.domains[split.training]) == set(manifest.domains)
 
 
+@pytest.mark.parametrize(("every_class", "found"), [(True, 3), (False, 1)])
+def test_each_class_of_two_large_groups_is_validated(every_class, found):
+    groups = np.repeat(range(6), 10)
+    manifest = manifest_of(groups // 2, np.zeros(60, int), groups)
+    splitting = Splitting(validate_every_class=every_class)
+    split = make_split(manifest, Fold(name="f", sources=("d0",), targets=()), splitting, 0)
+    assert len(set(manifest.labels[split.validation])) == found
+    assert set(manifest.labels[split.training]) == {0, 1, 2}
+
+
 def test_the_shares_are_met():
     manifest = manifest_of(np.tile(range(5), 200), np.repeat([0, 1], 500))
     fold = Fold(name="f", sources=("d0",), targets=("d1",))

@@ -182,6 +182,8 @@ class Splitting:
     """How many splits the members are spread over."""
     split: Literal["grouped", "domainbed"] = "grouped"
     validation_share: Annotated[float, Interval(ge=0.01, le=0.9)] = 0.2
+    validate_every_class: bool = True
+    """A class whose groups are all larger than its share gives validation its smallest."""
     keep_leaks: bool = False
     """Validate on and score images whose copy, or whose group, is also trained on."""
     retrain: bool = False

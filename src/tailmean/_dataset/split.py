@@ -93,7 +93,7 @@ def make_split(manifest: Manifest, fold: Fold, splitting: Splitting, trial: int)
     else:
         # The paper's in-domain split is 80% for training, 10% for validation and 10% for the test.
         rng = np.random.default_rng(derive_seed(splitting.seed, "in-domain", fold.repeat))
-        unseen = _hold_out(manifest, rows, 0.1, rng)
+        unseen = _hold_out(manifest, rows, 0.1, rng, splitting.validate_every_class)
         rows = np.setdiff1d(rows, unseen)
         share = 1 / 9
 
@@ -142,7 +142,7 @@ def _validation_rows(
         parts = [domainbed_holdout(manifest, name, trial_seed, share) for name in fold.sources]
         return np.intersect1d(np.concatenate(parts), rows)
     rng = np.random.default_rng(derive_seed(splitting.seed, "validation", fold.repeat, trial))
-    return _hold_out(manifest, rows, share, rng)
+    return _hold_out(manifest, rows, share, rng, splitting.validate_every_class)
 
 
 def _sharing_a_group(manifest: Manifest, rows: Rows, others: Rows) -> Rows:
@@ -168,7 +168,9 @@ def sample(domains: Rows, rows: Rows, per_domain: int) -> Rows:
     return np.sort(np.concatenate(kept)) if kept else rows
 
 
-def _hold_out(manifest: Manifest, rows: Rows, share: float, rng: np.random.Generator) -> Rows:
+def _hold_out(
+    manifest: Manifest, rows: Rows, share: float, rng: np.random.Generator, every_class: bool
+) -> Rows:
     """About `share` of each domain and class, in whole groups, leaving each some to train on."""
     domains = manifest.domains[rows].tolist()
     cells = list(zip(domains, manifest.labels[rows].tolist(), strict=True))
@@ -185,6 +187,7 @@ def _hold_out(manifest: Manifest, rows: Rows, share: float, rng: np.random.Gener
     wanted = dict(zip(sorted(left), np.diff(totals, prepend=0).tolist(), strict=True))
     held: list[int] = []
     represented: set[int] = set()
+    classes_owed = {label for (_, label), count in wanted.items() if count and every_class}
 
     def take(group: list[int], *, only_if_wanted: bool) -> None:
         counts = Counter(cells[position] for position in group).items()
@@ -195,11 +198,15 @@ def _hold_out(manifest: Manifest, rows: Rows, share: float, rng: np.random.Gener
                 left[cell] -= n
                 wanted[cell] -= n
                 represented.add(cell[0])
+                classes_owed.discard(cell[1])
 
     for group in groups:
         take(group, only_if_wanted=True)
     # Large groups can leave a domain without any. It then gives its smallest.
     for group in sorted(groups, key=len):
         if any(domains[position] not in represented for position in group):
+            take(group, only_if_wanted=False)
+    for group in sorted(groups, key=len):  # Likewise a class.
+        if any(cells[position][1] in classes_owed for position in group):
             take(group, only_if_wanted=False)
     return rows[sorted(held)]

@@ -21,7 +21,7 @@ _ADDED_IN_FORMAT_2: Json = {
     "guard_combiners": False,
     "descriptions": {},
 }
-_ADDED_IN_FORMAT_3: Json = {"keep_leaks": True}
+_ADDED_IN_FORMAT_3: Json = {"keep_leaks": True, "validate_every_class": False}
 """Both hold the values under which an earlier run means what it meant."""
 
 _ONCE_OF_ONE_NETWORK = ("augment", "probe", "probe_penalty", "head_lr", "batchnorm", "lr")
