@@ -4,12 +4,14 @@ from collections import Counter
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 from toy import QUICK, accuracies, flags, model_weights, tensor_files
 
 import tailmean
 from tailmean import InputError
 from tailmean._dataset.pictures.sources import ImageSource
+from tailmean._jobs.workspace import Workspace
 from tailmean._model.ensemble import Ensemble
 from tailmean._results.fold import fold_results
 from tailmean._store.job import JobFolder
@@ -171,6 +173,25 @@ def test_members_grow_in_every_family_and_a_familys_setting_may_not_change(
     assert [len(f.members) for f in Ensemble.load(run / "model").card.families] == [3, 3, 1]
     with pytest.raises(InputError, match=r"cnn.lr was 0.001, now 0.1"):
         tailmean.train(sites, run, **settings | {"members": 3, "cnn.lr": 0.1})
+
+
+def test_a_family_larger_than_the_main_one_sees_the_images_own_detail(mixed, tmp_path):
+    rng = np.random.default_rng(0)
+    for i in range(12):
+        (folder := tmp_path / "data" / str(i % 2)).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(rng.integers(256, size=(96, 96, 3), dtype=np.uint8)).save(
+            folder / f"{i}.png"
+        )
+    brief = {"families": "cnn", "text": {}, "cnn.image_size": 96, "members": 1, "steps": 2}
+    run = RunFolder(tailmean.train(tmp_path / "data", tmp_path / "run", **mixed | brief))
+    workspace = Workspace(run, run.manifest, tmp_path / "cache", torch.device("cpu"))
+    seen = workspace.features(run.recipe.families[1]).plain[np.array([0])]
+    assert np.array_equal(seen[0], Image.open(tmp_path / "data/0/0.png"))
+    (fold,) = fold_results(run)
+    (eoa,) = fold.predictors("eoa")
+    paths = [run.manifest.root / run.manifest.paths[row] for row in eoa.rows["validation"]]
+    expected = fold.calibration(eoa).probabilities(eoa.logits["validation"])
+    np.testing.assert_allclose(tailmean.load(run.path).predict_proba(paths), expected, atol=0.02)
 
 
 def test_a_description_replaces_a_class_name(mixed, sites, tmp_path):

@@ -38,15 +38,19 @@ class Resize:
 
 
 def share_one_picture(architectures: Sequence[Architecture]) -> list[Architecture]:
-    """The same networks, each set to take the first one's picture and to resample it."""
+    """The same networks, each set to take the largest one's picture and to resample it.
+
+    So a model has one input, which gives the same answers in Python and in ONNX, and no family
+    sees a picture that was enlarged after its detail had gone.
+    """
     if not architectures:
         return []
-    first = architectures[0]
+    largest = max(architectures, key=lambda each: each.image_size)
     return [
         replace(
             each,
-            picture_size=0 if each.image_size == first.image_size else first.image_size,
-            interpolation=first.interpolation,
+            picture_size=0 if each.image_size == largest.image_size else largest.image_size,
+            interpolation=largest.interpolation,
         )
         for each in architectures
     ]
