@@ -310,6 +310,18 @@ def test_a_head_that_cannot_be_cut_off_says_so(sites, backbones, tuned, tmp_path
     assert "only its head is trained" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize(("kind", "flipped"), [("resnet", 36), ("vit", 0)])
+def test_a_frozen_trunk_without_tokens_to_augment_gets_an_augmented_view(
+    sites, backbones, tuned, tmp_path, monkeypatch, kind, flipped
+):
+    batches = []
+    monkeypatch.setitem(AUGMENTATIONS, "flip", lambda x: batches.append(x) or x)
+    monkeypatch.setenv("TAILMEAN_CACHE", str(tmp_path / "cache"))
+    brief = {"backbone": backbones[kind], "members": 1}
+    tailmean.train(sites / "east", tmp_path / "run", **tuned | brief)
+    assert len(batches) == flipped
+
+
 def test_cached_clutter_comes_from_other_images(sites, tuned, tmp_path, monkeypatch):
     batches = []
     monkeypatch.setitem(AUGMENTATIONS, "clutter", lambda x: batches.append(x) or x)

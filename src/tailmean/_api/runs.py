@@ -30,6 +30,7 @@ from tailmean._executors import cluster
 from tailmean._executors.execute import execute
 from tailmean._executors.processes import on_devices
 from tailmean._executors.worker import SharedFolders
+from tailmean._features.augment import names_of
 from tailmean._jobs.estimate import estimate
 from tailmean._jobs.job import Job
 from tailmean._jobs.workspace import Workspace
@@ -232,14 +233,17 @@ def _check_idle_settings(family: Family, given: Settings, workspace: Workspace) 
             f"Averaging starts at step {family.t0} of {family.training.steps}, so the averages "
             f"are the online models. Lower {key('average_start')}."
         )
-    backbone = workspace.features(family).backbone
+    features = workspace.features(family)
+    backbone = features.backbone
     if family.encoder.tuned_blocks > 0 and not backbone.tunes_features:
         warn(
             f"{backbone.architecture.name} cannot be cut into blocks here, so only its head is "
             f"trained. --set {key('tuned_blocks')}=-1 tunes all of it, and 0 silences this."
         )
     asked = [key(setting) for setting in ("augment", "member_augment") if key(setting) in given]
-    if asked and not backbone.trunk.empty and not family.augmenting.views:
+    augmenting = family.augmenting
+    wanted = names_of([*augmenting.augment, *augmenting.member_augment], augmenting)
+    if asked and wanted and not backbone.trunk.empty and len(features.views) == 1:
         raise InputError(
             f"Behind a frozen trunk, {asked[0]} needs cached views. "
             f"Add --set {key('views')}=1, or use --preset full."

@@ -83,7 +83,6 @@ FAMILIES: dict[str, dict[str, Any]] = {
         "trunk_precision": "auto",
         "member_augment": (),
         "test_invariances": False,
-        "views": 0,
         "from_names": True,
     },
 }

@@ -58,8 +58,9 @@ class Augmenting:
     """One each, in turn, beside `augment`. Join several with `+`."""
     flip: bool = True
     colour: bool = True
-    views: FewOrNone = 0
-    """Augmented copies of each training image to run through the trunk and cache."""
+    views: Annotated[int, Interval(ge=-1, le=100)] = -1
+    """Augmented copies of each training image to run through the trunk and cache. -1 is one where
+    nothing else would augment, and none behind a ViT's trunk, whose tokens are augmented."""
     test_invariances: bool = False
     """Drop mirrors, quarter turns or colour changes where the sources speak against them."""
     token_keep: Annotated[float, Interval(ge=0.01, le=1)] = 0.3

@@ -24,7 +24,18 @@ from tailmean._features.pixels import Pictures
 from tailmean._features.tokens import token_augmentation
 from tailmean._nets.build import Backbone
 from tailmean._nets.fast import fast_trunk, precision_on, trunk_batch
+from tailmean._nets.network import Trunk
 from tailmean._store import atomic
+
+
+def _views(family: Family, trunk: Trunk) -> int:
+    augmenting = family.augmenting
+    if augmenting.views >= 0:
+        return augmenting.views
+    if family.probing.from_names:  # Its head is fitted on the plain images, and takes no steps.
+        return 0
+    augments = names_of([*augmenting.augment, *augmenting.member_augment], augmenting)
+    return 1 if augments and trunk.prefix_tokens is None else 0
 
 
 class FeatureStore:
@@ -64,7 +75,7 @@ class FeatureStore:
                 replace(architecture, revision="", trunk_precision=precision).stored()
             )
             key += f" {identity} {shape} {device.type}"
-            for _ in range(augmenting.views):
+            for _ in range(_views(family, backbone.trunk)):
                 self._styles += dict.fromkeys(augmenting.member_augment or ["none"])
         self.views = []
         for i, style in enumerate(self._styles):
