@@ -189,7 +189,7 @@ def test_a_network_is_rebuilt_from_json_and_takes_another_familys_picture(saved,
     rebuilt.load_state_dict(trunk.state_dict())
     assert (architecture.picture_size, architecture.image_size) == (48, SIZE)
     assert torch.equal(rebuilt(pictures(48)), trunk(pictures(48)))
-    assert backbone not in stored
+    assert str(saved(kind)[0]) not in stored
 
 
 @pytest.mark.parametrize("configured", [True, False])
