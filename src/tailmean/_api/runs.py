@@ -1,10 +1,10 @@
 """A run from its request to its results: what `train` and `benchmark` have in common."""
 
 import os
-import uuid
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +13,9 @@ import torch
 from tailmean._api.data import usable
 from tailmean._api.run_data import data_to_go_on
 from tailmean._core.arguments import PathLike
+from tailmean._core.cores import usable_cores, with_threads
 from tailmean._core.errors import InputError, TailmeanError
-from tailmean._core.hardware import borrowing, choose_devices, memory_advice, roomiest
+from tailmean._core.hardware import choose_devices, memory_advice
 from tailmean._core.job import Fold
 from tailmean._core.manifest import Manifest
 from tailmean._core.progress import warn
@@ -115,8 +116,10 @@ class _Plan:
 @memory_advice()
 def estimate_only(request: Request) -> Run:
     planned = _plan(request)
-    with borrowing(planned.workspace.device):
+    with with_threads(1):
         costs = estimate(planned.workspace, planned.jobs)
+    if planned.workspace.device.type == "cpu":
+        costs["seconds"] /= usable_cores()
     return Run(planned.workspace.run.path, {"complete": False, "results": [], **costs})
 
 
@@ -145,16 +148,23 @@ def carry_out(request: Request) -> Run:
             run.no_images.touch()
         run.results.unlink(missing_ok=True)
 
-        folders = SharedFolders(run.path, workspace.cache, shards.cache_limit(), uuid.uuid4().hex)
+        folders = SharedFolders.of(workspace)
         workers = None
         if request.ray:
             image = manifest.root / split_reference(manifest.paths[0])[0]
             on_cluster = cluster.workers(folders, recipe.cluster, image, request.device)
             workers = stack.enter_context(on_cluster)
         elif len(planned.devices) > 1:
-            workers = stack.enter_context(on_devices(folders, planned.devices))
+            threads = max(1, usable_cores() // len(planned.devices))
+            workers = stack.enter_context(on_devices(folders, planned.devices, threads))
         failures = execute(workspace, planned.jobs, workers)
-        return _finish(workspace, planned.folds, failures, request.shots)
+
+        run_networks = partial(_save_and_adapt, shots=request.shots)
+        if workers and workers.device_type != workspace.device.type:
+            workers.submit(run_networks).result()  # There the features are, and the GPUs.
+        else:
+            run_networks(workspace)
+        return _conclude(run, planned.folds, failures)
 
 
 def _plan(request: Request) -> _Plan:
@@ -189,7 +199,9 @@ def _plan(request: Request) -> _Plan:
 
     own_cache = request.ray and not os.environ.get("TAILMEAN_CACHE")
     cache = run.shared_cache if own_cache else shards.cache_root()
-    workspace = Workspace(run, manifest, cache, roomiest(devices))
+    # Beside a worker on each GPU this process keeps to the CPU, and so opens no CUDA context.
+    here = devices[0] if len(devices) == 1 else torch.device("cpu")
+    workspace = Workspace(run, manifest, cache, here, trains_on=devices[0])
     workspace.load(recipe.families)
     jobs = plan.make_jobs(folds, recipe)
     backbones = plan.new_backbones(workspace, jobs)
@@ -250,16 +262,21 @@ def _check_idle_settings(family: Family, given: Settings, workspace: Workspace) 
         )
 
 
-def _finish(
-    workspace: Workspace, folds: Sequence[Fold], failures: list[str], shots: Sequence[int]
-) -> Run:
+def _save_and_adapt(workspace: Workspace, shots: Sequence[int]) -> None:
+    """What is left to do that runs a network."""
     run = workspace.run
-    results = fold_results(run)
-    if run.protocol == "train" and results[0].complete:
-        make_ensemble(workspace, results[0], run.recipe.combining.combiner).save(run.model)
+    if run.protocol != "train" and not shots:
+        return
+    complete = [fold for fold in fold_results(run) if fold.complete]
+    if run.protocol == "train" and complete:
+        make_ensemble(workspace, complete[0], run.recipe.combining.combiner).save(run.model)
     if shots:
-        rows = shot_rows(workspace, [fold for fold in results if fold.complete], shots)
+        rows = shot_rows(workspace, complete, shots)
         atomic.write_json(run.adaptation, {"rows": rows, "of": trained(run)})
+
+
+def _conclude(run: RunFolder, folds: Sequence[Fold], failures: list[str]) -> Run:
+    results = fold_results(run)
     summary = summarise(run, results)
     atomic.write_json(run.results, summary)
     write_page(run, results, summary, run.report)

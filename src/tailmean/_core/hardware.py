@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 import torch
@@ -67,18 +67,6 @@ def memory_advice() -> Iterator[None]:
                 f"The GPU failed ({cause}). The same command resumes, also with --device cpu."
             ) from error
         raise
-
-
-def roomiest(devices: Sequence[torch.device]) -> torch.device:
-    """Where the process that hands out jobs does its own small share of the work."""
-
-    def free(device: torch.device) -> int:
-        try:
-            return torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else 0
-        except RuntimeError:  # So full, or so broken, that it cannot even be asked.
-            return -1
-
-    return max(devices, key=free) if len(devices) > 1 else devices[0]
 
 
 @contextmanager

@@ -2,11 +2,11 @@
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from datetime import timedelta
 
 from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
 Advance = Callable[..., None]
 """Takes the work done so far, and optionally a new total and a new description."""
@@ -28,33 +28,37 @@ def ignore(*_: object, **__: object) -> None:
 
 @contextmanager
 def progress(description: str, total: float | None = None) -> Iterator[Advance]:
-    """A bar with the time left. In a log file it is a line now and then."""
+    """A bar with the time left, at the mean pace so far. In a log it is a line now and then."""
     console = Console(stderr=True)
     live = console.is_terminal or console.is_jupyter
     bar = Progress(
         TextColumn("{task.description}", markup=False),
         BarColumn(),
         TaskProgressColumn(),
-        TimeRemainingColumn(elapsed_when_finished=True),
+        TextColumn("{task.fields[left]}", style="progress.remaining"),
         console=console,
         disable=not live,
-        speed_estimate_period=300,
         redirect_stdout=False,
     )
-    task = bar.add_task(description, total=total)
-    logged = time.monotonic()
+    task = bar.add_task(description, total=total, left="")
+    started = logged = time.monotonic()
 
     def advance(done: float, total: float | None = None, text: str | None = None) -> None:
         nonlocal logged
-        bar.update(task, completed=done, total=total, description=text)
-        if not live and time.monotonic() - logged > _LOG_SECONDS:
-            logged, state = time.monotonic(), bar.tasks[0]
+        now, state = time.monotonic(), bar.tasks[0]
+        left = time_left(now - started, done, total or state.total)
+        bar.update(task, completed=done, total=total, description=text, left=left)
+        if not live and now - logged > _LOG_SECONDS:
+            logged = now
             amount = f"{state.percentage:.0f}%" if state.total else f"{done:.0f}"
-            left = state.time_remaining
-            say(f"{state.description}: {amount}" + (f", {timedelta(0, left)} left" if left else ""))
+            say(f"{state.description}: {amount}, {left}".removesuffix(", "))
 
-    if live:
-        with bar:
-            yield advance
-    else:
+    with bar if live else nullcontext():
         yield advance
+
+
+def time_left(elapsed: float, done: float, total: float | None) -> str:
+    """Empty where there is nothing to go by, or nothing left."""
+    if not total or not 0 < done < total:
+        return ""
+    return f"{timedelta(seconds=round(elapsed * (total - done) / done))} left"

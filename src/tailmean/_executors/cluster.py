@@ -16,8 +16,7 @@ from urllib.parse import urlsplit
 
 from tailmean._core.errors import InputError, missing_extra
 from tailmean._core.recipe import ClusterShare
-from tailmean._executors.worker import Fill, SharedFolders, Workers, work
-from tailmean._jobs.job import Job
+from tailmean._executors.worker import SharedFolders, Work, Workers, work
 from tailmean._store import atomic
 
 RETRIES = 3
@@ -91,7 +90,8 @@ def workers(
     if gpus < 0:
         has_one = ray.cluster_resources().get("GPU", 0) > 0
         gpus = float(device == "cuda" or (device != "cpu" and has_one))
-    needs, alive = {"CPU": share.ray_cpus, "GPU": gpus}, (n for n in ray.nodes() if n["Alive"])
+    needs = {"CPU": share.ray_cpus, "GPU": gpus}
+    alive = [node for node in ray.nodes() if node["Alive"]]
     nodes = [n for n in alive if all(n["Resources"].get(k, 0) >= v for k, v in needs.items())]
     if not nodes:
         raise InputError(
@@ -106,21 +106,25 @@ def workers(
     )(_work_here)
     references = []
 
-    def submit(item: Job | Fill) -> Future[int]:
+    def submit(item: Work) -> Future[Any]:
         references.append(remote.remote(folders, item, "cuda:0" if gpus else "cpu", threads))
         return references[-1].future()
 
     try:
         # Ray gives each task with a GPU a new process, since CUDA stays on its first device.
-        kind, rows = ("cuda", 4096) if gpus else ("cpu", Workers.fill_rows)
-        yield Workers(submit=submit, device_type=kind, fill_rows=rows)
+        yield Workers(
+            submit=submit,
+            device_type="cuda" if gpus else "cpu",
+            count=sys.maxsize,  # Ray queues them, and a cluster that can grow sees the demand.
+            fewest_fill_rows=4096 if gpus else 1,
+        )
     finally:
         for reference in references:
             with suppress(Exception):
                 ray.cancel(reference)
 
 
-def _work_here(folders: SharedFolders, item: Job | Fill, device: str, threads: int) -> int:
+def _work_here(folders: SharedFolders, item: Work, device: str, threads: int) -> Any:
     import ray
 
     return work(folders, item, device, threads, ray.get_runtime_context().get_node_id())
@@ -131,7 +135,7 @@ def _require_shared(nodes: list[dict[str, Any]], folders: SharedFolders, image: 
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
     # A fresh mark, since a folder of the same name on a node's own disk is not shared.
-    marks = [f / f".{folders.session}{atomic.TEMPORARY}" for f in (folders.run, folders.cache)]
+    marks = [f / f".{folders.command}{atomic.TEMPORARY}" for f in (folders.run, folders.cache)]
     version = metadata.version("tailmean")
 
     def look(paths: list[str]) -> str | None:

@@ -1,123 +1,184 @@
-"""Get jobs done, here or elsewhere, under one progress display."""
+"""Get jobs done, on this machine's cores or elsewhere, under one progress display."""
 
-import dataclasses
+import threading
 import time
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import Future, wait
-from contextlib import suppress
-from graphlib import TopologicalSorter
+from collections.abc import Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextlib import ExitStack
+from typing import Any
 
-import numpy as np
-
-from tailmean._core.manifest import Rows
+from tailmean._core.cores import CoreShare, free_memory, share_cores, usable_cores, with_threads
 from tailmean._core.progress import Advance, progress, warn
-from tailmean._core.recipe import Family
-from tailmean._executors.worker import Fill, Workers
+from tailmean._executors.processes import on_devices
+from tailmean._executors.schedule import Schedule
+from tailmean._executors.tasks import Task, fill_tasks, job_tasks, longest_first
+from tailmean._executors.worker import SharedFolders, Workers
 from tailmean._features.cache import warn_no_room
-from tailmean._features.pixels import Pictures
+from tailmean._jobs.estimate import Estimates
 from tailmean._jobs.job import Job
 from tailmean._jobs.workspace import Workspace
-from tailmean._store.atomic import Damaged
 
-_SHOW_UP_SECONDS = 90  # NFS may go on denying for a minute that a new file is there.
+_SHOW_UP_SECONDS = 90
+"""NFS may go on denying for a minute that a new file is there."""
+_WORTH_A_WORKER_SECONDS = 10
+"""A worker takes about six seconds to start, and a shorter run ends before it has helped."""
+_PROCESS_BYTES = 1 << 30
+"""What a worker takes with its libraries and a small trunk."""
+_LOOK_SECONDS = 0.25
 
 
-def execute(workspace: Workspace, jobs: Sequence[Job], workers: Workers | None) -> list[str]:
-    """Without `workers` jobs run in this process. Returns those that failed elsewhere, and why."""
-    run = workspace.run
+def execute(workspace: Workspace, jobs: Sequence[Job], workers: Workers | None = None) -> list[str]:
+    """Run the jobs that have not finished. Returns those that failed on `workers`, and why.
+
+    Without `workers`, this process runs them. On a CPU it starts helpers for its other cores.
+    """
     for job in jobs:
-        if reason := run.job(job).repair():
+        if reason := workspace.run.job(job).repair():
             warn(f"{reason} It is trained again.")
-    pending = [job for job in jobs if not run.job(job).finished]
+    pending = [job for job in jobs if not workspace.run.job(job).finished]
     if not pending:
         return []
-    _fill_caches(workspace, pending, workers)
+    estimates = Estimates(workspace)
+    with with_threads(1):
+        fills = fill_tasks(workspace, pending, estimates, workers)
+        tasks = fills + job_tasks(workspace, pending, estimates, fills)
+    with progress("Training", sum(task.seconds for task in tasks)) as advance:
+        if workers:
+            execution = _Execution(workspace, longest_first(tasks), advance)
+            execution.only_on(workers)
+        else:
+            share = _core_share(workspace, jobs, pending, estimates)
+            helpers = share.jobs - 1
+            if sum(task.seconds for task in tasks) < _WORTH_A_WORKER_SECONDS or len(tasks) == 1:
+                helpers = 0
+            execution = _Execution(workspace, longest_first(tasks) if helpers else tasks, advance)
+            execution.here(helpers, share.threads)
+    return execution.failures
 
-    failures: list[str] = []
-    done = 0
-    with progress("Training", sum(job.steps for job in pending)) as advance:
-        for stage in _stages(pending):
-            if workers:
-                futures = {job: workers.submit(job) for job in stage}
-                failures += _watch(workspace, futures, done, advance)
-            for job in stage:
-                if not workers:
-                    advance(done, text=job.label)
-                    job.run(workspace, lambda step, before=done: advance(before + step))  # type: ignore[misc]
-                done += job.steps
-                state = run.job(job).state()
+
+def _core_share(
+    workspace: Workspace, jobs: Sequence[Job], pending: Sequence[Job], estimates: Estimates
+) -> CoreShare:
+    """It counts all the run's jobs, since a resumed job needs its threads for the same result."""
+    if workspace.device.type != "cpu":
+        return CoreShare(jobs=1, threads=usable_cores())
+    trained = sum(job.follows_trajectory for job in jobs)
+    largest = max(map(estimates.memory, pending))
+    # This process is one of them, and has its libraries already.
+    memory = free_memory() + _PROCESS_BYTES
+    return share_cores(usable_cores(), trained, memory, _PROCESS_BYTES + largest)
+
+
+class _Execution:
+    """One command's tasks, from the first to the last."""
+
+    def __init__(self, workspace: Workspace, tasks: Sequence[Task], advance: Advance) -> None:
+        self.failures: list[str] = []
+        self._workspace, self._advance = workspace, advance
+        self._schedule = Schedule(tasks)
+        self._jobs = sum(task.job is not None for task in tasks)
+        self._fills_left = len(tasks) - self._jobs
+        self._without_room = 0
+        self._steps: dict[Task, int] = {}
+        self._ending = threading.Lock()
+        self._stop = threading.Event()
+
+    def only_on(self, workers: Workers) -> None:
+        self._feed(workers, helping=False)
+
+    def here(self, helpers: int, threads: int) -> None:
+        """This process starts at once, and each helper joins when it is ready."""
+        workspace = self._workspace
+        with ExitStack() as stack:
+            stack.enter_context(with_threads(threads))
+            workers = None
+            if helpers:
+                devices = [workspace.device] * helpers
+                folders = SharedFolders.of(workspace)
+                workers = stack.enter_context(on_devices(folders, devices, threads))
+            feeder = stack.enter_context(ThreadPoolExecutor(1)).submit(self._feed, workers)
+            feeder.add_done_callback(lambda _: self._schedule.close())
+            stack.callback(self._stop.set)
+            while task := self._schedule.take_here():
+                self._end(task, task.work(workspace))
+        feeder.result()
+        self._show()
+
+    def _feed(self, workers: Workers | None, *, helping: bool = True) -> None:
+        """Keep the workers busy and the bar moving, until all is done.
+
+        What a `helping` worker fails at is left to this process, which meets the same error with
+        its traceback, or else has the memory that the helper lacked.
+        """
+        room = workers.count if workers else 0
+        out: dict[Future[Any], Task | None] = {}
+        if workers and helping:  # No task is to wait for a helper that is still starting.
+            out = {workers.submit(_ready): None for _ in range(room)}
+        while not (self._stop.is_set() or self._schedule.over):
+            while workers and len(out) < room and (task := self._schedule.take_for_worker()):
+                out[workers.submit(task.work)] = task
+            for future in self._ended(list(out)):
+                task, error = out.pop(future), future.exception()
+                if error and helping:
+                    room -= 1
+                    if task:
+                        self._schedule.keep_here(task)
+                elif task:
+                    self._end_elsewhere(task, future)
+            self._show()
+
+    def _ended(self, futures: list[Future[Any]]) -> set[Future[Any]]:
+        if not futures:
+            self._stop.wait(_LOOK_SECONDS)
+        return wait(futures, _LOOK_SECONDS, FIRST_COMPLETED).done
+
+    def _end_elsewhere(self, task: Task, future: Future[Any]) -> None:
+        error = future.exception()
+        if task.job and error:  # A fill that fails is left to the jobs, which report the cause.
+            self.failures.append(f"{task.label}: {cause_of(error)}")
+        elif task.job:
+            deadline = time.monotonic() + _SHOW_UP_SECONDS
+            while not self._workspace.run.job(task.job).finished and time.monotonic() < deadline:
+                time.sleep(0.5)
+        self._end(task, 0 if error else future.result())
+
+    def _end(self, task: Task, result: Any) -> None:
+        with self._ending:
+            if task.job:
+                state = self._workspace.run.job(task.job).state()
                 if state["status"] == "diverged":
-                    warn(f"{job.label} is left out: {state['reason']}. A lower lr may help.")
-        advance(done, text="Training")
-    return failures
-
-
-def _stages(jobs: Iterable[Job]) -> Iterator[list[Job]]:
-    """The jobs of a stage are independent, and wait only for those of the stages before."""
-    graph = {job: job.waits_for() for job in jobs}
-    order = TopologicalSorter({job: set(before) & graph.keys() for job, before in graph.items()})
-    order.prepare()
-    while ready := set(order.get_ready()):
-        yield [job for job in graph if job in ready]
-        order.done(*ready)
-
-
-def _fill_caches(workspace: Workspace, jobs: Sequence[Job], workers: Workers | None) -> None:
-    """Once for all jobs, which then only read."""
-    sources = {name for job in jobs for name in job.fold.sources}
-    # Each kind of device has trunk outputs of its own, and workers skip what they have.
-    alike = not workers or workers.device_type == workspace.device.type
-    passes: dict[tuple[Pictures, bool], dict[tuple[Family, int], Rows]] = defaultdict(dict)
-    for family in dict.fromkeys(family for job in jobs for family in job.needs()):
-        features = workspace.features(family)
-        for view, rows in enumerate(features.needed(sources)):
-            if len(missing := features.views[view].missing(rows) if alike else rows):
-                passes[features.pictures, view > 0][family, view] = missing
-    for (_, augmented), views in passes.items():
-        rows = np.unique(np.concatenate([*views.values()]))
-        decoding = all(workspace.features(family).backbone.trunk.empty for family, _ in views)
-        text = "Decoding images" if decoding else "Running the trunk" + ", augmented" * augmented
-        with progress(text, len(rows)) as advance:
-            if workers:
-                left = _fill_elsewhere(workers, Fill(views=[*views], rows=rows), advance)
+                    warn(f"{task.label} is left out: {state['reason']}. A lower lr may help.")
             else:
-                left = workspace.fill([*views], rows, advance)
-        if left:
-            warn_no_room(left)
+                self._fills_left -= 1
+                self._without_room += result
+                if self._without_room and not self._fills_left:
+                    warn_no_room(self._without_room)
+        self._schedule.end(task)
+
+    def _show(self) -> None:
+        ended, running = self._schedule.state()
+        done = sum(task.seconds for task in ended) + sum(map(self._seconds_done, running))
+        filling = [task.label for task in running if not task.job]
+        jobs = sum(task.job is not None for task in ended)
+        text = filling[0] if filling else f"Training, {jobs} of {self._jobs} jobs done"
+        self._advance(done, text=text)
+
+    def _seconds_done(self, task: Task) -> float:
+        """Of a running task, by the step that its job has noted."""
+        if not task.job or task.job.steps <= task.first_step:
+            return 0.0
+        noted = self._workspace.run.job(task.job).noted_step()
+        step = self._steps[task] = max(noted, self._steps.get(task, task.first_step))
+        return task.seconds * (step - task.first_step) / (task.job.steps - task.first_step)
 
 
-def _fill_elsewhere(workers: Workers, whole: Fill, advance: Advance) -> int:
-    count = len(whole.rows)
-    parts = np.array_split(whole.rows, -(-count // workers.fill_rows))
-    futures = [workers.submit(dataclasses.replace(whole, rows=part)) for part in parts]
-    while waiting := wait(futures, timeout=0.5).not_done:
-        advance(count * (1 - len(waiting) / len(futures)))
-    advance(count)
-    # A part that fails is left to the jobs, which then report the cause.
-    return sum(future.result() for future in futures if not future.exception())
+def _ready(workspace: Workspace) -> None:
+    """A worker that returns from this has its libraries and the run's trunks."""
+    for family in workspace.run.recipe.families:
+        workspace.features(family)
 
 
-def _watch(
-    workspace: Workspace, futures: dict[Job, Future[int]], before: int, advance: Advance
-) -> list[str]:
-    """Progress is read from the jobs' state files, which all workers share."""
-    while waiting := wait(futures.values(), timeout=1).not_done:
-        with suppress(OSError, Damaged):  # Over NFS, reading a file that is being replaced fails.
-            steps = sum(
-                workspace.run.job(job).state().get("step", 0) if future in waiting else job.steps
-                for job, future in futures.items()
-            )
-            advance(before + steps, text=f"{len(futures) - len(waiting)} of {len(futures)} jobs")
-    errors = {job: future.exception() for job, future in futures.items()}
-    deadline = time.monotonic() + _SHOW_UP_SECONDS
-    for folder in (workspace.run.job(job) for job, error in errors.items() if not error):
-        while not folder.finished and time.monotonic() < deadline:
-            time.sleep(0.5)
-    return [f"{job.label}: {_cause(error)}" for job, error in errors.items() if error]
-
-
-def _cause(error: BaseException) -> str:
+def cause_of(error: BaseException) -> str:
     """Ray wraps a worker's exception in one that prints the whole traceback."""
     inner = getattr(error, "cause", None)
     return str(inner if isinstance(inner, BaseException) else error).strip() or type(error).__name__

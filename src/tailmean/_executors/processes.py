@@ -1,26 +1,33 @@
 """One worker process per device, each with one job at a time."""
 
+import os
 import threading
 from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 from loky import BrokenProcessPool, ProcessPoolExecutor
 
 from tailmean._core.errors import DeviceError, DeviceFull
+from tailmean._core.lifeline import follow_parent
 from tailmean._core.progress import warn
-from tailmean._executors.worker import Fill, SharedFolders, Workers, work
-from tailmean._jobs.job import Job
+from tailmean._executors.worker import SharedFolders, Work, Workers, work
 
 _IDLE_SECONDS = 60
+"""After these a worker goes away, and so frees a device that was dropped."""
 
 
 def _process() -> ProcessPoolExecutor:
     # loky, unlike multiprocessing, does not run the caller's script again in each worker.
-    # With the time-out, a worker goes away once its device is dropped or its parent is killed.
-    # Where psutil is installed, loky would take a worker's data for a leak, and restart it.
-    return ProcessPoolExecutor(1, timeout=_IDLE_SECONDS, env={"LOKY_MAX_MEMORY_LEAK_SIZE": "1e18"})
+    return ProcessPoolExecutor(
+        1,
+        timeout=_IDLE_SECONDS,
+        initializer=follow_parent,
+        initargs=(os.getpid(),),
+        env={"LOKY_MAX_MEMORY_LEAK_SIZE": "1e18"},  # It would take a worker's data for a leak.
+    )
 
 
 class _Worker:
@@ -28,9 +35,11 @@ class _Worker:
 
     def __init__(self, folders: SharedFolders, device: torch.device, threads: int) -> None:
         self._folders, self._device, self._threads = folders, str(device), threads
-        self._process, self._closed, self._lock = _process(), False, threading.Lock()
+        self._process = _process()
+        self._closed = False
+        self._lock = threading.Lock()
 
-    def do(self, item: Job | Fill, *, last_try: bool = False) -> int:
+    def do(self, item: Work, *, last_try: bool = False) -> Any:
         try:
             future = self._process.submit(work, self._folders, item, self._device, self._threads)
             # loky watches a process that it started after an idle spell only from the next call
@@ -49,7 +58,7 @@ class _Worker:
 
     def _replace(self) -> None:
         with self._lock:
-            if not self._closed:  # Ctrl-C kills workers too.
+            if not self._closed:
                 self._process.shutdown(kill_workers=True)
                 self._process = _process()
 
@@ -92,12 +101,13 @@ class _DevicePool:
 
 
 @contextmanager
-def on_devices(folders: SharedFolders, devices: Sequence[torch.device]) -> Iterator[Workers]:
-    threads = max(1, torch.get_num_threads() // len(devices))
+def on_devices(
+    folders: SharedFolders, devices: Sequence[torch.device], threads: int = 1
+) -> Iterator[Workers]:
     workers = [_Worker(folders, device, threads) for device in devices]
     pool = _DevicePool(len(devices))
 
-    def on_a_free_device(item: Job | Fill) -> int:
+    def on_a_free_device(item: Work) -> Any:
         # An error does not say whether the device or the item is at fault. Another device does.
         errors: dict[int, DeviceError] = {}
         while (index := pool.take(errors)) is not None:
@@ -119,6 +129,7 @@ def on_devices(folders: SharedFolders, devices: Sequence[torch.device]) -> Itera
         yield Workers(
             submit=lambda item: dispatcher.submit(on_a_free_device, item),
             device_type=devices[0].type,
+            count=len(devices),
         )
     finally:
         dispatcher.shutdown(wait=False, cancel_futures=True)

@@ -1,29 +1,22 @@
-"""Work as it is sent to another process: a GPU's own, or a Ray worker."""
+"""Work as it is sent to another process: a core's or a GPU's own, or a Ray worker."""
 
 import os
-from collections.abc import Callable, Sequence
+import uuid
+from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass
 from pathlib import Path
-
-import torch
+from typing import Any, Self
 
 from tailmean._core.allocator import keep_freed_memory
+from tailmean._core.cores import with_threads
 from tailmean._core.hardware import choose_devices, memory_advice
-from tailmean._core.manifest import Rows
-from tailmean._core.progress import ignore
-from tailmean._core.recipe import Family
-from tailmean._jobs.job import Job
 from tailmean._jobs.workspace import Workspace
+from tailmean._store import shards
 from tailmean._store.run import RunFolder
 
-
-@dataclass(frozen=True, kw_only=True, eq=False)
-class Fill:
-    """Compute these rows of each family's numbered view."""
-
-    views: Sequence[tuple[Family, int]]
-    rows: Rows
+Work = Callable[[Workspace], Any]
+"""Anything that can be pickled, and done wherever the run's folder can be seen."""
 
 
 @dataclass(frozen=True)
@@ -33,29 +26,31 @@ class SharedFolders:
     run: Path
     cache: Path
     cache_limit: int
-    session: str
+    command: str
     """Differs between commands, since a worker may outlive one."""
+
+    @classmethod
+    def of(cls, workspace: Workspace) -> Self:
+        return cls(workspace.run.path, workspace.cache, shards.cache_limit(), uuid.uuid4().hex)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Workers:
     """Other processes that take work."""
 
-    submit: Callable[[Job | Fill], Future[int]]
+    submit: Callable[[Work], Future[Any]]
     device_type: str
-    fill_rows: int = 256
-    """How many to send at a time."""
+    count: int
+    """How many pieces of work to have out at once."""
+    fewest_fill_rows: int = 1
+    """Of a piece of a trunk's pass, where each piece has a cost of its own."""
 
 
 _current: dict[tuple[SharedFolders, str], Workspace] = {}
 
 
 @memory_advice()
-def work(
-    folders: SharedFolders, item: Job | Fill, device: str, threads: int, node: str = ""
-) -> int:
-    """Returns how many rows of a `Fill` found no room."""
-    torch.set_num_threads(threads)
+def work(folders: SharedFolders, item: Work, device: str, threads: int, node: str = "") -> Any:
     os.environ.update(TAILMEAN_NODE=node, TAILMEAN_CACHE_GB=str(folders.cache_limit / 1e9))
     if (folders, device) not in _current:
         _current.clear()
@@ -63,8 +58,5 @@ def work(
         run = RunFolder.open(folders.run)
         chosen = choose_devices(device)[0]
         _current[folders, device] = Workspace(run, run.manifest, folders.cache, chosen)
-    workspace = _current[folders, device]
-    if isinstance(item, Fill):
-        return workspace.fill(item.views, item.rows, ignore)
-    item.run(workspace)
-    return 0
+    with with_threads(threads):
+        return item(_current[folders, device])

@@ -1,9 +1,11 @@
 """The one way from an image to the square of bytes that a network sees."""
 
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TypeVar
 
 import numpy as np
@@ -79,6 +81,13 @@ class Pictures:
         pictures = self[rows]
         self._sample = dict(zip(rows, pictures.numpy().copy(), strict=True))
         return pictures
+
+    @cached_property
+    def seconds(self) -> float:
+        """What decoding one image takes."""
+        start = time.thread_time()
+        self._read(len(self._manifest) // 2)
+        return time.thread_time() - start
 
     def __getitem__(self, rows: Rows) -> torch.Tensor:
         known = dict(self._sample) if self._kept is None else self._kept

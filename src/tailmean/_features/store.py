@@ -1,6 +1,7 @@
 """One family's inputs for one data set: each image decoded, through the trunk, and cached."""
 
 import json
+import os
 import time
 from collections.abc import Collection
 from dataclasses import replace
@@ -26,6 +27,9 @@ from tailmean._nets.build import Backbone
 from tailmean._nets.fast import fast_trunk, precision_on, trunk_batch
 from tailmean._nets.network import Trunk
 from tailmean._store import atomic
+
+_SMALL_BYTES = 64 << 20
+"""A copy of this much costs nothing, and saves opening a file for each tiny picture."""
 
 
 def _views(family: Family, trunk: Trunk) -> int:
@@ -119,9 +123,14 @@ class FeatureStore:
         return [np.arange(len(self._manifest)), *augmented]
 
     def prepare(self, sources: set[str]) -> None:
+        """On a CPU, rows stay in the cache's files, of which the system keeps one copy for all
+        processes. They are copied into this one only where reading them there would be slow."""
+        on_a_cluster = bool(os.environ.get("TAILMEAN_NODE"))
         for view, rows in zip(self.views, self.needed(sources), strict=True):
-            view.fill(rows)
-            if view is self.plain or self.device.type == "cuda":
+            without_room = view.fill(rows)
+            small = len(rows) * view.row_bytes <= _SMALL_BYTES
+            slow_to_read = without_room or on_a_cluster or self.device.type != "cpu"
+            if self.device.type == "cuda" or (view is self.plain and (small or slow_to_read)):
                 view.hold(rows)
 
     def batches(
@@ -151,6 +160,7 @@ class FeatureStore:
     @cached_property
     def trunk_seconds(self) -> float:
         """Per image."""
-        start = time.perf_counter()
+        clock = time.thread_time if self.device.type == "cpu" else time.perf_counter
+        start = clock()
         self._trunk(self._blank).cpu()
-        return (time.perf_counter() - start) / len(self._blank)
+        return (clock() - start) / len(self._blank)

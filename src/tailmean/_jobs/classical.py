@@ -11,7 +11,7 @@ from tailmean._core.job import Fold
 from tailmean._core.recipe import SMALL_CNN, Recipe
 from tailmean._core.tensors import prefixed
 from tailmean._dataset.split import sample
-from tailmean._jobs.job import Job, OnStep
+from tailmean._jobs.job import Job
 from tailmean._jobs.workspace import Workspace
 from tailmean._nets.build import PIXELS
 from tailmean._scoring.calibration import fit_temperature
@@ -46,7 +46,7 @@ class Classical(Job):
         family = replace(lead, backbone_key="ent", encoder=encoder, augmenting=augmenting)
         return cls(fold=fold, recipe=recipe, family=family)
 
-    def _run(self, workspace: Workspace, folder: JobFolder, on_step: OnStep) -> None:
+    def _run(self, workspace: Workspace, folder: JobFolder) -> None:
         from tailmean._training.classical import MAX_ROWS, fit_classical
 
         plain, data = self.features(workspace).plain, self.data(workspace)

@@ -2,47 +2,103 @@
 
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
+from torch import Tensor
 
+from tailmean._core.hardware import borrowing
+from tailmean._core.recipe import Family
 from tailmean._features.batches import Batch
 from tailmean._jobs.job import Job
 from tailmean._jobs.workspace import Workspace
 from tailmean._nets.fast import for_inference
+from tailmean._nets.kernels.winograd import fast_convolutions
 from tailmean._nets.network import parameter_count
-from tailmean._training.averagers import averagers
 from tailmean._training.loop import step_function
 from tailmean._training.objective import Objective
 
+_TIMED_PIXEL_BYTES = 4 * 3 * 224**2
+"""On a CPU a larger batch is timed in part, since its whole step can take half a minute."""
+_COPIES_OF_WEIGHTS = 12
+"""The network, its gradients, Adam's two moments, the tracks, and a checkpoint being written."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Speed:
+    """Of one network. Times are in seconds."""
+
+    per_step: float
+    """What a step takes whatever its batch: the optimizer and the averages."""
+    per_trained_image: float
+    per_scored_image: float
+    bytes_per_trained_image: float
+    """What the backward pass needs kept."""
+    parameters: int
+
+
+class Estimates:
+    """Each network is timed once, with as many threads as torch has at that moment."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+        self._speeds: dict[str, _Speed] = {}
+        self._fills: dict[str, float] = {}
+
+    def seconds(self, job: Job) -> float:
+        """From its first step to its end."""
+        if job.obstacle(self._workspace):
+            return 0.0
+        speed = self._speed(job)
+        step = speed.per_step + speed.per_trained_image * job.images_a_step
+        return job.steps * step + job.images_scored(self._workspace) * speed.per_scored_image
+
+    def memory(self, job: Job) -> int:
+        """In bytes, beyond what any process takes that has loaded the libraries."""
+        if job.obstacle(self._workspace):
+            return 0
+        speed = self._speed(job)
+        # The backward pass holds gradients beside what it kept, and the allocator leaves gaps.
+        batch = 2 * speed.bytes_per_trained_image * job.images_a_step
+        return int(batch) + 4 * _COPIES_OF_WEIGHTS * speed.parameters
+
+    def seconds_to_fill(self, family: Family) -> float:
+        """For one image, to decode it and to run the family's trunk."""
+        if family.backbone_key not in self._fills:
+            features = self._workspace.features(family)
+            self._fills[family.backbone_key] = features.trunk_seconds + features.pictures.seconds
+        return self._fills[family.backbone_key]
+
+    def stored_bytes(self, job: Job) -> int:
+        if not job.follows_trajectory or job.obstacle(self._workspace):
+            return 0
+        logits = job.images_scored(self._workspace) * len(self._workspace.manifest.classes)
+        return 4 * (self._speed(job).parameters + logits)
+
+    def _speed(self, job: Job) -> _Speed:
+        key = f"{job.family.backbone_key} {job.backbone(self._workspace).architecture}"
+        if key not in self._speeds:
+            with borrowing(self._workspace.device):
+                self._speeds[key] = _measure(self._workspace, job)
+        return self._speeds[key]
+
 
 def estimate(workspace: Workspace, jobs: Sequence[Job]) -> dict[str, Any]:
+    """What `benchmark --dry-run` prints. Its seconds are for one job at a time."""
+    estimates = Estimates(workspace)
     pending = [job for job in jobs if not workspace.run.job(job).finished]
     sources = {name for job in pending for name in job.fold.sources}
-    seconds, cache_bytes, run_bytes = 0.0, 0, 0
-    for family in {job.family for job in pending}:
+    seconds = sum(map(estimates.seconds, pending))
+    run_bytes = sum(map(estimates.stored_bytes, pending))
+    cache_bytes = 0
+    for family in {job.family.backbone_key: job.family for job in pending}.values():
         features = workspace.features(family)
         run_bytes += sum(4 * tensor.numel() for tensor in features.backbone.weights.values())
         for view, rows in zip(features.views, features.needed(sources), strict=True):
             missing = len(view.missing(rows))
-            seconds += missing * features.trunk_seconds
+            seconds += missing * estimates.seconds_to_fill(family)
             cache_bytes += missing * view.row_bytes
-
-    speeds = {}
-    for job in (job for job in pending if not job.obstacle(workspace)):
-        if (network := repr(job.backbone(workspace).architecture)) not in speeds:
-            speeds[network] = _speeds(workspace, job)
-        step, image, parameters, tracks = speeds[network]
-        sizes = {part: len(rows) for part, rows in job.data(workspace).scored.items()}
-        scored = sizes["training"] + sizes["unseen"]
-        if job.follows_trajectory:
-            checkpoints = len(job.family.training.checkpoint_steps)
-            checked = checkpoints * (sizes["validation"] + sizes["curve"])
-            seconds += step * job.steps + image * tracks * (checked + scored)
-            logits = tracks * (scored + sizes["validation"]) * len(workspace.manifest.classes)
-            run_bytes += 4 * (parameters + logits)
-        else:
-            seconds += image * min(len(workspace.manifest), job.images_at_most)
     return {
         "jobs": [{"name": job.label, "finished": job not in pending} for job in jobs],
         "seconds": seconds,
@@ -51,36 +107,58 @@ def estimate(workspace: Workspace, jobs: Sequence[Job]) -> dict[str, Any]:
     }
 
 
-def _speeds(workspace: Workspace, job: Job) -> tuple[float, float, int, int]:
-    """Seconds per step, seconds per scored image, a branch's parameters, and its tracks."""
+def _measure(workspace: Workspace, job: Job) -> _Speed:
     features, data = job.features(workspace), job.data(workspace)
-    recipe, family = job.recipe, job.family
-    net = job.backbone(workspace).branch(len(data.classes), 0, workspace.device)
-    augment = features.batches(data, data.split.training, family.sampling, job.hyper).augment
-    domains = min(len(job.fold.sources), family.sampling.domains_per_step)
-    count = family.sampling.batch_size * domains
-    plain, scorer = features.plain, for_inference(net)
-    inputs = plain.example.repeat_interleave(max(count, plain.batch), 0)
-    zeros = torch.zeros(count, dtype=torch.long, device=workspace.device)
-    objective = Objective()._begin(recipe.losses, family.training, net, plain.example, 1)
-    backward = step_function(net, objective, family.training, workspace.device)
+    family, device, plain = job.family, workspace.device, features.plain
+    net = job.backbone(workspace).branch(len(data.classes), 0, device)
+    scorer = for_inference(net)
+    count = job.images_a_step
+    if device.type == "cpu" and plain.example.dtype == torch.uint8:
+        count = min(count, max(2, _TIMED_PIXEL_BYTES // plain.row_bytes))
+    inputs = plain.example.repeat_interleave(count, 0)
+    zeros = torch.zeros(count, dtype=torch.long, device=device)
+    sampling = replace(family.sampling, batch_size=count)
+    augment = features.batches(data, data.split.training, sampling, job.hyper).augment
+    training = replace(family.training, compile=False)
+    objective = Objective()._begin(job.recipe.losses, training, net, plain.example, 1)
+    backward = step_function(net, objective, training, device)
     optimizer = torch.optim.Adam(net.parameters(), fused=True)
+    kept_bytes = 0
 
-    def step() -> torch.Tensor:
-        loss = backward(Batch(augment(inputs[:count]), zeros, zeros[:1], data.split.training), 1)
-        optimizer.step()
-        return loss
+    def keep(tensor: Tensor) -> Tensor:
+        nonlocal kept_bytes
+        kept_bytes += tensor.numel() * tensor.element_size()
+        return tensor
 
-    image = _timed(lambda: scorer(inputs[: plain.batch])) / plain.batch
-    tracks = 1 + len(averagers(net, family, recipe))
-    return _timed(step), image, parameter_count(net), tracks
+    def train() -> None:
+        backward(Batch(augment(inputs), zeros, zeros[:1], data.split.training), 1)
+
+    def score() -> None:
+        with fast_convolutions(scorer, device):
+            scorer(inputs)
+
+    # The first of each also warms up.
+    with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
+        train()
+    optimizer.step()
+    score()
+    return _Speed(
+        per_step=_timed(optimizer.step, device) * 1.5,  # An average moves half as many numbers.
+        per_trained_image=_timed(train, device) / count,
+        per_scored_image=_timed(score, device) / count,
+        bytes_per_trained_image=kept_bytes / count,
+        parameters=parameter_count(net),
+    )
 
 
-def _timed(work: Callable[[], torch.Tensor]) -> float:
-    """The first call warms up. Slow work is repeated once, and quick work for a second."""
-    work().cpu()
-    start, calls = time.perf_counter(), 0
-    while not calls or time.perf_counter() - start < 1:
-        work().cpu()
-        calls += 1
-    return (time.perf_counter() - start) / calls
+def _timed(work: Callable[[], object], device: torch.device) -> float:
+    """On a CPU it counts this thread's own time, which other programs do not lengthen."""
+    if device.type == "cpu":
+        start = time.thread_time()
+        work()
+        return time.thread_time() - start
+    torch.accelerator.synchronize(device)
+    start = time.perf_counter()
+    work()
+    torch.accelerator.synchronize(device)
+    return time.perf_counter() - start

@@ -11,7 +11,7 @@ from tailmean._core.errors import InputError, unknown
 from tailmean._core.job import Hyperparameters
 from tailmean._core.tensors import prefixed
 from tailmean._dataset.names import match_classes, tidy
-from tailmean._jobs.job import Job, OnStep
+from tailmean._jobs.job import Job
 from tailmean._jobs.probe import fit_head
 from tailmean._jobs.workspace import Workspace
 from tailmean._nets.encoders.backbones import embed_texts
@@ -71,7 +71,7 @@ class HeadFromNames(Job):
             words[place] = tidy(text).rstrip(".")
         return words
 
-    def _run(self, workspace: Workspace, folder: JobFolder, on_step: OnStep) -> None:
+    def _run(self, workspace: Workspace, folder: JobFolder) -> None:
         features, data = self.features(workspace), self.data(workspace)
         columns = [workspace.manifest.classes.index(name) for name in data.classes]
         prior = self._embeddings(workspace)[columns]

@@ -3,7 +3,6 @@
 import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar
 
 import torch
 import torch.nn.functional as F
@@ -14,7 +13,7 @@ from tailmean._core.logits import Floats
 from tailmean._core.manifest import Rows
 from tailmean._dataset.split import sample
 from tailmean._features.augment import COLOUR, names_of, pixel_augmentation
-from tailmean._jobs.job import Job, OnStep
+from tailmean._jobs.job import Job
 from tailmean._jobs.workspace import Workspace
 from tailmean._nets.fast import for_inference
 from tailmean._nets.network import keep_colour
@@ -34,9 +33,12 @@ class Invariances(Job):
     """Its state's `refuted` lists any of `mirror`, `turn` and `colour`."""
 
     kind: str = "invariances"
-    images_at_most: ClassVar[float] = 5 * _IMAGES
 
-    def _run(self, workspace: Workspace, folder: JobFolder, on_step: OnStep) -> None:
+    def images_scored(self, workspace: Workspace) -> int:
+        """Each image of its sample plain, mirrored, turned and recoloured."""
+        return 4 * min(_IMAGES, super().images_scored(workspace))
+
+    def _run(self, workspace: Workspace, folder: JobFolder) -> None:
         refuted = self._refuted(workspace) if self.backbone(workspace).trunk.empty else []
         folder.commit({"status": "done", "refuted": refuted, "seconds": folder.seconds()})
 

@@ -1,10 +1,9 @@
 """What every job is: a value that names its folder, and can run itself in any process."""
 
 import dataclasses
-import math
 import os
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self
 
@@ -15,7 +14,6 @@ from tailmean._core.errors import InputError, TailmeanError
 from tailmean._core.hardware import borrowing, memory_advice
 from tailmean._core.job import Fold, Hyperparameters, JobId, Rehearsal, draw_hyperparameters
 from tailmean._core.logits import PARTS
-from tailmean._core.progress import ignore
 from tailmean._core.recipe import Family, Recipe
 from tailmean._core.tensors import prefixed
 from tailmean._dataset.folds import check_fold
@@ -28,8 +26,6 @@ from tailmean._store.job import JobFolder
 from tailmean._training.inference import run_over
 from tailmean._training.tracks import Diverged
 
-OnStep = Callable[[int], None]
-
 
 @dataclass(frozen=True, kw_only=True)
 class Job(JobId):
@@ -39,8 +35,6 @@ class Job(JobId):
     family: Family = field(compare=False)
     """One of the recipe's, or one of its own, as a student has."""
     follows_trajectory: ClassVar[bool] = False
-    images_at_most: ClassVar[float] = math.inf
-    """Without a trajectory it costs about one pass over the images, or over this many."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "prefix", self.family.job_prefix)
@@ -83,11 +77,17 @@ class Job(JobId):
 
     @property
     def steps(self) -> int:
-        """Its share of a progress bar."""
-        steps = self.family.training.steps
-        if not self.follows_trajectory:
-            return steps // 4 + 1
-        return 2 * steps if self.recipe.splitting.retrain else steps
+        """How many training steps it takes, at most."""
+        return 0
+
+    @property
+    def images_a_step(self) -> int:
+        sampling = self.family.sampling
+        return sampling.batch_size * min(len(self.fold.sources), sampling.domains_per_step)
+
+    def images_scored(self, workspace: Workspace) -> int:
+        """About how many images go through a network outside its steps. It is for estimates."""
+        return len(self.data(workspace).split.training)
 
     @property
     def hyper(self) -> Hyperparameters:
@@ -106,7 +106,7 @@ class Job(JobId):
         return self.features(workspace).backbone
 
     @memory_advice()
-    def run(self, workspace: Workspace, on_step: OnStep = ignore) -> None:
+    def run(self, workspace: Workspace) -> None:
         """To its end, from wherever it stopped."""
         folder, device = workspace.run.job(self), workspace.device
         with folder.working(self.code), borrowing(device):
@@ -121,11 +121,11 @@ class Job(JobId):
             for family in self.needs():
                 workspace.features(family).prepare(set(self.fold.sources))
             try:
-                self._run(workspace, folder, on_step)
+                self._run(workspace, folder)
             except Diverged as error:
                 folder.commit({"status": "diverged", "reason": str(error)})
 
-    def _run(self, workspace: Workspace, folder: JobFolder, on_step: OnStep) -> None:
+    def _run(self, workspace: Workspace, folder: JobFolder) -> None:
         raise NotImplementedError
 
     def _finish(

@@ -8,7 +8,7 @@ from tailmean._core.job import Hyperparameters
 from tailmean._core.recipe import Probing, Sampling
 from tailmean._dataset.split import FoldData, sample
 from tailmean._features.store import FeatureStore
-from tailmean._jobs.job import Job, OnStep
+from tailmean._jobs.job import Job
 from tailmean._jobs.workspace import Workspace
 from tailmean._nets.fast import for_inference
 from tailmean._store.job import JobFolder
@@ -27,7 +27,7 @@ class Probe(Job):
     def hyper(self) -> Hyperparameters:
         return self._draw(self.index)  # Member i, of the first few, is on split i.
 
-    def _run(self, workspace: Workspace, folder: JobFolder, on_step: OnStep) -> None:
+    def _run(self, workspace: Workspace, folder: JobFolder) -> None:
         features, data = self.features(workspace), self.data(workspace)
         head, penalty = fit_head(features, data, self.family.probing, self.family.sampling)
         folder.commit(

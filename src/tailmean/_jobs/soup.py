@@ -10,7 +10,7 @@ from tailmean._core.errors import InputError
 from tailmean._core.job import Fold
 from tailmean._core.recipe import Recipe
 from tailmean._core.tensors import prefixed
-from tailmean._jobs.job import Job, OnStep
+from tailmean._jobs.job import Job
 from tailmean._jobs.member import averages_of, member_jobs
 from tailmean._jobs.workspace import Workspace
 from tailmean._nets.fast import for_inference
@@ -41,7 +41,7 @@ class Soup(Job):
     def waits_for(self) -> list[Job]:
         return member_jobs(self.fold, self.recipe, self.family, self.objective)
 
-    def _run(self, workspace: Workspace, folder: JobFolder, on_step: OnStep) -> None:
+    def _run(self, workspace: Workspace, folder: JobFolder) -> None:
         features, data = self.features(workspace), self.data(workspace)
         members, rows = averages_of(self.waits_for(), workspace), data.split.validation
         batches = features.batches(data, data.split.training, self.family.sampling, self.hyper)

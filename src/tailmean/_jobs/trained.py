@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
-from torch import Tensor
+from torch import Tensor, nn
 
 from tailmean._core.errors import InputError
 from tailmean._core.job import Rehearsal
 from tailmean._core.manifest import Rows
 from tailmean._core.tensors import prefixed, under
 from tailmean._jobs.invariances import Invariances
-from tailmean._jobs.job import Job, OnStep
+from tailmean._jobs.job import Job
 from tailmean._jobs.probe import Probe
 from tailmean._jobs.workspace import Workspace
 from tailmean._nets.fast import for_inference
@@ -37,6 +37,18 @@ class Trained(Job):
         if self.family.augmenting.test_invariances:
             jobs.append(self._invariances)
         return jobs
+
+    @property
+    def steps(self) -> int:
+        steps = self.family.training.steps
+        return 2 * steps if self.recipe.splitting.retrain else steps
+
+    def images_scored(self, workspace: Workspace) -> int:
+        sizes = {part: len(rows) for part, rows in self.data(workspace).scored.items()}
+        checkpoints = len(self.family.training.checkpoint_steps)
+        checked = checkpoints * (sizes["validation"] + sizes["curve"])
+        tracks = 1 + len(averagers(nn.Identity(), self.family, self.recipe))
+        return tracks * (checked + sizes["training"] + sizes["unseen"])
 
     @property
     def _invariances(self) -> Job:
@@ -90,7 +102,7 @@ class Trained(Job):
         classes = len(self.data(workspace).classes)
         return self.backbone(workspace).branch(classes, self.hyper.seed, workspace.device)
 
-    def _run(self, workspace: Workspace, folder: JobFolder, on_step: OnStep) -> None:
+    def _run(self, workspace: Workspace, folder: JobFolder) -> None:
         state, split = folder.state(), self.data(workspace).split
         steps = self.family.training.steps
         resume = folder.tensors("resume") if state["status"] == "running" else {}
@@ -103,7 +115,7 @@ class Trained(Job):
                 trajectory.load_state_dict(under("now", resume))
             before = steps if chosen else 0
             last = max(chosen.values()) if chosen else steps
-            for step in trajectory.run(last, lambda step: on_step(before + step)):
+            for step in trajectory.run(last, lambda step: folder.note_step(before + step)):
                 now = {"step": before + step, "chosen": chosen, "seconds": folder.seconds()}
                 tensors = prefixed("now", trajectory.state_dict()) | prefixed("first", logits)
                 folder.commit({"status": "running", **now}, resume=tensors)

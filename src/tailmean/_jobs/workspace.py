@@ -29,8 +29,16 @@ class Workspace:
     """A run on one device. Everything in it is made on first use, and then kept."""
 
     def __init__(
-        self, run: RunFolder, manifest: Manifest, cache: Path, device: torch.device
+        self,
+        run: RunFolder,
+        manifest: Manifest,
+        cache: Path,
+        device: torch.device,
+        *,
+        trains_on: torch.device | None = None,
     ) -> None:
+        """`trains_on` is the workers' device, where that is another than this process's."""
+        self._trains_on = trains_on or device
         self.run, self.manifest, self.cache, self.device = run, manifest, cache, device
         self._stores: dict[str, FeatureStore] = {}
         self._pictures: dict[Resize, Pictures] = {}
@@ -64,7 +72,7 @@ class Workspace:
         resize = Resize.of(shape)
         pictures = self._pictures.setdefault(resize, Pictures(self.manifest, resize))
         if shape.trunk_precision == "auto":
-            backbone = with_chosen_precision(backbone, pictures, self.device)
+            backbone = with_chosen_precision(backbone, pictures, self._trains_on)
         self._stores[family.backbone_key] = FeatureStore(
             family, backbone, self.manifest, pictures, self.cache, self.device
         )

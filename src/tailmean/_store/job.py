@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,8 @@ class JobFolder:
 
     def __init__(self, path: Path, job: JobId) -> None:
         self.path, self.job = path, job
-        self._started = time.monotonic()
+        self._started = self._noted = time.monotonic()
+        self._progress = path / ".step"
         self._stamp: dict[str, str] = {}
 
     @contextmanager
@@ -27,7 +28,24 @@ class JobFolder:
         with self.lock():
             self._stamp = {"code": code} if code else {}
             self._started = time.monotonic() - self.state().get("seconds", 0)
-            yield
+            try:
+                yield
+            finally:
+                self._progress.unlink(missing_ok=True)
+
+    def note_step(self, step: int) -> None:
+        """For the command's progress bar, which may be on another machine. Once a second."""
+        if time.monotonic() - self._noted > 1:
+            self._noted = time.monotonic()
+            with suppress(OSError):
+                self._progress.write_text(str(step))
+
+    def noted_step(self) -> int:
+        """0 if none has been noted, or while one is being written."""
+        try:
+            return int(self._progress.read_text())
+        except (OSError, ValueError):
+            return 0
 
     def seconds(self) -> float:
         return time.monotonic() - self._started

@@ -1,0 +1,56 @@
+"""How many cores and how much memory a run may use, and how its jobs share them."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import loky
+import psutil
+import torch
+from threadpoolctl import threadpool_limits
+
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+class CoreShare(NamedTuple):
+    """So many jobs run side by side, with so many threads each."""
+
+    jobs: int
+    threads: int
+
+
+def usable_cores() -> int:
+    """torch's count follows OMP_NUM_THREADS, and loky's the affinity and a container's quota."""
+    return min(torch.get_num_threads(), loky.cpu_count())
+
+
+def free_memory() -> int:
+    """In bytes, within a container's limit."""
+    free = psutil.virtual_memory().available
+    for file in _CONTAINER_LIMITS:
+        with suppress(OSError, ValueError):  # There is no container, or its limit reads "max".
+            free = min(free, int(Path(file).read_text()) - psutil.Process().memory_info().rss)
+    return free
+
+
+def share_cores(cores: int, jobs: int, memory: int, bytes_a_job: int) -> CoreShare:
+    """One thread a job wherever there are jobs enough.
+
+    The threads of one job wait for each other at every layer, so they gain less than separate
+    jobs do, and they all stall whenever another program takes one of their cores.
+    """
+    side_by_side = max(1, min(cores, jobs, memory // bytes_a_job))
+    return CoreShare(side_by_side, cores // side_by_side)
+
+
+@contextmanager
+def with_threads(count: int) -> Iterator[None]:
+    """For torch, NumPy and scikit-learn, and afterwards as the caller had it."""
+    before = torch.get_num_threads()
+    try:
+        with threadpool_limits(count):
+            torch.set_num_threads(count)
+            yield
+    finally:
+        torch.set_num_threads(before)

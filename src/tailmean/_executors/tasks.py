@@ -1,0 +1,109 @@
+"""A run's remaining work as tasks: pieces of the trunks' passes, and then its jobs."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+
+from tailmean._core.job import Rehearsal
+from tailmean._core.manifest import Rows
+from tailmean._core.progress import ignore
+from tailmean._core.recipe import Family
+from tailmean._executors.worker import Work, Workers
+from tailmean._features.pixels import Pictures
+from tailmean._jobs.estimate import Estimates
+from tailmean._jobs.job import Job
+from tailmean._jobs.workspace import Workspace
+
+_PIECE_SECONDS = 3.0
+"""Short enough that no worker waits long for the last piece of a pass."""
+_MOST_PIECES = 400
+"""Each piece looks through the cache's list of files."""
+
+View = tuple[Family, int]
+
+
+@dataclass(kw_only=True, eq=False)
+class Task:
+    """One piece of work for one process."""
+
+    label: str
+    work: Work
+    seconds: float
+    """Estimated. Only its ratio to the other tasks' matters much."""
+    after: list["Task"] = field(default_factory=list)
+    job: Job | None = None
+    """None for a piece of a pass, whose work returns how many rows found no room in the cache."""
+    first_step: int = 0
+    """Where its job resumes. `seconds` are for the steps after it."""
+
+
+def fill_tasks(
+    workspace: Workspace, jobs: Sequence[Job], estimates: Estimates, workers: Workers | None
+) -> list[Task]:
+    """The caches are filled once for all jobs, which then only read."""
+    sources = {name for job in jobs for name in job.fold.sources}
+    # Each kind of device has trunk outputs of its own, and workers skip what they have.
+    same_device = not workers or workers.device_type == workspace.device.type
+    families = {family.backbone_key: family for job in jobs for family in job.needs()}
+    # The views of one pass share their decoded pictures.
+    passes: dict[tuple[Pictures, bool], dict[View, Rows]] = defaultdict(dict)
+    for family in families.values():
+        features = workspace.features(family)
+        for view, rows in enumerate(features.needed(sources)):
+            missing = features.views[view].missing(rows) if same_device else rows
+            if len(missing):
+                passes[features.pictures, view > 0][family, view] = missing
+
+    tasks = []
+    for views in passes.values():
+        rows = np.unique(np.concatenate(list(views.values())))
+        seconds = sum(len(own) * estimates.seconds_to_fill(f) for (f, _), own in views.items())
+        pieces = min(math.ceil(seconds / _PIECE_SECONDS), _MOST_PIECES)
+        pieces = max(1, min(pieces, len(rows) // (workers.fewest_fill_rows if workers else 1)))
+        decoding = all(workspace.features(family).backbone.trunk.empty for family, _ in views)
+        label = "Decoding images" if decoding else "Running the trunk"
+        for part in np.array_split(rows, pieces):
+            work = partial(Workspace.fill, views=list(views), rows=part, advance=ignore)
+            tasks.append(Task(label=label, work=work, seconds=seconds / pieces))
+    return tasks
+
+
+def job_tasks(
+    workspace: Workspace, jobs: Sequence[Job], estimates: Estimates, fills: list[Task]
+) -> list[Task]:
+    """`jobs` come after those that they wait for, as the plan has them."""
+    tasks: dict[Job, Task] = {}
+    for job in jobs:
+        first_step = workspace.run.job(job).state().get("step", 0)
+        left = 1 - first_step / job.steps if job.steps else 1
+        tasks[job] = Task(
+            label=job.label,
+            work=job.run,
+            seconds=left * estimates.seconds(job),
+            after=fills + [tasks[other] for other in job.waits_for() if other in tasks],
+            job=job,
+            first_step=first_step,
+        )
+    return list(tasks.values())
+
+
+def longest_first(tasks: Sequence[Task]) -> list[Task]:
+    """So that short tasks fill the gaps at the end. A task counts with those that wait for it.
+
+    Folds stay in their order, each with its rehearsals, so that a stopped benchmark has results.
+    """
+    chain = {task: task.seconds for task in tasks}
+    for task in reversed(tasks):
+        for earlier in task.after:
+            chain[earlier] = max(chain[earlier], earlier.seconds + chain[task])
+    folds: dict[str, int] = {}
+    turn, turns = -1, {}
+    for task in tasks:
+        if task.job and not isinstance(task.job.fold, Rehearsal):
+            turn = folds.setdefault(task.job.fold.name, len(folds))
+        turns[task] = turn
+    return sorted(tasks, key=lambda task: (turns[task], -chain[task]))
