@@ -59,9 +59,7 @@ def _start_of_paths(images: Path, columns: Mapping[str, str]) -> Path | None:
     from tailmean._dataset.listing.entries import Reading
 
     _, table = find_inputs(images, Reading(columns=columns))
-    if table is None and images.is_absolute():
-        return None
-    return start_folder(table)
+    return start_folder(images, table, None)
 
 
 def _unused(stem: str, suffix: str = "") -> str:
