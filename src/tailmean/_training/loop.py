@@ -14,7 +14,7 @@ from tailmean._core.job import Hyperparameters
 from tailmean._core.recipe import Probing, Training
 from tailmean._core.tensors import prefixed, under
 from tailmean._features.batches import Batch, Batches
-from tailmean._nets.kernels.winograd import fast_gradients
+from tailmean._nets.kernels.winograd import fast_convolutions
 from tailmean._nets.network import Branch, batchnorms
 from tailmean._training.objective import Objective
 from tailmean._training.tracks import Diverged, Tracks
@@ -38,10 +38,10 @@ def step_function(
     for norm in batchnorms(net):
         norm.train(training.batchnorm != "frozen")
     forward: Any = _Compiled(net) if training.compile else net
-    gradients = nullcontext() if training.compile else fast_gradients(net, device)
+    kernels = nullcontext() if training.compile else fast_convolutions(net, device)
 
     def backward(batch: Batch, step: int) -> Tensor:
-        with step_precision(training.precision, device), gradients:
+        with step_precision(training.precision, device), kernels:
             loss = objective(forward, batch, step)
         if not isinstance(loss, Tensor) or loss.numel() != 1 or not loss.requires_grad:
             raise InputError(

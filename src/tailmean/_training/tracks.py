@@ -13,6 +13,7 @@ from tailmean._core.tensors import prefixed, under
 from tailmean._dataset.split import FoldData
 from tailmean._features.batches import Batches
 from tailmean._nets.fast import for_inference
+from tailmean._nets.kernels.winograd import fast_convolutions
 from tailmean._nets.network import Branch
 from tailmean._scoring.metrics import domain_mean_accuracy
 from tailmean._training.average import MovingAverage
@@ -71,9 +72,9 @@ class Tracks:
 
     def _validate(self, names: list[str], step: int) -> list[Tensor]:
         nets = [self._current(name) for name in names]
-        fast, plain = [for_inference(net) for net in nets], self._batches.views[0]
-        validation = run_over(fast, plain, self._rows["validation"])
-        curves = run_over(fast, plain, self._rows["curve"])
+        fast = [for_inference(net) for net in nets]
+        validation = self._score(fast, "validation")
+        curves = self._score(fast, "curve")
         for name, net, logits, curve in zip(names, nets, validation, curves, strict=True):
             if not logits.isfinite().all():
                 raise Diverged(f"its outputs were not finite at step {step}")
@@ -90,6 +91,10 @@ class Tracks:
             )
             self._append(f"logits/{name}/unseen_curve", curve.clamp(-6e4, 6e4).half())
         return validation
+
+    def _score(self, nets: list[Branch], part: str) -> list[Tensor]:
+        with fast_convolutions(self._net, self._batches.device):
+            return run_over(nets, self._batches.views[0], self._rows[part])
 
     def _kept_accuracy(self, name: str) -> float:
         logits = self._kept[f"logits/{name}/validation"].numpy()
@@ -128,7 +133,7 @@ class Tracks:
             net.load_state_dict(self.weights(name))
             nets.append(for_inference(net))
         for part in ("training", "unseen"):
-            outputs = run_over(nets, self._batches.views[0], self._rows[part])
+            outputs = self._score(nets, part)
             result |= {f"{name}/{part}": o for name, o in zip(self.names, outputs, strict=True)}
         if self._snapshot_steps and self._chosen is None:
             result["taylor"] = self._taylor()

@@ -1,9 +1,12 @@
-"""A faster gradient for the weights of 3x3 convolutions, on CPUs that stop at AVX2.
+"""Faster 3x3 convolutions on small maps, for CPUs that stop at AVX2.
 
-There oneDNN takes about twice as long for it as for the convolution itself. Winograd's F(3x3, 2x2)
-needs 16 products for a 2x2 tile of the output where the plain sum needs 36.
+Winograd's F(4x4, 3x3) needs 36 products for a tile of 4x4 outputs where the plain sum needs 144
+(Lavin and Gray 2016). Each of its steps is a matrix product here, and both gradients are their
+transposes, which save as much.
 """
 
+import functools
+import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
@@ -13,36 +16,60 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-_CHANNELS, _PRODUCTS = 64, 1 << 26
-"""With fewer channels, or fewer products for each tap, the transforms eat up the gain."""
-_PIXELS = 4096
-"""Transformed at a time, so that they stay in the CPU's cache."""
+_FEWEST_CHANNELS = 64
+"""With fewer, the transforms cost more than the products that they save."""
+_LARGEST_SIDE = 32
+"""A transform's cost for each pixel grows with the map's side."""
+_FEWEST_TILES = 24
+"""With fewer in a batch, transforming the weights eats up the gain."""
+_TILE, _WINDOW = 4, 6
 _PLAIN = ((1, 1), (1, 1), (1, 1), 1)
 """Stride, padding, dilation and groups."""
 
+Matrix = tuple[tuple[float, ...], ...]
+# Along one axis, for the points 0, 1, -1, 2, -2 and infinity: the paper's B^T, G and A.
+_OF_INPUT = (
+    (4, 0, -5, 0, 1, 0),
+    (0, -4, -4, 1, 1, 0),
+    (0, 4, -4, -1, 1, 0),
+    (0, -2, -1, 2, 1, 0),
+    (0, 2, -1, -2, 1, 0),
+    (0, 4, 0, -5, 0, 1),
+)
+_OF_WEIGHT = (
+    (1 / 4, 0, 0),
+    (-1 / 6, -1 / 6, -1 / 6),
+    (-1 / 6, 1 / 6, -1 / 6),
+    (1 / 24, 1 / 12, 1 / 6),
+    (1 / 24, -1 / 12, 1 / 6),
+    (0, 0, 1),
+)
+_OF_OUTPUT = (
+    (1, 0, 0, 0),
+    (1, 1, 1, 1),
+    (1, -1, 1, -1),
+    (1, 2, 4, 8),
+    (1, -2, 4, -8),
+    (0, 0, 0, 1),
+)
 
-def fast_gradients(net: nn.Module, device: torch.device) -> AbstractContextManager[Any]:
-    """Forward passes of `net` within it get the faster backward pass, where that pays."""
-    weights = [
-        layer.weight
-        for layer in net.modules()
-        if isinstance(layer, nn.Conv2d)
-        and layer.kernel_size == (3, 3)
-        and min(layer.in_channels, layer.out_channels) >= _CHANNELS
-    ]
-    return _Rerouted(weights) if weights and _pays(device) else nullcontext()
+
+def fast_convolutions(net: nn.Module, device: torch.device) -> AbstractContextManager[Any]:
+    """Within it, `net` and its copies take Winograd's form wherever that pays."""
+    suitable = any(isinstance(layer, nn.Conv2d) and _suits(layer.weight) for layer in net.modules())
+    return _Rerouted() if suitable and _pays(device) else nullcontext()
 
 
 def _pays(device: torch.device) -> bool:
     return device.type == "cpu" and torch.backends.cpu.get_cpu_capability() == "AVX2"
 
 
+def _suits(weight: Tensor) -> bool:
+    return weight.shape[2:] == (3, 3) and min(weight.shape[:2]) >= _FEWEST_CHANNELS
+
+
 class _Rerouted(TorchFunctionMode):
     """The layers stay as they are, so copies, averages and exports of them know nothing of this."""
-
-    def __init__(self, weights: Sequence[Tensor]) -> None:
-        super().__init__()
-        self._weights = set(weights)
 
     def __torch_function__(
         self,
@@ -51,64 +78,95 @@ class _Rerouted(TorchFunctionMode):
         args: Sequence[Any] = (),
         kwargs: Mapping[str, Any] | None = None,
     ) -> Any:
-        if func is F.conv2d and args[3:] == _PLAIN and args[1] in self._weights:
-            x, weight, bias = args[:3]
-            if x.numel() * len(weight) >= _PRODUCTS and not torch.is_autocast_enabled("cpu"):
-                return _Convolution.apply(x, weight, bias)
+        if func is F.conv2d and args[3:] == _PLAIN and _suits(args[1]):
+            x = args[0]
+            exact = x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+            if exact and x.ndim == 4 and _gains(len(x), *x.shape[2:]):
+                y = _Convolution.apply(x, args[1])
+                return y if args[2] is None else y + args[2][:, None, None]
         return func(*args, **kwargs or {})
 
 
+def _gains(images: int, height: int, width: int) -> bool:
+    tiles = images * math.ceil(height / _TILE) * math.ceil(width / _TILE)
+    # Below 3 pixels a side, most of a tile lies outside the map.
+    return (
+        tiles >= _FEWEST_TILES and min(height, width) >= 3 and max(height, width) <= _LARGEST_SIDE
+    )
+
+
 class _Convolution(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        ctx.save_for_backward(x, weight)
-        return F.conv2d(x, weight, bias, padding=1)
+    """`F.conv2d` with a padding of 1, fastest for tensors whose channels are last in memory."""
 
     @staticmethod
-    @torch.autograd.function.once_differentiable
+    def forward(ctx: Any, x: Tensor, weight: Tensor) -> Tensor:
+        outputs, inputs = weight.shape[:2]
+        points = _to_points(x, _OF_INPUT)
+        taps = _each(_weight_transform(), weight.permute(0, 2, 3, 1).reshape(outputs, 9, inputs))
+        taps = taps.transpose(0, 1)  # [point, output, input]
+        ctx.save_for_backward(x, weight, points, taps)
+        return _from_points(points @ taps.mT, _OF_OUTPUT, x.shape)
+
+    @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        x, weight = ctx.saved_tensors
-        for_x, for_weight, for_bias = ctx.needs_input_grad
-        of_x = torch.ops.aten.convolution_backward(
-            gradient, x, weight, None, *_PLAIN[:3], False, (0, 0), 1, (for_x, False, False)
-        )[0]
-        of_weight = _weight_gradient(x, gradient) if for_weight else None
-        return of_x, of_weight, gradient.sum((0, 2, 3)) if for_bias else None
+        x, weight, points, taps = ctx.saved_tensors
+        for_x, for_weight = ctx.needs_input_grad
+        if torch.is_grad_enabled():  # An objective will differentiate this gradient in its turn.
+            return torch.ops.aten.convolution_backward(
+                gradient, x, weight, None, *_PLAIN[:3], False, (0, 0), 1, (for_x, for_weight, False)
+            )[:2]
+        gradient = _to_points(gradient, _OF_OUTPUT)
+        of_x = of_weight = None
+        if for_x:
+            of_x = _from_points(gradient @ taps, _OF_INPUT, x.shape)
+        if for_weight:
+            of_taps = (gradient.mT @ points).transpose(0, 1)
+            of_weight = (
+                _each(_weight_transform().T, of_taps).unflatten(1, (3, 3)).permute(0, 3, 1, 2)
+            )
+        return of_x, of_weight
 
 
-def _weight_gradient(x: Tensor, gradient: Tensor) -> Tensor:
-    _, inputs, height, width = x.shape
-    outputs = gradient.shape[1]
-    size = max(1, _PIXELS // (height * width))
-    total = x.new_zeros(16, outputs, inputs)
-    parts = (tensor.permute(0, 2, 3, 1).split(size) for tensor in (x, gradient))
-    for images, gradients in zip(*parts, strict=True):
-        images = F.pad(images, (0, 0, 1, 1 + width % 2, 1, 1 + height % 2))
-        if height % 2 or width % 2:
-            gradients = F.pad(gradients, (0, 0, 0, width % 2, 0, height % 2))
-        # Rows, then columns: [image, row, column, channel] to [4, 4, image, tile, tile, channel].
-        images = _of_input(_of_input(images, 1), 3)
-        gradients = _of_gradient(_of_gradient(gradients, 1), 3)
-        total.baddbmm_(gradients.view(16, -1, outputs).mT, images.view(16, -1, inputs))
-    back = x.new_tensor([[1, 0.5, 0.5, 0], [0, 0.5, -0.5, 0], [0, 0.5, 0.5, 1]])
-    taps = torch.kron(back, back) @ total.view(16, -1)
-    return taps.view(3, 3, outputs, inputs).permute(2, 3, 1, 0)
+def _to_points(x: Tensor, transform: Matrix) -> Tensor:
+    """From [image, channel, row, column] to [point, tile, channel], with 36 points."""
+    count, channels, height, width = x.shape
+    x = x.permute(0, 2, 3, 1).reshape(count, height, width * channels)
+    x = _each(_along(height, transform), x)
+    x = _each(_along(width, transform), x.view(-1, width, channels))
+    x = x.view(-1, _WINDOW, math.ceil(width / _TILE), _WINDOW, channels)
+    return x.permute(1, 3, 0, 2, 4).reshape(_WINDOW**2, -1, channels)
 
 
-def _of_input(x: Tensor, dim: int) -> Tensor:
-    a, b, c, d = x.unfold(dim, 4, 2).unbind(-1)
-    result = x.new_empty(4, *a.shape)
-    torch.sub(a, c, out=result[0])
-    torch.add(b, c, out=result[1])
-    torch.sub(c, b, out=result[2])
-    torch.sub(d, b, out=result[3])
+def _from_points(points: Tensor, transform: Matrix, shape: torch.Size) -> Tensor:
+    """The transpose of `_to_points`, for as many images, rows and columns as `shape` has."""
+    count, _, height, width = shape
+    across, channels = math.ceil(width / _TILE), points.shape[2]
+    x = points.view(_WINDOW, _WINDOW, -1, across, channels).permute(2, 0, 3, 1, 4)
+    x = _each(_along(width, transform).T, x.reshape(-1, across * _WINDOW, channels))
+    # Not a view of another tensor, since a layer after it may work in place.
+    result = torch.empty(count, channels, height, width, memory_format=torch.channels_last)
+    rows = _along(height, transform).T.expand(count, -1, -1)
+    flat = result.permute(0, 2, 3, 1).view(count, height, width * channels)
+    torch.bmm(rows, x.view(count, -1, width * channels), out=flat)
     return result
 
 
-def _of_gradient(x: Tensor, dim: int) -> Tensor:
-    a, b = x.unfold(dim, 2, 2).unbind(-1)
-    result = x.new_empty(4, *a.shape)
-    result[0], result[3] = a, b
-    torch.add(a, b, out=result[1])
-    torch.sub(a, b, out=result[2])
-    return result
+def _each(matrix: Tensor, batch: Tensor) -> Tensor:
+    return torch.bmm(matrix.expand(len(batch), -1, -1), batch)
+
+
+@functools.cache
+def _along(side: int, transform: Matrix) -> Tensor:
+    """[point, pixel]: the transform of each tile along one side of a map."""
+    tiles, reach = math.ceil(side / _TILE), len(transform[0])
+    whole = torch.zeros(tiles, _WINDOW, _TILE * tiles + _WINDOW)
+    for tile in range(tiles):
+        whole[tile, :, _TILE * tile : _TILE * tile + reach] = torch.tensor(transform)
+    padding = (reach - _TILE) // 2  # It is zero, so its columns can go.
+    return whole.flatten(0, 1)[:, padding : padding + side].contiguous()
+
+
+@functools.cache
+def _weight_transform() -> Tensor:
+    along_one = torch.tensor(_OF_WEIGHT)
+    return torch.kron(along_one, along_one)
