@@ -25,7 +25,7 @@ class Track:
     validation_curve: Floats
     """[checkpoint] accuracy."""
     unseen_curve: Floats
-    """[checkpoint, row, class] logits of the `curve` rows."""
+    """[checkpoint, row, class] logits of the `curve` rows, where there are any."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -54,6 +54,8 @@ def fold_data(manifest: Manifest, fold: Fold, splitting: Splitting, trial: int) 
         "unseen": split.unseen,
         "curve": sample(manifest.domains, split.unseen, splitting.curve_images),
     }
+    if isinstance(fold, Rehearsal):  # No report shows its curves or its training accuracy.
+        scored |= {"training": split.training[:0], "curve": split.unseen[:0]}
     return FoldData(split, classes, labels, manifest.domains, scored)
 
 

@@ -152,7 +152,7 @@ class _Execution:
                 self._fills_left -= 1
                 self._without_room += result
                 if self._without_room and not self._fills_left:
-                    warn_no_room(self._without_room)
+                    warn_no_room(self._without_room, self._workspace.cache)
         self._schedule.end(task)
 
     def _show(self) -> None:

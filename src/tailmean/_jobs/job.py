@@ -145,7 +145,8 @@ class Job(JobId):
             logits = {f"{n}/{part}": outputs[part][i] for part in PARTS for i, n in enumerate(nets)}
         if not all(t.isfinite().all() for k, t in logits.items() if k.endswith(PARTS)):
             raise Diverged("its outputs are not finite")
-        timed, start = rows["training"][: features.plain.batch], time.perf_counter()
+        timed = self.data(workspace).split.training[: features.plain.batch]
+        start = time.perf_counter()
         run_over([*nets.values()], features.plain, timed)
         facts = {
             **dataclasses.asdict(self.hyper),

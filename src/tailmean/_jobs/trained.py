@@ -47,7 +47,9 @@ class Trained(Job):
         sizes = {part: len(rows) for part, rows in self.data(workspace).scored.items()}
         checkpoints = len(self.family.training.checkpoint_steps)
         checked = checkpoints * (sizes["validation"] + sizes["curve"])
-        tracks = 1 + len(averagers(nn.Identity(), self.family, self.recipe))
+        tracks = len(averagers(nn.Identity(), self.family, self.recipe))
+        if not isinstance(self.fold, Rehearsal):
+            tracks += 1
         return tracks * (checked + sizes["training"] + sizes["unseen"])
 
     @property
@@ -165,5 +167,6 @@ class Trained(Job):
             refresh=training.batchnorm == "refresh",
             snapshot_steps=snapshots.astype(int),
             chosen=chosen,
+            online=not isinstance(self.fold, Rehearsal),
         )
         return Trajectory(net, objective, batches, tracks, training, family.probing, self.hyper)

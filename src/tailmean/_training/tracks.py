@@ -42,13 +42,15 @@ class Tracks:
         refresh: bool,
         snapshot_steps: Iterable[int],
         chosen: Mapping[str, int] | None = None,
+        online: bool = True,
     ) -> None:
-        """`chosen` gives each track's step beforehand, and then nothing is validated."""
+        """`chosen` gives each track's step beforehand, and then nothing is validated. Without
+        `online`, only the averages are tracks."""
         self._net, self._averages, self._batches, self._rows = net, averages, batches, data.scored
         self._labels = data.labels[data.split.validation]
         self._domains = data.domains[data.split.validation]
         self._refresh, self._snapshot_steps, self._chosen = refresh, set(snapshot_steps), chosen
-        self.names = ["online", *averages]
+        self.names = ["online", *averages] if online else list(averages)
         self._kept: dict[str, Tensor] = {}
         """Curves, snapshots, and each track's chosen step, weights and validation logits."""
 
@@ -89,7 +91,8 @@ class Tracks:
             self._append(
                 f"logits/{name}/validation_curve", torch.tensor(accuracy, dtype=torch.float64)
             )
-            self._append(f"logits/{name}/unseen_curve", curve.clamp(-6e4, 6e4).half())
+            if len(curve):
+                self._append(f"logits/{name}/unseen_curve", curve.clamp(-6e4, 6e4).half())
         return validation
 
     def _score(self, nets: list[Branch], part: str) -> list[Tensor]:
