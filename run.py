@@ -19,6 +19,12 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent
 ENVIRONMENT = ROOT / ".venv"
 PROGRAMS = ENVIRONMENT / "bin"
+SIDE_BY_SIDE = [
+    "--numprocesses=auto",
+    "--maxprocesses=8",
+    "--dist=loadfile",
+    "--no-loadscope-reorder",
+]
 LINTERS = (["ruff", "check"], ["ruff", "format", "--check"], ["mypy"], ["lint-imports"])
 
 
@@ -56,7 +62,7 @@ def main() -> int:
     task, *rest = sys.argv[1:] or ["--help"]
     set_up("[dev]" if task in ("test", "lint") else "")
     if task == "test":
-        return call(["python", "-m", "pytest", *rest], ROOT)
+        return call(["python", "-m", "pytest", *SIDE_BY_SIDE, *rest], ROOT)
     if task == "lint":
         return int(any([call(words, ROOT) for words in LINTERS]))  # noqa: C419 (run them all)
     return call(["tailmean", task, *rest])

@@ -16,6 +16,9 @@ SHARED = Path(__file__).resolve().parents[2] / "shared" / "data"
 # Typer reads the first three as it is imported, and would put colour inside its messages.
 for name in ("GITHUB_ACTIONS", "FORCE_COLOR", "PY_COLORS", "TAILMEAN_CACHE_GB"):
     os.environ.pop(name, None)
+# The test files run side by side. With one core each, a run also stays in the process that a test
+# has patched, however long it takes.
+os.environ["OMP_NUM_THREADS"] = "1"
 
 
 def pytest_runtest_setup(item):

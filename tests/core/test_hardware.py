@@ -5,7 +5,7 @@ import torch
 
 from tailmean import InputError, TailmeanError
 from tailmean._core.errors import DeviceError, DeviceFull
-from tailmean._core.hardware import memory_advice, roomiest
+from tailmean._core.hardware import memory_advice
 from tailmean._core.recipe import ClusterShare
 from tailmean._executors.cluster import check_device
 from tailmean._nets.network import place
@@ -27,16 +27,6 @@ def test_a_devices_failure_is_a_message(text, kind, advice):
     with pytest.raises(kind, match=advice) as raised, memory_advice():
         raise RuntimeError(text)
     assert type(raised.value) is kind
-
-
-def test_a_full_first_gpu_is_passed_over(monkeypatch):
-    def room(device):
-        if device.index == 0:
-            raise RuntimeError("CUDA error: out of memory")
-        return 10 * device.index, 100
-
-    monkeypatch.setattr(torch.cuda, "mem_get_info", room)
-    assert roomiest([torch.device("cuda", i) for i in (0, 2, 1)]).index == 2
 
 
 @pytest.mark.parametrize(("kind", "channels_last"), [("mps", False), ("cuda", True)])

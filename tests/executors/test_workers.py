@@ -5,7 +5,8 @@ import sys
 import threading
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from itertools import permutations
 from pathlib import Path
 
@@ -15,15 +16,11 @@ from loky import BrokenProcessPool
 
 import tailmean
 from tailmean._core.errors import DeviceError, DeviceFull
-from tailmean._core.job import Fold
 from tailmean._dataset.pictures.images import UnreadableImage
 from tailmean._executors import execute, processes
-from tailmean._executors.worker import SharedFolders, Workers, work
-from tailmean._jobs.member import Member
-from tailmean._jobs.workspace import Workspace
+from tailmean._executors.worker import Workers, work
 from tailmean._store.atomic import Damaged
 from tailmean._store.run import RunFolder
-from tailmean._store.shards import cache_root
 
 
 class InThisProcess(ThreadPoolExecutor):
@@ -205,34 +202,40 @@ def test_a_job_too_large_gets_the_advice_on_memory_beside_a_broken_device(monkey
 
 @pytest.mark.parametrize("error", [Damaged(Path("a.x"), "why"), UnreadableImage("a.x", "why")])
 def test_an_error_comes_back_from_a_worker_with_its_file(error):
-    assert execute._cause(pickle.loads(pickle.dumps(error))) == str(error)
+    assert execute.cause_of(pickle.loads(pickle.dumps(error))) == str(error)
     assert "a.x" in str(error)
 
 
 @pytest.mark.usefixtures("no_page")
-def test_workers_on_another_kind_of_device_fill_their_own_cache_within_our_limit(
+def test_beside_several_gpus_this_process_opens_no_cuda_context_and_runs_no_job(
     sites, tuned, tmp_path, monkeypatch, capsys
 ):
-    run = RunFolder(tailmean.train(sites, tmp_path / "run", **tuned | {"members": 1}))
-    monkeypatch.setenv("TAILMEAN_CACHE_GB", "20")  # Also undoes what `work` sets.
-    monkeypatch.setenv("TAILMEAN_NODE", "")
-    place = SharedFolders(run=run.path, cache=tmp_path / "theirs", cache_limit=0, session="")
     sent = []
 
-    def submit(item):
-        sent.append(len(item.rows))
-        future = Future()
-        future.set_result(work(place, item, "cpu", torch.get_num_threads()))
-        return future
+    @contextmanager
+    def pretended_gpus(folders, devices, threads):
+        def submit(item):
+            sent.append(getattr(item, "func", item).__name__)
+            future = Future()
+            future.set_result(work(replace(folders, cache_limit=0), item, "cpu", threads))
+            return future
 
-    ours = Workspace(run, run.manifest, cache_root(), torch.device("cpu"))
-    job = Member(
-        fold=Fold(name="train", sources=("east",), targets=()),
-        recipe=run.recipe,
-        family=run.recipe.lead,
-    )
-    execute._fill_caches(ours, [job], Workers(submit=submit, device_type="cpu"))
-    assert not sent
-    execute._fill_caches(ours, [job], Workers(submit=submit, device_type="cuda", fill_rows=60))
-    assert sent == [54, 54]
-    assert "no room for 108 images" in capsys.readouterr().err
+        yield Workers(submit=submit, device_type="cuda", count=len(devices))
+
+    def opened():
+        raise AssertionError("A CUDA context was opened.")
+
+    monkeypatch.setenv("TAILMEAN_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("TAILMEAN_CACHE_GB", "20")  # So that what `work` sets is undone.
+    monkeypatch.setenv("TAILMEAN_NODE", "")
+    monkeypatch.setattr(torch.cuda, "_lazy_init", opened)
+    monkeypatch.setattr(torch.cuda, "mem_get_info", opened)
+    gpus = [torch.device("cuda", index) for index in range(2)]
+    monkeypatch.setattr("tailmean._api.runs.choose_devices", lambda _: gpus)
+    monkeypatch.setattr("tailmean._api.runs.on_devices", pretended_gpus)
+    run = tailmean.train(sites, tmp_path / "run", **tuned)
+    assert list(dict.fromkeys(sent)) == ["fill", "run", "_save_and_adapt"]
+    assert sent.count("run") == 3  # The probe and two members.
+    assert RunFolder(run).backbone("backbone")[0]["trunk_precision"] == "float32"
+    assert tailmean.load(run).classes == ["across", "down", "spot"]
+    assert "no room for 108 images" in capsys.readouterr().err  # The workers' limit held.
