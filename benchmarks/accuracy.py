@@ -73,7 +73,7 @@ def main() -> None:
     parser.add_argument("presets", nargs="+")
     parser.add_argument("--sets", nargs="+", default=SETS)
     parser.add_argument("--pacs-images", type=int, help="So many a domain, in place of all.")
-    parser.add_argument("--device", help="cpu,cpu runs two jobs at a time.")
+    parser.add_argument("--device", help="As for benchmark.")
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     options = parser.parse_args()
     settings = parse_assignments(options.set) | {"device": options.device}

@@ -22,8 +22,8 @@ BATCH = 32
 
 
 def network(backbone: str, classes: int, device: str) -> nn.Module:
-    """In evaluation mode throughout, which freezes BatchNorm."""
-    return timm.create_model(backbone, pretrained=True, num_classes=classes).to(device).eval()
+    """In evaluation mode throughout, which freezes BatchNorm. Its weights are random."""
+    return timm.create_model(backbone, num_classes=classes).to(device).eval()
 
 
 def train_member(

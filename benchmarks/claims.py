@@ -17,7 +17,7 @@ from scipy.special import stdtrit
 import tailmean
 from tailmean._core.allocator import keep_freed_memory
 from tailmean._core.settings import parse_assignments
-from tailmean._report.cases import Case, make_cases
+from tailmean._report.cases import Case, by_family, make_cases
 from tailmean._results.fold import fold_results
 from tailmean._scoring import analyses
 from tailmean._scoring.intervals import paired_gain
@@ -154,7 +154,7 @@ def claims(
 
 
 def print_tables(run: tailmean.Run) -> None:
-    cases = make_cases(fold_results(RunFolder(run)), "leave-one-out")
+    cases = by_family(make_cases(fold_results(RunFolder(run)), "leave-one-out"))
     print(f"| | {' | '.join(c.name for c in cases)} | Mean |\n|---|{'--:|' * (len(cases) + 1)}")
     rows = {f"`{m}`": [np.mean(case.scores(m)) for case in cases] for m in METHODS}
     for track in METHODS[:2]:

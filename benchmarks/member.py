@@ -1,10 +1,14 @@
-"""One member of the `paper` preset against the baseline and the bare network, for speed.py."""
+"""One member of the `paper` preset against the baseline and the bare network.
+
+speed.py and gpu.py use it. By itself: python benchmarks/member.py
+"""
 
 import json
 import os
 import shutil
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -16,22 +20,22 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from measure import in_turns, log, side_by_side
-from synthetic import write_data
+from synthetic import write_backbone, write_data
 
 import tailmean
 from tailmean._api import runs  # noqa: F401 (imports are not timed, on either side)
 from tailmean._core.allocator import keep_freed_memory
-from tailmean._core.hardware import step_precision
+from tailmean._core.hardware import has_bfloat16, step_precision
 from tailmean._nets.fast import for_inference
 
-BACKBONE, TARGET, CLASSES = "resnet18.a1_in1k", "domain3", 7
+BACKBONE, TARGET, CLASSES = "resnet18", "domain3", 7
 # On PACS the paper scores 9,991 images every 300 steps. A shorter run keeps that proportion.
 IMAGES_PER_STEP = 9991 / 300
 
 
 def schedule(device: str) -> tuple[int, int]:
     """Steps, and steps between checkpoints."""
-    return (6, 6) if device == "cpu" else (900, 300)
+    return (20, 20) if device == "cpu" else (300, 100)
 
 
 def one_member(side: str, folder: Path, device: str) -> dict[str, tuple[float, float]]:
@@ -55,9 +59,10 @@ def one_member(side: str, folder: Path, device: str) -> dict[str, tuple[float, f
         os.environ["TAILMEAN_CACHE"] = str(folder / f"{side}-cache")
         keep_freed_memory()  # As the command line does.
         tailmean.benchmark(
-            folder / "data", folder / side, holdout=TARGET, preset="paper", backbone=BACKBONE,
+            folder / "data", folder / side, holdout=TARGET, preset="paper", backbone=folder / BACKBONE,
             members=1, steps=steps, checkpoint_every=every, average_start=1, device=device,
             curve_images=every, compile=side == "compiled",  # 300 of them for the paper's 300.
+            precision="float32" if side == "float32" else "auto",
         )  # fmt: skip
     return {side: (start, time.time())}
 
@@ -85,11 +90,13 @@ def gpu_load(device: str) -> Iterator[list[tuple[float, float]]]:
 def member_ratios(folder: Path, device: str) -> dict[str, float]:
     steps, every = schedule(device)
     write_data(folder / "data", round(IMAGES_PER_STEP * every), 4, CLASSES, 227)
-    baseline.network(BACKBONE, CLASSES, "cpu")  # So that neither side pays for the download.
+    write_backbone(folder / BACKBONE, BACKBONE)
 
     # The baseline's longer turns let all sides end at about the same time. A GPU cannot be
     # suspended, so there each side runs to its end.
     turns = {"baseline": 2, "tailmean": 1, "bare": 1}
+    if has_bfloat16(torch.device(device)):  # Otherwise all sides are in float32 already.
+        turns["float32"] = 1
     if device != "cpu":
         turns = dict.fromkeys([*turns, "compiled"])
     with gpu_load(device) as samples:
@@ -110,6 +117,7 @@ def member_ratios(folder: Path, device: str) -> dict[str, float]:
     tailmean.report(folder / "tailmean")
     return ratios | {
         "member_speedup": seconds["baseline"] / ours,
+        "member_speedup_float32": seconds["baseline"] / seconds.get("float32", ours),
         "member_time_over_bare": ours / seconds["bare"],
         "average_share_of_step": update * steps / seconds["bare steps"],
         "report_share_of_run": (time.perf_counter() - start) / ours,
@@ -145,4 +153,8 @@ def bare_network(device: str) -> dict[str, Callable[[], object]]:
 
 
 if __name__ == "__main__":
-    print(json.dumps(one_member(sys.argv[1], Path(sys.argv[2]), sys.argv[3])))
+    if sys.argv[1:]:
+        print(json.dumps(one_member(sys.argv[1], Path(sys.argv[2]), sys.argv[3])))
+    else:
+        with tempfile.TemporaryDirectory() as name:
+            print(json.dumps(member_ratios(Path(name), "cpu")))

@@ -23,7 +23,7 @@ from tailmean._dataset.split import sample
 from tailmean._jobs.workspace import Workspace
 from tailmean._model.ensemble import Card
 from tailmean._model.familiar import novelty
-from tailmean._model.saving import cached_outputs, main_features, make_ensemble
+from tailmean._model.saving import cached_outputs, lead_features, make_ensemble
 from tailmean._model.shots import draw
 from tailmean._results.fold import fold_results
 from tailmean._scoring.adaptation import from_labels, representatives, without_labels
@@ -69,7 +69,7 @@ def sites(run: RunFolder, others: Sequence[RunFolder]) -> Iterator[Site]:
         rows = own.manifest.rows_of(target)
         found = cached_outputs(model, own, fold, "eoa", rows)
         strangers = [
-            main_features(
+            lead_features(
                 model,
                 w,
                 fold,

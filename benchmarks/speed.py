@@ -32,7 +32,7 @@ from tailmean._nets.fast import fast_trunk
 def trunk_ratios(run: Path) -> dict[str, float]:
     """The plain pass has a process, and so an allocator, of its own."""
     ensemble = runner_of(tailmean.load(run, device="cpu")).ensemble
-    trunk, chosen = ensemble.families[0].trunk, ensemble.card.families[0].architecture
+    trunk, chosen = ensemble.lead.trunk, ensemble.card.lead.architecture
     forms = {p: fast_trunk(trunk, p, torch.device("cpu")) for p in (chosen.trunk_precision, "int8")}
     images = torch.from_numpy(np.stack([picture(i, (224, 224)) for i in range(baseline.BATCH)]))
     with ProcessPoolExecutor(1, get_context("spawn")) as plain:

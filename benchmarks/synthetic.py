@@ -1,9 +1,13 @@
-"""Made-up pictures. They must differ, as photographs do, or the trunk declines int8."""
+"""Made-up pictures and networks. Pictures must differ, as photographs do, or the trunk declines int8."""
 
+import json
 from pathlib import Path
 
 import numpy as np
+import timm
+import torch
 from PIL import Image, ImageDraw
+from safetensors.torch import save_file
 
 
 def picture(seed: int, size: tuple[int, int]) -> Image.Image:
@@ -18,6 +22,15 @@ def picture(seed: int, size: tuple[int, int]) -> Image.Image:
         shape(corners, tuple(rng.integers(20, 230, 3).tolist()), width=size[0] // 50)
     smooth = np.asarray(canvas)
     return Image.fromarray(smooth + rng.integers(0, 20, (*size[::-1], 1), dtype=np.uint8))
+
+
+def write_backbone(folder: Path, name: str) -> Path:
+    """A timm network with random weights, which is as fast as a trained one and needs no hub."""
+    torch.manual_seed(0)
+    folder.mkdir(parents=True, exist_ok=True)
+    save_file(timm.create_model(name).state_dict(), folder / "model.safetensors")
+    (folder / "config.json").write_text(json.dumps({"architecture": name}))
+    return folder
 
 
 def write_data(root: Path, images: int, domains: int, classes: int, size: int) -> Path:
