@@ -138,7 +138,7 @@ class Trunk(nn.Module):
         return self.layers(images).clamp(-limit, limit).half()
 
     def stored(self, output: Tensor) -> Tensor:
-        """Its output as the cache holds it, which `as_floats` reads. Prediction rounds alike."""
+        """Its output as the cache holds it, which `as_floats` reads."""
         return pack(output) if any(isinstance(layer, Thin) for layer in self.layers) else output
 
 
