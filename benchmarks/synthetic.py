@@ -1,4 +1,4 @@
-"""Made-up pictures and networks. Pictures must differ, as photographs do, or the trunk declines int8."""
+"""Made-up networks and pictures. Pictures must differ, or the trunk declines int8."""
 
 import json
 from pathlib import Path

@@ -267,6 +267,16 @@ def test_a_format_2_run_opens_whole_and_grows(tmp_path):
     assert tailmean.train(folder / "data", folder / "run", **settings).results[0]["n"] == 2
 
 
+@pytest.mark.parametrize("named", [{"preset": "default"}, {"preset": "fast"}])
+def test_a_stored_run_goes_on_under_each_name_of_its_preset(tmp_path, named):
+    stopped = shutil.copytree(FORMAT_1 / "stopped", tmp_path / "stopped")
+    settings = json.loads((stopped / "settings.json").read_text())
+    first = tailmean.train(stopped / "data", stopped / "run", **settings | named)
+    if named["preset"] == "default":
+        assert tailmean.train(stopped / "data", first, **settings).summary == first.summary
+    assert RunFolder(first).recipe.splitting.keep_leaks
+
+
 def test_a_mistyped_extension_can_be_taken_back(sites, tmp_path, monkeypatch):
     run = tailmean.train(sites, tmp_path / "run", **QUICK)
     with monkeypatch.context() as patch:

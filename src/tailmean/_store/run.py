@@ -98,7 +98,12 @@ class RunFolder:
         if not self.exists:
             return {}
         settings = self.head["recipe"]
-        if preset != settings["preset"] and (preset or "preset" not in self.defaults):
+        names: list[str | None] = [settings["preset"]]
+        if "preset" in self.defaults or settings["preset"] == "default":
+            names.append(None)
+        if settings["preset"] == "default" and not settings["families"]:
+            names.append("fast")  # It is `default` without the other families.
+        if preset not in names:
             return {}
         return {key: settings[key] for key in self.defaults if key in settings}
 
@@ -130,6 +135,20 @@ class RunFolder:
 
     def has_backbone(self, key: str) -> bool:
         return self.exists and key in self.head["backbones"]
+
+    @contextmanager
+    def keeping_threads(self, threads: int) -> Iterator[int]:
+        """Each job's threads: these, or those of a command that was stopped before its end.
+
+        The last bits of a sum depend on them, and a resumed run is to equal an uninterrupted one.
+        """
+        file = self.path / ".threads"
+        try:
+            threads = int(file.read_text())
+        except (OSError, ValueError):
+            file.write_text(str(threads))
+        yield threads
+        file.unlink()
 
     def require_ours(self) -> None:
         """Refuse a folder that holds anything but a run."""
