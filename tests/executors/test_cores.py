@@ -66,7 +66,7 @@ def test_a_helper_trains_a_member_and_the_run_is_the_same(sites, alone, tmp_path
 
 
 @pytest.mark.usefixtures("two_cores")
-def test_what_a_helper_fails_at_is_done_here(sites, alone, tmp_path, monkeypatch):
+def test_what_a_helper_fails_at_is_done_here(sites, alone, tmp_path, monkeypatch, capsys):
     failed, run_member = [], Member._run
 
     def submit(item):
@@ -86,16 +86,51 @@ def test_what_a_helper_fails_at_is_done_here(sites, alone, tmp_path, monkeypatch
         wait_until(lambda: failed)
         run_member(*arguments)
 
-    monkeypatch.setattr(execute, "on_devices", failing)
+    monkeypatch.setattr(execute, "on_cores", failing)
     monkeypatch.setattr(Member, "_run", after_the_failure)
     assert tensor_files(tailmean.train(sites, tmp_path / "run", **QUICK)) == alone
     assert len(failed) == 1
+    assert "without a helper process, which failed: MemoryError" in capsys.readouterr().err
+
+
+@pytest.mark.usefixtures("two_cores")
+def test_a_machine_that_can_start_no_helper_trains_all_the_same(
+    sites, alone, tmp_path, monkeypatch
+):
+    def refused():
+        raise OSError(38, "Function not implemented")
+
+    monkeypatch.setattr("tailmean._executors.processes._process", refused)
+    assert tensor_files(tailmean.train(sites, tmp_path / "run", **QUICK)) == alone
+
+
+def test_a_stopped_run_keeps_its_threads_and_a_lone_new_job_gets_every_core(
+    sites, tmp_path, monkeypatch
+):
+    threads, run_member = [], Member._run
+
+    def noting(self, *arguments):
+        threads.append(torch.get_num_threads())
+        if len(threads) == 2:
+            raise KeyboardInterrupt
+        run_member(self, *arguments)
+
+    monkeypatch.setattr(execute, "usable_cores", lambda: 2)
+    monkeypatch.setattr(execute, "free_memory", lambda: 8 * GIGABYTE)
+    monkeypatch.setattr(execute.Estimates, "seconds", lambda *_: 1.0)
+    monkeypatch.setattr(Member, "_run", noting)
+    brief = QUICK | {"steps": 2}
+    with pytest.raises(KeyboardInterrupt):
+        tailmean.train(sites, tmp_path / "run", **brief)
+    tailmean.train(sites, tmp_path / "run", **brief)
+    tailmean.train(sites, tmp_path / "run", **brief | {"members": 3})
+    assert threads == [1, 1, 1, 2]
 
 
 def test_a_small_run_starts_no_helper(sites, tmp_path, monkeypatch):
     monkeypatch.setattr(execute, "usable_cores", lambda: 8)
     monkeypatch.setattr(execute.Estimates, "seconds", lambda *_: 1.0)
-    monkeypatch.setattr(execute, "on_devices", None)
+    monkeypatch.setattr(execute, "on_cores", None)
     assert tailmean.train(sites, tmp_path / "run", **QUICK).complete
 
 
@@ -120,12 +155,15 @@ def test_the_cores_are_the_fewer_of_the_threads_and_the_quota(monkeypatch, threa
     assert cores.usable_cores() == 3
 
 
-def test_a_containers_memory_limit_holds(tmp_path, monkeypatch):
-    (tmp_path / "none").write_text("max\n")
-    (tmp_path / "tight").write_text(f"{psutil.Process().memory_info().rss}\n")
-    monkeypatch.setattr(cores, "_CONTAINER_LIMITS", [tmp_path / "none", tmp_path / "absent"])
+@pytest.mark.parametrize("file", ["slurm/memory.max", "memory/slurm/memory.limit_in_bytes"])
+def test_the_memory_limit_of_a_group_above_the_process_holds(tmp_path, monkeypatch, file):
+    (tmp_path / "own").write_text("0::/slurm/step\n")
+    (tmp_path / file).parent.mkdir(parents=True)
+    monkeypatch.setattr(cores, "_OWN_GROUPS", tmp_path / "own")
+    monkeypatch.setattr(cores, "_GROUPS", tmp_path)
+    (tmp_path / file).write_text("max\n")
     assert cores.free_memory() > GIGABYTE // 8
-    monkeypatch.setattr(cores, "_CONTAINER_LIMITS", [tmp_path / "tight"])
+    (tmp_path / file).write_text(f"{psutil.Process().memory_info().rss}\n")
     assert cores.free_memory() < GIGABYTE // 8
 
 

@@ -10,7 +10,8 @@ import psutil
 import torch
 from threadpoolctl import threadpool_limits
 
-_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+_OWN_GROUPS = Path("/proc/self/cgroup")
+_GROUPS = Path("/sys/fs/cgroup")
 
 
 class CoreShare(NamedTuple):
@@ -26,12 +27,23 @@ def usable_cores() -> int:
 
 
 def free_memory() -> int:
-    """In bytes, within a container's limit."""
+    """In bytes, within the limit of a container or of a Slurm job."""
     free = psutil.virtual_memory().available
-    for file in _CONTAINER_LIMITS:
-        with suppress(OSError, ValueError):  # There is no container, or its limit reads "max".
-            free = min(free, int(Path(file).read_text()) - psutil.Process().memory_info().rss)
+    for file in _limit_files():
+        with suppress(OSError, ValueError):  # There is no such group, or its limit reads "max".
+            free = min(free, int(file.read_text()) - psutil.Process().memory_info().rss)
     return free
+
+
+def _limit_files() -> Iterator[Path]:
+    """Of this process's control groups and of all above them, in both versions of their layout."""
+    if not _OWN_GROUPS.exists():
+        return
+    for line in _OWN_GROUPS.read_text().splitlines():
+        group = Path(line.split(":", 2)[2].lstrip("/"))
+        for level in (group, *group.parents):
+            yield _GROUPS / level / "memory.max"
+            yield _GROUPS / "memory" / level / "memory.limit_in_bytes"
 
 
 def share_cores(cores: int, jobs: int, memory: int, bytes_a_job: int) -> CoreShare:

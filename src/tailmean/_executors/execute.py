@@ -9,7 +9,7 @@ from typing import Any
 
 from tailmean._core.cores import CoreShare, free_memory, share_cores, usable_cores, with_threads
 from tailmean._core.progress import Advance, progress, warn
-from tailmean._executors.processes import on_devices
+from tailmean._executors.processes import on_cores
 from tailmean._executors.schedule import Schedule
 from tailmean._executors.tasks import Task, fill_tasks, job_tasks, longest_first
 from tailmean._executors.worker import SharedFolders, Workers
@@ -22,8 +22,8 @@ _SHOW_UP_SECONDS = 90
 """NFS may go on denying for a minute that a new file is there."""
 _WORTH_A_WORKER_SECONDS = 10
 """A worker takes about six seconds to start, and a shorter run ends before it has helped."""
-_PROCESS_BYTES = 1 << 30
-"""What a worker takes with its libraries and a small trunk."""
+_LIBRARY_BYTES = 800 << 20
+"""What a process takes once it has imported torch and timm."""
 _LOOK_SECONDS = 0.25
 
 
@@ -42,31 +42,35 @@ def execute(workspace: Workspace, jobs: Sequence[Job], workers: Workers | None =
     with with_threads(1):
         fills = fill_tasks(workspace, pending, estimates, workers)
         tasks = fills + job_tasks(workspace, pending, estimates, fills)
-    with progress("Training", sum(task.seconds for task in tasks)) as advance:
+    seconds = sum(task.seconds for task in tasks)
+    with progress("Training", seconds) as advance:
         if workers:
             execution = _Execution(workspace, longest_first(tasks), advance)
             execution.only_on(workers)
-        else:
-            share = _core_share(workspace, jobs, pending, estimates)
-            helpers = share.jobs - 1
-            if sum(task.seconds for task in tasks) < _WORTH_A_WORKER_SECONDS or len(tasks) == 1:
+            return execution.failures
+        cores = usable_cores()
+        share = _core_share(workspace, pending, estimates, cores)
+        with workspace.run.keeping_threads(share.threads) as kept:
+            threads = min(kept, cores)
+            helpers = min(share.jobs, cores // threads) - 1
+            if seconds < _WORTH_A_WORKER_SECONDS:
                 helpers = 0
-            execution = _Execution(workspace, longest_first(tasks) if helpers else tasks, advance)
-            execution.here(helpers, share.threads)
-    return execution.failures
+            order = longest_first(tasks) if helpers else tasks
+            _Execution(workspace, order, advance).here(helpers, threads)
+    return []
 
 
 def _core_share(
-    workspace: Workspace, jobs: Sequence[Job], pending: Sequence[Job], estimates: Estimates
+    workspace: Workspace, jobs: Sequence[Job], estimates: Estimates, cores: int
 ) -> CoreShare:
-    """It counts all the run's jobs, since a resumed job needs its threads for the same result."""
     if workspace.device.type != "cpu":
-        return CoreShare(jobs=1, threads=usable_cores())
+        return CoreShare(jobs=1, threads=cores)
+    families = {family.backbone_key: family for job in jobs for family in job.needs()}
+    process = _LIBRARY_BYTES + sum(map(estimates.backbone_bytes, families.values()))
+    largest = max(map(estimates.memory, jobs))
     trained = sum(job.follows_trajectory for job in jobs)
-    largest = max(map(estimates.memory, pending))
-    # This process is one of them, and has its libraries already.
-    memory = free_memory() + _PROCESS_BYTES
-    return share_cores(usable_cores(), trained, memory, _PROCESS_BYTES + largest)
+    # This process is one of them, and has its libraries and backbones already.
+    return share_cores(cores, trained, free_memory() + process, process + largest)
 
 
 class _Execution:
@@ -93,9 +97,12 @@ class _Execution:
             stack.enter_context(with_threads(threads))
             workers = None
             if helpers:
-                devices = [workspace.device] * helpers
-                folders = SharedFolders.of(workspace)
-                workers = stack.enter_context(on_devices(folders, devices, threads))
+                try:
+                    workers = stack.enter_context(
+                        on_cores(SharedFolders.of(workspace), helpers, threads)
+                    )
+                except (OSError, NotImplementedError) as error:  # As without a usable /dev/shm.
+                    warn(f"Going on in one process, since no other can be started: {error}")
             feeder = stack.enter_context(ThreadPoolExecutor(1)).submit(self._feed, workers)
             feeder.add_done_callback(lambda _: self._schedule.close())
             stack.callback(self._stop.set)
@@ -121,6 +128,7 @@ class _Execution:
                 task, error = out.pop(future), future.exception()
                 if error and helping:
                     room -= 1
+                    warn(f"Going on without a helper process, which failed: {cause_of(error)}")
                     if task:
                         self._schedule.keep_here(task)
                 elif task:

@@ -1,10 +1,12 @@
-"""One worker process per device, each with one job at a time."""
+"""One worker process per core or per device, each with one job at a time."""
 
 import os
+import queue
 import threading
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import torch
@@ -39,13 +41,16 @@ class _Worker:
         self._closed = False
         self._lock = threading.Lock()
 
+    def try_once(self, item: Work) -> Any:
+        future = self._process.submit(work, self._folders, item, self._device, self._threads)
+        # loky watches a process that it started after an idle spell only from the next call on,
+        # and would wait for ever if it died.
+        self._process.submit(int)
+        return future.result()
+
     def do(self, item: Work, *, last_try: bool = False) -> Any:
         try:
-            future = self._process.submit(work, self._folders, item, self._device, self._threads)
-            # loky watches a process that it started after an idle spell only from the next call
-            # on, and would wait for ever if it died.
-            self._process.submit(int)
-            return future.result()
+            return self.try_once(item)
         except BrokenProcessPool:  # The worker died. Its job resumes in a new one.
             self._replace()
             if last_try:
@@ -104,6 +109,7 @@ class _DevicePool:
 def on_devices(
     folders: SharedFolders, devices: Sequence[torch.device], threads: int = 1
 ) -> Iterator[Workers]:
+    """What one device fails at goes to another."""
     workers = [_Worker(folders, device, threads) for device in devices]
     pool = _DevicePool(len(devices))
 
@@ -124,13 +130,43 @@ def on_devices(
                 pool.give_back(index)
         raise max(errors.values(), key=lambda error: isinstance(error, DeviceFull))
 
-    dispatcher = ThreadPoolExecutor(len(devices))
+    with _dispatching(workers, on_a_free_device, devices[0].type) as all_of_them:
+        yield all_of_them
+
+
+@contextmanager
+def on_cores(folders: SharedFolders, count: int, threads: int) -> Iterator[Workers]:
+    """Helpers for a process that trains too. One that fails is ended, which frees its memory.
+
+    The caller must then have one piece of work fewer out at a time.
+    """
+    workers = [_Worker(folders, torch.device("cpu"), threads) for _ in range(count)]
+    free: queue.SimpleQueue[_Worker] = queue.SimpleQueue()
+    for worker in workers:
+        free.put(worker)
+
+    def on_a_free_helper(item: Work) -> Any:
+        worker = free.get_nowait()
+        try:
+            result = worker.try_once(item)
+        except BaseException:
+            worker.close()
+            raise
+        free.put(worker)
+        return result
+
+    with _dispatching(workers, on_a_free_helper, "cpu") as helpers:
+        yield helpers
+
+
+@contextmanager
+def _dispatching(
+    workers: Sequence[_Worker], do: Callable[[Work], Any], device_type: str
+) -> Iterator[Workers]:
+    dispatcher = ThreadPoolExecutor(len(workers))
     try:
-        yield Workers(
-            submit=lambda item: dispatcher.submit(on_a_free_device, item),
-            device_type=devices[0].type,
-            count=len(devices),
-        )
+        submit = partial(dispatcher.submit, do)
+        yield Workers(submit=submit, device_type=device_type, count=len(workers))
     finally:
         dispatcher.shutdown(wait=False, cancel_futures=True)
         for worker in workers:

@@ -63,6 +63,11 @@ class Estimates:
         batch = 2 * speed.bytes_per_trained_image * job.images_a_step
         return int(batch) + 4 * _COPIES_OF_WEIGHTS * speed.parameters
 
+    def backbone_bytes(self, family: Family) -> int:
+        """A process holds it as weights, as a network, and in its fast form."""
+        weights = self._workspace.features(family).backbone.weights
+        return 3 * sum(tensor.numel() * tensor.element_size() for tensor in weights.values())
+
     def seconds_to_fill(self, family: Family) -> float:
         """For one image, to decode it and to run the family's trunk."""
         if family.backbone_key not in self._fills:
