@@ -115,7 +115,7 @@ class _Plan:
 
 @memory_advice()
 def estimate_only(request: Request) -> Run:
-    planned = _plan(request)
+    planned = _plan(request, dry_run=True)
     with with_threads(1):
         costs = estimate(planned.workspace, planned.jobs)
     if planned.workspace.device.type == "cpu":
@@ -167,7 +167,7 @@ def carry_out(request: Request) -> Run:
         return _conclude(run, planned.folds, failures)
 
 
-def _plan(request: Request) -> _Plan:
+def _plan(request: Request, *, dry_run: bool = False) -> _Plan:
     """Everything that can be refused is, cheapest first."""
     run = RunFolder(request.out)
     given = dict(request.settings)
@@ -200,7 +200,7 @@ def _plan(request: Request) -> _Plan:
     own_cache = request.ray and not os.environ.get("TAILMEAN_CACHE")
     cache = run.shared_cache if own_cache else shards.cache_root()
     # Beside a worker on each GPU this process keeps to the CPU, and so opens no CUDA context.
-    here = devices[0] if len(devices) == 1 else torch.device("cpu")
+    here = devices[0] if len(devices) == 1 or dry_run else torch.device("cpu")
     workspace = Workspace(run, manifest, cache, here, trains_on=devices[0])
     workspace.load(recipe.families)
     jobs = plan.make_jobs(folds, recipe)
