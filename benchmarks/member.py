@@ -25,8 +25,8 @@ from synthetic import write_backbone, write_data
 import tailmean
 from tailmean._api import runs  # noqa: F401 (imports are not timed, on either side)
 from tailmean._core.allocator import keep_freed_memory
-from tailmean._core.hardware import has_bfloat16, step_precision
 from tailmean._nets.fast import for_inference
+from tailmean._nets.kernels.precision import has_bfloat16, step_precision
 
 BACKBONE, TARGET, CLASSES = "resnet18", "domain3", 7
 # On PACS the paper scores 9,991 images every 300 steps. A shorter run keeps that proportion.
@@ -59,11 +59,20 @@ def one_member(side: str, folder: Path, device: str) -> dict[str, tuple[float, f
         os.environ["TAILMEAN_CACHE"] = str(folder / f"{side}-cache")
         keep_freed_memory()  # As the command line does.
         tailmean.benchmark(
-            folder / "data", folder / side, holdout=TARGET, preset="paper", backbone=folder / BACKBONE,
-            members=1, steps=steps, checkpoint_every=every, average_start=1, device=device,
-            curve_images=every, compile=side == "compiled",  # 300 of them for the paper's 300.
+            folder / "data",
+            folder / side,
+            holdout=TARGET,
+            preset="paper",
+            backbone=folder / BACKBONE,
+            members=1,
+            steps=steps,
+            checkpoint_every=every,
+            average_start=1,
+            device=device,
+            curve_images=every,
+            compile=side == "compiled",  # 300 of them for the paper's 300.
             precision="float32" if side == "float32" else "auto",
-        )  # fmt: skip
+        )
     return {side: (start, time.time())}
 
 

@@ -1,6 +1,5 @@
 """Choose devices, and set the process up to use them well."""
 
-import functools
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -31,20 +30,6 @@ def choose_devices(name: str | None) -> list[torch.device]:
         if part not in choices:
             raise unknown("device", part, choices)
     return [torch.device(device) for part in names for device in choices[part]]
-
-
-def step_precision(precision: str, device: torch.device) -> torch.autocast:
-    enabled = has_bfloat16(device) if precision == "auto" else precision == "bfloat16"
-    return torch.autocast(device.type, torch.bfloat16, enabled=enabled)
-
-
-@functools.cache
-def has_bfloat16(device: torch.device) -> bool:
-    if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    # Without these instructions a CPU emulates bfloat16, which is slower than float32.
-    native = getattr(torch.cpu, "_is_avx512_bf16_supported", bool)
-    return device.type == "cpu" and native()
 
 
 @contextmanager

@@ -52,7 +52,10 @@ BY_HAND = {
     "pacs": (PACS, _QMUL, "1JFr8f805nMUelQWWmfnJR3y4_SYoN5Pd", "kfold", "PACS"),
     "vlcs": (VLCS, _QMUL, "1skwblH1_okBwxWxmRsp9_qi15hyPpxg8", "VLCS", "VLCS"),
     "officehome": (
-        OFFICE_HOME, "http://hemanthdv.org/OfficeHome-Dataset/",
-        "1uY0pj7oFsjMxRwaD3Sxy0jgel0fsYXLC", "OfficeHomeDataset_10072016", "office_home",
+        OFFICE_HOME,
+        "http://hemanthdv.org/OfficeHome-Dataset/",
+        "1uY0pj7oFsjMxRwaD3Sxy0jgel0fsYXLC",
+        "OfficeHomeDataset_10072016",
+        "office_home",
     ),
-}  # fmt: skip
+}

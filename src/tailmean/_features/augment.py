@@ -178,9 +178,26 @@ def clutter(x: Tensor) -> Tensor:
 # In the order in which they apply: shape, then colour, then the camera's faults.
 AUGMENTATIONS: dict[str, Augmentation] = {
     f.__name__: f
-    for f in (flip, turn, clutter, crop, affine, zoom, rotate, shift, erase, invert, randconv,
-              recolour, jitter, grey, blur, soften, noise)
-}  # fmt: skip
+    for f in (
+        flip,
+        turn,
+        clutter,
+        crop,
+        affine,
+        zoom,
+        rotate,
+        shift,
+        erase,
+        invert,
+        randconv,
+        recolour,
+        jitter,
+        grey,
+        blur,
+        soften,
+        noise,
+    )
+}
 COLOUR = {"invert", "randconv", "recolour", "jitter", "grey"}
 ASSUMING = {"mirror": {"flip"}, "turn": {"turn"}, "colour": {*COLOUR, "clutter"}}
 """The augmentations that take each invariance for granted. Clutter brings in other colours."""

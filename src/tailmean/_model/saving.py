@@ -22,7 +22,6 @@ from tailmean._results.fold import FoldResults
 from tailmean._training.inference import run_over
 
 _SUMMARISED = 2600
-"""Training images enough for the most centres that a model keeps, at five images each."""
 """About how many training images are clustered: enough for the most centres that a model keeps."""
 
 

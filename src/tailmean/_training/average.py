@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from tailmean._core.errors import InputError
+from tailmean._nets.kernels.fused import lerp_all_
 
 
 def _tensors(module: nn.Module) -> list[Tensor]:
@@ -105,4 +106,4 @@ def blend(averages: list[Tensor], values: list[Tensor], weight: float) -> None:
         else:
             average.copy_(value)
     if moved:
-        torch._foreach_lerp_(moved, targets, weight)
+        lerp_all_(moved, targets, weight)

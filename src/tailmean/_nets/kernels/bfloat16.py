@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from tailmean._core.hardware import has_bfloat16
 from tailmean._nets.encoders.vit import blocks_of, gelu_of
+from tailmean._nets.kernels.precision import has_bfloat16
 from tailmean._nets.network import Trunk
 
 
