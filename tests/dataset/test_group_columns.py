@@ -91,3 +91,44 @@ def test_a_merged_cell_holds_for_all_its_rows(tmp_path):
 def test_a_marked_row_takes_its_group_from_an_unmarked_one_above(tmp_path):
     read_table(tmp_path, "to_label,patient", "false,p", "true,", "true,", "true,q", "true,")
     assert groups(read_dataset(tmp_path / "list.csv", Reading(marked=True))) == "AABB"
+
+
+@pytest.mark.parametrize(
+    "title",
+    [
+        "anon_patient_id",
+        "ID_Patient",
+        "patient_hash",
+        "patient_ref",
+        "patient_study_id",
+        "tcga_case_id",
+        "sourcePatientID",
+        "PatientID_x",
+    ],
+)
+def test_an_id_is_known_by_the_words_within_its_title(tmp_path, title):
+    assert groups(read_table(tmp_path, title, "p", "p", "q", "q")) == "AABB"
+
+
+@pytest.mark.parametrize("title", ["patient_age", "patient_zip_code", "age_group_id", "no_lesion"])
+def test_a_fact_about_a_patient_is_no_id(tmp_path, title):
+    assert groups(read_table(tmp_path, title, "3", "3", "4", "4")) == "ABCD"
+
+
+@pytest.mark.parametrize("values", ["yes no", "indoor studio", "Y N", "0 1"])
+def test_a_few_plain_words_are_no_ids(tmp_path, values):
+    dataset = read_table(tmp_path, "biopsy", *sorted(values.split() * 2))
+    assert groups(dataset) == "ABCD"
+    assert "--column group=biopsy" in of_kind(dataset, "unused_column")[0].message
+
+
+@pytest.mark.parametrize("titles", ["group,patient_id", "study_id,lesion_id", "donor_id,pid"])
+def test_a_coarse_column_does_not_hide_the_ids_that_cross_it(tmp_path, titles):
+    rows = [f"S{i % 3},P{i // 2}" for i in range(8)]
+    assert groups(read_table(tmp_path, titles, *rows)) == "AABBCCDD"
+
+
+@pytest.mark.parametrize("titles", ["group,patient_id", "patient_id,group"])
+def test_a_group_column_and_the_patients_hold_where_one_is_within_the_other(tmp_path, titles):
+    rows = [f"S{i},P{i // 3}" for i in range(6)]
+    assert groups(read_table(tmp_path, titles, *rows)) == "AAABBB"

@@ -13,15 +13,20 @@ from tailmean._dataset.listing.labels import SPREADSHEET_ERRORS, is_missing
 from tailmean._dataset.listing.sheets.sheet import Sheet
 from tailmean._dataset.names import bare, name_key
 
-_ID = r"((instance)?uid|uuid|id|identifier|no|nr|num|number|code|barcode|key|index|idx)"
+_ID = r"((instance)?uid|uuid|id|identifier|no|nr|num|number|code|barcode|key|index|idx|hash|ref)"
 _ID_TITLES = (
-    rf"(patient|participant|donor|volunteer|subject|subj)(s|name|{_ID})?|pid|mrn|groups",
+    rf"(patient(en)?|participant|donor|volunteer|subject|subj)(s|name|{_ID})?|pid|mrn|groups",
     rf"(pat|pt|person|individual|animal|mouse|user|writer|group){_ID}",
     rf"(case|study|exam|visit|encounter|accession){_ID}|case|accession",
     rf"(lesion|slide|wsi|specimen|biopsy|video)(name|{_ID})?",
     rf"(series|sample|nodule|tumou?r|eye|clip|seq|sequence|plant|object){_ID}",
 )
 """Titles, as `bare` gives them. Who was pictured comes first, then the occasion, then the part."""
+_PERSON = 0
+"""The rank of the first of those titles."""
+_FEW_WORDS = 5
+"""Up to this many plain words are taken for kinds of something, and more for names."""
+_FLAGS = ({"y", "n"}, {"t", "f"}, {"0", "1"})
 _PLACEHOLDERS = frozenset({"", "none", "unknown", "missing", "anonymous", "anonymized", "na"})
 """As `bare` gives them, so that `-` and `?` are among them."""
 
@@ -48,18 +53,29 @@ def read_groups(sheet: Sheet, columns: Mapping[str, int], named: Mapping[str, st
     if "group" in columns:
         groups.columns = [columns["group"]]
         names = _names(sheet, columns["group"], domains, groups.problems)
-    elif "group" in named:
-        return groups
     else:
-        names = _from_evident_columns(sheet, columns, domains, groups)
+        names = [""] * len(sheet.rows)
+    if "group" not in named:
+        names = _with_evident_columns(names, sheet, columns, domains, groups)
     lines = (line for line, _ in sheet.rows)
     groups.by_line = {line: name for line, name in zip(lines, names, strict=True) if name}
     return groups
 
 
 def _rank(title: str) -> int | None:
-    ranks = (rank for rank, titles in enumerate(_ID_TITLES) if re.fullmatch(titles, bare(title)))
-    return next(ranks, None)
+    words = re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", title).lower())
+    phrases = [bare(title)]
+    for first, second in pairwise(words):
+        # `age_group_id` is a kind of patient, and `no_lesion` no number.
+        if re.fullmatch(_ID, second) and first != "group":
+            phrases.append(first + second)
+        elif first == "id":
+            phrases.append(second + first)
+    phrases += [word for word in words if word.endswith("id")]
+    for rank, titles in enumerate(_ID_TITLES):
+        if any(re.fullmatch(titles, phrase) for phrase in phrases):
+            return rank
+    return None
 
 
 def _keys(sheet: Sheet, column: int | None) -> list[str]:
@@ -68,36 +84,54 @@ def _keys(sheet: Sheet, column: int | None) -> list[str]:
     return [name_key(cell) for cell in sheet.column(column)]
 
 
-def _from_evident_columns(
-    sheet: Sheet, columns: Mapping[str, int], domains: Sequence[str], groups: Groups
+def _with_evident_columns(
+    names: list[str],
+    sheet: Sheet,
+    columns: Mapping[str, int],
+    domains: Sequence[str],
+    groups: Groups,
 ) -> list[str]:
     """Each row's group. The columns that are used, and the notes, are added to `groups`."""
     evident = [i for i in free_columns(sheet, columns.values()) if names_groups(sheet.header[i])]
-    evident.sort(key=lambda column: _rank(sheet.header[column]) or 0)
+    ranks = {column: _rank(sheet.header[column]) or 0 for column in evident}
+    evident.sort(key=lambda column: (ranks[column], -len(set(sheet.column(column)))))
     classes = _keys(sheet, columns.get("label"))
-    names = [""] * len(sheet.rows)
+    unused: dict[int, str] = {}
     for column in evident:
         title = sheet.header[column]
         notes: list[Problem] = []
         ids = _real_ids(_names(sheet, column, domains, notes), domains)
         joined = join_groups(names, ids, title) if groups.columns else ids
+        has_person = any(ranks.get(used) == _PERSON for used in groups.columns)
+        is_first_person = ranks[column] == _PERSON and not has_person
+        # A patient may well hold several values of the column `group`.
+        crosses = _collapses(names, joined) and (not is_first_person or _collapses(ids, joined))
+        is_finer = not has_person and len(set(ids)) > len(set(names))
         if not any(ids):
-            reason = "it tells no two images of a domain apart"
+            unused[column] = "it tells no two images of a domain apart"
         elif "label" in columns and _follows_classes(ids, classes):
-            reason = "each class has only one of its values"
-        elif _collapses(names, joined):
-            reason = f"its values recur across those of '{sheet.header[groups.columns[0]]}'"
+            unused[column] = "each class has only one of its values"
+        elif _are_plain_words(ids, title):
+            unused[column] = "it holds a few plain words, and no ids"
+        elif crosses and not (is_first_person or is_finer):
+            unused[column] = f"its values recur across those of '{sheet.header[groups.columns[0]]}'"
         else:
-            names = joined
+            if crosses:
+                unused |= dict.fromkeys(
+                    groups.columns, f"its values recur across those of '{title}'"
+                )
+                groups.columns.clear()
+            names = ids if crosses else joined
             groups.columns.append(column)
             groups.problems += notes
-            continue
+    for column, reason in unused.items():
+        title = sheet.header[column]
         message = (
             f"The column '{title}' is not taken as the group, since {reason}. To use it all the "
             f"same, add {flag('group', title)}."
         )
         groups.problems.append(Problem("unused_column", sheet.file.name, message, "note"))
-    if groups.columns:
+    if any(column in ranks for column in groups.columns):
         titles = " or ".join(f"'{sheet.header[column]}'" for column in groups.columns)
         total = count(len({name_key(name) for name in names if name}), "group")
         message = (
@@ -164,6 +198,15 @@ def _real_ids(ids: Sequence[str], domains: Sequence[str]) -> list[str]:
     real = {name for name, domain in zip(ids, domains, strict=True) if domain not in shared}
     real = {name for name in real if bare(name) not in _PLACEHOLDERS}
     return [name if name in real else "" for name in ids]
+
+
+def _are_plain_words(ids: Sequence[str], title: str) -> bool:
+    """As yes and no are under `biopsy`. A title such as `patient_name` says that they are ids."""
+    if re.search(rf"({_ID}|name)$", bare(title)):
+        return False
+    words = {name.lower() for name in ids if name}
+    are_words = all(re.fullmatch(r"\D{2,}", word) for word in words)
+    return words in _FLAGS or (are_words and len(words) <= _FEW_WORDS)
 
 
 def _follows_classes(ids: Sequence[str], classes: Sequence[str]) -> bool:
