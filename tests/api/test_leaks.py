@@ -86,3 +86,9 @@ def test_a_validation_split_that_is_all_leaks_is_refused(sites, tmp_path):
     )
     with pytest.raises(InputError, match="Every validation image"):
         tailmean.train(file, tmp_path / "run", **BRIEF)
+
+
+def test_sites_that_share_every_patient_can_be_trained_on(sites, tmp_path):
+    file = table(tmp_path / "list.csv", sites, group=lambda path: f"P{path.stem}")
+    run = tailmean.train(file, tmp_path / "run", **BRIEF | {"held_out": 2})
+    assert RunFolder(run).manifest.groups.max() == 11

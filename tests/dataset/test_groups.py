@@ -12,7 +12,7 @@ from pydicom.uid import ExplicitVRLittleEndian, SecondaryCaptureImageStorage
 import tailmean
 from tailmean import InputError
 from tailmean._core.recipe import Splitting
-from tailmean._dataset.folds import make_folds
+from tailmean._dataset.folds import check_fold, make_folds
 from tailmean._dataset.listing.entries import Reading
 from tailmean._dataset.reader import read_dataset
 from tailmean._dataset.split import make_split
@@ -104,13 +104,13 @@ def test_patients_numbered_anew_in_each_class_are_not_the_classes(tmp_path):
 
 def test_a_folder_named_like_its_class_is_a_group_too(tmp_path):
     paths = [f"{d}/{c}/{p}/{i}.png" for d, c, p, i in product("01", "01", "0123", "01")]
-    assert sizes(read(tmp_path, paths)) == [4] * 8
+    assert sizes(read(tmp_path, paths)) == [8] * 4
 
 
 @pytest.mark.parametrize("folder", ["patient{}", "{:03}", "2024-01-0{}", "view {}"])
 def test_folders_that_restart_at_each_site_do_not_join_the_sites(tmp_path, folder):
     paths = [
-        f"{site}/{'ab'[p % 2]}/{folder.format(p)}/{i}.png"
+        f"{site}/{'ab'[(p + (site == 'north')) % 2]}/{folder.format(p)}/{i}.png"
         for site, p, i in product(("north", "south"), range(1, 7), range(2))
     ]
     dataset = read(tmp_path, paths)
@@ -127,15 +127,65 @@ def test_one_patient_who_visits_two_sites_is_one_group(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("names", "expected"),
-    [(["1", "2", "3", "4"], [1] * 8), (["4471902", "0918233", "7720145", "3056688"], [2] * 4)],
+    ("names", "labels", "expected"),
+    [
+        ("1 2 3 4", "baba", [1] * 8),
+        ("1 2 3 4", "abab", [2] * 4),
+        ("P000 P001 P002 P003", "abba", [2] * 4),
+        ("4471902 0918233 7720145 3056688", "baba", [2] * 4),
+    ],
 )
-def test_a_group_column_joins_sites_unless_it_counts_up_at_each(tmp_path, names, expected):
-    rows = [(f"{d}{i}.png", "ab"[i % 2], d, n) for d in "xy" for i, n in enumerate(names)]
+def test_equal_ids_join_sites_unless_they_count_up_with_other_labels(
+    tmp_path, names, labels, expected
+):
+    rows = [
+        (f"{site}{i}.png", own[i], site, name)
+        for site, own in (("x", "abab"), ("y", labels))
+        for i, name in enumerate(names.split())
+    ]
     write_images(tmp_path, [row[0] for row in rows])
     dataset = read_dataset(write_table(tmp_path, "path,label,domain,group", rows))
     assert sizes(dataset) == expected
     assert ("groups_restart" in kinds(dataset)) == (expected[0] == 1)
+
+
+@pytest.mark.parametrize("folder", ["patient{}", "{:03}", "LIDC-IDRI-{:04}"])
+def test_patients_on_two_scanners_are_not_unseen_but_can_be_trained_on(tmp_path, folder):
+    paths = [f"{s}/{'ab'[p % 2]}/{folder.format(p)}/0.png" for s, p in product("xy", range(10))]
+    dataset = read(tmp_path, paths)
+    assert (sizes(dataset), len(validated(dataset))) == ([2] * 10, 4)
+    (fold,) = make_folds("train", dataset.manifest, 1, holdout="y")
+    with pytest.raises(InputError, match="put the domain's name before each id"):
+        check_fold(fold, dataset.manifest, Splitting())
+
+
+@pytest.mark.parametrize("below", ["{v}0X/patient{c}{p}", "visit{v}/P_{n}", "{n}/slide{v}"])
+def test_the_patients_folder_is_the_group_at_any_depth(tmp_path, below):
+    paths = [
+        f"{c}/{below.format(c=c, v=v, p=p, n=ord(c) * 10 + p)}/0.png"
+        for c, v, p in product("ab", range(4), range(3))
+    ]
+    assert sizes(read(tmp_path, paths, layout="class")) == [4] * 6
+
+
+@pytest.mark.parametrize(
+    ("folder", "expected"),
+    [
+        ("train_images/1000{p}", [2] * 10),
+        ("scans/LIDC-IDRI-000{p}/view{i}", [2] * 10),
+        ("part{i}", [1] * 20),
+        ("all/n0{c}", [1] * 20),
+    ],
+)
+def test_small_folders_in_a_tables_paths_are_groups(tmp_path, folder, expected):
+    rows = [
+        (f"{folder.format(p=p, i=i, c=p % 5)}/{p}_{i}.png", "abcde"[p % 5])
+        for p, i in product(range(10), range(2))
+    ]
+    write_images(tmp_path, [row[0] for row in rows])
+    dataset = read_dataset(write_table(tmp_path, "path,label", rows))
+    assert sizes(dataset) == expected
+    assert "group_too_broad" not in kinds(dataset)
 
 
 @pytest.mark.parametrize("below", ["images", "camera", "camera {c}", "{view}"])

@@ -110,6 +110,8 @@ def check_fold(fold: Fold, manifest: Manifest, splitting: Splitting) -> None:
         if np.isin(rows, split.leaked_unseen).all():
             raise InputError(
                 f"Every image of '{target}' is a copy of a source's image, or shares its group "
-                f"with one, so none of them is unseen. {IF_GROUPS_ARE_WRONG} If the same patients "
+                "with one, so none of them is unseen. If each domain numbers its own patients, so "
+                "that equal ids are different people, put the domain's name before each id, as "
+                f"in north-7. {IF_GROUPS_ARE_WRONG} If the same patients "
                 "are meant to be in both, add --set keep_leaks=true."
             )

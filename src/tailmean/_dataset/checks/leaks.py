@@ -118,7 +118,8 @@ def check_groups(manifest: Manifest, named: Rows, names: Sequence[str]) -> Itera
             manifest.paths[rows[0]],
             f"Found {count(len(rows), 'group')} in more than one domain: "
             f"{some(names[row] for row in rows)}. Their images are left out of the score of a "
-            "held-out domain. If only their names are equal, rename them.",
+            "held-out domain. If each domain numbers its own patients, put the domain's name "
+            "before each id, as in north-7.",
         )
 
 

@@ -7,10 +7,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from tailmean._core.manifest import Manifest, Rows
-from tailmean._dataset.groups.clues import is_named_like_a_patient
+from tailmean._dataset.groups.clues import is_named_like_a_patient, may_be_a_group
 
 _FEWEST = 5
 """Images of a class or a domain. The default fifth of fewer is not one validation image."""
+_SMALL_SHARE = 0.2
+"""Of a domain. A larger folder would not fit into the default validation split."""
 
 
 def swallowed(manifest: Manifest, groups: Rows) -> np.ndarray:
@@ -55,3 +57,25 @@ def categories(manifest: Manifest, folders: Sequence[str]) -> np.ndarray:
         if not (is_named_like_a_patient(name) or re.fullmatch(r"\d{1,3}", name))
     }
     return np.array([pair in found for pair in pairs], bool)
+
+
+def small_folders(manifest: Manifest, folders: Sequence[tuple[str, ...]]) -> list[tuple[str, ...]]:
+    """Those of each row's folders that hold a few of its domain's images, and no whole class."""
+    cells = list(zip(manifest.domains.tolist(), manifest.labels.tolist(), strict=True))
+    cell_sizes, domain_sizes = Counter(cells), np.bincount(manifest.domains)
+    in_cell = Counter(
+        (cell, name) for cell, own in zip(cells, folders, strict=True) for name in set(own)
+    )
+    sizes: Counter[tuple[int, str]] = Counter()
+    for ((domain, _), name), size in in_cell.items():
+        sizes[domain, name] += size
+    small = {
+        (domain, name)
+        for (domain, name), size in sizes.items()
+        if 1 < size <= _SMALL_SHARE * domain_sizes[domain] and may_be_a_group(name)
+    }
+    small -= {(cell[0], name) for (cell, name), size in in_cell.items() if size == cell_sizes[cell]}
+    return [
+        tuple(name for name in own if (domain, name) in small)
+        for (domain, _), own in zip(cells, folders, strict=True)
+    ]

@@ -9,9 +9,10 @@ from tailmean._dataset import formats
 from tailmean._dataset.names import bare, name_key, split_of
 
 _ROBOFLOW = re.compile(r"(.+)\.rf\.[0-9A-Za-z]{8,}\.\w+")
-_PATIENT = re.compile(r"(patient|pat|pt|p|subject|subj|sub|case|lesion|slide|specimen)(id)?\d+")
+_PERSON = re.compile(r"(patient|subject)\w*\d\w*|(pat|pt|p|subj|sub|case)(id)?\d+")
+_PART = re.compile(r"(lesion|slide|specimen)(id)?\d+")
 _DATE = re.compile(r"(19|20)\d\d[\W_]?[01]\d[\W_]?[0-3]\d")
-_LONG_NUMBER = re.compile(r"[1-9]\d{5}")
+_ID_NUMBER = re.compile(r"[1-9]\d{5}|\d{3}$|^\d+$")
 _NOBODY = re.compile(r"|0+|anon(ymous|ymi[sz]ed)?|unknown|none|null|na|noid|removed|patient(id)?")
 
 
@@ -45,7 +46,8 @@ def patient_id(text: str) -> str:
 def group_folders(folder: str, label: str, domain: str | None) -> tuple[str, ...]:
     """The folders on this path that may each be a patient or an object, the outermost first.
 
-    They are those below the class's folder or, without one, those named like a patient.
+    They are those below the class's folder or, without one, those named like a patient. Any
+    above a patient's own, such as `40X`, are left out. With neither, they are the whole path.
     """
     parts = folder.split("/")
     keys = [name_key(part) for part in parts]
@@ -53,19 +55,27 @@ def group_folders(folder: str, label: str, domain: str | None) -> tuple[str, ...
         level = keys.index(name_key(domain))
         del parts[level], keys[level]
     if name_key(label) not in keys:
-        return tuple(part for part in parts if is_named_like_a_patient(part))
+        named = [part for part in parts if is_named_like_a_patient(part)]
+        return _from_the_person(named) or tuple(folder.split("/"))
     below = parts[keys.index(name_key(label)) + 1 :]
-    return tuple(
-        part for part in below if split_of(part) is None and not formats.is_image_folder(bare(part))
-    )
+    return _from_the_person([part for part in below if may_be_a_group(part)])
+
+
+def _from_the_person(folders: Sequence[str]) -> tuple[str, ...]:
+    levels = (level for level, name in enumerate(folders) if _PERSON.fullmatch(bare(name)))
+    return tuple(folders[next(levels, 0) :])
+
+
+def may_be_a_group(folder: str) -> bool:
+    return split_of(folder) is None and not formats.is_image_folder(bare(folder))
 
 
 def is_named_like_a_patient(name: str) -> bool:
-    return bool(_PATIENT.fullmatch(bare(name)))
+    return bool(_PERSON.fullmatch(bare(name)) or _PART.fullmatch(bare(name)))
 
 
 def is_an_identifier(name: str) -> bool:
-    """Whether two sites that use this name can mean the same by it, unlike `left` or `IMG_0012`."""
+    """Whether two sites that use this name can mean the same by it, unlike `left` or `view 2`."""
     if is_named_like_a_patient(name):
         return True
-    return bool(_LONG_NUMBER.search(name)) and not _DATE.search(name)
+    return bool(_ID_NUMBER.search(name)) and not _DATE.search(name)

@@ -31,6 +31,7 @@ class NamedGroups:
         self.problems: list[Problem] = []
         self._manifest = manifest
         self._domains = [entry.domain for entry in entries]
+        self._labels = manifest.labels.tolist()
 
         self._add_declared([entry.group for entry in entries])
         if how.group_pattern is not None:
@@ -38,7 +39,7 @@ class NamedGroups:
         if not how.switches_off("group"):
             self._add_patients(patients)
             self._add_versions(entries)
-            self._add_folders([() if entry.group else entry.group_folders for entry in entries])
+            self._add_folders(self._likely_folders(entries))
 
     def _add_declared(self, names: list[str]) -> list[str]:
         if not any(names):
@@ -89,6 +90,17 @@ class NamedGroups:
             )
             self.problems.append(Problem("groups", ".", message, "note"))
 
+    def _likely_folders(self, entries: Sequence[Entry]) -> list[tuple[str, ...]]:
+        """Where neither a class's folder nor a name points to a group, only a small size does."""
+        doubtful = [entry.group_folders if _has_no_clue(entry) else () for entry in entries]
+        folders = breadth.small_folders(self._manifest, doubtful)
+        for row, entry in enumerate(entries):
+            if entry.group:
+                folders[row] = ()
+            elif not doubtful[row]:
+                folders[row] = entry.group_folders
+        return folders
+
     def _add_folders(self, folders: list[tuple[str, ...]]) -> None:
         """Each row's outermost folder that is narrow enough to be a patient or an object."""
         given_up = [""] * len(folders)
@@ -117,12 +129,13 @@ class NamedGroups:
         """Join the rows of each name. Returns the names, made distinct between domains."""
         if not any(names):
             return names
-        names, restarting = scope_names(names, self._domains, guessed=guessed)
+        names, restarting = scope_names(names, self._domains, self._labels, guessed=guessed)
         if restarting:
             message = (
-                f"Most group numbers of {some(restarting)} also occur in another domain. Each "
-                "domain is taken to count up anew, so they are different groups. If they are the "
-                "same patients, that flatters the scores: give them ids that are not a count."
+                f"Most group numbers of {some(restarting)} also occur in another domain, with "
+                "other labels. Each domain is taken to count up anew, so they are different "
+                "groups. If they are the same patients, that flatters the scores: give them ids "
+                "that are not a count."
             )
             self.problems.append(Problem("groups_restart", restarting[0], message))
         self.numbers = self._joined(names)
@@ -136,7 +149,9 @@ class NamedGroups:
 
     def _swallowed(self, names: Sequence[str], *, guessed: bool) -> np.ndarray:
         """The named rows of each class or domain that would be left without validation images."""
-        groups = self._joined(scope_names(names, self._domains, guessed=guessed).names)
+        groups = self._joined(
+            scope_names(names, self._domains, self._labels, guessed=guessed).names
+        )
         return breadth.swallowed(self._manifest, groups) & np.array([bool(n) for n in names])
 
     def _without(self, names: Sequence[str], too_broad: np.ndarray) -> list[str]:
@@ -153,6 +168,11 @@ class NamedGroups:
                 "patient or object, the validation score is too high: add others."
             )
             self.problems.append(Problem("group_too_broad", self._manifest.paths[rows[0]], message))
+
+
+def _has_no_clue(entry: Entry) -> bool:
+    is_whole_path = "/".join(entry.group_folders) == entry.path.rpartition("/")[0]
+    return is_whole_path and not any(map(clues.is_named_like_a_patient, entry.group_folders))
 
 
 def _distinct(names: Sequence[str]) -> list[str]:

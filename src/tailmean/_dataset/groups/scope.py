@@ -23,13 +23,18 @@ class Scoped(NamedTuple):
     """The domains that count their groups up anew."""
 
 
-def scope_names(names: Sequence[str], domains: Sequence[str], *, guessed: bool) -> Scoped:
+def scope_names(
+    names: Sequence[str], domains: Sequence[str], labels: Sequence[int], *, guessed: bool
+) -> Scoped:
     """`guessed` names, those of folders and files, join domains only if they are identifiers."""
     keys = {name: name_key(name) for name in set(names) if name}
     keys_of: defaultdict[str, set[str]] = defaultdict(set)
-    for name, domain in zip(names, domains, strict=True):
+    seen_at: defaultdict[tuple[str, int], set[str]] = defaultdict(set)
+    for name, domain, label in zip(names, domains, labels, strict=True):
         if name:
             keys_of[domain].add(keys[name])
+            seen_at[keys[name], label].add(domain)
+    agreeing = {(domain, key) for (key, _), at in seen_at.items() if len(at) > 1 for domain in at}
     uses = Counter(key for own in keys_of.values() for key in own)
 
     local: set[tuple[str, str]] = set()
@@ -39,8 +44,9 @@ def scope_names(names: Sequence[str], domains: Sequence[str], *, guessed: bool) 
         if guessed:
             local |= {(domain, key) for key in shared if not is_an_identifier(key)}
         numbered = {key for key in shared if re.search(r"\d", key)}
-        # A few patients visit two sites. Where most of a site's numbers recur, they are its own.
-        if 2 * len(numbered) > len(own) and _count_up(numbered):
+        # The same patients may be at both sites, but then they mostly keep their labels.
+        relabelled = {key for key in numbered if (domain, key) not in agreeing}
+        if 2 * len(relabelled) > len(own) and _count_up(numbered):
             if any((domain, key) not in local for key in numbered):
                 restarting.append(domain)
             local |= {(domain, key) for key in numbered}
