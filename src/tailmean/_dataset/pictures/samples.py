@@ -143,5 +143,11 @@ def is_opacity(band: NDArray[Any], colour: NDArray[Any], opaque: float) -> bool:
         return True
     if not clear or 2 * (clear + solid) < band.size:
         return False
+    # Zero in every band is as often the border of a map's tile, so it speaks for neither.
+    filled = (band != 0) | colour.any(axis=-1)
+    ink = colour[filled]
     # Faint ink is nowhere solid. It has one colour, so that the drawing lies in this band alone.
-    return bool(solid or (colour == colour[0, 0]).all())
+    if (ink == ink[:1]).all():
+        return True
+    border = band.size - len(ink)
+    return bool(solid and 2 * (clear - border + solid) >= len(ink))
