@@ -59,7 +59,6 @@ def test_test_images_are_known_as_such(read, images, target, tables):
 @pytest.mark.parametrize(
     ("images", "tables", "kind"),
     [
-        ([f"seg_{s}/{c}/0.png" for s in ("train", "val") for c in "ab"], {}, "split_name"),
         (FOUR[:2], {"t": table("label,f1,f2", "a,train,val", "b,val,train")}, "unused_split"),
         (["part 1/0.png", "part 2/1.png"], {"metadata": table("dx", *"ab")}, "unused_table"),
         (FOUR[:3], {"t": table("label", "orange", "juice", "orange juice")}, "perhaps_several"),

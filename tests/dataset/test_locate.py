@@ -141,3 +141,24 @@ def test_images_in_an_archive_or_at_an_address_are_named_as_such(opened, tmp_pat
     (tmp_path / "train.hdf5").touch()
     with pytest.raises(InputError, match=r"inside 'train\.hdf5' are not read"):
         opened([], "t.csv", ["image_id", "leaf_1"])
+
+
+@pytest.mark.parametrize(
+    ("file", "table", "lines", "root"),
+    [
+        (A, "siteB.csv", ["path", "images/0.png"], "siteA"),
+        ("paris/0.png", "berlin_labels.csv", ["path", "0.png"], "paris"),
+        ("siteA/0.png", "t.csv", ["path,domain", "0.png,siteB"], "siteA"),
+        ("train/0.png", "test.csv", ["path", "0.png"], "train"),
+        ("train_images/0.png", "t.csv", ["path,split", "0.png,test"], "train_images"),
+    ],
+)
+def test_a_folder_that_contradicts_the_table_must_be_named(opened, file, table, lines, root):
+    with pytest.raises(InputError, match=f"may be another picture.*--root .*{root}$"):
+        opened([file], table, lines)
+    assert opened([file], table, lines, root=root) == [file]
+
+
+@pytest.mark.parametrize("table", ["labels.csv", "siteA_labels.csv", "train.csv"])
+def test_a_folder_that_fits_the_tables_name_is_found(opened, table):
+    assert opened([A], table, ["path", "0.png"]) == [A]

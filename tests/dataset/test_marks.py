@@ -33,7 +33,7 @@ def test_an_external_test_folder_is_a_test_split(tmp_path, name):
     [
         (("north", "south"), ("external_test",)),
         (("north", "south"), ("external_test", "internal_test")),
-        (("north", "test bench"), ("test",)),
+        (("north", "south"), ("Test Set 2", "test2", "test_2023", "test_external_site")),
         (("seg_train",), ("seg_test",)),
         (("train_2023",), ("test_2024",)),
     ],
@@ -58,3 +58,18 @@ def test_data_that_is_all_test_is_not_trained_on(tmp_path):
     assert (result["usable"], result["problems"][0]["kind"]) == (False, "only_test")
     with pytest.raises(InputError, match="marked as test"):
         tailmean.train(data, tmp_path / "run")
+
+
+def test_a_validation_domain_beside_a_training_one_is_not_trained_on(tmp_path):
+    data = write(tmp_path, "seg_train", "seg_val")
+    assert kinds(read_dataset(data, Reading(columns={"split": ""}))) == set()
+    result = tailmean.check(data)
+    assert (result["usable"], result["problems"][0]["kind"]) == (False, "split_name")
+
+
+@pytest.mark.parametrize("name", ["list.csv", "test.csv"])
+@pytest.mark.parametrize("other", ["test", "images"])
+def test_a_tables_images_in_a_test_folder_are_marked(tmp_path, name, other):
+    write_images(tmp_path, ["test/0.png", f"{other}/1.png"])
+    (tmp_path / name).write_text(f"path,label\ntest/0.png,a\n{other}/1.png,b")
+    assert folders_for_testing(read_dataset(tmp_path / name)) == {"test"}

@@ -33,6 +33,8 @@ def read(folder, images, name, text):
     return read_dataset(folder)
 
 
+VOC = "<annotation><object>\n<name>fern</name></object></annotation>"
+LABELME = json.dumps({"flags": {"fern": True}, "shapes": [{"label": "moss"}], "imagePath": "a"})
 STOPS = {
     "coco": (PARTS, "survey.json", coco("fern", "moss"), "survey.json' is a COCO file"),
     "hinted": (PARTS, "t.csv", table("image_id,dx", *"ababab"), "two readings.*label=dx"),
@@ -43,6 +45,10 @@ STOPS = {
     "cp1252": (PARTS, "t.csv", table("image,label", *"éàéàéà").encode("cp1252"), "not UTF-8"),
     "parquet": (PARTS, "labels.parquet", "PAR1", "A .parquet file is not read"),
     "no names": (PARTS, "t.csv", "x,dx\n" + "1,a\n2,b\n" * 3, "no column of it names an image"),
+    "beside ids": (CLASSES, "t.csv", table("image,case,melanoma", *["p,0", "q,1"] * 3), "two read"),
+    "cvat": (PARTS, "annotations.xml", '<image><tag label="fern"/></image>', "labels 'fern'"),
+    "voc": (PARTS, "images/part_0/leaf0.xml", VOC, "labels 'fern'"),
+    "labelme": (PARTS, "images/part_0/leaf0.json", LABELME, "labels 'fern', 'moss'"),
     "patients": (PARTS, "t.csv", "case,dx\npart_0,a\npart_1,b\npart_2,a", "no column of it names"),
     "numbered split": (CLASSES, "train_test_split.txt", "1 1\n2 0\n3 1\n4 1\n5 0\n6 1", "a split"),
     "test list": (CLASSES, "meta/test.txt", "fern/leaf0\nmoss/leaf3", "split in 'meta/test.txt'"),
@@ -56,8 +62,12 @@ def test_other_labels_or_an_unread_split_stop_with_a_flag_that_goes_on(tmp_path,
     images, name, text, message = STOPS[case]
     with pytest.raises(InputError, match=message) as error:
         read(tmp_path, images, name, text)
-    layout = re.search(r"--layout '?([^']+)'?$", str(error.value))[1]
-    classes = read_dataset(tmp_path, Reading(layout=layout)).manifest.classes
+    if layout := re.search(r"--layout '?([^']+)'?$", str(error.value)):
+        reading = Reading(layout=layout[1])
+    else:
+        assert "'--column split='" in str(error.value)
+        reading = Reading(columns={"split": ""})
+    classes = read_dataset(tmp_path, reading).manifest.classes
     assert set(classes) == {path.split("/")[1] for path in images}
 
 
@@ -69,6 +79,7 @@ def test_other_labels_or_an_unread_split_stop_with_a_flag_that_goes_on(tmp_path,
         ("t.csv", table("image,width", *"121212")),
         ("classes.csv", "folder,class_name\nfern,Polypodiopsida\nmoss,Bryophyta"),
         ("files.txt", "\n".join(f"{i} {path}" for i, path in enumerate(CLASSES))),
+        ("images/fern/leaf0.xml", VOC),
         ("test.txt", "Tried on Monday."),
         ("train.txt", "\n".join(CLASSES)),
         ("info.json", '{\n "version": 2\n}'),
@@ -93,3 +104,52 @@ def test_a_table_gives_the_folders_images_their_groups_and_split(tmp_path, name,
 def test_a_coco_file_beside_one_folder_is_named(tmp_path):
     with pytest.raises(InputError, match="is a COCO file"):
         read(tmp_path, ["images/0.png", "images/1.png"], "instances.json", coco("fern"))
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("t.csv", table("filename,sex,age", *["M,20", "F,21"] * 3)),
+        ("t.csv", table("filename,photographer,licence", *["ann,by", "bob,cc0"] * 3)),
+        ("t.csv", table("filename,xmin,occluded", *["0,0", "4,1"] * 3)),
+        ("credits.csv", table("file,author", *"éàéàéà").encode("cp1252")),
+        ("hashes.json", json.dumps({path: f"c{i}" for i, path in enumerate(CLASSES)})),
+    ],
+)
+def test_ordinary_metadata_is_not_taken_for_labels(tmp_path, name, text):
+    dataset = read(tmp_path, CLASSES, name, text)
+    assert dataset.manifest.classes == ("fern", "moss")
+    assert not any("label=" in problem.message for problem in dataset.problems)
+
+
+@pytest.mark.parametrize(("title", "columns"), [("patient_id", {}), ("pot", {"group": "pot"})])
+def test_a_layout_keeps_the_tables_groups_and_split(tmp_path, title, columns):
+    rows = map(",".join, zip("pqqrrs", "100001", "ababab", strict=True))
+    with pytest.raises(InputError, match="two readings"):
+        read(tmp_path, CLASSES, "t.csv", table(f"image,{title},is_test,dx", *rows))
+    dataset = read_dataset(tmp_path, Reading(layout="*/class", columns=columns))
+    assert (groups(dataset), splits(dataset)) == ("ABBCCD", "T....T")
+    with pytest.raises(InputError, match="has the column 'tray'"):
+        read_dataset(tmp_path, Reading(layout="*/class", columns={"group": "tray"}))
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("test.txt", b"fern/leaf0\nmoss/leaf3"),
+        ("t.csv", table("image,patient_id", *"éàéàéà").encode("cp1252")),
+        ("t.csv", table("image,author,is_test", *["é,0", "à,1"] * 3).encode("cp1252")),
+    ],
+)
+def test_a_layout_does_not_pass_over_unread_groups_or_splits(tmp_path, name, text):
+    write_images(tmp_path, CLASSES)
+    (tmp_path / name).write_bytes(text)
+    with pytest.raises(InputError, match=r"'--column (group|split)='"):
+        read_dataset(tmp_path, Reading(layout="*/class"))
+
+
+def test_a_sample_submission_never_holds_the_labels(tmp_path):
+    (tmp_path / "sample_submission.csv").write_text("image,label\nother.png,0")
+    images = [*(f"train_images/{name}.png" for name in NAMES), "test_images/other.png"]
+    dataset = read(tmp_path, images, "train.csv", table("image,label", *"ababab"))
+    assert (dataset.manifest.classes, len(dataset.manifest)) == (("a", "b"), 6)

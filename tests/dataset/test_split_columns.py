@@ -42,6 +42,9 @@ def test_rows_that_are_held_out_in_any_way_are_known(tmp_path, header, rows, exp
         ("is_valid", ["1", "1", "0"], "'is_valid' would keep 2 of 3 rows.*split=is_valid"),
         ("split,is_test", ["train,0", "train,1"], "give row 3 different splits"),
         ("split", ["0", "2", "1"], "holds '0', '1', '2'.*which rows are for testing"),
+        ("split", ["TR", "VA", "TE", "EX"], "which rows are for testing"),
+        ("test_1", ["1", "1", "0"], "'test_1' would keep 2 of 3 rows"),
+        ("test_1", ["1", "0", "0"], "'test_1' would keep 1 of 3 rows"),
         ("partition", ["0", "2", "0"], "'partition' holds '0', '2'"),
         ("train_test", ["A", "B"], "'train_test' holds 'A', 'B'"),
         ("a,b", ["train,test", "test,train"], "'a', 'b' give row 2 different splits"),
@@ -64,7 +67,12 @@ def test_a_named_column_is_believed(tmp_path):
 
 @pytest.mark.parametrize(
     ("header", "rows"),
-    [("test", ["PCR", "smear"]), ("vehicle", ["train", ""]), ("valid", ["1", "1"])],
+    [
+        ("used_test", ["PCR", "smear"]),
+        ("test", ["PCR", "smear"]),
+        ("vehicle", ["train", ""]),
+        ("valid", ["1", "1"]),
+    ],
 )
 def test_other_uses_of_the_words_are_no_split(tmp_path, header, rows):
     assert splits(read_table(tmp_path, header, *rows)) == ".."

@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from tailmean._core.manifest import TEST, TRAIN, Problem
+from tailmean._core.manifest import TEST, TRAIN, VALIDATION, Problem
 from tailmean._core.text import some
 from tailmean._dataset.listing.entries import Listing, Reading
-from tailmean._dataset.names import split_of, splits_in
+from tailmean._dataset.names import splits_in
 
 
 def settle_marks(listing: Listing, reading: Reading) -> Listing:
@@ -21,8 +21,17 @@ def settle_marks(listing: Listing, reading: Reading) -> Listing:
     if "split" in reading.columns or len(domains) < 2:
         return listing
     marked = {entry.domain for entry in listing.entries if entry.split != TRAIN}
-    beside_training = any(TRAIN in splits_in(domain) for domain in domains)
-    tests = {domain for domain in domains - marked if _is_a_test_set(domain, beside_training)}
+    unmarked = {domain: splits_in(domain) for domain in domains - marked}
+    validating = sorted(domain for domain, splits in unmarked.items() if splits == {VALIDATION})
+    if validating and any(TRAIN in splits_in(domain) for domain in domains):
+        message = (
+            f"Named like a validation split, but read as a domain to train on: {some(validating)}. "
+            "Name the folders train and val, or put the split in a table's column 'split'. "
+            "'--column split=' trains on every image."
+        )
+        refusal = Problem("split_name", validating[0], message, "error")
+        listing = replace(listing, problems=[*listing.problems, refusal])
+    tests = {name for name, splits in unmarked.items() if TEST in splits and TRAIN not in splits}
     if not tests:
         return listing
     message = (
@@ -37,11 +46,3 @@ def settle_marks(listing: Listing, reading: Reading) -> Listing:
         ],
         problems=[*listing.problems, Problem("test_domain", min(tests), message, "note")],
     )
-
-
-def _is_a_test_set(domain: str, beside_training: bool) -> bool:
-    """`seg_test` is one. `test bench` is a place, unless another domain is called `train ...`."""
-    words = splits_in(domain)
-    if TRAIN in words:
-        return False
-    return split_of(domain) == TEST or words[-1:] == [TEST] or (beside_training and TEST in words)

@@ -46,9 +46,17 @@ def split_of(name: str) -> int | None:
     return _SPLITS.get(word)
 
 
-def splits_in(name: str) -> list[int | None]:
-    """The split that each word of a name stands for: `seg_test` gives None and `TEST`."""
-    return [split_of(word) for word in re.split(r"[\W_]+", name) if word]
+def words_of(name: str) -> list[str]:
+    """`isTest`, `is_test` and `Is test` all give `is` and `test`."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)
+    return re.findall(r"[^\W\d_]+|\d+", spaced.casefold())
+
+
+def splits_in(name: str) -> set[int]:
+    """The splits that a name, or else its words, stand for: `seg_test` and `test2` give `TEST`."""
+    if (whole := split_of(name)) is not None:
+        return {whole}
+    return {split for split in map(split_of, words_of(name)) if split is not None}
 
 
 def name_key(name: str) -> str:

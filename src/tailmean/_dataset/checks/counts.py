@@ -4,9 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tailmean._core.manifest import TRAIN, VALIDATION, Manifest, Problem, Rows
+from tailmean._core.manifest import Manifest, Problem, Rows
 from tailmean._core.text import count, some
-from tailmean._dataset.names import splits_in
 
 SMALL_DOMAIN = 32
 SMALL_CLASS = 5
@@ -33,13 +32,6 @@ def check_counts(
             return  # The rest would be about a reading that is in doubt.
         advice = "If their classes differ only in name, declare aliases."
         yield Problem("no_shared_classes", ".", f"{message} {advice}")
-    named = {split for name in domains for split in splits_in(name)}
-    if {TRAIN, VALIDATION} <= named:
-        message = (
-            f"The domains {some(domains)} are named like splits, but the one for validation is "
-            "trained on like any domain. To validate on it, name the folders train and val."
-        )
-        yield Problem("split_name", ".", message)
     if len(classes) < 2:
         found = f"only the class '{classes[0]}'" if classes else "no readable image"
         message = f"The data has {found}. Training needs images of at least two classes."

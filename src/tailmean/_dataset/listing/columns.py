@@ -9,10 +9,18 @@ from tailmean._core.errors import InputError
 from tailmean._core.text import some
 from tailmean._dataset.listing.locate import FileNames, packed_images
 from tailmean._dataset.listing.sheets.sheet import ColumnRequest, Sheet, names_an_image
-from tailmean._dataset.names import bare
+from tailmean._dataset.names import bare, words_of
 
 _LABEL_HINTS = ("label", "class", "type", "diagnos", "dx", "species", "grade")
 _FILE_FACTS = re.compile(r"width|height|size|bytes|channels|date|time|mime|format|licen[cs]e")
+_CIRCUMSTANCES = re.compile(
+    r"sex|gender|age|race|ethnicity|weight|bmi|laterality|side|view|position|pose|modality"
+    r"|photographer|author|artist|creator|owner|credit|copyright|attribution|annotator|url|link"
+    r"|camera|device|scanner|manufacturer|lens|iso|exposure|flash|mode|resolution|dpi|orientation"
+    r"|country|city|location|latitude|longitude|lat|lon|year|month|day|hour|season|weather"
+    r"|[xywh]|[xy](min|max)|bbox|area|occluded|truncated|difficult|iscrowd"
+    r"|hash|md|sha|checksum|extension|note|comment|caption|description|title"
+)
 _DOMAIN_TITLES = frozenset(
     {"domains", "domian", "site", "source", "hospital", "center", "centre", "env", "lab"}
 )
@@ -51,6 +59,16 @@ def flag(role: str, title: str) -> str:
 def hints_at_labels(title: str) -> bool:
     key = bare(title)
     return any(hint in key for hint in _LABEL_HINTS) and not _FILE_FACTS.search(key)
+
+
+def is_ordinary_metadata(title: str) -> bool:
+    """Whether a column evidently says how, where or of whom a picture was taken, or its file."""
+    words = [word for word in words_of(title) if word != "type"]
+    if any(map(hints_at_labels, words)):
+        return False
+    if hints_at_domains(title) or _FILE_FACTS.search(bare(title)):
+        return True
+    return any(_CIRCUMSTANCES.fullmatch(word.removesuffix("s")) for word in words)
 
 
 def hints_at_domains(title: str) -> bool:

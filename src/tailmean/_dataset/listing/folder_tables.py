@@ -13,7 +13,7 @@ from tailmean._dataset.listing.sheets.records import CocoFile
 from tailmean._dataset.listing.sheets.sheet import ColumnRequest, names_an_image
 from tailmean._dataset.listing.side_tables import MOST_TRIED, weigh_side_tables
 from tailmean._dataset.listing.table import list_table, read_sheet
-from tailmean._dataset.names import split_of
+from tailmean._dataset.names import split_of, splits_in
 
 _METADATA = ("metadata.csv", "metadata.jsonl", "_classes.csv")
 """Hugging Face's and Roboflow's, of which there is one for each split."""
@@ -46,9 +46,10 @@ def from_tables(root: Path, tables: list[str], reading: Reading) -> Listing:
     """The metadata files, or else the folder's only table."""
     metadata = _metadata(tables)
     if not metadata and len(tables) > 1:
+        likeliest = min(tables, key=lambda path: TRAIN not in splits_in(Path(path).stem))
         raise InputError(
             f"'{root}' has no class folders, and several tables: {some(tables)}. Name the one "
-            f"with the labels, such as '{root / tables[0]}'."
+            f"with the labels, such as '{root / likeliest}'."
         )
     whole = Listing(root)
     for path in metadata or tables:

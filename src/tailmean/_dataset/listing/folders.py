@@ -9,12 +9,14 @@ from tailmean._core.errors import InputError, unknown
 from tailmean._core.manifest import TEST, TRAIN
 from tailmean._core.text import count, some
 from tailmean._dataset import formats
+from tailmean._dataset.listing.annotation_files import refuse_other_labels
 from tailmean._dataset.listing.array_labels import is_foreign, list_arrays
 from tailmean._dataset.listing.entries import Entry, Listing, Reading
 from tailmean._dataset.listing.folder_tables import folders_or_tables, from_tables, listing_images
 from tailmean._dataset.listing.levels import FolderPath, Levels
+from tailmean._dataset.listing.side_tables import weigh_side_tables
 from tailmean._dataset.listing.walk import Found, walk
-from tailmean._dataset.names import bare, name_key, split_of
+from tailmean._dataset.names import bare, name_key, split_of, words_of
 
 _LAYOUTS = (
     "Arrange the images as <domain>/<class>/<image> or <class>/<image>, say what the levels are "
@@ -29,6 +31,9 @@ def list_folder(root: Path, reading: Reading) -> Listing:
     found: defaultdict[str, list[Found]] = defaultdict(list)
     for item in walk(root):
         found[item.kind].append(item)
+    # Kaggle's sample_submission.csv has made-up labels.
+    found["table"] = [t for t in found["table"] if "submission" not in words_of(Path(t.path).stem)]
+    every_table = [item.path for item in found["table"]]
     listing = Listing(root)
     folders = [tuple(item.path.split("/")) for item in found["folder"]]
     levels = Levels(listing, (item.path for item in found["image"]), folders)
@@ -45,13 +50,15 @@ def list_folder(root: Path, reading: Reading) -> Listing:
         listing = list_arrays(root, arrays)
     elif reading.layout:
         _list_as_told(listing, levels, reading.layout)
+        weigh_side_tables(listing, every_table, reading)
     else:
         levels.simplify()
-        every_table = [item.path for item in found["table"]]
         tables = [path for path in every_table if formats.suffix_of(path) != "txt"]
         classless = len(set(levels.places.values()) - {()}) < 2
-        # An empty `--column group=` is about folders too, so it does not ask for a table.
-        asks_for_table = any(name or role != "group" for role, name in reading.columns.items())
+        # An empty `--column group=` or `split=` is about folders too, so it asks for no table.
+        asks_for_table = any(
+            name or role not in ("group", "split") for role, name in reading.columns.items()
+        )
         if not asks_for_table:
             tables = listing_images(root, tables)
         if tables and found["image"] and (classless or asks_for_table):
@@ -60,6 +67,9 @@ def list_folder(root: Path, reading: Reading) -> Listing:
             raise _nothing_labelled(root, found, levels)
         _list_images(listing, levels)
         listing = folders_or_tables(listing, tables, reading, others=every_table)
+        if not any(entry.line for entry in listing.entries):
+            annotations = [*every_table, *(item.path for item in found["xml"])]
+            refuse_other_labels(listing, annotations)
 
     listing.unsupported += [(item.path, item.detail) for item in found["unsupported"]]
     for item in found["unreadable"]:

@@ -15,8 +15,10 @@ def list_data(data: str | os.PathLike[str], reading: Reading) -> Listing:
     path = existing(data)
     if path.is_dir():
         listing = list_folder(path, reading)
+        # Under --layout, a table beside the folders may give the group and the split.
         for_a_table = reading.root or any(
-            name or role not in ("group", "split") for role, name in reading.columns.items()
+            role not in ("group", "split") or (name and not reading.layout)
+            for role, name in reading.columns.items()
         )
         if for_a_table and not any(entry.line for entry in listing.entries):
             raise InputError(f"--column and --root are for a table, and '{path}' is a folder.")

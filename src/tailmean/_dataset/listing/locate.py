@@ -37,6 +37,8 @@ class Located(NamedTuple):
     root: Path
     paths: list[str]
     remark: str = ""
+    by_name_alone: bool = False
+    """Whether the files were searched for, under names that other pictures may have too."""
 
 
 class FileNames:
@@ -76,7 +78,7 @@ def locate(table: Path, root: str | None, cells: Sequence[str]) -> Located:
     if found := _searched(table, base, paths, base_is_given=root is not None):
         return found
     if from_here:
-        raise _perhaps_others(table, paths[0], here / paths[0], here)
+        raise perhaps_others(table, paths[0], here / paths[0], here)
     if cells[0].startswith(("http://", "https://", "s3://", "gs://")):
         raise InputError(
             f"'{table}' lists addresses, such as '{cells[0]}', and none is fetched. Download the "
@@ -241,7 +243,8 @@ def _searched(table: Path, base: Path, paths: list[str], *, base_is_given: bool)
         return None
     cell, file = next(iter(found.items()))
     remark = f"Its images were found by name: '{cell}' is '{file}'."
-    return Located(base, [found.get(path, path) for path in paths], remark)
+    is_certain = all(_UPLOAD.fullmatch(path) or _HASH.search(_parts(path)[-1]) for path in found)
+    return Located(base, [found.get(path, path) for path in paths], remark, not is_certain)
 
 
 def _by_their_ends(
@@ -273,14 +276,14 @@ def _by_their_ends(
             return found
         # Below --root, a folder such as siteA/ still stands where the cells say siteB/.
         if len(above) == 1:
-            names_another = not all(map(_is_usual_folder, min(above)))
+            names_another = not all(map(is_usual_folder, min(above)))
         else:
             names_another = not _is_absolute(paths[0])
         if base_is_given and not names_another:
             return found
         cell, file = next(iter(found.items()))
         folder = base.joinpath(*above.pop()) if len(above) == 1 else base
-        raise _perhaps_others(table, cell, base / file, folder)
+        raise perhaps_others(table, cell, base / file, folder)
     return {}
 
 
@@ -303,17 +306,17 @@ def _names_folder(leading: Parts, folder: Path, is_absolute: bool) -> bool:
     for theirs, ours in zip(reversed(leading), reversed(own), strict=False):
         if theirs != ours:
             return False
-        if not _is_usual_folder(ours) and split_of(ours) is None:
+        if not is_usual_folder(ours) and split_of(ours) is None:
             return True
     return False
 
 
-def _is_usual_folder(name: str) -> bool:
+def is_usual_folder(name: str) -> bool:
     """Whether any site might have a folder of this name."""
     return formats.is_image_folder(bare(name)) or bare(name) in ("data", "dataset", "scans")
 
 
-def _perhaps_others(table: Path, cell: str, file: Path, folder: Path) -> InputError:
+def perhaps_others(table: Path, cell: str, file: Path, folder: Path) -> InputError:
     return InputError(
         f"'{table}' lists '{cell}', which is not there. '{file}' has the same name in another "
         "folder, so it may be another picture. Say where the table's images are with --root. If "

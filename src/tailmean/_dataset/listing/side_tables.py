@@ -4,6 +4,7 @@ They may give the images their groups and their split. Where they hold other lab
 that is not read, the folders are not to be believed without a word from the user.
 """
 
+import json
 import re
 from collections.abc import Collection, Sequence
 from pathlib import Path, PurePosixPath
@@ -17,6 +18,7 @@ from tailmean._dataset.listing.columns import (
     flag,
     free_columns,
     hints_at_labels,
+    is_ordinary_metadata,
     likely_labels,
 )
 from tailmean._dataset.listing.entries import Listing, Reading
@@ -25,9 +27,9 @@ from tailmean._dataset.listing.locate import name_keys
 from tailmean._dataset.listing.predictions_file import is_predictions
 from tailmean._dataset.listing.sheets.records import CocoFile
 from tailmean._dataset.listing.sheets.sheet import MAX_TABLE_BYTES, ColumnRequest, Sheet
-from tailmean._dataset.listing.split_columns import WITHOUT_SPLIT, read_splits, words_of
+from tailmean._dataset.listing.split_columns import asks_about_a_split, read_splits
 from tailmean._dataset.listing.table import group_and_split_in_words, read_sheet
-from tailmean._dataset.names import bare, name_key, split_of
+from tailmean._dataset.names import bare, name_key, split_of, words_of
 
 MOST_TRIED = 20
 """Tables in one folder. Hundreds of them are each about one image."""
@@ -74,66 +76,79 @@ class _Images:
 
 
 def weigh_side_tables(folders: Listing, tables: Sequence[str], reading: Reading) -> None:
-    """Give the entries of `folders` the tables' groups and splits, or raise InputError."""
+    """Give the entries of `folders` the tables' groups and splits, or raise InputError.
+
+    Under --layout the user has said what the classes are, so the tables' labels are not weighed.
+    """
+    if not folders.entries:
+        return
     images = _Images(folders)
+    unmet = {role: name for role, name in reading.columns.items() if role in ("group", "split")}
     # A file that is named after an image is about that image alone.
     about_many = [path for path in tables if not images.has_name(Path(path).stem)]
     about_many.sort(key=lambda path: path.count("/"))
-    tried = [path for path in about_many[:MOST_TRIED] if "submission" not in bare(path)]
     unread_splits = []
-    for path in tried:
+    for path in about_many[:MOST_TRIED]:
         try:
             sheet = read_sheet(folders.root / path, ColumnRequest(("path",), {}))
         except InputError as error:
             text = _text(folders.root / path)
             if _is_split_list(path, text, images):
                 unread_splits.append(path)
-            else:
+                continue
+            if formats.suffix_of(path) not in ("txt", "lst"):
+                _refuse_unread_roles(error, text, images, reading)
+            if not reading.layout:
                 _weigh_unread(folders, path, error, text, images)
             continue
         if is_predictions(sheet):
             continue
-        has_split = _weigh_sheet(folders, path, sheet, images, reading)
+        roles = _weigh_sheet(folders, path, sheet, images, reading)
+        unmet = {role: name for role, name in unmet.items() if role not in roles}
         rows = [sheet.header, *(cells for _, cells in sheet.rows)]
-        if not has_split and _is_split_list(path, "\n".join(map("\t".join, rows)), images):
+        if "split" not in roles and _is_split_list(path, "\n".join(map("\t".join, rows)), images):
             unread_splits.append(path)
+    for role, name in unmet.items():
+        if name:
+            raise InputError(
+                f"No table that lists the images of '{folders.root}' has the column '{name}' for "
+                f"the {role}."
+            )
     is_unsplit = all(entry.split == TRAIN for entry in folders.entries)
     if unread_splits and is_unsplit and "split" not in reading.columns:
         raise InputError(
             f"'{folders.root}' has a split in {some(unread_splits)}, which is not read, so test "
             "images would be trained on. Sort the images into train/ and test/ folders, or list "
-            "them in one table with the columns path, label and split. To train on them all, "
-            f"add {_layout(folders)}"
+            "them in one table with the columns path, label and split. "
+            "'--column split=' trains on them all."
         )
 
 
 def _weigh_sheet(
     folders: Listing, path: str, sheet: Sheet, images: _Images, reading: Reading
-) -> bool:
-    """Whether the table has a split in its columns, which is then in the entries."""
-    request = ColumnRequest(("path",), {})
+) -> set[str]:
+    """Which of the group and the split the table has. They are then in the entries."""
+    request = ColumnRequest(("path",), reading.columns)
     columns = {}
     for role in ("label", "group", "split"):
         found = request.matches(role, sheet.header)
-        if found and role not in reading.columns:
+        if found and not reading.switches_off(role):
             columns[role] = found[0]
     column, matches = _matches(path, sheet, images, request.matches("path", sheet.header))
     if not matches:
-        _weigh_without_file_names(folders, path, sheet)
-        return False
+        if not reading.layout:
+            _weigh_without_file_names(folders, path, sheet)
+        return set()
     columns["path"] = column
     # A list of `path test` lines has no header that would say so.
     if "label" in columns and None not in map(split_of, set(sheet.column(columns["label"]))):
         columns.setdefault("split", columns.pop("label"))
 
     groups = read_groups(sheet, columns, reading.columns)
-    try:
-        splits = read_splits(sheet, columns, reading.columns, groups.columns)
-    except InputError as error:
-        cause = str(error).removesuffix(WITHOUT_SPLIT)
-        raise InputError(f"{cause}To train on every image, add {_layout(folders)}") from error
-    taken = {*columns.values(), *groups.columns, *splits.columns}
-    _weigh_labels(folders, path, sheet, columns, matches, taken)
+    splits = read_splits(sheet, columns, reading.columns, groups.columns)
+    if not reading.layout:
+        taken = {*columns.values(), *groups.columns, *splits.columns}
+        _weigh_labels(folders, path, sheet, columns, matches, taken)
 
     for row, place in matches.items():
         line, entry = sheet.rows[row][0], folders.entries[place]
@@ -144,7 +159,7 @@ def _weigh_sheet(
     folders.problems += [*groups.problems, *splits.problems]
     for sentence in group_and_split_in_words(sheet, groups, splits):
         folders.taken += f" {sentence.removesuffix('.')} of {path}."
-    return bool(splits.columns)
+    return {role for role, used in (("group", groups), ("split", splits)) if used.columns}
 
 
 def _matches(
@@ -192,7 +207,7 @@ def _weigh_labels(
         return InputError(
             f"'{folders.root}' has two readings: '{path}' lists {count(len(matches))}, and its "
             f"{what} not follow the folders {some(sorted(set(in_folders)), 4)}. If the table holds "
-            f"the labels, {how}. If the folders are the classes, add {_layout(folders)}"
+            f"the labels, {how}. If the folders are the classes, add {layout_flag(folders)}"
         )
 
     free = [i for i in free_columns(sheet, taken) if not names_groups(sheet.header[i])]
@@ -202,6 +217,12 @@ def _weigh_labels(
         return
     likely = likely_labels(sheet, free)
     if not likely or not lists_most:
+        return
+    free = [i for i in free if not is_ordinary_metadata(sheet.header[i])]
+    likely = [i for i in likely if i in free]
+    if not likely:
+        message = f"The classes are the folders. If '{path}' holds the labels, {name_it}."
+        folders.report("unused_table", path, message)
         return
     one_hot = labels.one_hot_columns(sheet, free)
     hinted = [i for i in likely if hints_at_labels(sheet.header[i]) and i not in one_hot]
@@ -214,11 +235,9 @@ def _weigh_labels(
     found = {column: pairs(sheet.column(column)) for column in hinted or likely}
     differing = [i for i in found if _differ(found[i], lists_most, len(matches))]
     agrees = any(_one_to_one(each) for each in found.values())
-    # A table of patients or of splits is there for those, and also has columns such as `sex`.
-    has_other_use = len(taken) > 1 and not _are_numbered(set(in_folders))
     title = sheet.header[(differing or list(found))[0]]
     how = f"{name_it} and add {flag('label', title)}"
-    if differing and not agrees and (hinted or not has_other_use):
+    if differing and not agrees:
         raise two_readings(f"column '{title}' does", how)
     message = f"The classes are the folders, and not a column of '{path}'. For that, {how}"
     folders.report("unused_table", path, message)
@@ -237,12 +256,6 @@ def _differ(pairs: Collection[tuple[str, str]], lists_most: bool, rows: int) -> 
     return divides_a_folder or lists_most
 
 
-def _are_numbered(names: Collection[str]) -> bool:
-    """As `part_1` and `part_2` are, which name no class."""
-    stems = {re.sub(r"\d+", "", bare(name)) for name in names}
-    return len(stems) == 1 and all(stem and not hints_at_labels(stem) for stem in stems)
-
-
 def _weigh_without_file_names(folders: Listing, path: str, sheet: Sheet) -> None:
     """Raise InputError if a table has labels for each image, or for each folder of a patient."""
     classes = {bare(entry.label) for entry in folders.entries}
@@ -257,7 +270,7 @@ def _weigh_without_file_names(folders: Listing, path: str, sheet: Sheet) -> None
             f"'{folders.root / path}' seems to hold the labels, in '{sheet.header[hinted[0]]}', "
             "but no column of it names an image file. Add a column named 'path' that does. If "
             f"the folders {some(sorted({e.label for e in folders.entries}), 4)} are the classes, "
-            f"add {_layout(folders)}"
+            f"add {layout_flag(folders)}"
         )
 
 
@@ -274,18 +287,53 @@ def _weigh_unread(
         holds_labels = bool(categories) and 2 * len(classes & categories) <= len(classes)
     elif suffix in formats.OTHER_TABLE_SUFFIXES:
         name = bare(Path(path).stem)
-        holds_labels = bool(re.search("label|annotation|truth|metadata|train", name))
+        holds_labels = bool(re.search("label|annotation|truth|^metadata$|train", name))
         if not holds_labels:
             message = f"The classes are the folders. If '{path}' holds the labels: {error}"
             folders.report("unused_table", path, message)
     else:
-        holds_labels = 2 * _images_named(text, images) > len(images)
+        lists_most = 2 * _images_named(text, images) > len(images)
+        holds_labels = lists_most and _may_hold_labels(text)
     if holds_labels:
         raise InputError(
             f"{error} If the labels are not in it, and the folders "
             f"{some(sorted({entry.label for entry in folders.entries}), 4)} are the classes, add "
-            f"{_layout(folders)}"
+            f"{layout_flag(folders)}"
         )
+
+
+def _may_hold_labels(text: str) -> bool:
+    """Not if it gives most images a value of their own, or has only ordinary metadata."""
+    try:
+        content = json.loads(text)
+    except (ValueError, RecursionError):
+        titles = _titles(text)
+        paths = ColumnRequest(("path",), {}).matches("path", titles)
+        others = [title for i, title in enumerate(titles) if i not in paths]
+        return not all(is_ordinary_metadata(title) or names_groups(title) for title in others)
+    if isinstance(content, dict) and all(isinstance(value, str) for value in content.values()):
+        return 2 * len(set(content.values())) <= len(content)
+    return True
+
+
+def _refuse_unread_roles(error: InputError, text: str, images: _Images, reading: Reading) -> None:
+    """Raise InputError if a table that cannot be read gives the images groups or a split."""
+    titles = [] if text.lstrip().startswith(("{", "[")) else _titles(text)
+    of_role = {
+        "group": [title for title in titles if names_groups(title) or bare(title) == "group"],
+        "split": [title for title in titles if asks_about_a_split(title) or bare(title) == "split"],
+    }
+    for role, found in of_role.items():
+        if found and role not in reading.columns and _images_named(text, images):
+            raise InputError(
+                f"{error} Its column '{found[0]}' seems to be the {role}. '--column {role}=' "
+                "goes on without one."
+            )
+
+
+def _titles(text: str) -> list[str]:
+    """The cells of the first line."""
+    return [cell.strip('" ') for cell in re.split(r"[,;\t|]", text.partition("\n")[0])]
 
 
 def _is_split_list(path: str, text: str, images: _Images) -> bool:
@@ -324,8 +372,8 @@ def _text(file: Path) -> str:
         return ""
 
 
-def _layout(folders: Listing) -> str:
-    """The flag that reads the folders as they were read here, and no table."""
+def layout_flag(folders: Listing) -> str:
+    """The flag that reads the folders as they were read here, whatever labels lie beside them."""
     entry = folders.entries[0]
     parts = entry.path.split("/")[:-1]
     levels = ["*"] * len(parts)

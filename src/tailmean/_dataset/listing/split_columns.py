@@ -1,6 +1,5 @@
 """Each row's split: from a column of names, from columns such as `is_test`, or from its folder."""
 
-import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -12,7 +11,7 @@ from tailmean._dataset.listing.columns import flag, free_columns
 from tailmean._dataset.listing.entries import Entry
 from tailmean._dataset.listing.labels import is_missing, truth_of
 from tailmean._dataset.listing.sheets.sheet import Sheet
-from tailmean._dataset.names import bare, split_of
+from tailmean._dataset.names import bare, split_of, words_of
 
 _EXTERNAL = frozenset({"external", "ext", "independent"})
 _QUALIFIERS = _EXTERNAL | {"internal", "int", "final", "hidden", "public", "private", "ood"}
@@ -35,12 +34,6 @@ class Splits:
     by_line: dict[int, int] = field(default_factory=dict)
     columns: list[int] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
-
-
-def words_of(name: str) -> list[str]:
-    """`isTest`, `is_test` and `Is test` all give `is` and `test`."""
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)
-    return re.findall(r"[^\W\d_]+|\d+", spaced.casefold())
 
 
 @lru_cache(4096)
@@ -108,18 +101,21 @@ def asks_about_a_split(title: str) -> bool:
 
 
 def split_by_folder(entries: list[Entry]) -> list[Entry]:
-    """Where every image lies in a split's folder, which is not merely its class's."""
+    """An image in a test folder is test. Other splits count where every image lies in one.
+
+    A folder that is merely the image's class, or one of several domains, is no split.
+    """
+    has_domains = len({entry.domain for entry in entries}) > 1
     splits = []
     for entry in entries:
+        own = {entry.label, entry.domain} if has_domains else {entry.label}
         folders = reversed(entry.path.split("/")[:-1])
-        named = (split_named(name) for name in folders if name not in (entry.label, entry.domain))
-        split = next((split for split in named if split is not None), None)
-        if split is None:
-            return entries
-        splits.append(split)
-    if len(set(splits)) < 2:
+        named = (split_named(name) for name in folders if name not in own)
+        splits.append(next((split for split in named if split is not None), None))
+    if TEST not in splits and (None in splits or len(set(splits)) < 2):
         return entries
-    return [entry._replace(split=split) for entry, split in zip(entries, splits, strict=True)]
+    pairs = zip(entries, splits, strict=True)
+    return [entry._replace(split=TRAIN if split is None else split) for entry, split in pairs]
 
 
 def _candidates(
@@ -143,9 +139,13 @@ def _is_titled_split(title: str) -> bool:
 
 
 def _holds_codes(sheet: Sheet, column: int) -> bool:
-    """Whether it has as many values as a split has parts. Folds are more, or are called so."""
+    """Whether its values may stand for splits. Folds are called so, or are over three numbers."""
     values = set(sheet.column(column))
-    return 2 <= len(values) <= 3 and not any("fold" in bare(value) for value in values)
+    if any("fold" in bare(value) for value in values):
+        return False
+    are_numbers = all(bare(value).isdigit() or is_missing(value) for value in values)
+    most = 3 if are_numbers else _MOST_VALUES
+    return 2 <= len(values) <= most
 
 
 def _holds_names(sheet: Sheet, column: int) -> bool:
@@ -177,8 +177,11 @@ def _is_yes_or_no(sheet: Sheet, column: int) -> bool:
     values = set(sheet.column(column))
     if not any(values):
         return False
-    if (_ASKING | _EXTERNAL).intersection(words_of(title)):
+    words = words_of(title)
+    if "is" in words:
         return True  # Whatever it holds. `test` alone may be the name or the result of one.
+    if (_ASKING | _EXTERNAL).intersection(words):
+        return any(truth_of(cell) is not None for cell in values if cell)
     return all(truth_of(cell) is not None for cell in values)
 
 
@@ -197,12 +200,14 @@ def _from_yes_or_no(sheet: Sheet, column: int, *, chosen: bool) -> Marks:
 
     # `valid` may mean sound, `test` a test's result, and `train` the vehicle.
     words = words_of(title)
-    if chosen or (len(words) > 1 and "valid" not in words):
+    says_more = sum(not word.isdigit() for word in words) > 1
+    if chosen or (says_more and "valid" not in words):
         return marks
     held_out = marks.count(None if split == TRAIN else split)
     if split == VALIDATION and held_out == len(marks):
         return [None] * len(marks)
-    if 2 * held_out > len(marks):
+    is_numbered_test = split == TEST and len(words) > 1
+    if 2 * held_out > len(marks) or (held_out and is_numbered_test):
         raise InputError(
             f"In '{sheet.file}', the column '{title}' would keep {held_out:,} of {len(marks):,} "
             f"rows from training. If it is your split, add {flag('split', title)}. {WITHOUT_SPLIT}"

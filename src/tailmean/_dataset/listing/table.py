@@ -17,6 +17,7 @@ from tailmean._dataset.listing.columns import (
     hints_at_labels,
     missing_columns,
 )
+from tailmean._dataset.listing.contradictions import refuse_contradictions
 from tailmean._dataset.listing.entries import ROLES, Entry, Listing, Reading
 from tailmean._dataset.listing.group_columns import Groups, read_groups
 from tailmean._dataset.listing.locate import Located, locate, locate_predicted
@@ -145,8 +146,13 @@ def _locate(sheet: Sheet, cells: Sequence[tuple[int, str]], reading: Reading) ->
     paths = [path for _, path in cells]
     if not paths:
         return Located(sheet.file.parent, [])
-    if reading.root or not predictions_file.is_predictions(sheet):
+    if reading.root:
         return locate(sheet.file, reading.root, paths)
+    if not predictions_file.is_predictions(sheet):
+        located = locate(sheet.file, None, paths)
+        if located.by_name_alone:
+            refuse_contradictions(sheet, cells, located, reading)
+        return located
     folders = predictions_file.start_folders(sheet)
     return locate_predicted(sheet.file, [folders.get(line, "") for line, _ in cells], paths)
 

@@ -20,7 +20,7 @@ _Identity = tuple[int, int]
 class Found(NamedTuple):
     """A file or a folder that matters."""
 
-    kind: Literal["folder", "image", "arrays", "table", "unsupported", "loop", "unreadable"]
+    kind: Literal["folder", "image", "arrays", "table", "xml", "unsupported", "loop", "unreadable"]
     path: str
     """Relative to the walk's root, with forward slashes."""
     detail: str = ""
@@ -97,6 +97,8 @@ def _file(entry: os.DirEntry[str], path: str) -> Found | None:
         return Found("arrays", path)
     if suffix in formats.TABLE_SUFFIXES:
         return Found("table", path)
+    if suffix == "xml":
+        return Found("xml", path)
     if kind := formats.unsupported_type(entry.name):
         return Found("unsupported", path, kind)
     # Downloads often have no suffix, and scanners name their files by dotted numbers.
