@@ -8,7 +8,7 @@ from tailmean._core.errors import InputError
 from tailmean._core.text import some
 from tailmean._dataset import formats
 from tailmean._dataset.listing.entries import Listing
-from tailmean._dataset.listing.side_tables import layout_flag
+from tailmean._dataset.listing.side_labels import layout_flag
 from tailmean._dataset.names import bare
 
 _FILES = 10

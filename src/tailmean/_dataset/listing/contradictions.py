@@ -7,7 +7,8 @@ from contextlib import suppress
 
 from tailmean._core.errors import InputError
 from tailmean._dataset.listing.entries import Reading
-from tailmean._dataset.listing.locate import Located, is_usual_folder, perhaps_others
+from tailmean._dataset.listing.locate import Located
+from tailmean._dataset.listing.search import is_usual_folder, perhaps_others
 from tailmean._dataset.listing.sheets.sheet import ColumnRequest, Sheet
 from tailmean._dataset.listing.split_columns import read_splits
 from tailmean._dataset.names import bare, split_of, splits_in, words_of
