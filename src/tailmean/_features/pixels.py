@@ -1,11 +1,12 @@
 """The one way from an image to the square of bytes that a network sees."""
 
+import statistics
 import time
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import TypeVar
 
 import numpy as np
@@ -66,6 +67,7 @@ class Pictures:
         self._source = ImageSource(manifest.root, scale=manifest.scale)
         self._kept: dict[int, NDArray[np.uint8]] | None = None
         self._sample: dict[int, NDArray[np.uint8]] = {}
+        self._times: deque[float] = deque(maxlen=_SAMPLE)
 
     @contextmanager
     def kept(self) -> Iterator[None]:
@@ -82,12 +84,12 @@ class Pictures:
         self._sample = dict(zip(rows, pictures.numpy().copy(), strict=True))
         return pictures
 
-    @cached_property
+    @property
     def seconds(self) -> float:
-        """What decoding one image takes."""
-        start = time.thread_time()
-        self._read(len(self._manifest) // 2)
-        return time.thread_time() - start
+        """What decoding one image takes, by the last few."""
+        if not self._times:
+            self.sample()
+        return statistics.median(self._times)
 
     def __getitem__(self, rows: Rows) -> torch.Tensor:
         known = dict(self._sample) if self._kept is None else self._kept
@@ -97,7 +99,10 @@ class Pictures:
 
     def _read(self, row: int) -> NDArray[np.uint8]:
         path, digest = self._manifest.paths[row], self._manifest.digests[row]
-        return self.resize(self._source.open_unchanged(path, digest))
+        start = time.thread_time()
+        picture = self.resize(self._source.open_unchanged(path, digest))
+        self._times.append(time.thread_time() - start)
+        return picture
 
 
 def in_threads(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
