@@ -118,6 +118,24 @@ def accuracies(run):
     return {(row["method"], row["target"]): row["accuracy"] for row in run.results}
 
 
+def behind_cached_trunks(run, method):
+    """The saved model's probabilities for the unseen rows, from the features that were scored."""
+    import torch
+
+    from tailmean._jobs.workspace import Workspace
+    from tailmean._model.ensemble import Ensemble
+    from tailmean._model.saving import cached_outputs
+    from tailmean._results.fold import fold_results
+    from tailmean._store.run import RunFolder
+    from tailmean._store.shards import cache_root
+
+    run = RunFolder(run)
+    workspace = Workspace(run, run.manifest, cache_root(), torch.device("cpu"))
+    (fold,) = fold_results(run)
+    outputs = cached_outputs(Ensemble.load(run.model), workspace, fold, method, fold.split.unseen)
+    return outputs.logits.softmax(-1)
+
+
 def flags(settings):
     """Keyword arguments as a command line."""
     words = []

@@ -146,7 +146,9 @@ def test_a_recognised_data_set_gets_its_schedule(tmp_path, backbones, monkeypatc
     ):
         (tmp_path / "data").mkdir(exist_ok=True)
         write_arrays(tmp_path / f"data/{name}.npz", ["a", "b"], 16 + number, grey=True)
-    monkeypatch.setattr("tailmean._api.runs.estimate", lambda _, jobs: {"recipe": jobs[0].recipe})
+    monkeypatch.setattr(
+        "tailmean._api.runs.estimate", lambda _, jobs: {"recipe": jobs[0].recipe, "seconds": 0}
+    )
     settings = {"preset": "paper", "backbone": backbones["resnet"], "dry_run": True}
     recipe = tailmean.benchmark(tmp_path / "data", tmp_path / "run", **settings).summary["recipe"]
     assert (recipe.lead.training.steps, recipe.lead.training.checkpoint_every) == (15_000, 1_000)

@@ -44,12 +44,11 @@ def test_the_demo_reads_handwriting_and_says_what_comes_next(cli, tmp_path, monk
     assert summary["model"]["unseen"]["handwritten"] > 0.65
 
 
-def test_the_demo_leaves_that_of_format_1_alone(tmp_path, monkeypatch):
+def test_the_demo_leaves_other_digits_alone(tmp_path):
     (tmp_path / "digits/rotated_45").mkdir(parents=True)
-    monkeypatch.setattr("tailmean._api.demo.write_demo_data", lambda _: None)
-    monkeypatch.setattr("tailmean._api.demo.train", lambda data, out, **_: out)
-    monkeypatch.setattr("tailmean._api.demo.predict", lambda *_, **__: None)
-    assert tailmean.demo(tmp_path) == tmp_path / "handwriting/run"
+    with pytest.raises(tailmean.InputError, match="holds other files"):
+        tailmean.demo(tmp_path)
+    assert [path.name for path in tmp_path.rglob("*")] == ["digits", "rotated_45"]
 
 
 @pytest.mark.usefixtures("no_page")

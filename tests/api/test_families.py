@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from toy import QUICK, accuracies, flags, model_weights, tensor_files
+from toy import QUICK, accuracies, behind_cached_trunks, flags, model_weights, tensor_files
 
 import tailmean
 from tailmean import InputError
@@ -45,13 +45,16 @@ def test_the_saved_mixture_is_the_one_that_was_scored(mixed_run, mixed, sites, t
     (fold,) = fold_results(RunFolder(run))
     (saved,) = fold.predictors(run.summary["model"]["combiner"])
     expected = fold.calibration(saved).probabilities(saved.logits["unseen"])
-    got = tailmean.load(run).predict_proba(sites / "south")
-    np.testing.assert_allclose(got, expected, atol=1e-4)
+    method = run.summary["model"]["combiner"]
+    np.testing.assert_allclose(behind_cached_trunks(run, method), expected, atol=1e-4)
+    got = tailmean.load(run).predict_proba(sites / "south")  # Its trunks round nothing.
+    # A member near a tie may then cast another vote.
+    assert np.quantile(np.abs(got - expected).max(1), 0.9) <= 0.1
 
 
 def test_a_mixture_is_one_onnx_file(mixed_run, tmp_path):
     pytest.importorskip("onnxruntime")
-    assert tailmean.export(mixed_run, tmp_path / "model.onnx")["max_difference"] <= 0.1
+    assert tailmean.export(mixed_run, tmp_path / "model.onnx")["max_difference"] <= 0.005
 
 
 def test_in_float32_the_onnx_file_of_a_mixture_equals_it(mixed, sites, tmp_path):
@@ -182,7 +185,14 @@ def test_a_family_larger_than_the_main_one_sees_the_images_own_detail(mixed, tmp
         Image.fromarray(rng.integers(256, size=(96, 96, 3), dtype=np.uint8)).save(
             folder / f"{i}.png"
         )
-    brief = {"families": "cnn", "text": {}, "cnn.image_size": 96, "members": 1, "steps": 2}
+    brief = {
+        "families": "cnn",
+        "text": {},
+        "cnn.image_size": 96,
+        "members": 1,
+        "steps": 2,
+        "trunk_precision": "float32",
+    }
     run = RunFolder(tailmean.train(tmp_path / "data", tmp_path / "run", **mixed | brief))
     workspace = Workspace(run, run.manifest, tmp_path / "cache", torch.device("cpu"))
     seen = workspace.features(run.recipe.families[1]).plain[np.array([0])]
@@ -191,7 +201,32 @@ def test_a_family_larger_than_the_main_one_sees_the_images_own_detail(mixed, tmp
     (eoa,) = fold.predictors("eoa")
     paths = [run.manifest.root / run.manifest.paths[row] for row in eoa.rows["validation"]]
     expected = fold.calibration(eoa).probabilities(eoa.logits["validation"])
-    np.testing.assert_allclose(tailmean.load(run.path).predict_proba(paths), expected, atol=0.02)
+    np.testing.assert_allclose(tailmean.load(run.path).predict_proba(paths), expected, atol=5e-3)
+
+
+def test_families_of_ones_own_train_resume_predict_and_adapt(tuned, backbones, sites, tmp_path):
+    (tmp_path / "settings.toml").write_text(
+        f"""families = ["wide", "deep_2"]
+        [wide]
+        backbone = "{backbones["resnet"]}"
+        image_size = 32
+        [deep_2]
+        backbone = "{backbones["vit"]}"
+        image_size = 64
+        tuned_blocks = 2"""
+    )
+    settings = tuned | {"config": tmp_path / "settings.toml", "holdout": "south", "steps": 4}
+    tailmean.train(sites, tmp_path / "run", **settings | {"members": 1})
+    run = tailmean.train(sites, tmp_path / "run", **settings)
+    families = Ensemble.load(run.path / "model").card.families
+    assert [(f.name, f.architecture.image_size, len(f.members)) for f in families] == [
+        ("main", 48, 2),
+        ("wide", 32, 2),
+        ("deep_2", 64, 2),
+    ]
+    assert {row["family"] for row in run.summary["results"]} == {None, "main", "wide", "deep_2"}
+    tailmean.adapt(run, sites / "south", tmp_path / "adapted")
+    assert len(tailmean.load(tmp_path / "adapted").predict(sites / "south")) == 36
 
 
 def test_a_description_replaces_a_class_name(mixed, sites, tmp_path):

@@ -5,7 +5,15 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from toy import CLASSES, QUICK, accuracies, model_weights, tensor_files, write_sites
+from toy import (
+    CLASSES,
+    QUICK,
+    accuracies,
+    behind_cached_trunks,
+    model_weights,
+    tensor_files,
+    write_sites,
+)
 
 import tailmean
 from tailmean import InputError, TailmeanError
@@ -102,9 +110,13 @@ def test_the_saved_model_is_the_one_that_was_scored(
     (fold,) = fold_results(RunFolder(run))
     (eoa,) = fold.predictors("eoa")
     expected = fold.calibration(eoa).probabilities(eoa.logits["unseen"])
-    np.testing.assert_allclose(
-        tailmean.load(run).predict_proba(sites / "south"), expected, atol=1e-4
-    )
+    np.testing.assert_allclose(behind_cached_trunks(run, "eoa"), expected, atol=1e-4)
+    # The saved trunk rounds nothing, where the cache has float16, or 8 bits behind a ViT.
+    tolerance = {"vit": 0.1, "resnet": 5e-3, "efficientnet": 5e-3}[family]
+    if "preset" in settings:  # These tune the whole network, and have no trunk.
+        tolerance = 1e-4
+    got = tailmean.load(run).predict_proba(sites / "south")
+    np.testing.assert_allclose(got, expected, atol=tolerance)
 
 
 def test_batchnorm_stays_frozen_in_a_pretrained_network(sites, backbones, tuned, tmp_path):

@@ -81,7 +81,7 @@ def test_each_input_has_the_group_of_its_row_or_its_name(tmp_path, target, readi
     (tmp_path / "new/t.csv").write_text("image_id,patient_id\nA_1,p\nA_2,q\nB_1,r\nc,r")
     _, table = find_inputs(target, reading)
     assert input_groups(target, table, reading) == expected
-    assert start_folder(table) == (tmp_path / "new" if table else tmp_path)
+    assert start_folder(target, table, None) == (tmp_path / "new" if table else tmp_path)
 
 
 def test_an_array_file_needs_no_labels():

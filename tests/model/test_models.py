@@ -60,7 +60,7 @@ def test_a_rotated_photo_is_predicted_upright(cnn_run, sites, tmp_path):
 def test_inputs_are_read_only_a_batch_ahead(cnn_run):
     runner = runner_of(tailmean.load(cnn_run))
     taken = []
-    endless = (taken.append(1) or ("", lambda: Image.new("RGB", (8, 8))) for _ in range(10**9))
+    endless = (taken.append(1) or ("", lambda _: Image.new("RGB", (8, 8))) for _ in range(10**9))
     next(runner.stream(endless))
     assert len(taken) == 2 * runner.batch_size
 

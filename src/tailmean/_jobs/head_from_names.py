@@ -11,6 +11,7 @@ from tailmean._core.errors import InputError, unknown
 from tailmean._core.job import Hyperparameters
 from tailmean._core.tensors import prefixed
 from tailmean._dataset.names import match_classes, tidy
+from tailmean._dataset.split import sample
 from tailmean._jobs.job import Job
 from tailmean._jobs.probe import fit_head
 from tailmean._jobs.workspace import Workspace
@@ -78,7 +79,7 @@ class HeadFromNames(Job):
         head, _ = fit_head(features, data, self.family.probing, self.family.sampling, prior)
         net = features.backbone.branch(len(data.classes), 0, workspace.device)
         net.head.load_state_dict(head)
-        rows = data.scored["training"]
+        rows = sample(data.domains, data.split.training, self.recipe.splitting.curve_images)
         (pooled,) = run_over([net.features], features.plain, rows)
         by_names = ((pooled - pooled.mean(0)) @ prior.T).numpy()
         self._finish(
