@@ -267,6 +267,34 @@ def test_a_format_2_run_opens_whole_and_grows(tmp_path):
     assert tailmean.train(folder / "data", folder / "run", **settings).results[0]["n"] == 2
 
 
+FORMAT_3 = TESTS / "fixtures" / "format-3"
+"""16-bit images in patient folders, and a family that its user named."""
+
+
+def assert_answers_of_format_3(model, name):
+    images = [Image.fromarray(picture(c, 2, 99)[..., 2].astype(np.uint16) * 16) for c in range(3)]
+    expected = json.loads((FORMAT_3 / "expected.json").read_text())[name]
+    np.testing.assert_allclose(model.predict_proba(images), expected["probabilities"], atol=1e-3)
+    np.testing.assert_allclose(model.novelty(images), expected["novelty"], atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["run", "adapted"])
+def test_format_3_gives_the_answers_that_it_gave(name):
+    assert_answers_of_format_3(tailmean.load(FORMAT_3 / name), name)
+
+
+def test_a_format_3_run_opens_whole_and_a_stopped_one_resumes(tmp_path):
+    folder = shutil.copytree(FORMAT_3, tmp_path / "copy")
+    then = json.loads((folder / "run/results.json").read_text())
+    settings = json.loads((folder / "settings.json").read_text())
+    resumed = tailmean.train(folder / "data", folder / "stopped", **settings)
+    for now in (tailmean.report(folder / "run"), resumed.summary):
+        assert [(r["method"], r["family"], r["accuracy"]) for r in now["results"]] == [
+            (r["method"], r["family"], r["accuracy"]) for r in then["results"]
+        ]
+    assert_answers_of_format_3(tailmean.load(resumed), "run")
+
+
 @pytest.mark.parametrize("named", [{"preset": "default"}, {"preset": "fast"}])
 def test_a_stored_run_goes_on_under_each_name_of_its_preset(tmp_path, named):
     stopped = shutil.copytree(FORMAT_1 / "stopped", tmp_path / "stopped")
