@@ -109,6 +109,13 @@ def test_a_replaced_file_keeps_its_mode_from_the_first_byte(tmp_path, kept):
     assert modes == dict.fromkeys(["a.csv", "a.csv.1.bak", ".a.csv.tailmean"], kept)
 
 
+def test_results_keep_their_mode_when_a_run_grows(sites, tmp_path):
+    run = tailmean.train(sites, tmp_path / "run", **QUICK | {"members": 1}).path
+    (run / "results.json").chmod(0o600)
+    tailmean.train(sites, run, **QUICK)
+    assert [mode(path) for path in run.glob("*results*")] == [0o600]
+
+
 def test_new_weights_take_the_mode_of_those_that_they_replace(tmp_path):
     (tmp_path / atomic.write_tensors(tmp_path, "weights", {"a": [1]})).chmod(0o600)
     assert mode(tmp_path / atomic.write_tensors(tmp_path, "weights", {"a": [2]})) == 0o600
@@ -154,6 +161,7 @@ def test_no_output_replaces_a_file_of_a_run_or_a_model(cnn_run, sites, tmp_path)
         lambda: tailmean.predict(cnn_run, sites / "south", run / "jobs/a.csv"),
         lambda: tailmean.export(cnn_run, alone / "model.json"),
         lambda: tailmean.adapt(cnn_run, sites / "south", run / "cache"),
+        lambda: tailmean.train(sites, run / "jobs/new", **QUICK),
     ):
         with pytest.raises(InputError, match=r"belongs to the (run|model)"):
             call()

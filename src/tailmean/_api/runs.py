@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from tailmean._api import outputs
 from tailmean._api.data import usable
 from tailmean._api.run_data import data_to_go_on
 from tailmean._core.arguments import PathLike
@@ -146,7 +147,7 @@ def carry_out(request: Request) -> Run:
         )
         if not request.images:
             run.no_images.touch()
-        run.results.unlink(missing_ok=True)
+        run.withdraw_results()
 
         folders = SharedFolders.of(workspace)
         workers = None
@@ -169,7 +170,7 @@ def carry_out(request: Request) -> Run:
 
 def _plan(request: Request, *, dry_run: bool = False) -> _Plan:
     """Everything that can be refused is, cheapest first."""
-    run = RunFolder(request.out)
+    run = RunFolder(outputs.folder(request.out))
     given = dict(request.settings)
     own: dict[str, OwnObjective] = {}
     if "objectives" in given:
@@ -278,7 +279,7 @@ def _save_and_adapt(workspace: Workspace, shots: Sequence[int]) -> None:
 def _conclude(run: RunFolder, folds: Sequence[Fold], failures: list[str]) -> Run:
     results = fold_results(run)
     summary = summarise(run, results)
-    atomic.write_json(run.results, summary)
+    run.write_results(summary)
     write_page(run, results, summary, run.report)
     if failures:
         raise TailmeanError(

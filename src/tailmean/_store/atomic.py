@@ -83,13 +83,13 @@ def contents(folder: Path) -> list[Path]:
     return [p for p in folder.glob("*") if p.name not in clutter and not p.name.startswith("._")]
 
 
-def write_text(path: Path, text: str) -> None:
-    with replacing(path, "utf-8") as file:
+def write_text(path: Path, text: str, *, like: Path | None = None) -> None:
+    with replacing(path, "utf-8", like=like) as file:
         file.write(text)
 
 
-def write_json(path: Path, value: Any) -> None:
-    write_text(path, json.dumps(value, indent=1, allow_nan=False) + "\n")
+def write_json(path: Path, value: Any, *, like: Path | None = None) -> None:
+    write_text(path, json.dumps(value, indent=1, allow_nan=False) + "\n", like=like)
 
 
 def read_json(path: Path) -> dict[str, Any]:

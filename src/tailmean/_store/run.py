@@ -46,6 +46,7 @@ class RunFolder:
         self.domainbed = self.path / "domainbed"
         self.shared_cache = self.path / "cache"
         self._head = self.path / "run.json"
+        self._outdated_results = self.path / ".outdated-results.json"
 
     @classmethod
     def open(cls, path: str | os.PathLike[str]) -> "RunFolder":
@@ -149,6 +150,16 @@ class RunFolder:
             file.write_text(str(threads))
         yield threads
         file.unlink()
+
+    def withdraw_results(self) -> None:
+        """Training goes on. The file is set aside, so that the next one gets its permissions."""
+        if self.results.exists():
+            self.results.replace(self._outdated_results)
+
+    def write_results(self, summary: Mapping[str, Any]) -> None:
+        outdated = self._outdated_results if self._outdated_results.exists() else None
+        atomic.write_json(self.results, summary, like=outdated)
+        self._outdated_results.unlink(missing_ok=True)
 
     def require_ours(self) -> None:
         """Refuse a folder that holds anything but a run."""
