@@ -4,9 +4,8 @@ import os
 import queue
 import threading
 from collections.abc import Callable, Collection, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import partial
 from typing import Any
 
 import torch
@@ -164,8 +163,11 @@ def _dispatching(
     workers: Sequence[_Worker], do: Callable[[Work], Any], device_type: str
 ) -> Iterator[Workers]:
     dispatcher = ThreadPoolExecutor(len(workers))
+
+    def submit(work: Work) -> Future[Any]:
+        return dispatcher.submit(do, work)
+
     try:
-        submit = partial(dispatcher.submit, do)
         yield Workers(submit=submit, device_type=device_type, count=len(workers))
     finally:
         dispatcher.shutdown(wait=False, cancel_futures=True)
