@@ -165,6 +165,10 @@ def test_the_memory_limit_of_a_group_above_the_process_holds(tmp_path, monkeypat
     assert cores.free_memory() > GIGABYTE // 8
     (tmp_path / file).write_text(f"{psutil.Process().memory_info().rss}\n")
     assert cores.free_memory() < GIGABYTE // 8
+    (tmp_path / file).write_text(f"{64 * GIGABYTE}\n")
+    others = "anon" if file.endswith("max") else "total_rss"
+    (tmp_path / file).with_name("memory.stat").write_text(f"{others} {64 * GIGABYTE - 5}\nfile 9\n")
+    assert cores.free_memory() == 5
 
 
 def test_long_tasks_go_first_within_a_fold_and_its_rehearsals():

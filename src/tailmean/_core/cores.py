@@ -31,8 +31,17 @@ def free_memory() -> int:
     free = psutil.virtual_memory().available
     for file in _limit_files():
         with suppress(OSError, ValueError):  # There is no such group, or its limit reads "max".
-            free = min(free, int(file.read_text()) - psutil.Process().memory_info().rss)
+            free = min(free, int(file.read_text()) - _taken(file.parent))
     return free
+
+
+def _taken(group: Path) -> int:
+    """By all of a group's processes, without the cached files that the system would give back."""
+    counts: dict[str, str] = {}
+    with suppress(OSError):
+        counts = dict(line.split() for line in (group / "memory.stat").read_text().splitlines())
+    by_all = int(counts.get("anon") or counts.get("total_rss") or 0)
+    return max(by_all, psutil.Process().memory_info().rss)
 
 
 def _limit_files() -> Iterator[Path]:
