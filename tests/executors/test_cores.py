@@ -7,6 +7,7 @@ from concurrent.futures import Future
 from contextlib import contextmanager
 
 import loky
+import numpy as np
 import psutil
 import pytest
 import torch
@@ -125,6 +126,23 @@ def test_a_stopped_run_keeps_its_threads_and_a_lone_new_job_gets_every_core(
     tailmean.train(sites, tmp_path / "run", **brief)
     tailmean.train(sites, tmp_path / "run", **brief | {"members": 3})
     assert threads == [1, 1, 1, 2]
+
+
+@pytest.mark.usefixtures("two_cores")
+def test_each_process_is_charged_with_the_arrays_that_it_unpacks(tmp_path, monkeypatch):
+    charged = []
+
+    def stop(cores, jobs, memory, bytes_a_job):
+        charged.append(bytes_a_job)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(execute, "share_cores", stop)
+    for side in (32, 64):
+        images = np.random.default_rng(0).integers(256, size=(30, side, side, 3), dtype=np.uint8)
+        np.savez(tmp_path / f"{side}.npz", images=images, labels=np.arange(30) % 2)
+        with pytest.raises(KeyboardInterrupt):
+            tailmean.train(tmp_path / f"{side}.npz", tmp_path / f"run{side}", **QUICK)
+    assert charged[1] - charged[0] == 30 * 3 * (64**2 - 32**2)
 
 
 def test_a_small_run_starts_no_helper(sites, tmp_path, monkeypatch):

@@ -9,6 +9,7 @@ from typing import Any
 
 from tailmean._core.cores import CoreShare, free_memory, share_cores, usable_cores, with_threads
 from tailmean._core.progress import Advance, progress, warn
+from tailmean._dataset.pictures.sources import unpacked_bytes
 from tailmean._executors.processes import on_cores
 from tailmean._executors.schedule import Schedule
 from tailmean._executors.tasks import Task, fill_tasks, job_tasks, longest_first
@@ -68,9 +69,10 @@ def _core_share(
     families = {family.backbone_key: family for job in jobs for family in job.needs()}
     process = _LIBRARY_BYTES + sum(map(estimates.backbone_bytes, families.values()))
     largest = max(map(estimates.memory, jobs))
+    arrays = unpacked_bytes(workspace.manifest.root, workspace.manifest.paths)
     trained = sum(job.follows_trajectory for job in jobs)
     # This process is one of them, and has its libraries and backbones already.
-    return share_cores(cores, trained, free_memory() + process, process + largest)
+    return share_cores(cores, trained, free_memory() + process, process + arrays + largest)
 
 
 class _Execution:

@@ -4,7 +4,7 @@ import hashlib
 import io
 import math
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 
@@ -29,6 +29,12 @@ ARRAY_BUDGET = 2**30
 
 Opener = Callable[[Scale], Image.Image]
 """Gives a picture on a model's scale, or raises `UnreadableImage`."""
+
+
+def unpacked_bytes(root: Path, paths: Iterable[str]) -> int:
+    """What a source takes, in memory and in temporary files, for the array files among `paths`."""
+    files = {file for file, index in map(split_reference, paths) if index is not None}
+    return sum(math.prod(image_shape(root / file)) for file in files)
 
 
 class ImageSource:
