@@ -21,6 +21,7 @@ from tailmean._executors import execute
 from tailmean._executors.tasks import Task, longest_first
 from tailmean._executors.worker import Workers
 from tailmean._jobs.member import Member
+from tailmean._store.job import JobFolder
 
 pytestmark = pytest.mark.usefixtures("no_page")
 PATIENCE = 300
@@ -206,6 +207,21 @@ def test_long_tasks_go_first_within_a_fold_and_its_rehearsals():
     ]
     order = [each.label for each in longest_first(tasks)]
     assert order == ["fill", "probe", "long", "rehearsal", "short", "later"]
+
+
+def test_the_step_of_a_killed_job_does_not_count_as_done(sites, tmp_path, monkeypatch):
+    noted = []
+
+    def stop(self, *_):
+        noted.append(self.noted_step())
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(JobFolder, "note_step", stop)
+    for _ in range(2):
+        with pytest.raises(KeyboardInterrupt):
+            tailmean.train(sites, tmp_path / "run", **QUICK)
+        (tmp_path / "run/jobs/train/erm-member-0/.step").write_text("11")
+    assert noted == [0, 0]
 
 
 def test_the_time_left_follows_the_mean_pace():

@@ -84,6 +84,8 @@ class JobFolder:
 
     def repair(self) -> str | None:
         """Drop what a kill left over. Forget a job whose files have changed, and say why."""
+        with suppress(OSError):  # The job goes on from its checkpoint, and not from this step.
+            self._progress.unlink()
         if not (self.path / "state.json").exists():
             return None
         with self.lock():  # A worker may have outlived the command before.
