@@ -27,7 +27,10 @@ def _process() -> ProcessPoolExecutor:
         timeout=_IDLE_SECONDS,
         initializer=follow_parent,
         initargs=(os.getpid(),),
-        env={"LOKY_MAX_MEMORY_LEAK_SIZE": "1e18"},  # It would take a worker's data for a leak.
+        env={
+            "LOKY_MAX_MEMORY_LEAK_SIZE": "1e18",  # It would take a worker's data for a leak.
+            "OPENBLAS_NUM_THREADS": "1",  # SciPy's is loaded after a job has set its limit.
+        },
     )
 
 
