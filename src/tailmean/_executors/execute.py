@@ -4,7 +4,7 @@ import threading
 import time
 from collections.abc import Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from typing import Any
 
 from tailmean._core.cores import CoreShare, free_memory, share_cores, usable_cores, with_threads
@@ -51,7 +51,10 @@ def execute(workspace: Workspace, jobs: Sequence[Job], workers: Workers | None =
             return execution.failures
         cores = usable_cores()
         share = _core_share(workspace, pending, estimates, cores)
-        with workspace.run.keeping_threads(share.threads) as kept:
+        keeping: AbstractContextManager[int] = nullcontext(share.threads)
+        if workspace.device.type == "cpu":  # A GPU's run may go on here, and then needs helpers.
+            keeping = workspace.run.keeping_threads(share.threads)
+        with keeping as kept:
             threads = min(kept, cores)
             helpers = min(share.jobs, cores // threads) - 1
             if seconds < _WORTH_A_WORKER_SECONDS:
