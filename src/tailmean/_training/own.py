@@ -8,6 +8,7 @@ import inspect
 import runpy
 import sys
 import textwrap
+import threading
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +20,9 @@ from tailmean._core.errors import InputError, unknown
 from tailmean._store.atomic import checksum
 from tailmean._training.objective import Objective
 from tailmean._training.objectives import OBJECTIVES
+
+_REGISTRY = threading.Lock()
+"""cloudpickle has one list for the process, and each worker is fed by a thread of its own."""
 
 
 @dataclass(frozen=True)
@@ -32,14 +36,15 @@ class OwnObjective:
         """By value, since a worker may not be able to import the class's module."""
         name = self.kind.__module__
         module = sys.modules.get(name)
-        ours = module and name not in cloudpickle.list_registry_pickle_by_value()
-        if ours:
-            cloudpickle.register_pickle_by_value(module)
-        try:
-            return _rebuilt, (cloudpickle.dumps(self.kind), self.digest)
-        finally:
+        with _REGISTRY:
+            ours = module and name not in cloudpickle.list_registry_pickle_by_value()
             if ours:
-                cloudpickle.unregister_pickle_by_value(module)
+                cloudpickle.register_pickle_by_value(module)
+            try:
+                return _rebuilt, (cloudpickle.dumps(self.kind), self.digest)
+            finally:
+                if ours:
+                    cloudpickle.unregister_pickle_by_value(module)
 
 
 def _rebuilt(content: bytes, digest: str) -> OwnObjective:
