@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 from toy import QUICK, TAILMEAN, flags, picture, tensor_files
 
@@ -248,6 +249,18 @@ def test_format_2_gives_the_answers_that_it_gave(name):
     np.testing.assert_allclose(model.predict_proba(images), expected["probabilities"], atol=1e-3)
     np.testing.assert_allclose(model.novelty(images), expected["novelty"], atol=1e-3)
     assert tailmean.evaluate(model, FORMAT_2 / "data")["seen_in_training"] == expected["seen"]
+
+
+def test_a_model_that_was_pickled_in_format_2_opens():
+    from tailmean._model.model import _unpickled  # Such a pickle calls it by this name.
+
+    card = json.loads((FORMAT_2 / "adapted/model.json").read_text())
+    del card["format"]
+    content = (FORMAT_2 / "adapted" / card.pop("weights")).read_bytes()
+    model = _unpickled(card, content, torch.device("cpu"), None)
+    expected = json.loads((FORMAT_2 / "expected.json").read_text())["adapted"]["probabilities"]
+    images = [picture(label, 2, 99) for label in range(3)]
+    np.testing.assert_allclose(model.predict_proba(images), expected, atol=1e-3)
 
 
 def test_a_format_2_run_opens_whole_and_grows(tmp_path):

@@ -27,7 +27,7 @@ from tailmean._nets.classical import KINDS
 from tailmean._nets.compact import as_floats
 from tailmean._nets.fast import for_inference, in_float32, without_random_weights
 from tailmean._nets.network import Architecture, place
-from tailmean._store import atomic
+from tailmean._store import atomic, migration
 from tailmean._store import model as model_folder
 
 Weights = Mapping[str, Tensor]
@@ -241,17 +241,18 @@ class Ensemble(nn.Module):
     def packed(self) -> tuple[dict[str, Any], bytes]:
         """For another process, which calls `unpacked`."""
         fields, weights = self._stored()
-        return fields, atomic.serialise(weights)
+        return {"format": atomic.FORMAT, **fields}, atomic.serialise(weights)
 
     @classmethod
-    def unpacked(cls, fields: Mapping[str, Any], content: bytes) -> "Ensemble":
-        return cls._restored(fields, safetensors.torch.load(content))
+    def unpacked(cls, fields: dict[str, Any], content: bytes) -> "Ensemble":
+        return cls._restored(*migration.pickled_model(fields, safetensors.torch.load(content)))
 
     @property
     def fingerprint(self) -> str:
         """Of all that decides its answers."""
-        fields, content = self.packed()
-        return atomic.checksum(json.dumps(fields, sort_keys=True).encode() + content)
+        fields, weights = self._stored()
+        card = json.dumps(fields, sort_keys=True).encode()
+        return atomic.checksum(card + atomic.serialise(weights))
 
     def save(self, folder: Path) -> None:
         model_folder.write(folder, *self._stored())

@@ -68,6 +68,11 @@ def model(card: Json, weights: Json) -> tuple[Json, Json]:
     return card, weights
 
 
+def pickled_model(card: Json, weights: Json) -> tuple[Json, Json]:
+    """As `model`. A pickle that names no format is of format 2."""
+    return model({"format": 2, **card}, weights)
+
+
 def job_state(state: Json) -> Json:
     """What a job's `state.json` holds."""
     facts = state.get("facts", {})
