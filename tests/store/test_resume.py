@@ -313,8 +313,7 @@ def test_a_stored_run_goes_on_under_each_name_of_its_preset(tmp_path, named):
     stopped = shutil.copytree(FORMAT_1 / "stopped", tmp_path / "stopped")
     settings = json.loads((stopped / "settings.json").read_text())
     first = tailmean.train(stopped / "data", stopped / "run", **settings | named)
-    if named["preset"] == "default":
-        assert tailmean.train(stopped / "data", first, **settings).summary == first.summary
+    assert tailmean.train(stopped / "data", first, **settings).summary == first.summary
     assert RunFolder(first).recipe.splitting.keep_leaks
 
 

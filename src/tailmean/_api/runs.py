@@ -171,7 +171,7 @@ def carry_out(request: Request) -> Run:
 def _plan(request: Request, *, dry_run: bool = False) -> _Plan:
     """Everything that can be refused is, cheapest first."""
     run = RunFolder(outputs.folder(request.out))
-    given = dict(request.settings)
+    given = run.in_own_words(request.settings)
     own: dict[str, OwnObjective] = {}
     if "objectives" in given:
         given["objectives"], own = find_objectives(given["objectives"])
@@ -256,7 +256,8 @@ def _check_idle_settings(family: Family, given: Settings, workspace: Workspace) 
     asked = [key(setting) for setting in ("augment", "member_augment") if key(setting) in given]
     augmenting = family.augmenting
     wanted = names_of([*augmenting.augment, *augmenting.member_augment], augmenting)
-    if asked and wanted and not backbone.trunk.empty and len(features.views) == 1:
+    idle = wanted and not backbone.trunk.empty and len(features.views) == 1
+    if asked and idle and not workspace.run.exists:  # A run that has begun cannot gain views.
         raise InputError(
             f"Behind a frozen trunk, {asked[0]} needs cached views. "
             f"Add --set {key('views')}=1, or use --preset full."

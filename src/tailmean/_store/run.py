@@ -94,6 +94,14 @@ class RunFolder:
         """The settings that the last command left to the preset."""
         return self.head["defaults"]
 
+    def in_own_words(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """`fast` is `default` without its other families. Such a run goes on under both names."""
+        if self.exists and given.get("preset") == "fast":
+            settings = self.head["recipe"]
+            if settings["preset"] == "default" and not settings["families"]:
+                return {"families": (), **given, "preset": "default"}
+        return dict(given)
+
     def kept_defaults(self, preset: str | None) -> dict[str, Any]:
         """Their values, for a command that names this preset or none. They hold for no other."""
         if not self.exists:
@@ -102,8 +110,6 @@ class RunFolder:
         names: list[str | None] = [settings["preset"]]
         if "preset" in self.defaults or settings["preset"] == "default":
             names.append(None)
-        if settings["preset"] == "default" and not settings["families"]:
-            names.append("fast")  # It is `default` without the other families.
         if preset not in names:
             return {}
         return {key: settings[key] for key in self.defaults if key in settings}
