@@ -59,6 +59,8 @@ def test_a_settings_file_is_read_with_or_without_a_bom(tmp_path, encoding):
         ({"backbone": 3}, "takes text"),
         ({"objectives": []}, "empty"),
         ({"backbone": "small-cnn"}, "--preset small-cnn"),
+        ({"families": "mine", "mine.backbone": "small-cnn"}, "mine.tuned_blocks=-1"),
+        ({"cnn.image_size": 2048}, "Lower cnn.image_size"),
     ],
 )
 def test_a_wrong_setting_is_named(settings, message):

@@ -12,6 +12,7 @@ import os
 import re
 import tomllib
 from collections.abc import Collection, Iterable, Mapping
+from functools import partial
 from typing import Any
 
 from tailmean._core.arguments import as_path
@@ -229,24 +230,30 @@ def _check(recipe: Recipe) -> None:
     if not recipe.losses.objectives:
         raise InputError("The setting 'objectives' is empty. Name at least one, such as erm.")
     for family in recipe.families:
+        key = partial(key_of, family.name)
         encoder, training = family.encoder, family.training
         size, images = encoder.image_size, family.sampling.batch_size
         if 0 < size < _SMALLEST_IMAGE:
             raise InputError(
-                f"An image size of {size} is too small. Use {_SMALLEST_IMAGE} or more."
+                f"An image size of {size} is too small. Set {key('image_size')} to "
+                f"{_SMALLEST_IMAGE} or more."
             )
         if training.steps / (training.checkpoint_every or training.steps) > _MOST_CHECKPOINTS:
             raise InputError(
-                f"The limit is {_MOST_CHECKPOINTS:,} checkpoints. Raise checkpoint_every."
+                f"The limit is {_MOST_CHECKPOINTS:,} checkpoints. Raise {key('checkpoint_every')}."
             )
         if 2 * images * size**2 > _MOST_PIXELS:  # A step may take two domains, whatever max_batch.
             raise InputError(
                 f"{images} images a domain at {size} px are past the limit of "
-                f"{_MOST_PIXELS // 10**6} megapixels a step. Lower image_size or batch_size."
+                f"{_MOST_PIXELS // 10**6} megapixels a step. Lower {key('image_size')} or "
+                f"{key('batch_size')}."
             )
         partly_frozen = encoder.tuned_blocks != -1 or training.batchnorm == "frozen"
         if partly_frozen and not encoder.pretrained:
+            remedy = "--preset small-cnn"
+            if family.name != MAIN:
+                remedy = f"--set {key('tuned_blocks')}=-1 --set {key('batchnorm')}=refresh"
             raise InputError(
                 "The backbone small-cnn is not pretrained, so no part of it can be frozen. "
-                "Use --preset small-cnn."
+                f"Use {remedy}."
             )
