@@ -13,8 +13,9 @@ from tailmean._core.arguments import PathLike, as_path
 from tailmean._core.errors import InputError, unknown
 from tailmean._core.hardware import choose_devices, memory_advice
 from tailmean._core.manifest import Manifest
-from tailmean._core.progress import warn
+from tailmean._core.progress import say, warn
 from tailmean._core.settings import typed
+from tailmean._core.text import not_new
 from tailmean._dataset.listing.entries import Reading
 from tailmean._executors.execute import execute
 from tailmean._jobs.workspace import Workspace
@@ -22,6 +23,7 @@ from tailmean._methods import plan
 from tailmean._methods.table import METHODS, mean_logits
 from tailmean._model.ensemble import Ensemble, FamilyCard, family_weights
 from tailmean._model.evaluation import Evaluation
+from tailmean._model.labelled import as_labelled
 from tailmean._model.model import Model
 from tailmean._model.runner import Runner
 from tailmean._model.saving import make_ensemble
@@ -169,10 +171,15 @@ def _alone(
     after = Ensemble(
         card, [family_weights(net.trunk.state_dict(), [weights], {})], before.memory.state_dict()
     )
-    manifest = None if data is None else labelled(data, None, Reading(), before.card.scale).manifest
     scores: Scores = [{"validation": None, "unseen": {}} for _ in range(2)]
-    for ensemble, score in zip((before, after), scores, strict=True):
-        if manifest:
-            evaluation = Evaluation(Model(ensemble, device), manifest)
-            score["unseen"] = evaluation.by(manifest.domain_names, manifest.domains)
+    if data is None:
+        return after, scores
+    manifest = labelled(data, None, Reading(), before.card.scale).manifest
+    models = [Model(ensemble, device) for ensemble in (before, after)]
+    images = as_labelled(models[0], manifest)
+    if not images.new.all():
+        say(f"Note: The scores leave out {not_new(images.learned.sum(), images.leaked.sum())}.")
+    for model, score in zip(models, scores, strict=True):
+        evaluation = Evaluation(model, manifest, images)
+        score["unseen"] = evaluation.by(manifest.domain_names, manifest.domains)
     return after, scores
