@@ -21,6 +21,12 @@ for name in ("GITHUB_ACTIONS", "FORCE_COLOR", "PY_COLORS", "TAILMEAN_CACHE_GB"):
 os.environ["OMP_NUM_THREADS"] = "1"
 
 
+def pytest_collection_modifyitems(items):
+    """The longest files go first, so that no core is left alone with one at the end."""
+    longest = ("test_train.py", "test_resume.py", "test_cluster.py", "test_models.py")
+    items.sort(key=lambda item: item.path.name not in longest)
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu"):
         import torch

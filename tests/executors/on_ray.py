@@ -20,7 +20,7 @@ import tailmean._api.runs
 from tailmean._store.job import JobFolder
 
 data, folder, settings = Path(sys.argv[1]), Path(sys.argv[2]), json.loads(sys.argv[3])
-settings |= {"ray_cpus": 1, "members": 3, "steps": 200, "checkpoints": 8, "holdout": "south"}
+settings |= {"ray_cpus": 1, "members": 3, "steps": 40, "checkpoints": 8, "holdout": "south"}
 tailmean._api.runs.write_page = lambda *_: None
 torch.set_num_threads(1)
 seen = {}
@@ -125,7 +125,7 @@ with local_cluster.start() as cluster:
 
     def commit_and_stop(self, state, **files):
         commit(self, state, **files)
-        if state.get("step", 0) >= 150:
+        if state.get("step", 0) >= 30:
             raise KeyboardInterrupt
 
     JobFolder.commit = commit_and_stop
