@@ -35,7 +35,7 @@ IMAGES_PER_STEP = 9991 / 300
 
 def schedule(device: str) -> tuple[int, int]:
     """Steps, and steps between checkpoints."""
-    return (20, 20) if device == "cpu" else (300, 100)
+    return (12, 12) if device == "cpu" else (300, 100)
 
 
 def one_member(side: str, folder: Path, device: str) -> dict[str, tuple[float, float]]:
