@@ -7,20 +7,20 @@ import torch
 from torch import nn
 
 import tailmean
-from tailmean._nets.kernels import winograd
+from tailmean._nets.kernels import convolutions, winograd
 
 CPU = torch.device("cpu")
 
 
 @pytest.fixture(autouse=True)
 def on_any_cpu_and_size(monkeypatch):
-    monkeypatch.setattr(winograd, "_pays", lambda _: True)
-    monkeypatch.setattr(winograd, "_gains", lambda *_: True)
+    monkeypatch.setattr(convolutions, "_pays", lambda _: True)
+    monkeypatch.setattr(winograd, "gains", lambda *_: True)
 
 
 def rerouted(output):
     steps = [output.grad_fn, output.grad_fn.next_functions[0][0]]  # A bias is added after it.
-    return any(step and step.name() == "_ConvolutionBackward" for step in steps)
+    return any(step and step.name() == "ConvolutionBackward" for step in steps)
 
 
 @pytest.mark.parametrize("shape", [(3, 8, 8), (2, 7, 7), (2, 5, 6), (1, 1, 1), (5, 40, 41)])
@@ -30,7 +30,7 @@ def test_the_outputs_and_gradients_are_those_of_float64(shape, layout, bias):
     layer = nn.Conv2d(64, 72, 3, padding=1, bias=bias).to(memory_format=layout)
     x = torch.randn(shape[0], 64, *shape[1:]).contiguous(memory_format=layout).requires_grad_()
     exact, exact_x = copy.deepcopy(layer).double(), x.detach().double().requires_grad_()
-    with winograd.fast_convolutions(layer, CPU):
+    with convolutions.fast_convolutions(layer, CPU):
         output = layer(x)
     assert rerouted(output)
     assert (output - exact(exact_x)).norm() < 1e-5 * output.norm()
@@ -44,7 +44,7 @@ def test_the_outputs_and_gradients_are_those_of_float64(shape, layout, bias):
 
 def test_an_input_without_a_gradient_is_fine():
     layer = nn.Conv2d(64, 64, 3, padding=1)
-    with winograd.fast_convolutions(layer, CPU):
+    with convolutions.fast_convolutions(layer, CPU):
         layer(torch.ones(1, 64, 4, 4)).sum().backward()
     np.testing.assert_allclose(layer.weight.grad[0, 0], np.outer([3, 4, 3], [3, 4, 3]), rtol=1e-5)
 
@@ -57,7 +57,7 @@ def test_an_objective_may_differentiate_a_gradient():
         return torch.autograd.grad(slope.square().sum(), layer.weight)[0]
 
     plain = second_derivative()
-    with winograd.fast_convolutions(layer, CPU):
+    with convolutions.fast_convolutions(layer, CPU):
         assert (second_derivative() - plain).norm() < 1e-4 * plain.norm()
 
 
@@ -68,13 +68,13 @@ def test_an_objective_may_differentiate_a_gradient():
 )
 def test_other_convolutions_are_left_alone(change):
     layer = nn.Conv2d(64, 64, 3, **{"padding": 1} | change)
-    with winograd.fast_convolutions(layer, CPU):
+    with convolutions.fast_convolutions(layer, CPU):
         assert not rerouted(layer(torch.randn(1, 64, 6, 6)))
 
 
 def test_bfloat16_is_left_alone():
     layer = nn.Conv2d(64, 64, 3, padding=1)
-    with torch.autocast("cpu", torch.bfloat16), winograd.fast_convolutions(layer, CPU):
+    with torch.autocast("cpu", torch.bfloat16), convolutions.fast_convolutions(layer, CPU):
         assert not rerouted(layer(torch.randn(1, 64, 6, 6)))
 
 

@@ -14,7 +14,7 @@ from tailmean._features.batches import Batch
 from tailmean._jobs.job import Job
 from tailmean._jobs.workspace import Workspace
 from tailmean._nets.fast import for_inference
-from tailmean._nets.kernels.winograd import fast_convolutions
+from tailmean._nets.kernels.convolutions import fast_convolutions
 from tailmean._nets.network import parameter_count
 from tailmean._training.loop import step_function
 from tailmean._training.objective import Objective

@@ -13,8 +13,8 @@ from tailmean._core.job import Hyperparameters
 from tailmean._core.recipe import Probing, Training
 from tailmean._core.tensors import prefixed, under
 from tailmean._features.batches import Batch, Batches
+from tailmean._nets.kernels.convolutions import fast_convolutions
 from tailmean._nets.kernels.precision import step_precision
-from tailmean._nets.kernels.winograd import fast_convolutions
 from tailmean._nets.network import Branch, batchnorms
 from tailmean._training.objective import Objective
 from tailmean._training.tracks import Diverged, Tracks

@@ -13,7 +13,7 @@ from tailmean._core.tensors import prefixed, under
 from tailmean._dataset.split import FoldData
 from tailmean._features.batches import Batches
 from tailmean._nets.fast import for_inference
-from tailmean._nets.kernels.winograd import fast_convolutions
+from tailmean._nets.kernels.convolutions import fast_convolutions
 from tailmean._nets.network import Branch
 from tailmean._scoring.metrics import domain_mean_accuracy
 from tailmean._training.average import MovingAverage

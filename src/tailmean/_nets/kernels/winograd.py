@@ -7,14 +7,10 @@ transposes, which save as much.
 
 import functools
 import math
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
-import torch.nn.functional as F
-from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode
+from torch import Tensor
 
 _FEWEST_CHANNELS = 64
 """With fewer, the transforms cost more than the products that they save."""
@@ -23,7 +19,7 @@ _LARGEST_SIDE = 32
 _FEWEST_TILES = 24
 """With fewer in a batch, transforming the weights eats up the gain."""
 _TILE, _WINDOW = 4, 6
-_PLAIN = ((1, 1), (1, 1), (1, 1), 1)
+PLAIN = ((1, 1), (1, 1), (1, 1), 1)
 """Stride, padding, dilation and groups."""
 
 Matrix = tuple[tuple[float, ...], ...]
@@ -54,40 +50,11 @@ _OF_OUTPUT = (
 )
 
 
-def fast_convolutions(net: nn.Module, device: torch.device) -> AbstractContextManager[Any]:
-    """Within it, `net` and its copies take Winograd's form wherever that pays."""
-    suitable = any(isinstance(layer, nn.Conv2d) and _suits(layer.weight) for layer in net.modules())
-    return _Rerouted() if suitable and _pays(device) else nullcontext()
-
-
-def _pays(device: torch.device) -> bool:
-    return device.type == "cpu" and torch.backends.cpu.get_cpu_capability() == "AVX2"
-
-
-def _suits(weight: Tensor) -> bool:
+def suits(weight: Tensor) -> bool:
     return weight.shape[2:] == (3, 3) and min(weight.shape[:2]) >= _FEWEST_CHANNELS
 
 
-class _Rerouted(TorchFunctionMode):
-    """The layers stay as they are, so copies, averages and exports of them know nothing of this."""
-
-    def __torch_function__(
-        self,
-        func: Callable[..., Any],
-        types: object,
-        args: Sequence[Any] = (),
-        kwargs: Mapping[str, Any] | None = None,
-    ) -> Any:
-        if func is F.conv2d and args[3:] == _PLAIN and _suits(args[1]):
-            x = args[0]
-            exact = x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-            if exact and x.ndim == 4 and _gains(len(x), *x.shape[2:]):
-                y = _Convolution.apply(x, args[1])
-                return y if args[2] is None else y + args[2][:, None, None]
-        return func(*args, **kwargs or {})
-
-
-def _gains(images: int, height: int, width: int) -> bool:
+def gains(images: int, height: int, width: int) -> bool:
     tiles = images * math.ceil(height / _TILE) * math.ceil(width / _TILE)
     # Below 3 pixels a side, most of a tile lies outside the map.
     return (
@@ -95,7 +62,7 @@ def _gains(images: int, height: int, width: int) -> bool:
     )
 
 
-class _Convolution(torch.autograd.Function):
+class Convolution(torch.autograd.Function):
     """`F.conv2d` with a padding of 1, fastest for tensors whose channels are last in memory."""
 
     @staticmethod
@@ -113,7 +80,7 @@ class _Convolution(torch.autograd.Function):
         for_x, for_weight = ctx.needs_input_grad
         if torch.is_grad_enabled():  # An objective will differentiate this gradient in its turn.
             return torch.ops.aten.convolution_backward(
-                gradient, x, weight, None, *_PLAIN[:3], False, (0, 0), 1, (for_x, for_weight, False)
+                gradient, x, weight, None, *PLAIN[:3], False, (0, 0), 1, (for_x, for_weight, False)
             )[:2]
         gradient = _to_points(gradient, _OF_OUTPUT)
         of_x = of_weight = None

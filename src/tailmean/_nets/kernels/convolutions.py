@@ -1,0 +1,50 @@
+"""Reroutes a network's convolutions to our own forms of them, where those are faster."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from tailmean._nets.kernels import depthwise, winograd
+
+
+def fast_convolutions(net: nn.Module, device: torch.device) -> AbstractContextManager[Any]:
+    """Within it, `net` and its copies take the faster forms wherever that pays."""
+    weights = [layer.weight for layer in net.modules() if isinstance(layer, nn.Conv2d)]
+    suitable = any(winograd.suits(weight) or depthwise.suits(weight) for weight in weights)
+    return _Rerouted() if suitable and _pays(device) else nullcontext()
+
+
+def _pays(device: torch.device) -> bool:
+    return device.type == "cpu" and torch.backends.cpu.get_cpu_capability() == "AVX2"
+
+
+def _faster_form(x: Tensor, weight: Tensor, arguments: Sequence[Any]) -> Any:
+    if x.ndim != 4 or x.dtype != torch.float32 or torch.is_autocast_enabled("cpu"):
+        return None
+    if arguments == winograd.PLAIN and winograd.suits(weight):
+        return winograd.Convolution if winograd.gains(len(x), *x.shape[2:]) else None
+    trained = torch.is_grad_enabled() and weight.requires_grad
+    if trained and depthwise.suits(weight) and arguments == depthwise.arguments(len(weight)):
+        return depthwise.Convolution
+    return None
+
+
+class _Rerouted(TorchFunctionMode):
+    """The layers stay as they are, so copies, averages and exports of them know nothing of this."""
+
+    def __torch_function__(
+        self,
+        func: Callable[..., Any],
+        types: object,
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+    ) -> Any:
+        if func is F.conv2d and args[3:] and (form := _faster_form(args[0], args[1], args[3:])):
+            y = form.apply(args[0], args[1])
+            return y if args[2] is None else y + args[2][:, None, None]
+        return func(*args, **kwargs or {})
