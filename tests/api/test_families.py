@@ -250,13 +250,17 @@ def bar(kind, label, rng):
         pixels[..., label] += 30
     elif kind == "side":
         pixels[:, slice(16) if label else slice(16, None)] += 70
+    elif kind == "facing":  # Both classes point one way, and a mirror makes neither the other.
+        pixels[:, :6] += 70
+        pixels[12:20, 12:20] += 90 * label
     elif label:
         pixels[12:20, 12:20] += 90
     return pixels.clip(0, 255).astype(np.uint8)
 
 
 @pytest.mark.parametrize(
-    ("kind", "refuted"), [("side", ["mirror", "turn"]), ("colour", ["colour"]), ("spot", [])]
+    ("kind", "refuted"),
+    [("side", ["mirror", "turn"]), ("facing", ["turn"]), ("colour", ["colour"]), ("spot", [])],
 )
 def test_the_data_chooses_the_invariances(mixed, tmp_path, kind, refuted):
     rng = np.random.default_rng(0)

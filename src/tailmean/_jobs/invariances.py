@@ -17,7 +17,13 @@ from tailmean._jobs.job import Job
 from tailmean._jobs.workspace import Workspace
 from tailmean._nets.fast import for_inference
 from tailmean._nets.network import keep_colour
-from tailmean._scoring.invariance import colour_tells, has_a_direction, hides_the_class
+from tailmean._scoring.invariance import (
+    UPRIGHT,
+    colour_tells,
+    has_a_direction,
+    hides_the_class,
+    swaps_two_classes,
+)
 from tailmean._store.job import JobFolder
 from tailmean._training.inference import quarters, run_over
 
@@ -53,13 +59,18 @@ class Invariances(Job):
             describe, colour = self._by_pixels(workspace, rows)
         plain, labels = self._over(workspace, rows, describe), data.labels[rows]
 
-        def has_direction(change: Describe) -> bool:
-            changed = self._over(workspace, rows, lambda x: describe(change(x)))
-            return has_a_direction(plain, changed, labels)
-
+        mirrored = self._over(workspace, rows, lambda x: describe(x.flip(2)))
+        turned = self._over(workspace, rows, lambda x: describe(x.rot90(1, (1, 2))))
+        mirror = has_a_direction(plain, mirrored, labels)
+        # A turn need not change the class to do harm: things that have an up keep it at any site.
+        if pretrained:
+            mirror = mirror and swaps_two_classes(plain, mirrored, labels)
+            turn = has_a_direction(plain, turned, labels, UPRIGHT)
+        else:  # Edges alone know too little to say which class a mirrored image is of.
+            turn = has_a_direction(plain, turned, labels)
         found = {
-            "mirror": has_direction(lambda x: x.flip(2)),
-            "turn": has_direction(lambda x: x.rot90(1, (1, 2))),
+            "mirror": mirror,
+            "turn": turn,
             "colour": colour(plain, labels, data.domains[rows]),
         }
         return [name for name, refuted in found.items() if refuted]

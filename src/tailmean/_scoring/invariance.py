@@ -1,5 +1,7 @@
 """Whether a change to the images keeps their class, judged on fixed features."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from tailmean._core.logits import Floats
@@ -8,13 +10,19 @@ from tailmean._core.manifest import Rows
 _PARTS = 5
 _ALIGNED = 0.055
 """A mean cosine. Mirrored cells and fields reach 0.02, and mirrored road signs 0.1."""
+UPRIGHT = 0.1
+"""The same, for turns and pretrained features. These also see that a picture was squeezed, which
+gives skin lesions 0.06. Photographs and signs reach 0.2 to 0.4."""
 _CLASS_LOSS = 0.3
 _OVERALL_LOSS = 0.08
 """The shares of one class, and of all images, that a change must cost to count."""
 _SIGMAS = 3.0
+_SWAPPED = 1 / 3
+"""Of both classes. Mirrored road signs reach 0.4 to 0.6, and animals and objects 0.25."""
+_FEWEST_KNOWN = 4
 
 
-def has_a_direction(plain: Floats, changed: Floats, labels: Rows) -> bool:
+def has_a_direction(plain: Floats, changed: Floats, labels: Rows, least: float = _ALIGNED) -> bool:
     """Whether some class's images [row, width] all move the same way under a mirror or a turn.
 
     Where a class has no left and right, or no up, the changed images are more of the same, and
@@ -29,9 +37,24 @@ def has_a_direction(plain: Floats, changed: Floats, labels: Rows) -> bool:
         rows = labels == label
         cosines = (moves[rows] @ moves[rows].T)[np.triu_indices(rows.sum(), 1)]
         beyond_chance = cosines.sum() > _SIGMAS * np.linalg.norm(cosines)
-        if beyond_chance and cosines.mean() > _ALIGNED:
+        if beyond_chance and cosines.mean() > least:
             return True
     return False
+
+
+def swaps_two_classes(plain: Floats, mirrored: Floats, labels: Rows) -> bool:
+    """Whether a probe takes one class's mirrored images [row, width] for another, and the reverse.
+
+    Shoes that all point left have a direction, and are still shoes in a mirror. `bend left` becomes
+    `bend right`, which becomes `bend left`. A probe's chance errors are seldom so mutual.
+    """
+    before, after = _answers(plain, [plain, mirrored], labels, np.arange(len(labels)) % _PARTS)
+    known = before == labels
+    moves = np.zeros((labels.max() + 1,) * 2)
+    np.add.at(moves, (labels[known], after[known]), 1)
+    shares = moves / moves.sum(1, keepdims=True).clip(min=_FEWEST_KNOWN)
+    np.fill_diagonal(shares, 0)
+    return bool(np.minimum(shares, shares.T).max() > _SWAPPED)
 
 
 def hides_the_class(plain: Floats, changed: Floats, labels: Rows, domains: Rows) -> bool:
@@ -68,15 +91,21 @@ def _parts(domains: Rows) -> tuple[Rows, Rows]:
 
 def _right(x: Floats, labels: Rows, parts: Rows) -> np.ndarray:
     """For each row, whether a probe that never saw its part is right."""
-    right = np.zeros(len(labels), bool)
+    return _answers(x, [x], labels, parts)[0] == labels
+
+
+def _answers(x: Floats, asked: Sequence[Floats], labels: Rows, parts: Rows) -> Rows:
+    """[asked, row] by probes that learn on `x` and never saw the row's part. -1 without one."""
+    answers = np.full((len(asked), len(labels)), -1)
     for part in np.unique(parts):
         out = parts == part
         if len(np.unique(labels[~out])) > 1:
             from sklearn.linear_model import RidgeClassifier
 
             probe = RidgeClassifier(alpha=x.var(0).sum() + 1e-9, class_weight="balanced")
-            right[out] = probe.fit(x[~out], labels[~out]).predict(x[out]) == labels[out]
-    return right
+            probe.fit(x[~out], labels[~out])
+            answers[:, out] = [probe.predict(each[out]) for each in asked]
+    return answers
 
 
 def _falls(before: np.ndarray, after: np.ndarray, labels: Rows) -> bool:

@@ -33,15 +33,15 @@ def run_over(
 
 
 def quarters(net: Branch) -> Callable[[Tensor], Tensor]:
-    """A convolutional branch's middle stage, pooled over each quarter of the image, or else the
-    branch's own features. Pretraining makes the last stage blind to a mirror."""
+    """A convolutional branch's last stage, pooled over each quarter of the image, or else the
+    branch's own features. Pretraining makes a mean over the whole image blind to a mirror."""
 
     def describe(inputs: Tensor) -> Tensor:
         stages: list[Tensor] = []
         pooled = net.features(inputs, stages)
         if len(stages) < 2 or stages[-1].ndim != 4:
             return pooled
-        return F.adaptive_avg_pool2d(stages[len(stages) // 2].cpu(), 2).flatten(1)
+        return F.adaptive_avg_pool2d(stages[-1].cpu(), 2).flatten(1)
 
     return describe
 
