@@ -122,6 +122,8 @@ class Training:
     checkpoint_every: Whole = 0
     """Steps between validations. 0 spreads `checkpoints` of them evenly."""
     checkpoints: Annotated[int, Interval(ge=1, le=20_000)] = 6
+    warmup: Whole = 0
+    """Steps over which the learning rate rises to its value."""
     schedule: Literal["constant", "cosine"] = "constant"
     label_smoothing: Annotated[float, Interval(ge=0, le=0.95)] = 0.1
     batchnorm: Literal["frozen", "train", "refresh"] = "frozen"

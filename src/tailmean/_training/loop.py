@@ -139,6 +139,7 @@ class Trajectory:
 
 
 def lr_share(training: Training, step: int) -> float:
+    share = min(1.0, step / (training.warmup + 1))
     if training.schedule == "cosine":
-        return (1 + math.cos(math.pi * (step - 1) / training.steps)) / 2
-    return 1.0
+        share *= (1 + math.cos(math.pi * (step - 1) / training.steps)) / 2
+    return share
