@@ -71,13 +71,13 @@ def sites(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def backbones(tmp_path_factory):
-    """Tiny networks of three families, saved as local backbones."""
+    """Tiny networks of four kinds, saved as local backbones."""
     import timm
     import torch
     from safetensors.torch import save_file
 
     folders = {}
-    for family in ("vit", "resnet", "efficientnet"):
+    for family in ("vit", "resnet", "efficientnet", "convnext"):
         folders[family] = folder = tmp_path_factory.mktemp(family)
         torch.manual_seed(0)
         options = {"zero_init_last": False} if family == "resnet" else {}

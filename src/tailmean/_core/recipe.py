@@ -39,9 +39,11 @@ class Encoder:
     trunk_precision: Literal["auto", "float32", "bfloat16", "int8"] = "float32"
     """Of a frozen ViT trunk, in training. `auto` also shrinks its cache."""
     stages: Annotated[int, Interval(ge=0, le=4)] = 0
-    """How many of a ResNet's four stages to use. 0 is all."""
+    """How many of a ResNet's or a ConvNeXt's four stages to use. 0 is all."""
     standardise: bool = False
     """Give each channel of each image zero mean and unit contrast."""
+    summarise: bool = False
+    """Beside the one tuned block of a ViT, ask a linear probe on means of its frozen patches."""
 
     @property
     def pretrained(self) -> bool:

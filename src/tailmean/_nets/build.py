@@ -103,9 +103,12 @@ def _cut(
     net = create(architecture)
     if weights is not None:
         net.load_state_dict(weights)
+    summarise = Summarise(net) if architecture.summarise else None  # Cutting takes `net` apart.
     stem, stages, pool, width, prefix, has_stages = _parts(net, architecture)
     if architecture.stages and not has_stages:
-        raise InputError(f"The setting 'stages' shortens a ResNet, not a {architecture.name}.")
+        raise InputError(
+            f"The setting 'stages' shortens a ResNet or a ConvNeXt, not a {architecture.name}."
+        )
     standardise = [StandardiseChannels()] if architecture.standardise else []
     stem = nn.Sequential(Normalise(architecture), *standardise, stem)
     blocks = [block for stage in stages for block in stage]

@@ -27,7 +27,7 @@ class Architecture:
     picture_size: int = 0
     """Of the picture that it is handed, where that is another family's and not `image_size`."""
     stages: int = 0
-    """How many of a ResNet's stages are used. 0 is all."""
+    """How many of a ResNet's or a ConvNeXt's stages are used. 0 is all."""
     standardise: bool = False
     cut_relatives: bool = False
     """Whether a relative of the plain ViT is cut into blocks. In format 1 it was not."""

@@ -11,6 +11,7 @@ from typing import Any
 import timm
 from huggingface_hub import try_to_load_from_cache
 from timm.layers import LayerNorm
+from timm.models.convnext import ConvNeXt
 from timm.models.resnet import ResNet
 from timm.models.vision_transformer import VisionTransformer
 from torch import nn
@@ -76,7 +77,20 @@ def cut(net: Any, architecture: Architecture) -> Parts | None:
             described = described[: architecture.stages]
         stages = [list(net.get_submodule(stage["module"]).children()) for stage in described]
         return Parts(stem, stages, net.global_pool, described[-1]["num_chs"], has_stages=True)
+    if type(net) is ConvNeXt and architecture.stages:  # Stored models have a whole one uncut.
+        return _cut_convnext(net, architecture.stages)
     return None
+
+
+def _cut_convnext(net: Any, count: int) -> Parts:
+    stages: list[list[nn.Module]] = []
+    for stage in net.stages[:count]:
+        first, *others = stage.blocks
+        stages.append([nn.Sequential(stage.downsample, first), *others])
+    width = net.feature_info[count - 1]["num_chs"]
+    # Its own last norm is for its last stage's channels.
+    pool = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.LayerNorm(width))
+    return Parts(net.stem, stages, pool, width, has_stages=True)
 
 
 def completed(architecture: Architecture, net: nn.Module) -> Architecture:
