@@ -108,10 +108,11 @@ def tuned(backbones):
 
 @pytest.fixture(scope="session")
 def mixed(tuned, backbones, tmp_path_factory):
-    """Quick settings for three families."""
+    """Quick settings for three families, which all stay in the model."""
     text = toy.write_siglip(tmp_path_factory.mktemp("siglip"))
     cnn = {"backbone": backbones["resnet"], "image_size": 32}
-    return tuned | {"families": "cnn,text", "cnn": cnn, "text": {"backbone": text}, "held_out": 4}
+    families = {"families": "cnn,text", "cnn": cnn, "text": {"backbone": text}}
+    return tuned | families | {"held_out": 4, "earn_weights": False}
 
 
 @pytest.fixture(scope="session")

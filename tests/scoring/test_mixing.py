@@ -4,12 +4,15 @@ from scipy.special import expit
 
 from tailmean._scoring.mixing import (
     COVERAGE,
+    Answers,
     HeldOutSource,
+    earned_weight,
     expectation,
     factors,
     fit_weights,
     prior_weight_of_names,
     spread,
+    validation_loss,
 )
 
 
@@ -32,10 +35,33 @@ def test_names_that_mean_nothing_have_little_say():
     knowing, blind = (
         prior_weight_of_names(t.logits[0], t.labels) for t in (trial([9], rng), trial([0], rng))
     )
-    assert (knowing, blind) == pytest.approx((1, 0.1))
+    assert (knowing, blind) == pytest.approx((1, 0), abs=0.05)
     for trials in ([], [trial([2, 2, 0], rng) for _ in range(2)]):
-        assert 0 < fit_weights(trials, [1, 1, blind])[2] < 0.06
+        assert 0 < fit_weights(trials, [1, 1, 0.1])[2] < 0.06
         assert fit_weights(trials, [1, 1, knowing])[2] > 0.1
+
+
+def loss_of(strength, rows, loudness=1):
+    source = trial([strength], np.random.default_rng(0), rows)
+    return validation_loss([Answers(loudness * source.logits[0], source.labels)])
+
+
+def test_a_family_earns_by_its_loss_beside_the_leads():
+    many = 10**6
+    earned = [earned_weight(loss, 0.4, many) for loss in (0.1, 0.2, 0.4, 0.4 * 2**0.5, 0.8, 9)]
+    assert earned == pytest.approx([3, 2, 1, 0.5, 0, 0], abs=1e-3)
+    assert earned_weight(0.8, 0.4, 10) == pytest.approx(0.5)  # Ten images drop no such family.
+    assert earned_weight(0.4, 0.4, many, prior=0.1) == 0
+
+
+def test_98_against_79_percent_earns_nothing_and_loudness_does_not_count():
+    strong, weak = loss_of(3.5, 500), loss_of(1.85, 500)
+    assert earned_weight(weak, strong, 500) == 0
+    assert loss_of(1.85, 500, loudness=30) == pytest.approx(weak)
+
+
+def test_families_that_are_both_nearly_always_right_stay_near_equals():
+    assert earned_weight(loss_of(6, 20_000), loss_of(9, 20_000), 20_000) > 0.5
 
 
 def test_a_louder_family_has_no_more_say():

@@ -2,7 +2,7 @@ import numpy as np
 import torch
 from sklearn.linear_model import LogisticRegression
 
-from tailmean._training.probe import fit_probe
+from tailmean._training.probe import fit_probe, fit_ridge
 
 
 def accuracy_with(prior_of):
@@ -30,3 +30,23 @@ def test_the_probe_is_scikit_learns_logistic_regression():
     theirs = LogisticRegression(C=1 / (0.1 * 200 * x.var(0).mean()), tol=1e-8, max_iter=999)
     ours = (torch.from_numpy(x) @ weight.T + bias).softmax(1)
     np.testing.assert_allclose(ours, theirs.fit(x, labels).predict_proba(x), atol=5e-3)
+
+
+def test_the_ridge_probe_is_a_sum_of_balanced_ridge_regressions():
+    from sklearn.linear_model import Ridge
+    from sklearn.preprocessing import StandardScaler
+
+    rng = np.random.default_rng(0)
+    labels, domains = rng.choice(3, 200, p=[0.6, 0.3, 0.1]), np.arange(200) // 150
+    features = (rng.normal(size=(200, 2, 5)) + labels[:, None, None]) * np.arange(1, 6)
+    weight, bias = fit_ridge(
+        torch.tensor(features).float(), labels, domains, 3, class_balanced=True
+    )
+    found = features.reshape(200, -1) @ weight.numpy().T + bias.numpy()
+
+    importance = 1 / np.bincount(3 * domains + labels)[3 * domains + labels] / 6
+    expected = 0
+    for part in features.transpose(1, 0, 2):
+        x = StandardScaler().fit(part, sample_weight=importance).transform(part)
+        expected += Ridge(alpha=2).fit(x, np.eye(3)[labels], importance).predict(x) - 1 / 3
+    np.testing.assert_allclose(found / found.std(), expected / expected.std(), atol=1e-3)

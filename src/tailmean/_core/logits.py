@@ -21,7 +21,7 @@ class Track:
     step: int
     """The checkpoint that validation chose."""
     logits: dict[str, Floats]
-    """[row, class] at that checkpoint, for each of `PARTS`."""
+    """[row, class] at that checkpoint, for each of `PARTS`, and for `shifted` in an audition."""
     validation_curve: Floats
     """[checkpoint] accuracy."""
     unseen_curve: Floats
@@ -34,7 +34,7 @@ class Outcome:
 
     job: JobId
     rows: dict[str, Rows]
-    """The manifest rows of each of `PARTS`, and of `curve`. `training` is a sample."""
+    """The manifest rows of each of `PARTS`, of `curve` and of `shifted`. `training` is a sample."""
     tracks: dict[str, Track]
     steps: list[int]
     """The checkpoints."""

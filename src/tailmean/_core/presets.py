@@ -4,9 +4,17 @@ from typing import Any
 
 from tailmean._core.recipe import SMALL_CNN
 
-_FROZEN = {"held_out": 4, "trunk_precision": "auto"}
+_FROZEN = {
+    "held_out": 4,
+    "earn_weights": True,
+    "members": 3,
+    "trunk_precision": "auto",
+    "summarise": True,
+    "augment": ("zoom", "recolour", "soften"),
+}
 _WHOLE = {
     "held_out": 4,
+    "earn_weights": True,
     "tuned_blocks": -1,
     "head_lr": 1.0,
     "batch_size": 32,

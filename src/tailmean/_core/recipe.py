@@ -61,8 +61,8 @@ class Augmenting:
     flip: bool = True
     colour: bool = True
     views: Annotated[int, Interval(ge=-1, le=100)] = -1
-    """Augmented copies of each training image to run through the trunk and cache. -1 is one where
-    nothing else would augment, and none behind a ViT's trunk, whose tokens are augmented."""
+    """Augmented copies of each training image to run through the trunk and cache. -1 is one, of
+    at most 1,200 images."""
     test_invariances: bool = False
     """Drop mirrors, quarter turns or colour changes where the sources speak against them."""
     token_keep: Annotated[float, Interval(ge=0.01, le=1)] = 0.3
@@ -195,6 +195,8 @@ class Splitting:
     """Train again on training and validation images, for as long as validation chose."""
     held_out: FewOrNone = 0
     """At most how many rehearsals a fold has. They weigh the families, and give `expected`."""
+    earn_weights: bool = False
+    """Weigh the families by their first members' validation, and drop those that earn nothing."""
     repeats: Few = 3
     """Of the in-domain protocol."""
     curve_images: Count = 300

@@ -27,7 +27,7 @@ MAIN = "main"
 TABLES = ("aliases", "descriptions")
 OF_ONE_NETWORK = frozenset(
     {"backbone", "architecture", "image_size", "tuned_blocks", "trunk_precision", "stages"}
-    | {"standardise", "augment", "member_augment", "views", "test_invariances"}
+    | {"standardise", "summarise", "augment", "member_augment", "views", "test_invariances"}
     | {"probe", "probe_penalty", "from_names", "head_lr", "batchnorm", "lr"}
 )
 """No value of these suits unlike networks, so typed plainly they are the main family's alone."""

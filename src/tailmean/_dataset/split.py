@@ -14,6 +14,8 @@ from tailmean._core.recipe import Splitting
 IF_GROUPS_ARE_WRONG = "If the groups are not real, turn them off with --column group=."
 _REHEARSED_IMAGES = 600
 """Per held-out source: more would say little beside the spread between sources."""
+_VARIED_IMAGES = 1200
+"""Each costs a second pass through the trunk. Larger data brings more variety of its own."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +35,7 @@ class Split:
 class FoldData:
     """All that a job may know of its images."""
 
+    fold: Fold
     split: Split
     classes: tuple[str, ...]
     labels: Rows
@@ -40,7 +43,8 @@ class FoldData:
     domains: Rows
     """[manifest row]"""
     scored: dict[str, Rows]
-    """The rows whose logits are kept: `training` (a sample), `validation`, `unseen`, `curve`."""
+    """The rows whose logits are kept: `training` (a sample), `validation`, `unseen`, `curve`,
+    and `shifted`: the validation images that are also scored under a stand-in for a new site."""
 
 
 def fold_data(manifest: Manifest, fold: Fold, splitting: Splitting, trial: int) -> FoldData:
@@ -53,10 +57,25 @@ def fold_data(manifest: Manifest, fold: Fold, splitting: Splitting, trial: int) 
         "validation": split.validation,
         "unseen": split.unseen,
         "curve": sample(manifest.domains, split.unseen, splitting.curve_images),
+        "shifted": np.intersect1d(split.validation, varied_rows(manifest, fold)),
     }
     if isinstance(fold, Rehearsal):  # No report shows its curves or its training accuracy.
         scored |= {"training": split.training[:0], "curve": split.unseen[:0]}
-    return FoldData(split, classes, labels, manifest.domains, scored)
+    return FoldData(fold, split, classes, labels, manifest.domains, scored)
+
+
+def varied_rows(manifest: Manifest, fold: Fold) -> Rows:
+    """The sources' images that get an augmented view by default. Their content alone picks them,
+    so folds and runs on the same images share the cached views."""
+    sources = len(fold.sources)
+    if isinstance(fold, Rehearsal):  # It makes do with the views of the fold that it rehearses.
+        sources += 1
+    picked = []
+    for name in fold.sources:
+        rows = source_rows(manifest, [name])
+        order = np.argsort([manifest.digests[row] for row in rows], kind="stable")
+        picked.append(rows[order[: -(-_VARIED_IMAGES // sources)]])
+    return np.sort(np.concatenate(picked))
 
 
 def source_rows(manifest: Manifest, domains: Sequence[str]) -> Rows:

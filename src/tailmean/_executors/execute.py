@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from typing import Any
@@ -15,6 +15,7 @@ from tailmean._executors.schedule import Schedule
 from tailmean._executors.tasks import Task, fill_tasks, job_tasks, longest_first
 from tailmean._executors.worker import SharedFolders, Workers
 from tailmean._features.cache import warn_no_room
+from tailmean._jobs.auditions import is_wanted
 from tailmean._jobs.estimate import Estimates
 from tailmean._jobs.job import Job
 from tailmean._jobs.workspace import Workspace
@@ -36,7 +37,8 @@ def execute(workspace: Workspace, jobs: Sequence[Job], workers: Workers | None =
     for job in jobs:
         if reason := workspace.run.job(job).repair():
             warn(f"{reason} It is trained again.")
-    pending = [job for job in jobs if not workspace.run.job(job).finished]
+    unfinished = [job for job in jobs if not workspace.run.job(job).finished]
+    pending = [job for job in unfinished if is_wanted(workspace.run, job)]
     if not pending:
         return []
     estimates = Estimates(workspace)
@@ -111,10 +113,16 @@ class _Execution:
             feeder = stack.enter_context(ThreadPoolExecutor(1)).submit(self._feed, workers)
             feeder.add_done_callback(lambda _: self._schedule.close())
             stack.callback(self._stop.set)
-            while task := self._schedule.take_here():
+            while task := self._next(self._schedule.take_here):
                 self._end(task, task.work(workspace))
         feeder.result()
         self._show()
+
+    def _next(self, take: Callable[[], Task | None]) -> Task | None:
+        """Tasks of a family that has been dropped meanwhile end here, without running."""
+        while (task := take()) and task.job and not is_wanted(self._workspace.run, task.job):
+            self._schedule.end(task)
+        return task
 
     def _feed(self, workers: Workers | None, *, helping: bool = True) -> None:
         """Keep the workers busy and the bar moving, until all is done.
@@ -123,11 +131,12 @@ class _Execution:
         its traceback, or else has the memory that the helper lacked.
         """
         room = workers.count if workers else 0
+        take = self._schedule.take_for_worker
         out: dict[Future[Any], Task | None] = {}
         if workers and helping:  # No task is to wait for a helper that is still starting.
             out = {workers.submit(_ready): None for _ in range(room)}
         while not (self._stop.is_set() or self._schedule.over):
-            while workers and len(out) < room and (task := self._schedule.take_for_worker()):
+            while workers and len(out) < room and (task := self._next(take)):
                 out[workers.submit(task.work)] = task
             for future in self._ended(list(out)):
                 task, error = out.pop(future), future.exception()

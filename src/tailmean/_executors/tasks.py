@@ -11,10 +11,10 @@ import numpy as np
 from tailmean._core.job import Rehearsal
 from tailmean._core.manifest import Rows
 from tailmean._core.progress import ignore
-from tailmean._core.recipe import Family
 from tailmean._executors.worker import Work, Workers
 from tailmean._features.pixels import Pictures
-from tailmean._jobs.estimate import Estimates
+from tailmean._jobs.auditions import auditions_before
+from tailmean._jobs.estimate import Estimates, View, rows_to_fill
 from tailmean._jobs.job import Job
 from tailmean._jobs.workspace import Workspace
 
@@ -22,8 +22,6 @@ _PIECE_SECONDS = 3.0
 """Short enough that no worker waits long for the last piece of a pass."""
 _MOST_PIECES = 400
 """Each piece looks through the cache's list of files."""
-
-View = tuple[Family, int]
 
 
 @dataclass(kw_only=True, eq=False)
@@ -45,18 +43,12 @@ def fill_tasks(
     workspace: Workspace, jobs: Sequence[Job], estimates: Estimates, workers: Workers | None
 ) -> list[Task]:
     """The caches are filled once for all jobs, which then only read."""
-    sources = {name for job in jobs for name in job.fold.sources}
     # Each kind of device has trunk outputs of its own, and workers skip what they have.
     same_device = not workers or workers.device_type == workspace.device.type
-    families = {family.backbone_key: family for job in jobs for family in job.needs()}
     # The views of one pass share their decoded pictures.
     passes: dict[tuple[Pictures, bool], dict[View, Rows]] = defaultdict(dict)
-    for family in families.values():
-        features = workspace.features(family)
-        for view, rows in enumerate(features.needed(sources)):
-            missing = features.views[view].missing(rows) if same_device else rows
-            if len(missing):
-                passes[features.pictures, view > 0][family, view] = missing
+    for (family, view), rows in rows_to_fill(workspace, jobs, all_of_them=not same_device).items():
+        passes[workspace.features(family).pictures, view > 0][family, view] = rows
 
     tasks = []
     for views in passes.values():
@@ -88,6 +80,10 @@ def job_tasks(
             job=job,
             first_step=first_step,
         )
+    for job, task in tasks.items():
+        for audition in auditions_before(workspace.run, job):
+            judged = map(audition.first_member, (job.family, job.recipe.lead))
+            task.after += [tasks[first] for first in judged if first in tasks]
     return list(tasks.values())
 
 

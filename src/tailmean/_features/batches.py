@@ -60,6 +60,8 @@ class Batches:
     labels: Rows
     views: Sequence[RowCache]
     """The plain images first, then each cached augmented view."""
+    viewed: Rows
+    """The rows that have the augmented views."""
     augment: Callable[[torch.Tensor], torch.Tensor]
     seed: int
     device: torch.device
@@ -74,6 +76,7 @@ class Batches:
             view = np.random.default_rng([self.seed, step, 1]).integers(
                 len(self.views), size=len(rows)
             )
+            view[~np.isin(rows, self.viewed)] = 0
             parts = torch.cat([self.views[v][rows[view == v]] for v in np.unique(view)])
             back = np.argsort(np.argsort(view, kind="stable"))
             inputs = parts[to_device(torch.from_numpy(back), self.device)]

@@ -14,10 +14,10 @@ from torch import Tensor
 
 from tailmean._core.errors import InputError
 from tailmean._core.hardware import seed_torch
-from tailmean._core.job import Hyperparameters, derive_seed
+from tailmean._core.job import Fold, Hyperparameters, derive_seed
 from tailmean._core.manifest import Manifest, Rows
-from tailmean._core.recipe import Family, Sampling
-from tailmean._dataset.split import FoldData, source_rows
+from tailmean._core.recipe import Augmenting, Family, Sampling
+from tailmean._dataset.split import FoldData, source_rows, varied_rows
 from tailmean._features.augment import Augmentation, names_of, pixel_augmentation
 from tailmean._features.batches import Batches, Sampler
 from tailmean._features.cache import RowCache
@@ -25,27 +25,31 @@ from tailmean._features.pixels import Pictures
 from tailmean._features.tokens import token_augmentation
 from tailmean._nets.build import Backbone
 from tailmean._nets.fast import fast_trunk, precision_on, trunk_batch
-from tailmean._nets.network import Trunk
+from tailmean._nets.summaries import SUMMARIES
 from tailmean._store import atomic
 
 _SMALL_BYTES = 64 << 20
 """A copy of this much costs nothing, and saves opening a file for each tiny picture."""
 
 
-def _views(family: Family, trunk: Trunk) -> int:
+_ANOTHER_SITE = Augmenting(augment=("zoom", "recolour", "soften"))
+"""What stands in for a new site: another scale, another stain or sensor, another focus."""
+
+
+def _views(family: Family) -> int:
     augmenting = family.augmenting
     if augmenting.views >= 0:
         return augmenting.views
     if family.probing.from_names:  # Its head is fitted on the plain images, and takes no steps.
         return 0
-    augments = names_of([*augmenting.augment, *augmenting.member_augment], augmenting)
-    return 1 if augments and trunk.prefix_tokens is None else 0
+    return 1 if names_of([*augmenting.augment, *augmenting.member_augment], augmenting) else 0
 
 
 class FeatureStore:
     """`plain` holds [manifest row, ...] trunk outputs, or pixels where the trunk is empty.
 
-    `views` are `plain`, and then the augmented copies for each of `member_augment`.
+    `views` are `plain`, and then the augmented copies for each of `member_augment`. `shifted`
+    holds the images as another site might have taken them, alike for every family.
     """
 
     def __init__(
@@ -79,35 +83,41 @@ class FeatureStore:
                 replace(architecture, revision="", trunk_precision=precision).stored()
             )
             key += f" {identity} {shape} {device.type}"
-            for _ in range(_views(family, backbone.trunk)):
+            for _ in range(_views(family)):
                 self._styles += dict.fromkeys(augmenting.member_augment or ["none"])
-        self.views = []
+
+        def cached(view: str, augment: Augmentation | None) -> RowCache:
+            compute = partial(self._compute, view, augment)
+            return RowCache(cache, key + view, manifest.digests, example, compute, device)
+
+        self.plain = cached("", None)
+        self.views = [self.plain]
         for i, style in enumerate(self._styles):
-            view = ""
             if style is not None:
                 names = names_of([*augmenting.augment, style], augmenting)
-                view = f"{names} {self._styles[:i].count(style)}"
-                if "clutter" in names:  # It shows an image's neighbours too.
-                    view += (
-                        f" {atomic.checksum(repr((manifest.digests, manifest.splits)).encode())}"
-                    )
-            compute = partial(self._compute, view, style)
-            self.views.append(
-                RowCache(cache, key + view, manifest.digests, example, compute, device)
-            )
-        self.plain = self.views[0]
+                view = self._view_name(names, self._styles[:i].count(style))
+                self.views.append(cached(view, pixel_augmentation(augmenting, [style])))
+        shift = replace(_ANOTHER_SITE, colour=augmenting.colour)
+        view = self._view_name(names_of(shift.augment, shift), 0)
+        self.shifted = cached(view, pixel_augmentation(shift, ()))
 
-    def _compute(self, view: str, style: str | None, rows: Rows) -> Tensor:
+    def _view_name(self, augmentations: list[str], number: int) -> str:
+        """Views of one name have the same draws, and behind one trunk they share their files."""
+        name, manifest = f"{augmentations} {number}", self._manifest
+        if "clutter" in augmentations:  # It shows an image's neighbours too.
+            name += f" {atomic.checksum(repr((manifest.digests, manifest.splits)).encode())}"
+        return name
+
+    def _compute(self, view: str, augment: Augmentation | None, rows: Rows) -> Tensor:
         pixels = self.pictures[rows]
-        if style is not None:
-            augment = pixel_augmentation(self._augmenting, [style])
+        if augment is not None:
             with torch.random.fork_rng(devices=[]):
                 for i, row in enumerate(rows):
                     seed_torch(derive_seed(view, self._manifest.digests[row]), pixels.device)
                     batch = pixels[i : i + 1]
                     if "clutter" in view:
                         batch = torch.cat([batch, self.pictures[self._neighbours(row)]])
-                    pixels[i] = augment(batch)[0].round()
+                    pixels[i] = augment(batch)[0].round().clamp(0, 255)
         return self.backbone.trunk.stored(self._trunk(pixels))
 
     def _neighbours(self, row: int) -> Rows:
@@ -117,16 +127,22 @@ class FeatureStore:
         others = others[others != row]
         return others[torch.randint(len(others), (2,)).numpy()] if len(others) else np.r_[row]
 
-    def needed(self, sources: set[str]) -> list[Rows]:
-        """For each view, the rows that training on these domains reads."""
-        augmented = [self._manifest.rows_of(*sources)] * (len(self.views) - 1)
-        return [np.arange(len(self._manifest)), *augmented]
+    def viewed(self, fold: Fold) -> Rows:
+        """The rows that have the augmented views in this fold."""
+        if self._augmenting.views < 0:
+            return varied_rows(self._manifest, fold)
+        return self._manifest.rows_of(*fold.sources)
 
-    def prepare(self, sources: set[str]) -> None:
+    def needed(self, folds: Collection[Fold]) -> list[Rows]:
+        """For each view, the rows that training in these folds reads."""
+        viewed = np.unique(np.concatenate([self.viewed(fold) for fold in folds]))
+        return [np.arange(len(self._manifest)), *[viewed] * (len(self.views) - 1)]
+
+    def prepare(self, fold: Fold) -> None:
         """On a CPU, rows stay in the cache's files, of which the system keeps one copy for all
         processes. They are copied into this one only where reading them there would be slow."""
         on_a_cluster = bool(os.environ.get("TAILMEAN_NODE"))
-        for view, rows in zip(self.views, self.needed(sources), strict=True):
+        for view, rows in zip(self.views, self.needed([fold]), strict=True):
             without_room = view.fill(rows)
             small = len(rows) * view.row_bytes <= _SMALL_BYTES
             slow_to_read = without_room or on_a_cluster or self.device.type != "cpu"
@@ -147,11 +163,15 @@ class FeatureStore:
         if trunk.empty:
             augment = pixel_augmentation(self._augmenting, hyper.augment, refuted)
         elif trunk.prefix_tokens is not None:
-            augment = token_augmentation(trunk.prefix_tokens, self._augmenting, sampling.batch_size)
+            summaries = SUMMARIES if self.backbone.architecture.summarise else 0
+            augment = token_augmentation(
+                trunk.prefix_tokens, self._augmenting, sampling.batch_size, summaries
+            )
         return Batches(
             sampler=Sampler(rows, data.labels, data.domains, sampling),
             labels=data.labels,
             views=[view for view, s in zip(self.views, self._styles, strict=True) if s in styles],
+            viewed=self.viewed(data.fold),
             augment=augment,
             seed=hyper.seed,
             device=self.device,

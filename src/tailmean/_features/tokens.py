@@ -11,14 +11,17 @@ from tailmean._features.augment import Augmentation
 from tailmean._nets.compact import as_floats
 
 
-def token_augmentation(prefix: int, augmenting: Augmenting, per_domain: int) -> Augmentation:
-    """`prefix` tokens, the class token first, come before the patches."""
+def token_augmentation(
+    prefix: int, augmenting: Augmenting, per_domain: int, summaries: int = 0
+) -> Augmentation:
+    """`prefix` tokens come before the patches: `summaries`, which stay, then the class token."""
 
     def apply(tokens: Tensor) -> Tensor:
         x = as_floats(_subsample(tokens, prefix, augmenting.token_keep))
-        special, patches = x[:, :prefix], x[:, prefix:]
+        special, patches = x[:, summaries:prefix], x[:, prefix:]
         mean = patches.mean(1, keepdim=True)
-        offset = torch.randn_like(mean) * x[:, :1].std(0, correction=0) * augmenting.token_noise
+        offset = torch.randn_like(mean) * special[:, :1].std(0, correction=0)
+        offset = offset * augmenting.token_noise
 
         # MixStyle (Zhou et al. 2021): move the patches' statistics towards another image's.
         spread = patches.sub_(mean).square().mean(1, keepdim=True).add(1e-6).sqrt()
@@ -31,8 +34,8 @@ def token_augmentation(prefix: int, augmenting: Augmenting, per_domain: int) -> 
         weights = torch.randn(len(x), len(centres), device=x.device) * augmenting.token_style
         offset = offset + torch.einsum("nd,dtw->ntw", weights, centres - centres.mean(0))
 
-        special.add_(offset[:, :prefix])
-        patches.add_(offset[:, prefix:] + mean.lerp(mean[other], share))
+        special.add_(offset[:, :-1])
+        patches.add_(offset[:, -1:] + mean.lerp(mean[other], share))
         return x
 
     return apply

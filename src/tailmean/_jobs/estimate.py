@@ -9,8 +9,10 @@ import torch
 from torch import Tensor
 
 from tailmean._core.hardware import borrowing
+from tailmean._core.manifest import Rows
 from tailmean._core.recipe import Family
 from tailmean._features.batches import Batch
+from tailmean._jobs.auditions import is_wanted
 from tailmean._jobs.job import Job
 from tailmean._jobs.workspace import Workspace
 from tailmean._nets.fast import for_inference
@@ -23,6 +25,8 @@ _TIMED_PIXEL_BYTES = 4 * 3 * 224**2
 """On a CPU a larger batch is timed in part, since its whole step can take half a minute."""
 _COPIES_OF_WEIGHTS = 12
 """The network, its gradients, Adam's two moments, the tracks, and a checkpoint being written."""
+
+View = tuple[Family, int]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,21 +93,36 @@ class Estimates:
         return self._speeds[key]
 
 
+def rows_to_fill(
+    workspace: Workspace, jobs: Sequence[Job], *, all_of_them: bool = False
+) -> dict[View, Rows]:
+    """The rows that the jobs will read and that the cache lacks, or else `all_of_them`."""
+    folds = {job.fold for job in jobs}
+    found = {}
+    for family in {f.backbone_key: f for job in jobs for f in job.needs()}.values():
+        features = workspace.features(family)
+        for view, rows in enumerate(features.needed(folds)):
+            missing = rows if all_of_them else features.views[view].missing(rows)
+            if len(missing):
+                found[family, view] = missing
+    return found
+
+
 def estimate(workspace: Workspace, jobs: Sequence[Job]) -> dict[str, Any]:
-    """What `benchmark --dry-run` prints. Its seconds are for one job at a time."""
+    """What `benchmark --dry-run` prints. Its seconds are for one job at a time, and count the
+    families that may yet be dropped."""
     estimates = Estimates(workspace)
+    jobs = [job for job in jobs if is_wanted(workspace.run, job)]
     pending = [job for job in jobs if not workspace.run.job(job).finished]
-    sources = {name for job in pending for name in job.fold.sources}
     seconds = sum(map(estimates.seconds, pending))
     run_bytes = sum(map(estimates.stored_bytes, pending))
-    cache_bytes = 0
     for family in {job.family.backbone_key: job.family for job in pending}.values():
-        features = workspace.features(family)
-        run_bytes += sum(4 * tensor.numel() for tensor in features.backbone.weights.values())
-        for view, rows in zip(features.views, features.needed(sources), strict=True):
-            missing = len(view.missing(rows))
-            seconds += missing * estimates.seconds_to_fill(family)
-            cache_bytes += missing * view.row_bytes
+        weights = workspace.features(family).backbone.weights
+        run_bytes += sum(4 * tensor.numel() for tensor in weights.values())
+    cache_bytes = 0
+    for (family, view), rows in rows_to_fill(workspace, pending).items():
+        seconds += len(rows) * estimates.seconds_to_fill(family)
+        cache_bytes += len(rows) * workspace.features(family).views[view].row_bytes
     return {
         "jobs": [{"name": job.label, "finished": job not in pending} for job in jobs],
         "seconds": seconds,

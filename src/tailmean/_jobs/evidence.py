@@ -1,14 +1,16 @@
 """Rehearsals, which hold out the sources in turn: the jobs that they take, and what they show."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from tailmean._core.job import Fold
-from tailmean._core.recipe import Recipe
+from tailmean._core.recipe import Family, Recipe
 from tailmean._dataset.folds import rehearsals
 from tailmean._dataset.split import fold_labels
+from tailmean._jobs.auditions import Audition
 from tailmean._jobs.job import Job
 from tailmean._jobs.member import member_jobs
 from tailmean._scoring.metrics import rates
@@ -19,6 +21,7 @@ from tailmean._store.run import RunFolder
 @dataclass(frozen=True)
 class Evidence:
     """Each family's weight, by name, and the accuracy to expect with its interval, if known.
+    A family that was dropped has the weight 0.
 
     `sites` and `classes` give the accuracy on each source, and on each class, while held out.
     """
@@ -43,11 +46,23 @@ def rehearsal_jobs(fold: Fold, recipe: Recipe) -> dict[tuple[str, ...], list[Job
     }
 
 
-def held_out_sources(run: RunFolder, fold: Fold, recipe: Recipe) -> dict[str, HeldOutSource]:
+def rehearsals_of(
+    families: Sequence[Family], fold: Fold, recipe: Recipe
+) -> dict[tuple[str, ...], list[Job]]:
+    """As `rehearsal_jobs`, for some of the families."""
+    return {
+        held: [job for job in jobs if job.family in families]
+        for held, jobs in rehearsal_jobs(fold, recipe).items()
+    }
+
+
+def held_out_sources(
+    run: RunFolder, fold: Fold, recipe: Recipe, families: Sequence[Family]
+) -> dict[str, HeldOutSource]:
     """By name. It reads the labels of the fold's sources alone."""
     manifest = run.manifest
     sources = {}
-    for held, jobs in rehearsal_jobs(fold, recipe).items():
+    for held, jobs in rehearsals_of(families, fold, recipe).items():
         if any(run.job(job).state()["status"] != "done" for job in jobs):
             continue
         outcomes = [run.job(job).outcome() for job in jobs]
@@ -62,20 +77,21 @@ def held_out_sources(run: RunFolder, fold: Fold, recipe: Recipe) -> dict[str, He
     return sources
 
 
-def weigh(run: RunFolder, fold: Fold, recipe: Recipe) -> Evidence:
-    """Without a source to hold out, the weights are the prior ones and nothing is expected."""
-    sources = held_out_sources(run, fold, recipe)
-    priors = []
-    for family in recipe.families:
-        first = member_jobs(fold, recipe, family, "erm")[0]
-        priors.append(run.job(first).state().get("facts", {}).get("prior_weight", 1.0))
+def weigh(run: RunFolder, audition: Audition) -> Evidence:
+    """The rehearsals move the weights that were earned on validation. Without a source to hold
+    out, those stand and nothing is expected."""
+    recipe, families = audition.recipe, audition.passed(run)
+    sources = held_out_sources(run, audition.fold, recipe, families)
+    priors = [audition.weight(run, family) for family in families]
     weights = fit_weights(list(sources.values()), priors)
     recalls = defaultdict(list)
     for source in sources.values():
         for label, recall in rates(source.right(weights), source.labels).items():
             recalls[source.classes[label]].append(recall)
+    by_name = {family.name: 0.0 for family in recipe.families}
+    by_name |= {family.name: weight for family, weight in zip(families, weights, strict=True)}
     return Evidence(
-        weights={f.name: weight for f, weight in zip(recipe.families, weights, strict=True)},
+        weights=by_name,
         expected=expectation(list(sources.values()), weights) if sources else None,
         sites={name: float(source.right(weights).mean()) for name, source in sources.items()},
         classes={name: float(np.mean(each)) for name, each in recalls.items()},

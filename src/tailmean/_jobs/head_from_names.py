@@ -34,6 +34,10 @@ class HeadFromNames(Job):
         return "head"
 
     @property
+    def auditions(self) -> bool:
+        return self._is_first_of_a_mixture
+
+    @property
     def hyper(self) -> Hyperparameters:
         return self._draw(self.index)
 
@@ -76,9 +80,9 @@ class HeadFromNames(Job):
         features, data = self.features(workspace), self.data(workspace)
         columns = [workspace.manifest.classes.index(name) for name in data.classes]
         prior = self._embeddings(workspace)[columns]
-        head, _ = fit_head(features, data, self.family.probing, self.family.sampling, prior)
+        head, _ = fit_head(features, data, self.family, prior)
         net = features.backbone.branch(len(data.classes), 0, workspace.device)
-        net.head.load_state_dict(head)
+        net.load_head(head)
         rows = sample(data.domains, data.split.training, self.recipe.splitting.curve_images)
         (pooled,) = run_over([net.features], features.plain, rows)
         by_names = ((pooled - pooled.mean(0)) @ prior.T).numpy()

@@ -23,6 +23,7 @@ from tailmean._jobs.workspace import Workspace
 from tailmean._nets.build import Backbone
 from tailmean._nets.network import parameter_count
 from tailmean._store.job import JobFolder
+from tailmean._store.run import RunFolder
 from tailmean._training.inference import run_over
 from tailmean._training.tracks import Diverged
 
@@ -50,6 +51,20 @@ class Job(JobId):
 
     def waits_for(self) -> Sequence["Job"]:
         return ()
+
+    def cannot_start_without(self, run: RunFolder) -> Sequence["Job"]:
+        """Of those that it waits for. It can do without those of a family that was dropped."""
+        return self.waits_for()
+
+    @property
+    def auditions(self) -> bool:
+        """Whether its family is judged by it, so that it also scores the shifted images."""
+        return False
+
+    @property
+    def _is_first_of_a_mixture(self) -> bool:
+        judged = self.recipe.splitting.earn_weights and len(self.recipe.families) > 1
+        return judged and self.index == 0 and not isinstance(self.fold, Rehearsal)
 
     @property
     def code(self) -> str | None:
@@ -115,11 +130,11 @@ class Job(JobId):
             if reason := self.obstacle(workspace):
                 folder.commit({"status": "skipped", "reason": reason})
                 return
-            for other in self.waits_for():
+            for other in self.cannot_start_without(workspace.run):
                 if not workspace.run.job(other).finished:
                     raise TailmeanError(f"It needs {other.title}, which did not finish.")
             for family in self.needs():
-                workspace.features(family).prepare(set(self.fold.sources))
+                workspace.features(family).prepare(self.fold)
             try:
                 self._run(workspace, folder)
             except Diverged as error:
@@ -127,6 +142,11 @@ class Job(JobId):
 
     def _run(self, workspace: Workspace, folder: JobFolder) -> None:
         raise NotImplementedError
+
+    def _shifted_logits(self, workspace: Workspace, average: nn.Module) -> dict[str, Tensor]:
+        shifted, rows = self.features(workspace).shifted, self.data(workspace).scored["shifted"]
+        shifted.fill(rows)
+        return {"sma/shifted": run_over([average], shifted, rows)[0]}
 
     def _finish(
         self,
@@ -143,6 +163,8 @@ class Job(JobId):
         if logits is None:
             outputs = {p: run_over([*nets.values()], features.plain, rows[p]) for p in PARTS}
             logits = {f"{n}/{part}": outputs[part][i] for part in PARTS for i, n in enumerate(nets)}
+            if self.auditions:
+                logits = {**logits, **self._shifted_logits(workspace, nets["sma"])}
         if not all(t.isfinite().all() for k, t in logits.items() if k.endswith(PARTS)):
             raise Diverged("its outputs are not finite")
         timed = self.data(workspace).split.training[: features.plain.batch]

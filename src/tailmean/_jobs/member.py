@@ -25,6 +25,10 @@ class Member(Trained):
         return f"member {self.index + 1}"
 
     @property
+    def auditions(self) -> bool:
+        return self._is_first_of_a_mixture
+
+    @property
     def hyper(self) -> Hyperparameters:
         return self._draw(self.index)
 

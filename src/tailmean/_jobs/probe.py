@@ -1,22 +1,29 @@
 """The job that fits the head which a split's members start from."""
 
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+import torch
 from torch import Tensor
 
 from tailmean._core.job import Hyperparameters
-from tailmean._core.recipe import Probing, Sampling
+from tailmean._core.recipe import Family
 from tailmean._dataset.split import FoldData, sample
 from tailmean._features.store import FeatureStore
+from tailmean._jobs.invariances import Invariances
 from tailmean._jobs.job import Job
 from tailmean._jobs.workspace import Workspace
 from tailmean._nets.fast import for_inference
+from tailmean._nets.network import keep_colour
+from tailmean._nets.summaries import ProbedBranch, summaries_of
 from tailmean._store.job import JobFolder
 from tailmean._training.inference import run_over
-from tailmean._training.probe import fit_probe
+from tailmean._training.probe import fit_probe, fit_ridge
 
 _ROWS = 20_000
 """Bounds the probe's time and memory. Its members go on to train on all the images."""
+_FEWEST_ROWS = 1000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,9 +34,32 @@ class Probe(Job):
     def hyper(self) -> Hyperparameters:
         return self._draw(self.index)  # Member i, of the first few, is on split i.
 
+    def waits_for(self) -> Sequence[Job]:
+        return [self._invariances] if self.family.augmenting.test_invariances else []
+
+    @property
+    def _invariances(self) -> Job:
+        return Invariances(fold=self.fold, recipe=self.recipe, family=self.family)
+
+    def _most_rows(self, workspace: Workspace) -> int:
+        """Through a whole network each costs a third of a trained image, so a short run has few."""
+        if not self.backbone(workspace).trunk.empty:
+            return _ROWS
+        trained = self.family.training.steps * self.images_a_step
+        return min(_ROWS, max(_FEWEST_ROWS, trained // 3))
+
+    def images_scored(self, workspace: Workspace) -> int:
+        return min(super().images_scored(workspace), self._most_rows(workspace))
+
     def _run(self, workspace: Workspace, folder: JobFolder) -> None:
-        features, data = self.features(workspace), self.data(workspace)
-        head, penalty = fit_head(features, data, self.family.probing, self.family.sampling)
+        refuted = workspace.run.job(self._invariances).state().get("refuted", [])
+        head, penalty = fit_head(
+            self.features(workspace),
+            self.data(workspace),
+            self.family,
+            refuted=refuted,
+            most_rows=self._most_rows(workspace),
+        )
         folder.commit(
             {"status": "done", "penalty": penalty, "seconds": folder.seconds()}, head=head
         )
@@ -38,22 +68,41 @@ class Probe(Job):
 def fit_head(
     features: FeatureStore,
     data: FoldData,
-    probing: Probing,
-    sampling: Sampling,
+    family: Family,
     prior: Tensor | None = None,
+    *,
+    refuted: Collection[str] = (),
+    most_rows: int = _ROWS,
 ) -> tuple[dict[str, Tensor], float]:
-    """A linear layer's state, and the penalty that it was fitted with."""
+    """What a branch's `load_head` takes, and the penalty that it was fitted with.
+
+    It learns from the plain images, and from their first augmented view where they have one.
+    """
     sources = len(set(data.domains[data.split.training]))
-    rows = sample(data.domains, data.split.training, _ROWS // sources)
+    rows = sample(data.domains, data.split.training, max(1, most_rows // sources))
+    by_view = [(features.plain, rows)]
+    if len(features.views) > 1:
+        by_view.append((features.views[1], np.intersect1d(rows, features.viewed(data.fold))))
+    rows = np.concatenate([own for _, own in by_view])
+
+    def over_views(read: Callable[[Tensor], Tensor]) -> Tensor:
+        return torch.cat([run_over([read], view, own)[0] for view, own in by_view])
+
     net = for_inference(features.backbone.branch(len(data.classes), 0, features.device))
-    (pooled,) = run_over([net.features], features.plain, rows)
+    if "colour" in refuted or not family.augmenting.colour:
+        keep_colour(net)
+    known = (data.labels[rows], data.domains[rows], len(data.classes))
+    balanced = family.sampling.class_balanced
     weight, bias, penalty = fit_probe(
-        pooled,
-        data.labels[rows],
-        data.domains[rows],
-        len(data.classes),
-        probing.probe_penalty,
-        class_balanced=sampling.class_balanced,
+        over_views(net.features),
+        *known,
+        family.probing.probe_penalty,
+        class_balanced=balanced,
         prior=prior,
     )
-    return {"weight": weight, "bias": bias}, penalty
+    head = {"weight": weight, "bias": bias}
+    if isinstance(net, ProbedBranch):
+        summaries = over_views(lambda tokens: summaries_of(tokens).clone())
+        weight, bias = fit_ridge(summaries, *known, class_balanced=balanced)
+        head |= {"probe_weight": weight, "probe_bias": bias}
+    return head, penalty

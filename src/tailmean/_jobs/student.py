@@ -11,7 +11,8 @@ from tailmean._core.job import Fold, derive_seed
 from tailmean._core.manifest import Rows
 from tailmean._core.recipe import SMALL_CNN, Family, Recipe
 from tailmean._core.settings import resolve
-from tailmean._jobs.evidence import rehearsal_jobs, weigh
+from tailmean._jobs.auditions import Audition
+from tailmean._jobs.evidence import rehearsals_of, weigh
 from tailmean._jobs.invariances import Invariances
 from tailmean._jobs.job import Job
 from tailmean._jobs.member import averages_of, member_jobs
@@ -19,7 +20,10 @@ from tailmean._jobs.probe import fit_head
 from tailmean._jobs.trained import Trained
 from tailmean._jobs.workspace import Workspace
 from tailmean._nets.fast import for_inference
+from tailmean._nets.network import Branch
+from tailmean._nets.summaries import ProbedBranch
 from tailmean._scoring.mixing import factors
+from tailmean._store.run import RunFolder
 from tailmean._training.inference import run_over
 from tailmean._training.objective import Objective
 from tailmean._training.objectives import Distil
@@ -28,7 +32,7 @@ from tailmean._training.tracks import Diverged
 
 @dataclass(frozen=True, kw_only=True)
 class Student(Trained):
-    """Its teachers are the members of all the recipe's families."""
+    """Its teachers are the members of all the families that earned a weight."""
 
     kind: str = "distilled"
     taught_by: Recipe = field(compare=False)
@@ -53,8 +57,18 @@ class Student(Trained):
         return list({family.backbone_key: family for family in families}.values())
 
     def waits_for(self) -> Sequence[Job]:
-        jobs = [job for family in self.recipe.families for job in self._members(family)]
-        for rehearsal in rehearsal_jobs(self.fold, self.taught_by).values():
+        return self._jobs_of(self.recipe.families)
+
+    def cannot_start_without(self, run: RunFolder) -> Sequence[Job]:
+        return self._jobs_of(self._audition.passed(run))
+
+    @property
+    def _audition(self) -> Audition:
+        return Audition(self.fold, self.objective, self.taught_by)
+
+    def _jobs_of(self, families: Sequence[Family]) -> list[Job]:
+        jobs = [job for family in families for job in self._members(family)]
+        for rehearsal in rehearsals_of(families, self.fold, self.taught_by).values():
             jobs += rehearsal
         if self.family.augmenting.test_invariances:
             jobs.append(self._invariances)
@@ -76,18 +90,24 @@ class Student(Trained):
     def check(self, workspace: Workspace) -> None:
         """The objective that names it is its teachers'."""
 
+    def network(self, workspace: Workspace) -> Branch:
+        net = super().network(workspace)
+        if isinstance(net, ProbedBranch):
+            net.trains_with_probe = True
+        return net
+
     def _head(self, workspace: Workspace) -> Mapping[str, Tensor]:
         if self.family.backbone_key == self.recipe.lead.backbone_key:
             return super()._head(workspace)
         features, data = self.features(workspace), self.data(workspace)
-        return fit_head(features, data, self.family.probing, self.family.sampling)[0]
+        return fit_head(features, data, self.family)[0]
 
     def _loss(self, workspace: Workspace, rows: Rows) -> Objective:
         if len(self.needs()) == 1:  # Teachers and student can look at the same augmented input.
             return Distil(self._teachers(workspace, self.recipe.lead))
         data = self.data(workspace)
         taught, validation = {}, []
-        for family in self.recipe.families:
+        for family in self._audition.passed(workspace.run):
             try:
                 teachers = self._teachers(workspace, family)
             except Diverged:
@@ -98,7 +118,7 @@ class Student(Trained):
             taught[family.name] = torch.stack(run_over(teachers, plain, rows)).mean(0)
             on_validation = torch.stack(run_over(teachers, plain, data.split.validation))
             validation.append(on_validation.mean(0).numpy())
-        weights = weigh(workspace.run, self.fold, self.taught_by).weights
+        weights = weigh(workspace.run, self._audition).weights
         scales = factors([weights[name] for name in taught], validation)
         logits = torch.zeros(len(workspace.manifest), len(data.classes))
         for scale, of_family in zip(scales, taught.values(), strict=True):

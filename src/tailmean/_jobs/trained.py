@@ -126,6 +126,10 @@ class Trained(Job):
         if chosen is None:
             tracks = follow(split.training)
             logits, chosen = tracks.logits(), tracks.selected
+            if self.auditions:  # Before any retraining, which sees the validation images.
+                average = self.network(workspace)
+                average.load_state_dict(tracks.weights("sma"))
+                logits |= self._shifted_logits(workspace, for_inference(average))
             resume = {}
         if self.recipe.splitting.retrain:
             tracks = follow(np.union1d(split.training, split.validation))
@@ -149,7 +153,7 @@ class Trained(Job):
         family, training = self.family, self.family.training
         net = self.network(workspace)
         if family.probing.probe:
-            net.head.load_state_dict(self._head(workspace))
+            net.load_head(self._head(workspace))
         refuted = self.refuted(workspace.run)
         if "colour" in refuted or not family.augmenting.colour:
             keep_colour(net)

@@ -110,7 +110,7 @@ class FamilyNet(nn.Module):
         if not hasattr(self.member[0], "features"):  # The classical members.
             return torch.stack([m(shared) for m in self.member]), F.normalize(shared.flatten(1))
         features = [member.features(shared) for member in self.member]
-        logits = [member.classify(x) for member, x in zip(self.member, features, strict=True)]
+        logits = [m.logits(x, shared) for m, x in zip(self.member, features, strict=True)]
         return torch.stack(logits), F.normalize(torch.stack(features[: self._alike]).mean(0))
 
     def weights(self) -> dict[str, Tensor]:

@@ -24,6 +24,7 @@ from tailmean._nets.network import (
     Trunk,
     place,
 )
+from tailmean._nets.summaries import SUMMARIES, ProbedBranch, Summarise
 
 PIXELS = "pixels"
 
@@ -122,9 +123,14 @@ def _cut(
             f"{architecture.name} has {len(blocks)} blocks, so tuned_blocks cannot be {tuned}. "
             "Use -1 for the whole network."
         )
-    thin = [Thin(prefix)] if architecture.compact and prefix is not None else []
-    trunk = Trunk(stem, *blocks[:-tuned], *thin, prefix_tokens=prefix)
-    return trunk, Branch(blocks[-tuned:], pool, width, classes)
+    frozen, kind = blocks[:-tuned], Branch
+    if summarise is not None and prefix is not None:
+        frozen.append(summarise)
+        prefix += SUMMARIES
+        kind = ProbedBranch
+    if architecture.compact and prefix is not None:
+        frozen.append(Thin(prefix))
+    return Trunk(stem, *frozen, prefix_tokens=prefix), kind(blocks[-tuned:], pool, width, classes)
 
 
 def _parts(net: nn.Module, architecture: Architecture) -> Parts:
@@ -178,7 +184,7 @@ class Backbone:
         torch.default_generator.manual_seed(seed)
         if self.weights:
             branch = copy.deepcopy(self._branch)
-            branch.head = nn.Linear(branch.head.in_features, classes)
+            branch.new_head(classes)
         else:
             _, branch = build(self.architecture, classes)
         place(branch, device)

@@ -1,6 +1,6 @@
 """The one shape of every network: a frozen trunk, which may be empty, and a member's branch."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -8,6 +8,16 @@ import torch
 from torch import Tensor, nn
 
 from tailmean._nets.compact import Thin, as_floats, pack
+
+_OPTIONAL = {
+    "picture_size",
+    "stages",
+    "standardise",
+    "cut_relatives",
+    "compact",
+    "summarise",
+    "revision",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,13 +43,14 @@ class Architecture:
     """Whether a relative of the plain ViT is cut into blocks. In format 1 it was not."""
     compact: bool = False
     """Whether a ViT trunk's tokens are thinned and packed, as in `compact.py`."""
+    summarise: bool = False
+    """Whether a ViT trunk's tokens come after summaries of its patches, as in `summaries.py`."""
     revision: str = ""
     """The commit of the hub's repository that the weights came from."""
 
     def stored(self) -> dict[str, Any]:
         """Without the fields that are off, so that caches keep their keys as fields are added."""
-        optional = ("picture_size", "stages", "standardise", "cut_relatives", "compact", "revision")
-        return {key: value for key, value in vars(self).items() if value or key not in optional}
+        return {key: value for key, value in vars(self).items() if value or key not in _OPTIONAL}
 
 
 class Parts(NamedTuple):
@@ -154,6 +165,12 @@ class Branch(nn.Module):
         self.dropout = nn.Dropout(0.0)
         self.head = nn.Linear(width, classes)
 
+    def new_head(self, classes: int) -> None:
+        self.head = nn.Linear(self.head.in_features, classes)
+
+    def load_head(self, fitted: Mapping[str, Tensor]) -> None:
+        self.head.load_state_dict({key: fitted[key] for key in ("weight", "bias")})
+
     def features(self, x: Tensor, stage_outputs: list[Tensor] | None = None) -> Tensor:
         x = as_floats(x)
         for stage in self.stages:
@@ -165,8 +182,12 @@ class Branch(nn.Module):
     def classify(self, features: Tensor) -> Tensor:
         return self.head(self.dropout(features)).float()
 
+    def logits(self, features: Tensor, x: Tensor) -> Tensor:
+        """For the input `x`, whose `features` are at hand."""
+        return self.classify(features)
+
     def forward(self, x: Tensor) -> Tensor:
-        return self.classify(self.features(x))
+        return self.logits(self.features(x), x)
 
 
 def parameter_count(module: nn.Module) -> int:

@@ -53,9 +53,9 @@ def families(summary: Summary, fold: FoldResults) -> Section:
     ]
     return Section(
         "The families",
-        f"Unlike networks make unlike mistakes: {'; '.join(backbones)}. Weights come from holding "
-        "out source domains in turn, and are equal with one source. In the results, one model is "
-        "one member of each family.",
+        f"Unlike networks make unlike mistakes: {'; '.join(backbones)}. Weights come from the "
+        "sources alone: from validation, and from holding each out in turn where there are "
+        "several. In the results, one model is one member of each family that has a weight.",
         family_tables(summary),
     )
 

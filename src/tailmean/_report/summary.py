@@ -155,6 +155,9 @@ def family_tables(summary: Summary) -> list[Table]:
         where = {"validation": shares["validation"], **shares["unseen"]}
         note = ", ".join(f"{percent(share)}% of {name}" for name, share in where.items())
         line = f"{label[0].upper()}{label[1:]}: families disagree on {note}."
+        for name, weight in fold["weights"].items():
+            if not weight:
+                line += f" {name} earned no weight, so it has one member and is left out."
         notes.append(f"{line} {depends_on(fold['refuted'])}".rstrip())
     unseen = [f"unseen {metric.title.lower()}" for metric in METRICS.values() if eoa]
     header = ("fold", "family", "weight", "validation", *unseen)

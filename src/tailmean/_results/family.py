@@ -6,6 +6,7 @@ from itertools import compress
 from tailmean._core.job import Fold
 from tailmean._core.logits import Outcome
 from tailmean._core.recipe import Family, Recipe
+from tailmean._jobs.auditions import Audition
 from tailmean._jobs.member import member_jobs
 from tailmean._jobs.trained import Trained
 from tailmean._methods.plan import method_names
@@ -17,7 +18,10 @@ from tailmean._store.run import RunFolder
 
 
 class FamilyResults(Scores):
-    """`members` are the outcomes of those that finished without diverging."""
+    """`members` are the outcomes of those that finished without diverging.
+
+    A family that was `dropped` has its first member alone.
+    """
 
     def __init__(
         self, run: RunFolder, fold: Fold, objective: str, recipe: Recipe, family: Family
@@ -25,6 +29,9 @@ class FamilyResults(Scores):
         super().__init__(run, fold, objective, recipe)
         self.family = family
         self._jobs = member_jobs(fold, recipe, family, objective)
+        self.dropped = not Audition(fold, objective, recipe).weight(run, family)
+        if self.dropped:
+            self._jobs = self._jobs[:1]
         self.members = list(self._outcomes(self._jobs).values())
         self.names = [name for name in method_names(recipe.combining) if not METHODS[name].job]
 

@@ -10,7 +10,8 @@ from tailmean._core.job import Fold
 from tailmean._core.logits import PARTS
 from tailmean._core.manifest import Rows
 from tailmean._core.recipe import Recipe
-from tailmean._jobs.evidence import Evidence, rehearsal_jobs, weigh
+from tailmean._jobs.auditions import Audition
+from tailmean._jobs.evidence import Evidence, rehearsals_of, weigh
 from tailmean._methods.plan import method_jobs, method_names
 from tailmean._methods.table import METHODS
 from tailmean._results.family import FamilyResults
@@ -21,7 +22,7 @@ from tailmean._store.run import RunFolder
 
 
 class FoldResults(Scores):
-    """The mixture of `families`, which are those with a finished member.
+    """`families` are those with a finished member, and the mixture is of those not dropped.
 
     `lead` holds the results of the recipe's lead family, with or without members.
     """
@@ -33,6 +34,7 @@ class FoldResults(Scores):
             self.unfinished += family.unfinished
             self.diverged |= family.diverged
         self.families = [family for family in each.values() if family.members]
+        self._mixed = [family for family in self.families if not family.dropped]
         self.lead = each[recipe.lead.name]
 
         jobs = method_jobs(fold, recipe, objective)
@@ -43,7 +45,8 @@ class FoldResults(Scores):
             for name in method_names(recipe.combining)
             if name not in jobs or name in self._of_own_job
         ]
-        for rehearsal in rehearsal_jobs(fold, recipe).values():
+        passed = [results.family for results in each.values() if not results.dropped]
+        for rehearsal in rehearsals_of(passed, fold, recipe).values():
             self.unfinished += [job for job in rehearsal if not run.job(job).finished]
 
     @property
@@ -57,7 +60,7 @@ class FoldResults(Scores):
 
     @cached_property
     def evidence(self) -> Evidence:
-        found = weigh(self._run, self.fold, self.recipe)
+        found = weigh(self._run, Audition(self.fold, self.objective, self.recipe))
         kept = {each.family.name: found.weights[each.family.name] for each in self.families}
         return replace(found, weights={name: w / sum(kept.values()) for name, w in kept.items()})
 
@@ -77,9 +80,9 @@ class FoldResults(Scores):
         if name in self._of_own_job:
             return [self._unmixed(self._from_own_job(name))]
         one_network = name in METHODS and METHODS[name].takes == "best"
-        if one_network or len(self.families) == 1:
+        if one_network or len(self._mixed) == 1:
             return [self._unmixed(predictor) for predictor in self.lead.predictors(name)]
-        trained = [each for each in self.families if each.has_trajectories or each is self.lead]
+        trained = [each for each in self._mixed if each.has_trajectories or each is self.lead]
         count = min(len(each.predictors(name)) for each in trained)
         return [self._mix(self._partners(name, number)) for number in range(count)]
 
@@ -97,7 +100,7 @@ class FoldResults(Scores):
         first = self.lead.predictors(method)[number]
         partners = {self.lead.family.name: first}
         turn = number // self.recipe.splitting.trials
-        for other in self.families:
+        for other in self._mixed:
             # Members whose splits differ have no validation image in common.
             alike = [p for p in other.predictors(method) if p.trials & first.trials]
             if other is not self.lead and alike:

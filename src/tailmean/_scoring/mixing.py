@@ -1,7 +1,8 @@
-"""How unlike families are weighed, and what to expect at a new site, from held-out sources."""
+"""How unlike families are weighed, and what to expect at a new site."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import scipy  # Its parts load on first use, which keeps the command line quick to start.
@@ -15,6 +16,13 @@ _PULL = 4.0
 _SITE_SPREAD, _SITE_SPREAD_WORTH = 0.6, 4
 """How far sites differ, in log odds of accuracy, and for how many observed sites that counts."""
 COVERAGE = 0.9
+_DOUBT = 0.01
+"""The share of labels that are taken as unsure. It puts a floor under every loss, so that two
+families which are both nearly always right count as equals, however many images there are."""
+_HALF_TRUSTED_AT = 10
+"""With this many validation images, half of what they show is believed."""
+_LEAST_EARNED = 0.2
+"""A family that earns less than this, where the lead has 1, is not worth its time."""
 
 
 @dataclass(frozen=True)
@@ -44,8 +52,43 @@ def factors(weights: Sequence[float], validation: Sequence[Floats]) -> list[floa
 def prior_weight_of_names(logits: Floats, labels: Rows) -> float:
     """Of a family that brings the class names: how far they alone are above chance, up to 1."""
     chance = 1 / len(np.unique(labels))
-    skill = (balanced_accuracy(logits, labels) - chance) / max(1 - chance, 1e-6)
-    return max(skill, 0.1)
+    return max(0.0, (balanced_accuracy(logits, labels) - chance) / max(1 - chance, 1e-6))
+
+
+class Answers(NamedTuple):
+    """One network's logits [row, class] for some images, and their labels."""
+
+    logits: Floats
+    labels: Rows
+
+
+def validation_loss(parts: Sequence[Answers]) -> float:
+    """The cross-entropy at its best temperature. Parts count alike, and so do their classes."""
+    parts = [part for part in parts if len(part.labels)]
+    logits = np.concatenate([part.logits for part in parts]).astype(np.float64)
+    logits /= spread(logits)
+    labels = np.concatenate([part.labels for part in parts])
+    shares = [1 / np.bincount(part.labels)[part.labels] for part in parts]
+    importance = np.concatenate([each / each.sum() for each in shares])
+    doubt = max(_DOUBT, 1 / (len(labels) + 2))
+
+    def loss(log_sharpness: float) -> float:
+        logs = scipy.special.log_softmax(np.exp(log_sharpness) * logits, axis=1)
+        losses = -(1 - doubt) * logs[np.arange(len(labels)), labels] - doubt * logs.mean(1)
+        return float(np.average(losses, weights=importance))
+
+    return scipy.optimize.minimize_scalar(loss, bounds=(-4, 4), method="bounded").fun
+
+
+def earned_weight(loss: float, leads_loss: float, images: int, prior: float = 1.0) -> float:
+    """Beside the lead family's 1: one more for each halving of its loss, one less for a doubling.
+
+    So twice the lead's loss earns nothing. That is harsh on purpose: a family that lags at the
+    sources lags much further at a new site.
+    """
+    trust = images / (images + _HALF_TRUSTED_AT)
+    weight = prior * (1 - trust * np.log2(loss / leads_loss))
+    return float(weight) if weight >= _LEAST_EARNED else 0.0
 
 
 def fit_weights(sources: Sequence[HeldOutSource], priors: Sequence[float]) -> list[float]:

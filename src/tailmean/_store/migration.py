@@ -21,8 +21,13 @@ _ADDED_IN_FORMAT_2: Json = {
     "guard_combiners": False,
     "descriptions": {},
 }
-_ADDED_IN_FORMAT_3: Json = {"keep_leaks": True, "validate_every_class": False}
-"""Both hold the values under which an earlier run means what it meant."""
+_ADDED_IN_FORMAT_3: Json = {
+    "keep_leaks": True,
+    "validate_every_class": False,
+    "earn_weights": False,
+}
+_ADDED_TO_EACH_FAMILY: Json = {"summarise": False, "warmup": 0}
+"""All three hold the values under which an earlier run means what it meant."""
 
 _ONCE_OF_ONE_NETWORK = ("augment", "probe", "probe_penalty", "head_lr", "batchnorm", "lr")
 _ONCE_INHERITED = (
@@ -44,6 +49,10 @@ def run_head(head: Json) -> Json:
         if key not in settings:
             settings[key] = value
             defaults.append(key)
+    for prefix in ["", *(f"{family}." for family in settings["families"])]:
+        for name, value in _ADDED_TO_EACH_FAMILY.items():
+            settings[prefix + name] = value
+            defaults.append(prefix + name)
     for family in settings["families"]:
         for name in _ONCE_INHERITED:
             if (key := f"{family}.{name}") not in settings:

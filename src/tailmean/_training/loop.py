@@ -25,9 +25,10 @@ class _Compiled:
 
     def __init__(self, net: Branch) -> None:
         self.features, self.classify = torch.compile(net.features), net.classify
+        self._logits = net.logits
 
     def __call__(self, inputs: Tensor) -> Tensor:
-        return self.classify(self.features(inputs))
+        return self._logits(self.features(inputs), inputs)
 
 
 def step_function(

@@ -13,6 +13,9 @@ SINGLE_SOURCE_PENALTY = 0.1
 _MAX_HELD_OUT = 4
 _NEARLY = 0.01
 _PRIOR_PENALTY = 0.002
+_RIDGE_PENALTY = 2.0
+"""Far more than validation would choose. At unseen sites, 1 to 3 did best."""
+_SMOOTHING = 0.1
 
 
 def fit_probe(
@@ -33,15 +36,47 @@ def fit_probe(
     mean = features.mean(0)
     scale = (features - mean).square().mean().sqrt().clamp(min=1e-12)
     x, y = (features - mean) / scale, torch.from_numpy(labels)
-    cells = domains * classes + labels
-    shares = 1 / np.bincount(cells)[cells] if class_balanced else np.ones(len(labels))
-    importance = torch.from_numpy(shares / np.bincount(domains, shares)[domains]).float()
+    importance = _importance(labels, domains, classes, class_balanced)
     if prior is not None:
         prior = prior - prior.mean(0)
         prior = prior / (x @ prior.T).std().clamp(min=1e-12)
     penalty = penalty or _choose_penalty(x, y, domains, importance, classes, prior)
     weight, bias = _solve(x, y, importance, penalty, _start(x, classes, prior), prior)
     return weight / scale, bias - weight / scale @ mean, penalty
+
+
+def fit_ridge(
+    features: Tensor, labels: Rows, domains: Rows, classes: int, *, class_balanced: bool = False
+) -> tuple[Tensor, Tensor]:
+    """The weight and the bias of a sum of ridge regressions, one on each part of `features`
+    [row, part, width]. Its logits are as loud as those of a network with smoothed labels."""
+    importance = _importance(labels, domains, classes, class_balanced).double()
+    importance /= importance.sum()
+    targets = F.one_hot(torch.from_numpy(labels), classes).double()
+    targets -= importance @ targets
+    penalty = min(_RIDGE_PENALTY, 10 / classes)  # More classes need more of the faint directions.
+    weights = []
+    for part in features.unbind(1):
+        x = part.double() - importance @ part.double()
+        scale = (importance @ x.square()).sqrt().clamp(min=1e-6)
+        x /= scale
+        weighted = x.T * importance
+        moments = weighted @ x + penalty * torch.eye(x.shape[1])
+        weights.append(torch.linalg.solve(moments, weighted @ targets).T / scale)
+    weight = torch.cat(weights, 1).float()
+    logits = features.flatten(1) @ weight.T
+    bias = -importance.float() @ logits
+    smoothed = torch.full((classes,), _SMOOTHING / classes)
+    smoothed[0] += 1 - _SMOOTHING
+    gain = smoothed.log().std() / (logits + bias).std(1).mean().clamp(min=1e-6)
+    return gain * weight, gain * bias
+
+
+def _importance(labels: Rows, domains: Rows, classes: int, class_balanced: bool) -> Tensor:
+    """[row] It sums to one in each domain."""
+    cells = domains * classes + labels
+    shares = 1 / np.bincount(cells)[cells] if class_balanced else np.ones(len(labels))
+    return torch.from_numpy(shares / np.bincount(domains, shares)[domains]).float()
 
 
 def _start(x: Tensor, classes: int, prior: Tensor | None) -> Tensor:

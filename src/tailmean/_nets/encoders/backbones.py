@@ -148,7 +148,8 @@ def _fitted(pretrained: Pretrained, encoder: Encoder) -> tuple[Architecture, Wei
     if not of_timm:
         return architecture, transformers_models.fit(pretrained.weights, net)
     weights = timm_models.fit(pretrained.weights, net, encoder.backbone, architecture)
-    return timm_models.completed(architecture, net), weights
+    asked = replace(architecture, summarise=encoder.summarise)
+    return timm_models.completed(asked, net), weights
 
 
 def _local_path(backbone: str) -> Path | None:

@@ -98,7 +98,9 @@ def completed(architecture: Architecture, net: nn.Module) -> Architecture:
     relative = vit.is_relative(net)
     caches_tokens = architecture.tuned_blocks > 0 and (relative or type(net) is VisionTransformer)
     compact = caches_tokens and architecture.trunk_precision == "auto"
-    return replace(architecture, cut_relatives=relative, compact=compact)
+    one_block = architecture.tuned_blocks == 1 and type(net) is VisionTransformer
+    summarise = architecture.summarise and one_block
+    return replace(architecture, cut_relatives=relative, compact=compact, summarise=summarise)
 
 
 def size_options(name: str, image_size: int) -> dict[str, int]:

@@ -1,0 +1,16 @@
+import numpy as np
+from toy import manifest_of
+
+from tailmean._core.job import Fold
+from tailmean._dataset.folds import rehearsals
+from tailmean._dataset.split import varied_rows
+
+
+def test_large_data_gets_a_bounded_number_of_views_which_its_rehearsals_share():
+    manifest = manifest_of(np.arange(8000) % 2, np.arange(8000) // 2000)
+    *sources, target = manifest.domain_names
+    fold = Fold(name="train", sources=tuple(sources), targets=(target,))
+    rows = varied_rows(manifest, fold)
+    assert np.bincount(manifest.domains[rows], minlength=4).tolist() == [400, 400, 400, 0]
+    for rehearsal in rehearsals(fold, 4).values():
+        assert set(varied_rows(manifest, rehearsal)) < set(rows)
