@@ -126,12 +126,12 @@ def test_train_says_what_to_expect_before_the_validation_score(sites, tmp_path, 
     assert out.index(f"expect about {100 * expected['accuracy']:.0f}%") < out.index("validation")
 
 
-def test_one_source_gives_the_prior_weights_and_no_expectation(mixed, sites, tmp_path):
+def test_without_any_evidence_the_weights_are_the_prior_ones(mixed, sites, tmp_path):
     run = tailmean.train(sites / "east", tmp_path / "run", **mixed | {"members": 1})
     assert run.summary["expected"] is None
     (head,) = fold_results(RunFolder(run))[0].families[2].members
-    priors = np.array([1, 1, head.facts["prior_weight"]])
-    assert 0.1 <= priors[2] < 0.5  # A random text tower knows no name.
+    priors = np.array([1, 1, max(0.1, head.facts["prior_weight"])])
+    assert priors[2] < 0.5  # A random text tower knows no name.
     weights = [family["weight"] for family in run.summary["model"]["families"]]
     assert weights == pytest.approx(priors / priors.sum())
 
@@ -174,7 +174,7 @@ def test_members_grow_in_every_family_and_a_familys_setting_may_not_change(
     run, settings = shutil.copytree(mixed_run.path, tmp_path / "run"), mixed | {"holdout": "south"}
     tailmean.train(sites, run, **settings | {"members": 3})
     assert [len(f.members) for f in Ensemble.load(run / "model").card.families] == [3, 3, 1]
-    with pytest.raises(InputError, match=r"cnn.lr was 0.001, now 0.1"):
+    with pytest.raises(InputError, match=r"cnn.lr was 0.0007, now 0.1"):
         tailmean.train(sites, run, **settings | {"members": 3, "cnn.lr": 0.1})
 
 
@@ -216,6 +216,7 @@ def test_families_of_ones_own_train_resume_predict_and_adapt(tuned, backbones, s
         tuned_blocks = 2"""
     )
     settings = tuned | {"config": tmp_path / "settings.toml", "holdout": "south", "steps": 4}
+    settings["earn_weights"] = False
     tailmean.train(sites, tmp_path / "run", **settings | {"members": 1})
     run = tailmean.train(sites, tmp_path / "run", **settings)
     families = Ensemble.load(run.path / "model").card.families

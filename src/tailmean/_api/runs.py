@@ -12,6 +12,7 @@ import torch
 
 from tailmean._api import outputs
 from tailmean._api.data import usable
+from tailmean._api.data_defaults import data_defaults
 from tailmean._api.run_data import data_to_go_on
 from tailmean._core.arguments import PathLike
 from tailmean._core.cores import usable_cores, with_threads
@@ -24,7 +25,6 @@ from tailmean._core.recipe import Family, Recipe
 from tailmean._core.settings import Settings, key_of, resolve, settings_of, undecided
 from tailmean._dataset.folds import check_fold, make_folds
 from tailmean._dataset.formats import split_reference
-from tailmean._dataset.known import recognise
 from tailmean._dataset.listing.entries import Reading
 from tailmean._dataset.reader import with_fitted_scale
 from tailmean._dataset.split import source_rows
@@ -188,11 +188,8 @@ def _plan(request: Request, *, dry_run: bool = False) -> _Plan:
         raise InputError(f"--out {run.path} lies inside the data. Give a folder beside it.")
 
     manifest, folds = _read_data(request, run, recipe)
-    if recipe.preset == "paper" and not run.exists and (known := recognise(manifest)):
-        published = {"steps": known.steps}
-        if "checkpoints" not in given:
-            published["checkpoint_every"] = known.checkpoint_every
-        recipe = replace(resolve(published | given), own_objectives=own)
+    if not run.exists:
+        recipe = replace(resolve(given, data_defaults(recipe, manifest, folds)), own_objectives=own)
     for fold in folds:
         check_fold(fold, manifest, recipe.splitting)
     if run.exists:

@@ -65,8 +65,8 @@ PRESETS: dict[str, dict[str, Any]] = {
 
 FAMILIES: dict[str, dict[str, Any]] = {
     "cnn": {
-        "backbone": "resnet18.a1_in1k",
-        "image_size": 64,
+        "backbone": "convnext_atto.d2_in1k",
+        "image_size": 96,
         "stages": 3,
         "standardise": True,
         "tuned_blocks": -1,
@@ -74,13 +74,15 @@ FAMILIES: dict[str, dict[str, Any]] = {
         "augment": ("flip", "turn", "zoom", "recolour", "soften"),
         "member_augment": (),
         "test_invariances": True,
-        "probe": False,
+        "probe": True,
+        "probe_penalty": 0.1,
         "head_lr": 1.0,
-        "batchnorm": "train",
-        "lr": 1e-3,
+        "batchnorm": "train",  # A ConvNeXt has none. It is for a ResNet in its place.
+        "lr": 7e-4,
+        "warmup": 10,
         "members": 3,
         "search": "none",
-        "max_batch": 32,
+        "max_batch": 16,
         "checkpoints": 1,  # Validation at the sources would prefer a shorter average by chance.
         "average_start_share": 1 / 3,
     },
