@@ -1,14 +1,16 @@
-"""Presets on the four data sets, leave-one-domain-out. It resumes, and prints Markdown.
+"""Balanced accuracy at unseen sites, on seven data sets. It resumes, and prints Markdown.
 
-    python benchmarks/accuracy.py DATA OUT fast default best
+    python benchmarks/accuracy.py DATA OUT probe default best resnet50
 
-DATA holds pacs/, wbc/, signs/ and aerial/. A preset trains the same jobs as the one before it, and
-more, so it starts from that one's where OUT has them.
+DATA holds a folder for each set. The names are presets, and two rivals: `probe` is the ridge
+regression of probe.py, and `resnet50` is one ResNet-50, fine-tuned as the first paper's plain model
+is. `best` trains the jobs of `default` and more, so it starts from those where OUT has them.
 """
 
 import argparse
 import os
 import shutil
+from collections import defaultdict
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -20,74 +22,100 @@ from tailmean._core.allocator import keep_freed_memory
 from tailmean._core.settings import parse_assignments
 from tailmean._core.text import percent
 
-SETS = ("pacs", "wbc", "signs", "aerial")
-BEFORE = {"default": "fast", "best": "default"}
+SETS = ("pacs", "wbc", "signs", "aerial", "skin", "cracks", "steel")
+PROTOCOLS = ("leave-one-out", "single-source")
+PLAIN_RESNET = {"preset": "paper", "members": 1, "trials": 1, "steps": 1000, "checkpoints": 5}
+
+Rows = dict[str, float]
+"""One set's scores, by the title of their row."""
 
 
-def benchmark(data: Path, out: Path, preset: str, settings: dict[str, Any]) -> tailmean.Run:
-    run, earlier = out / preset / data.name, out / BEFORE.get(preset, "none") / data.name
-    if (earlier / "results.json").exists() and not run.exists():
-        shutil.copytree(earlier / "jobs", run / "jobs", copy_function=os.link)
-        shutil.copy(earlier / ".tailmean-lock", run)
-    table = out / "subsets" / data.name / "subset.csv"
-    return tailmean.benchmark(table if table.exists() else data, run, preset=preset, **settings)
+def benchmark(
+    data: Path, out: Path, name: str, protocol: str, settings: dict[str, Any]
+) -> tailmean.Run:
+    """`out` is the set's own folder."""
+    run, default = out / f"{name}-{protocol}", out / f"default-{protocol}"
+    if name == "best" and (default / "results.json").exists() and not run.exists():
+        shutil.copytree(default / "jobs", run / "jobs", copy_function=os.link)
+        shutil.copy(default / ".tailmean-lock", run)
+    recipe = PLAIN_RESNET if name == "resnet50" else {"preset": name}
+    return tailmean.benchmark(data, run, protocol=protocol, **recipe | settings)
 
 
-def print_rows(runs: dict[str, tailmean.Run], preset: str) -> None:
-    scores: dict[str, list[float]] = {}
-    for run in runs.values():
-        for row in run.summary["averages"]:
-            if not row["family"] or row["method"] == "eoa":
-                name = f"`{row['method']}`" + (f", {row['family']} alone" if row["family"] else "")
-                scores.setdefault(name, []).append(row["balanced_accuracy"])
-    print(f"\n| `{preset}` | {' | '.join(runs)} | Mean |\n|---|{'--:|' * (len(runs) + 1)}")
-    for name, row in scores.items():
-        print(f"| {name} | {' | '.join(map(percent, [*row, fmean(row)]))} |")
+def rows_of(run: tailmean.Run, name: str) -> Rows:
+    rows = {}
+    for row in run.summary["averages"]:
+        method, family = row["method"], row["family"]
+        if name == "resnet50" and method != "online":
+            continue
+        if not family:
+            rows[f"`{name}`: `{method}`"] = row["balanced_accuracy"]
+        elif method == "eoa":
+            rows[f"`{name}`: its `{family}` family alone"] = row["balanced_accuracy"]
+    return rows
 
 
-def print_folds(runs: dict[str, tailmean.Run]) -> None:
-    """What each fold's sources led it to expect, beside what happened."""
-    print(
-        "\n| Unseen | Weights | Expected | Accuracy | Error | Refuted |\n|---|---|--:|--:|--:|---|"
-    )
-    for name, run in runs.items():
-        rows = {tuple(row["sources"]): row for row in run.results if row["method"] == "eoa"}
-        for fold in run.summary["evidence"]:
-            row, expected = rows[tuple(fold["sources"])], fold["expected"]
-            low, high = (f"{100 * end:.0f}" for end in expected["interval"])
-            cells = (
-                f"{name}: {row['target']}",
-                ", ".join(f"{weight:.2f}" for weight in fold["weights"].values()),
-                f"{percent(expected['accuracy'])} ({low} to {high})",
-                percent(row["accuracy"]),
-                f"{100 * (expected['accuracy'] - row['accuracy']):+.1f}",
-                ", ".join(fold["refuted"]),
-            )
-            print(f"| {' | '.join(cells)} |")
+def print_scores(protocol: str, scores: dict[str, Rows]) -> None:
+    print(f"\n| {protocol} | {' | '.join(scores)} | Mean |\n|---|{'--:|' * (len(scores) + 1)}")
+    for title in next(iter(scores.values())):
+        row = [rows[title] for rows in scores.values()]
+        print(f"| {title} | {' | '.join(map(percent, [*row, fmean(row)]))} |")
+
+
+def fold_lines(name: str, run: tailmean.Run) -> list[str]:
+    """What each fold's sources led it to do and to expect, beside what happened."""
+    lines = []
+    eoa = [row for row in run.results if row["method"] == "eoa"]
+    for fold in run.summary["evidence"]:
+        expected = "–"
+        if fold["expected"]:
+            low, high = (f"{100 * end:.0f}" for end in fold["expected"]["interval"])
+            expected = f"{percent(fold['expected']['accuracy'])} ({low} to {high})"
+        cells = (
+            f"{name}, {fold['fold']}",
+            ", ".join(f"{family} {weight:.2f}" for family, weight in fold["weights"].items()),
+            expected,
+            percent(fmean(row["accuracy"] for row in eoa if row["sources"] == fold["sources"])),
+            ", ".join(fold["refuted"] or ()),
+        )
+        lines.append(f"| {' | '.join(cells)} |")
+    return lines
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("out", type=Path)
-    parser.add_argument("presets", nargs="+")
+    parser.add_argument("names", nargs="+")
     parser.add_argument("--sets", nargs="+", default=SETS)
+    parser.add_argument("--protocols", nargs="+", default=PROTOCOLS, choices=PROTOCOLS)
     parser.add_argument("--pacs-images", type=int, help="So many a domain, in place of all.")
+    parser.add_argument("--folds", action="store_true", help="Also print each fold's weights.")
     parser.add_argument("--device", help="As for benchmark.")
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     options = parser.parse_args()
     settings = parse_assignments(options.set) | {"device": options.device}
     keep_freed_memory()
-    if options.pacs_images:
-        write_subset(options.data / "pacs", options.out / "subsets" / "pacs", options.pacs_images)
-    for preset in options.presets:
-        runs = {
-            name: benchmark(options.data / name, options.out, preset, settings)
-            for name in options.sets
-        }
-        print_rows(runs, preset)
-        if preset != "fast":
-            print_folds(runs)
+    for protocol in options.protocols:
+        scores: dict[str, Rows] = defaultdict(dict)
+        folds = []
+        for which in options.sets:
+            data, out = options.data / which, options.out / which
+            if which == "pacs" and options.pacs_images:
+                data = write_subset(data, out / "sample", options.pacs_images)
+            for name in options.names:
+                if name == "probe":
+                    from probe import probe_score  # The rest also runs on an earlier release.
+
+                    scores[which]["The probe"] = probe_score(data, protocol)
+                    continue
+                run = benchmark(data, out, name, protocol, settings)
+                scores[which] |= rows_of(run, name)
+                folds += fold_lines(f"`{name}`: {which}", run)
+        print_scores(protocol, scores)
+        if options.folds:
+            print("\n| Fold | Weights | Expected | Accuracy | Refuted |\n|---|---|--:|--:|---|")
+            print("\n".join(folds), flush=True)
 
 
 if __name__ == "__main__":
