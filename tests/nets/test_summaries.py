@@ -46,6 +46,12 @@ def test_token_augmentation_leaves_the_summaries_alone():
     assert not torch.equal(changed[:, 2], tokens[:, 2])
 
 
+def test_token_augmentation_does_without_a_class_token():
+    for summaries in (0, 2):
+        augment = token_augmentation(summaries, Augmenting(token_keep=0.5), 4, summaries)
+        assert augment(torch.randn(8, summaries + 16, 6)).shape == (8, summaries + 8, 6)
+
+
 def test_only_a_vit_with_one_tuned_block_has_summaries(backbones):
     for name, blocks in (("resnet", 1), ("vit", 0), ("vit", 2), ("vit", -1)):
         backbone = backbone_of(backbones[name], summarise=True, tuned_blocks=blocks)
