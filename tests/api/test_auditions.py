@@ -5,6 +5,7 @@ import pytest
 from toy import QUICK, behind_cached_trunks, tensor_files
 
 import tailmean
+from tailmean._jobs import auditions
 from tailmean._jobs.member import Member
 from tailmean._model.ensemble import Ensemble
 from tailmean._results.fold import fold_results
@@ -83,6 +84,17 @@ def test_the_unseen_labels_do_not_steer_what_a_family_earns(run, three, sites, t
         (data / "south" / old).rename(data / "south" / new)
     other = tailmean.train(data, tmp_path / "run", holdout="south", **three)
     assert other.summary["evidence"][0]["weights"] == run.summary["evidence"][0]["weights"]
+
+
+def test_recoloured_images_judge_nothing_where_colour_tells_the_class(run, monkeypatch):
+    seen = []
+    monkeypatch.setattr(auditions, "validation_loss", lambda parts: seen.append(len(parts)) or 1)
+    folder = RunFolder(run)
+    audition = auditions.Audition(folder.folds[0], "erm", folder.recipe)
+    audition.weight(folder, folder.recipe.families[2])
+    monkeypatch.setattr(Member, "refuted", lambda *_: ["colour"])
+    audition.weight(folder, folder.recipe.families[2])
+    assert seen == [2, 2, 1, 1]
 
 
 def test_the_shifted_images_are_scored_before_a_member_retrains_on_them(three, sites, tmp_path):

@@ -14,7 +14,6 @@ from tailmean._jobs.member import Member, member_jobs
 from tailmean._scoring.mixing import Answers, earned_weight, validation_loss
 from tailmean._store.run import RunFolder
 
-_PARTS = ("validation", "shifted")
 _LEAST_PRIOR = 0.1
 """A family that is not judged stays in the model, whatever its class names are worth."""
 
@@ -39,17 +38,25 @@ class Audition:
             return max(prior, _LEAST_PRIOR)
         _, labels = fold_labels(run.manifest, self.fold)
         outcome = own.outcome()
-        losses = _loss(outcome, labels), _loss(leads.outcome(), labels)
+        parts = ["validation", "shifted"] if self._shift_keeps_classes(run) else ["validation"]
+        losses = _loss(outcome, labels, parts), _loss(leads.outcome(), labels, parts)
         return earned_weight(*losses, len(outcome.rows["validation"]), prior)
+
+    def _shift_keeps_classes(self, run: RunFolder) -> bool:
+        """It changes colours, so not where the sources or some family's settings depend on them."""
+        firsts = [self.first_member(family) for family in self.recipe.families]
+        if any(isinstance(job, Member) and "colour" in job.refuted(run) for job in firsts):
+            return False
+        return len({family.augmenting.colour for family in self.recipe.families}) == 1
 
     def passed(self, run: RunFolder) -> list[Family]:
         """The families that have not been dropped."""
         return [family for family in self.recipe.families if self.weight(run, family)]
 
 
-def _loss(outcome: Outcome, labels: Rows) -> float:
+def _loss(outcome: Outcome, labels: Rows, parts: list[str]) -> float:
     logits = outcome.tracks["sma"].logits
-    return validation_loss([Answers(logits[part], labels[outcome.rows[part]]) for part in _PARTS])
+    return validation_loss([Answers(logits[part], labels[outcome.rows[part]]) for part in parts])
 
 
 def auditions_before(run: RunFolder, job: Job) -> list[Audition]:
