@@ -2,8 +2,9 @@ import numpy as np
 from toy import manifest_of
 
 from tailmean._core.job import Fold
+from tailmean._core.recipe import Splitting
 from tailmean._dataset.folds import rehearsals
-from tailmean._dataset.split import varied_rows
+from tailmean._dataset.split import fold_data, varied_rows
 
 
 def test_large_data_gets_a_bounded_number_of_views_which_its_rehearsals_share():
@@ -14,3 +15,11 @@ def test_large_data_gets_a_bounded_number_of_views_which_its_rehearsals_share():
     assert np.bincount(manifest.domains[rows], minlength=4).tolist() == [400, 400, 400, 0]
     for rehearsal in rehearsals(fold, 4).values():
         assert set(varied_rows(manifest, rehearsal)) < set(rows)
+
+
+def test_a_small_share_of_validation_still_has_enough_shifted_images():
+    manifest = manifest_of(np.arange(20_000) % 2, np.zeros(20_000, int))
+    fold = Fold(name="train", sources=manifest.domain_names, targets=())
+    scored = fold_data(manifest, fold, Splitting(validation_share=0.02), 0).scored
+    assert len(scored["shifted"]) == 200
+    assert set(scored["shifted"]) < set(scored["validation"])

@@ -16,6 +16,7 @@ _REHEARSED_IMAGES = 600
 """Per held-out source: more would say little beside the spread between sources."""
 _VARIED_IMAGES = 1200
 """Each costs a second pass through the trunk. Larger data brings more variety of its own."""
+_FEWEST_SHIFTED = 200
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,11 +58,18 @@ def fold_data(manifest: Manifest, fold: Fold, splitting: Splitting, trial: int) 
         "validation": split.validation,
         "unseen": split.unseen,
         "curve": sample(manifest.domains, split.unseen, splitting.curve_images),
-        "shifted": np.intersect1d(split.validation, varied_rows(manifest, fold)),
+        "shifted": _shifted_rows(split.validation, varied_rows(manifest, fold)),
     }
     if isinstance(fold, Rehearsal):  # No report shows its curves or its training accuracy.
         scored |= {"training": split.training[:0], "curve": split.unseen[:0]}
     return FoldData(fold, split, classes, labels, manifest.domains, scored)
+
+
+def _shifted_rows(validation: Rows, varied: Rows) -> Rows:
+    """Those that have a view anyway, and more where they are too few to judge a family by."""
+    rows = np.intersect1d(validation, varied)
+    others = np.random.default_rng(0).permutation(np.setdiff1d(validation, rows))
+    return np.union1d(rows, others[: max(0, _FEWEST_SHIFTED - len(rows))])
 
 
 def varied_rows(manifest: Manifest, fold: Fold) -> Rows:
