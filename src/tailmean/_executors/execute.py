@@ -12,7 +12,7 @@ from tailmean._core.progress import Advance, progress, warn
 from tailmean._dataset.pictures.sources import unpacked_bytes
 from tailmean._executors.processes import on_cores
 from tailmean._executors.schedule import Schedule
-from tailmean._executors.tasks import Task, fill_tasks, job_tasks, longest_first
+from tailmean._executors.tasks import Task, awaited_first, fill_tasks, job_tasks, longest_first
 from tailmean._executors.worker import SharedFolders, Workers
 from tailmean._features.cache import warn_no_room
 from tailmean._jobs.auditions import is_wanted
@@ -86,7 +86,7 @@ class _Execution:
     def __init__(self, workspace: Workspace, tasks: Sequence[Task], advance: Advance) -> None:
         self.failures: list[str] = []
         self._workspace, self._advance = workspace, advance
-        self._schedule = Schedule(tasks)
+        self._schedule = Schedule(awaited_first(tasks))
         self._jobs = sum(task.job is not None for task in tasks)
         self._fills_left = len(tasks) - self._jobs
         self._without_room = 0

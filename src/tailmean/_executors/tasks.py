@@ -87,6 +87,22 @@ def job_tasks(
     return list(tasks.values())
 
 
+def awaited_first(tasks: Sequence[Task]) -> list[Task]:
+    """The same order, but what a task waits for moves up before it. A fold's rehearsals wait for
+    later folds' auditions, and would otherwise leave it unfinished until near the end."""
+    ordered: dict[Task, None] = {}
+
+    def add(task: Task) -> None:
+        if task not in ordered:
+            for earlier in task.after:
+                add(earlier)
+            ordered[task] = None
+
+    for task in tasks:
+        add(task)
+    return list(ordered)
+
+
 def longest_first(tasks: Sequence[Task]) -> list[Task]:
     """So that short tasks fill the gaps at the end. A task counts with those that wait for it.
 
