@@ -14,6 +14,12 @@ def test_the_length_and_the_size_follow_the_data(images, side, steps, size):
     assert (chosen["cnn.steps"], chosen["cnn.image_size"]) == (steps, size)
 
 
+@pytest.mark.parametrize("other", [{"probe": False}, {"tuned_blocks": 2}])
+def test_summaries_that_cannot_be_had_are_refused(tuned, sites, tmp_path, other):
+    with pytest.raises(tailmean.InputError, match="summarise needs a plain ViT"):
+        tailmean.train(sites, tmp_path / "run", summarise=True, **tuned | other)
+
+
 @pytest.mark.usefixtures("no_page")
 def test_a_run_keeps_them_and_typed_settings_come_first(tuned, backbones, sites, tmp_path):
     settings = {key: value for key, value in tuned.items() if key != "batch_size"}

@@ -188,12 +188,12 @@ def _plan(request: Request, *, dry_run: bool = False) -> _Plan:
         raise InputError(f"--out {run.path} lies inside the data. Give a folder beside it.")
 
     manifest, folds = _read_data(request, run, recipe)
-    if not run.exists:
-        recipe = replace(resolve(given, data_defaults(recipe, manifest, folds)), own_objectives=own)
     for fold in folds:
         check_fold(fold, manifest, recipe.splitting)
     if run.exists:
         run.require_same(request.protocol, recipe, folds, manifest, AVERAGERS)
+    else:
+        recipe = replace(resolve(given, data_defaults(recipe, manifest, folds)), own_objectives=own)
 
     own_cache = request.ray and not os.environ.get("TAILMEAN_CACHE")
     cache = run.shared_cache if own_cache else shards.cache_root()
@@ -249,6 +249,12 @@ def _check_idle_settings(family: Family, given: Settings, workspace: Workspace) 
         warn(
             f"{backbone.architecture.name} cannot be cut into blocks here, so only its head is "
             f"trained. --set {key('tuned_blocks')}=-1 tunes all of it, and 0 silences this."
+        )
+    summarised = backbone.architecture.summarise
+    if given.get(key("summarise")) and not summarised:
+        raise InputError(
+            f"{key('summarise')} needs a plain ViT with {key('tuned_blocks')}=1 and "
+            f"{key('probe')}=true. Leave it out here."
         )
     asked = [key(setting) for setting in ("augment", "member_augment") if key(setting) in given]
     augmenting = family.augmenting

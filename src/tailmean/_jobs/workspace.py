@@ -1,6 +1,7 @@
 """What the jobs of one process share: each family's features, and each fold's data."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -8,7 +9,7 @@ import torch
 from tailmean._core.job import Fold
 from tailmean._core.manifest import Manifest, Rows
 from tailmean._core.progress import Advance
-from tailmean._core.recipe import Family, Splitting
+from tailmean._core.recipe import Encoder, Family, Splitting
 from tailmean._dataset.split import FoldData, fold_data
 from tailmean._features.pixels import Pictures, Resize, share_one_picture
 from tailmean._features.precision import with_chosen_precision
@@ -19,6 +20,11 @@ from tailmean._nets.network import Architecture
 from tailmean._store.run import RunFolder
 
 _DECODED_BYTES = 128 << 20
+
+
+def _encoder_of(family: Family) -> Encoder:
+    """Without a probe, nothing would read the summaries."""
+    return replace(family.encoder, summarise=family.encoder.summarise and family.probing.probe)
 
 
 def _scaled(advance: Advance, before: float, share: float) -> Advance:
@@ -49,7 +55,7 @@ class Workspace:
     def load(self, families: Sequence[Family]) -> None:
         """Fetch the backbones of a model's families. They share one picture of each image."""
         new = [family for family in families if not self._knows(family)]
-        loaded = [load_backbone(family.encoder) for family in new]
+        loaded = [load_backbone(_encoder_of(family)) for family in new]
         shared = share_one_picture([architecture for architecture, _ in loaded])
         for family, architecture, (_, weights) in zip(new, shared, loaded, strict=True):
             self._add(family, Backbone(architecture, weights))

@@ -6,6 +6,7 @@ from typing import Any
 from tailmean._core.errors import InputError, unknown
 from tailmean._core.job import Fold
 from tailmean._core.recipe import Combining, Recipe
+from tailmean._core.settings import key_of
 from tailmean._features.augment import names_of
 from tailmean._jobs.evidence import rehearsal_jobs
 from tailmean._jobs.job import Job
@@ -51,7 +52,10 @@ def check_recipe(protocol: str, recipe: Recipe) -> None:
         augmenting = family.augmenting
         names_of([*augmenting.augment, *augmenting.member_augment], augmenting)
         if family.probing.probe and not family.encoder.pretrained:
-            raise InputError("A probe needs pretrained features. Use probe=false with small-cnn.")
+            setting = key_of(family.name, "probe")
+            raise InputError(
+                f"A probe needs pretrained features. Use {setting}=false with small-cnn."
+            )
     if recipe.naming.descriptions and not any(f.probing.from_names for f in recipe.families):
         raise InputError("Only the text family reads descriptions. Add --preset best.")
     for objective in recipe.losses.objectives:
