@@ -77,7 +77,7 @@ def cut(net: Any, architecture: Architecture) -> Parts | None:
             described = described[: architecture.stages]
         stages = [list(net.get_submodule(stage["module"]).children()) for stage in described]
         return Parts(stem, stages, net.global_pool, described[-1]["num_chs"], has_stages=True)
-    if type(net) is ConvNeXt and architecture.stages:  # Stored models have a whole one uncut.
+    if type(net) is ConvNeXt and architecture.stages:  # In formats 1 and 2 it was not cut.
         return _cut_convnext(net, architecture.stages)
     return None
 
@@ -87,6 +87,9 @@ def _cut_convnext(net: Any, count: int) -> Parts:
     for stage in net.stages[:count]:
         first, *others = stage.blocks
         stages.append([nn.Sequential(stage.downsample, first), *others])
+    if count == len(net.stages):
+        pool = nn.Sequential(net.norm_pre, net.head)
+        return Parts(net.stem, stages, pool, net.head_hidden_size, has_stages=True)
     width = net.feature_info[count - 1]["num_chs"]
     # Its own last norm is for its last stage's channels.
     pool = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.LayerNorm(width))
@@ -95,6 +98,8 @@ def _cut_convnext(net: Any, count: int) -> Parts:
 
 def completed(architecture: Architecture, net: nn.Module) -> Architecture:
     """With what only the built network can tell."""
+    if type(net) is ConvNeXt:
+        return replace(architecture, stages=architecture.stages or len(net.stages), summarise=False)
     relative = vit.is_relative(net)
     caches_tokens = architecture.tuned_blocks > 0 and (relative or type(net) is VisionTransformer)
     compact = caches_tokens and architecture.trunk_precision == "auto"
