@@ -6,8 +6,8 @@ _IMAGES_A_STEP = 16
 _EPOCHS = 5
 _FEWEST_STEPS, _MOST_STEPS = 120, 400
 _USUAL_SIZE, _LARGE_SIZE = 96, 128
-_LARGE_PICTURE = 192
-"""From pictures of this many pixels a side, the large size gained. From smaller ones it lost."""
+_LARGE_PICTURE = 224
+"""From pictures of this many pixels a side the large size gained, and from smaller ones it lost."""
 
 
 def cnn_settings(images: float, side: float, sources: int) -> dict[str, Any]:
