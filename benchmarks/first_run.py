@@ -31,7 +31,7 @@ if __name__ == "__main__":
     keep_freed_memory()
     start = time.time()
     tailmean.train(
-        folder / "tenth", folder / side, holdout="domain3", preset="fast", steps=STEPS,
+        folder / "tenth", folder / side, holdout="domain3", preset="fast", steps=STEPS, members=6,
         curve_images=STEPS, device="cpu", **SIDES[side],
     )  # fmt: skip
     print(json.dumps({side: (start, time.time())}))

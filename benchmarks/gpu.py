@@ -59,7 +59,7 @@ def backbones_of(preset: str, folder: Path) -> dict[str, Any]:
     settings: dict[str, Any] = {"backbone": random(main)}
     families = PRESETS[preset].get("families", ())
     if "cnn" in families:
-        settings["cnn.backbone"] = random("resnet18")
+        settings["cnn.backbone"] = random("convnext_atto")
     if "text" in families:  # The tests' tiny SigLIP has a text tower and a tokenizer.
         sys.path.append(str(ROOT / "tests"))
         from toy import write_siglip

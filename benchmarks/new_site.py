@@ -1,6 +1,6 @@
 """What a model can do at an unseen site: adapt, notice strangers, and estimate its accuracy.
 
-    python benchmarks/new_site.py OUT/default/*
+    python benchmarks/new_site.py OUT/*/default-leave-one-out
 
 The arguments are finished benchmarks of `accuracy.py`. Scores are balanced accuracy, and means over
 each set's folds. It prints Markdown.
@@ -142,7 +142,7 @@ def print_tables(sets: dict[str, list[Site]]) -> None:
 
 
 if __name__ == "__main__":
-    runs = {Path(folder).name: RunFolder.open(folder) for folder in sys.argv[1:]}
+    runs = {Path(folder).parent.name: RunFolder.open(folder) for folder in sys.argv[1:]}
     print_tables(
         {n: [*sites(r, [o for o in runs.values() if o is not r])] for n, r in runs.items()}
     )

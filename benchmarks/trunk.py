@@ -1,9 +1,9 @@
 """Other ways to run the default trunk on a CPU: python benchmarks/trunk.py [RUN]
 
 It prints their speed and the profile of float32. RUN is a finished leave-one-out benchmark
-with --preset fast --set trunk_precision=float32. With it, a sample of each unseen domain is scored
-again through other libraries' int8. It needs the onnx extra, and a C++ compiler for
-`torch.compile`.
+with --preset fast --set trunk_precision=float32 --set summarise=false. With it, a sample of each
+unseen domain is scored again through other libraries' int8. It needs the onnx extra, and a C++
+compiler for `torch.compile`.
 """
 
 import copy
