@@ -263,7 +263,7 @@ def bar(kind, label, rng):
     ("kind", "refuted"),
     [("side", ["mirror", "turn"]), ("facing", ["turn"]), ("colour", ["colour"]), ("spot", [])],
 )
-def test_the_data_chooses_the_invariances(mixed, tmp_path, kind, refuted):
+def test_the_data_chooses_the_invariances(mixed, backbones, tmp_path, kind, refuted):
     rng = np.random.default_rng(0)
     for label in range(2):
         (folder := tmp_path / "data" / str(label)).mkdir(parents=True)
@@ -273,6 +273,7 @@ def test_the_data_chooses_the_invariances(mixed, tmp_path, kind, refuted):
         "families": "cnn",
         "text": {},
         "members": 1,
+        "cnn": {"backbone": backbones["convnext"], "image_size": 32},
         "cnn.steps": 60,
         "cnn.lr": 3e-3,
     }

@@ -31,7 +31,7 @@ def pretrained_features(
     rows = np.arange(len(manifest))
     found = []
     with borrowing(workspace.device), progress("Running the trunk", len(rows)) as advance:
-        workspace.fill([(family, 0) for family in families], rows, advance)
+        workspace.fill({(family, 0): rows for family in families}, advance)
         for store in map(workspace.features, families):
             net = for_inference(store.backbone.branch(2, 0, workspace.device))
             found.append(run_over([quarters(net)], store.plain, rows)[0].numpy())

@@ -14,9 +14,9 @@ from tailmean._core.progress import ignore
 from tailmean._executors.worker import Work, Workers
 from tailmean._features.pixels import Pictures
 from tailmean._jobs.auditions import auditions_before
-from tailmean._jobs.estimate import Estimates, View, rows_to_fill
+from tailmean._jobs.estimate import Estimates, rows_to_fill
 from tailmean._jobs.job import Job
-from tailmean._jobs.workspace import Workspace
+from tailmean._jobs.workspace import View, Workspace
 
 _PIECE_SECONDS = 3.0
 """Short enough that no worker waits long for the last piece of a pass."""
@@ -46,21 +46,24 @@ def fill_tasks(
     # Each kind of device has trunk outputs of its own, and workers skip what they have.
     same_device = not workers or workers.device_type == workspace.device.type
     # The views of one pass share their decoded pictures.
-    passes: dict[tuple[Pictures, bool], dict[View, Rows]] = defaultdict(dict)
+    passes: dict[Pictures, dict[View, Rows]] = defaultdict(dict)
     for (family, view), rows in rows_to_fill(workspace, jobs, all_of_them=not same_device).items():
-        passes[workspace.features(family).pictures, view > 0][family, view] = rows
+        passes[workspace.features(family).pictures][family, view] = rows
+
+    def seconds_of(views: dict[View, Rows]) -> float:
+        return sum(len(own) * estimates.seconds_to_fill(f) for (f, _), own in views.items())
 
     tasks = []
     for views in passes.values():
         rows = np.unique(np.concatenate(list(views.values())))
-        seconds = sum(len(own) * estimates.seconds_to_fill(f) for (f, _), own in views.items())
-        pieces = min(math.ceil(seconds / _PIECE_SECONDS), _MOST_PIECES)
+        pieces = min(math.ceil(seconds_of(views) / _PIECE_SECONDS), _MOST_PIECES)
         pieces = max(1, min(pieces, len(rows) // (workers.fewest_fill_rows if workers else 1)))
         decoding = all(workspace.features(family).backbone.trunk.empty for family, _ in views)
         label = "Decoding images" if decoding else "Running the trunk"
         for part in np.array_split(rows, pieces):
-            work = partial(Workspace.fill, views=list(views), rows=part, advance=ignore)
-            tasks.append(Task(label=label, work=work, seconds=seconds / pieces))
+            wanted = {view: np.intersect1d(part, own) for view, own in views.items()}
+            work = partial(Workspace.fill, wanted=wanted, advance=ignore)
+            tasks.append(Task(label=label, work=work, seconds=seconds_of(wanted)))
     return tasks
 
 

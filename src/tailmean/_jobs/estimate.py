@@ -14,7 +14,7 @@ from tailmean._core.recipe import Family
 from tailmean._features.batches import Batch
 from tailmean._jobs.auditions import is_wanted
 from tailmean._jobs.job import Job
-from tailmean._jobs.workspace import Workspace
+from tailmean._jobs.workspace import View, Workspace
 from tailmean._nets.fast import for_inference
 from tailmean._nets.kernels.convolutions import fast_convolutions
 from tailmean._nets.network import parameter_count
@@ -25,8 +25,6 @@ _TIMED_PIXEL_BYTES = 4 * 3 * 224**2
 """On a CPU a larger batch is timed in part, since its whole step can take half a minute."""
 _COPIES_OF_WEIGHTS = 12
 """The network, its gradients, Adam's two moments, the tracks, and a checkpoint being written."""
-
-View = tuple[Family, int]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,9 +1,10 @@
 """What the jobs of one process share: each family's features, and each fold's data."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from tailmean._core.job import Fold
@@ -20,6 +21,9 @@ from tailmean._nets.network import Architecture
 from tailmean._store.run import RunFolder
 
 _DECODED_BYTES = 128 << 20
+
+View = tuple[Family, int]
+"""A family, and a position in its store's `views`."""
 
 
 def _encoder_of(family: Family) -> Encoder:
@@ -83,17 +87,21 @@ class Workspace:
             family, backbone, self.manifest, pictures, self.cache, self.device
         )
 
-    def fill(self, views: Sequence[tuple[Family, int]], rows: Rows, advance: Advance) -> int:
-        """Cache these rows of these views, decoding each image once. Returns how many don't fit."""
-        stores = [self.features(family) for family, _ in views]
-        size = max(16, _DECODED_BYTES // (3 * stores[0].pictures.resize.size ** 2))
+    def fill(self, wanted: Mapping[View, Rows], advance: Advance) -> int:
+        """Cache each view's rows, decoding each image once. Returns how many images don't fit."""
+        rows = np.unique(np.concatenate(list(wanted.values())))
+        pictures = self.features(next(iter(wanted))[0]).pictures
+        size = max(16, _DECODED_BYTES // (3 * pictures.resize.size**2))
         left = 0
         for start in range(0, len(rows), size):
             part, lefts = rows[start : start + size], []
-            with stores[0].pictures.kept():
-                for i, (store, (_, view)) in enumerate(zip(stores, views, strict=True)):
-                    share, before = len(part) / len(views), start + len(part) * i / len(views)
-                    lefts.append(store.views[view].fill(part, _scaled(advance, before, share)))
+            with pictures.kept():
+                for i, ((family, view), own) in enumerate(wanted.items()):
+                    share, before = len(part) / len(wanted), start + len(part) * i / len(wanted)
+                    cache = self.features(family).views[view]
+                    lefts.append(
+                        cache.fill(np.intersect1d(part, own), _scaled(advance, before, share))
+                    )
             left += max(lefts)
         return left
 
