@@ -95,7 +95,7 @@ def test_a_student_from_scratch_tests_its_own_invariances(tuned, tmp_path, monke
     seen, augmentation = [], store.pixel_augmentation
     run = tailmean.train(data, tmp_path / "run", **tuned | {"preset": "fast", "members": 1})
     monkeypatch.setattr(
-        store, "pixel_augmentation", lambda *given: seen.append(given[2]) or augmentation(*given)
+        store, "pixel_augmentation", lambda *given: seen.extend(given[2:]) or augmentation(*given)
     )
     tailmean.collapse(run, tmp_path / "out", method="distill", backbone="small-cnn", steps=2)
     assert "mirror" in seen[-1]

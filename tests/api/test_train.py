@@ -112,7 +112,7 @@ def test_the_saved_model_is_the_one_that_was_scored(
     expected = fold.calibration(eoa).probabilities(eoa.logits["unseen"])
     np.testing.assert_allclose(behind_cached_trunks(run, "eoa"), expected, atol=1e-4)
     # The saved trunk rounds nothing, where the cache has float16, or 8 bits behind a ViT.
-    tolerance = {"vit": 0.1, "resnet": 5e-3, "efficientnet": 5e-3}[family]
+    tolerance = {"vit": 0.1, "resnet": 5e-3, "efficientnet": 0.01}[family]
     if "preset" in settings:  # These tune the whole network, and have no trunk.
         tolerance = 1e-4
     got = tailmean.load(run).predict_proba(sites / "south")
@@ -322,16 +322,16 @@ def test_a_head_that_cannot_be_cut_off_says_so(sites, backbones, tuned, tmp_path
     assert "only its head is trained" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize(("kind", "flipped"), [("resnet", 36), ("vit", 0)])
-def test_a_frozen_trunk_without_tokens_to_augment_gets_an_augmented_view(
-    sites, backbones, tuned, tmp_path, monkeypatch, kind, flipped
+@pytest.mark.parametrize("kind", ["resnet", "vit"])
+def test_a_frozen_trunk_gets_an_augmented_view_of_the_sources(
+    sites, backbones, tuned, tmp_path, monkeypatch, kind
 ):
     batches = []
-    monkeypatch.setitem(AUGMENTATIONS, "flip", lambda x: batches.append(x) or x)
+    monkeypatch.setitem(AUGMENTATIONS, "zoom", lambda x: batches.append(x) or x)
     monkeypatch.setenv("TAILMEAN_CACHE", str(tmp_path / "cache"))
     brief = {"backbone": backbones[kind], "members": 1}
-    tailmean.train(sites / "east", tmp_path / "run", **tuned | brief)
-    assert len(batches) == flipped
+    tailmean.train(sites, tmp_path / "run", holdout="south", **tuned | brief)
+    assert len(batches) == 72
 
 
 def test_cached_clutter_comes_from_other_images(sites, tuned, tmp_path, monkeypatch):

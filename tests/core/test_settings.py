@@ -152,7 +152,7 @@ def test_plain_settings_reach_every_family_unless_they_describe_one_network():
     flat = settings_of(resolve(given | mine))
     keys = ("members", "steps", "lr", "image_size", "batch_size")
     assert [flat[key] for key in keys] == [2, 7, 0.5, 112, 16]
-    assert [flat[f"cnn.{key}"] for key in keys] == [2, 7, 1e-3, 64, 3]
+    assert [flat[f"cnn.{key}"] for key in keys] == [2, 7, 7e-4, 96, 3]
     assert [flat[f"mine.{key}"] for key in keys] == [2, 5, 1e-4, 0, 16]
 
 

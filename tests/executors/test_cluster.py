@@ -59,7 +59,7 @@ class TestOnTwoNodes:
         assert (len(seen["nodes"]), seen["threads"]) == (2, [1])
 
     def test_trunk_outputs_are_computed_once(self, seen):
-        assert seen["shards"] == 1
+        assert seen["shards"] == 2  # The plain images, and their augmented view.
 
     def test_a_local_run_finishes_on_a_cluster_that_loses_a_node(self, seen):
         (survivor,) = set(seen["nodes"]) - {seen["lost"]}

@@ -34,7 +34,8 @@ def test_a_copied_model_works_alone(sites, tuned, tmp_path):
         shutil.rmtree(folder)
     tailmean.predict(model, sites / "south", tmp_path / "out.csv")
     right = [row["label"] == row["path"].split("/")[-2] for row in read(tmp_path / "out.csv")]
-    assert np.mean(right) == accuracies(run)["eoa", "south"]
+    # The saved trunk rounds nothing, so an image near a tie may fall the other way.
+    assert np.mean(right) == pytest.approx(accuracies(run)["eoa", "south"], abs=1.5 / len(right))
 
 
 def test_paths_pil_images_and_arrays_give_one_answer(cnn_run, sites):
@@ -120,11 +121,11 @@ def test_a_soup_is_the_mean_of_the_members(vit_run, sites, tmp_path):
         torch.testing.assert_close(
             soup.state_dict(), {k: (first[k] + second[k]) / 2 for k in first}
         )
-        assert result["before"]["unseen"]["south"] == accuracies(vit_run)["eoa", "south"]
-        assert (
-            result["after"]["unseen"]["south"]
-            == tailmean.evaluate(tmp_path / name, sites / "south")["accuracy"]
-        )
+        # A run scores behind its cache, whose rounding may tip one of the 36 images.
+        before, after = (result[side]["unseen"]["south"] for side in ("before", "after"))
+        evaluated = tailmean.evaluate(tmp_path / name, sites / "south")["accuracy"]
+        scored = accuracies(vit_run)["eoa", "south"]
+        assert (before, after) == pytest.approx((scored, evaluated), abs=1.5 / 36)
     greedy = tailmean.collapse(run, tmp_path / "greedy", greedy=True)
     assert greedy["after"]["validation"] >= vit_run.summary["validation"]["sma"]
 
