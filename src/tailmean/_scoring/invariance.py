@@ -18,8 +18,9 @@ _OVERALL_LOSS = 0.08
 """The shares of one class, and of all images, that a change must cost to count."""
 _SIGMAS = 3.0
 _SWAPPED = 1 / 8
-"""Of both classes. Road signs reach 0.18 or more, and objects by chance up to 0.25. It is low because
-a mirror that is wrongly allowed merges two classes, and one that is wrongly refused costs little."""
+"""Of both classes. Road signs reach 0.18 or more, and objects by chance up to 0.25. It is low,
+because a mirror that is wrongly allowed merges two classes, and one wrongly refused costs little.
+"""
 _FEWEST_KNOWN = 4
 
 
