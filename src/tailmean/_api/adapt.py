@@ -19,9 +19,9 @@ from tailmean._dataset.inputs import iter_inputs
 from tailmean._dataset.listing.entries import Reading
 from tailmean._dataset.pictures.images import UnreadableImage
 from tailmean._dataset.unlabelled import marked_as_test
-from tailmean._model import adapting
 from tailmean._model.ensemble import Ensemble
 from tailmean._model.model import Model, runner_of
+from tailmean._site import adapting
 from tailmean._store import model as model_folder
 
 MIN_UNLABELLED = 30

@@ -17,7 +17,7 @@ from tailmean._model.decision import CutOff
 from tailmean._model.ensemble import Ensemble
 from tailmean._model.model import Model, on_device, runner_of
 from tailmean._model.onnx_file import as_onnx
-from tailmean._model.predictions import COLUMNS, MAX_TO_LABEL, Asked, Origin, write_predictions
+from tailmean._site.predictions import COLUMNS, MAX_TO_LABEL, Asked, Origin, write_predictions
 from tailmean._store import model as model_folder
 
 

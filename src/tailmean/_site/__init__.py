@@ -1,0 +1,1 @@
+"""A model at a new site: what to label, the audit, adaptation, the rule, and drift."""
