@@ -1,18 +1,15 @@
 """Guard the single files that verbs write. No verb destroys a user's work, or its own input."""
 
-import hashlib
 import re
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import count
 from pathlib import Path
 from typing import IO, Any
 
 from tailmean._core.arguments import as_path
 from tailmean._core.errors import InputError
 from tailmean._core.progress import warn
-from tailmean._store import atomic
+from tailmean._store import atomic, receipts
 from tailmean._store.owned import owner
 
 PAGE_MARK = b'<meta name="generator" content="tailmean">'
@@ -58,7 +55,7 @@ def writable(out: Any, what: str, mark: bytes, *inputs: Any) -> Path:
         raise InputError(f"--out {path} is also this command's input. Give another name.")
     with path.open("rb") as file:
         start = file.read(4096)
-    if start and _receipt(path).is_file() and _digest(path) not in _vouched_for(path):
+    if start and receipts.exists(path) and not receipts.is_untouched(path):
         raise InputError(
             f"--out {path} has been edited since tailmean wrote it, and is left as it is. "
             "Give another name, or remove it."
@@ -104,41 +101,13 @@ def writing(out: Path, encoding: str | None = "utf-8") -> Iterator[IO[Any]]:
     with atomic.replacing(out, encoding) as file:
         yield file
         file.flush()
-        new = _digest(Path(file.name))
+        new = receipts.digest(Path(file.name))
         if out.is_file() and out.stat().st_size:
-            old = _digest(out)
             # It was copied here, written by a release without receipts, or edited a moment ago.
-            if old not in _vouched_for(out):
-                _back_up(out)
+            if not receipts.is_untouched(out):
+                warn(f"{out} may have been edited, so it is kept as {receipts.back_up(out)}.")
             # A kill may come before the rename or after it, so the receipt vouches for both.
-            _vouch_for(out, old, new)
+            receipts.vouch_for(out, receipts.digest(out), new)
         else:
-            _vouch_for(out, new)
-    _vouch_for(out, new)
-
-
-def _back_up(out: Path) -> None:
-    names = (out.with_name(f"{out.name}.{number}.bak") for number in count(1))
-    kept = next(name for name in names if not name.exists())
-    with out.open("rb") as old, atomic.replacing(kept, like=out) as copy:
-        shutil.copyfileobj(old, copy)
-    warn(f"{out} may have been edited, so it is kept as {kept}.")
-
-
-def _vouch_for(out: Path, *digests: bytes) -> None:
-    with atomic.replacing(_receipt(out), like=out) as receipt:
-        receipt.write(b"\n".join(digests))
-
-
-def _vouched_for(out: Path) -> list[bytes]:
-    """The digests under which `out` holds no work of the user's."""
-    return _receipt(out).read_bytes().split() if _receipt(out).is_file() else []
-
-
-def _receipt(out: Path) -> Path:
-    return out.with_name(f".{out.name[:200]}.tailmean")
-
-
-def _digest(path: Path) -> bytes:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest().encode()
+            receipts.vouch_for(out, new)
+    receipts.vouch_for(out, new)

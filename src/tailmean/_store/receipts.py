@@ -1,0 +1,41 @@
+"""A hidden receipt beside each file that a verb writes, which shows whether it was edited since."""
+
+import hashlib
+import shutil
+from itertools import count
+from pathlib import Path
+
+from tailmean._store import atomic
+
+
+def digest(file: Path) -> bytes:
+    with file.open("rb") as opened:
+        return hashlib.file_digest(opened, "sha256").hexdigest().encode()
+
+
+def vouch_for(file: Path, *digests: bytes) -> None:
+    """Record the digests under which `file` holds no work of the user's."""
+    with atomic.replacing(_receipt(file), like=file) as receipt:
+        receipt.write(b"\n".join(digests))
+
+
+def exists(file: Path) -> bool:
+    return _receipt(file).is_file()
+
+
+def is_untouched(file: Path) -> bool:
+    """Whether it is known to be as tailmean wrote it."""
+    return exists(file) and digest(file) in _receipt(file).read_bytes().split()
+
+
+def back_up(file: Path) -> Path:
+    """Copy it to a name that is free, and return that."""
+    names = (file.with_name(f"{file.name}.{number}.bak") for number in count(1))
+    kept = next(name for name in names if not name.exists())
+    with file.open("rb") as old, atomic.replacing(kept, like=file) as copy:
+        shutil.copyfileobj(old, copy)
+    return kept
+
+
+def _receipt(file: Path) -> Path:
+    return file.with_name(f".{file.name[:200]}.tailmean")
