@@ -1,0 +1,110 @@
+"""Which images of a site to ask a person about: those that teach most, and an audit sample."""
+
+import warnings
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tailmean._core.logits import Floats
+from tailmean._core.manifest import Rows
+
+_DIRECTIONS = 64
+"""Distances are measured in so many principal directions of the features."""
+_DOUBT = 0.5
+"""An image's weight falls by e where its best class leads by this much of the logits' spread."""
+_MOST_DOUBTFUL = 1000
+"""A round is chosen among so many images, since it compares every pair of them."""
+_NEAREST_TO_A_CLASS = 5
+
+
+def draw_audit(groups: Rows, free: NDArray[np.bool_], count: int, seed: int) -> Rows:
+    """At most `count` of the `free` rows, in random order. Every row has about the same chance.
+
+    Groups are drawn first, and then images from those groups. There are as many groups as images
+    where that leaves half of them to teach: a second image of a patient tells less than a first.
+    """
+    rng = np.random.default_rng(seed)
+    turn_of_row = rng.random(len(groups))
+    _, firsts, places = np.unique(groups, return_index=True, return_inverse=True)
+    group_order = np.argsort(rng.random(len(groups))[firsts])
+    sizes = np.bincount(places[free], minlength=len(firsts))
+    group_order = group_order[sizes[group_order] > 0]
+    enough = int(np.searchsorted(np.cumsum(sizes[group_order]), count)) + 1
+    drawn = group_order[: max(enough, min(count, len(firsts) // 2))]
+    rows = np.flatnonzero(free & np.isin(places, drawn))
+    return rows[np.argsort(turn_of_row[rows])][:count]
+
+
+def representatives(features: Floats, count: int) -> Rows:
+    """`count` rows that stand for all: of each of as many clusters, the one nearest its centre."""
+    if count >= len(features):
+        return np.arange(len(features))
+    from sklearn.cluster import KMeans
+
+    with warnings.catch_warnings(action="ignore"):  # Copies leave fewer distinct points.
+        clustering = KMeans(count, n_init=1 + 200 // count, random_state=0)
+        distances = clustering.fit_transform(_points(features))
+    chosen: list[int] = []
+    for column in distances.T:
+        column[chosen] = np.inf
+        chosen.append(int(column.argmin()))
+    return np.array(chosen)
+
+
+def next_round(
+    logits: Floats, features: Floats, taught: Floats, taught_labels: Rows, count: int
+) -> Rows:
+    """`count` rows to label after the images whose features are `taught`, which `logits` know of.
+
+    Up to half look for the classes that have no label yet. The others are, one by one, the image
+    that brings the doubtful ones nearest to a labelled one.
+    """
+    if not len(taught) or count >= len(features):
+        return representatives(features, count)
+    from sklearn.metrics import euclidean_distances
+
+    points, labelled = np.split(_points(np.r_[features, taught]), [len(features)])
+    chosen: list[int] = []
+    missing = np.setdiff1d(np.arange(logits.shape[1]), taught_labels).tolist()
+    # The likeliest first, so that a class which the site lacks does not hide the others.
+    missing.sort(key=lambda label: -_leads(logits, label).max())
+    for label in missing[: count // 2]:
+        chosen.append(_typical_of(_leads(logits, label), points, chosen))
+
+    best_two = np.sort(logits, axis=1)[:, -2:]
+    margins = (best_two[:, 1] - best_two[:, 0]) / max(float(logits.std(1).mean()), 1e-6)
+    margins[chosen] = np.inf
+    size = min(max(_MOST_DOUBTFUL, count), len(points) - len(chosen))
+    doubtful = np.argsort(margins, kind="stable")[:size]
+    weights = np.exp(-margins[doubtful] / _DOUBT).astype(np.float32)
+    between = euclidean_distances(points[doubtful], squared=True)
+    known = np.r_[labelled, points[chosen]]
+    away = euclidean_distances(points[doubtful], known, squared=True).min(1)
+    taken: list[int] = []
+    for _ in range(count - len(chosen)):
+        gains = np.maximum(away - between, 0) @ weights
+        gains[taken] = -1
+        taken.append(int(gains.argmax()))
+        away = np.minimum(away, between[taken[-1]])
+    return np.array([*chosen, *doubtful[taken]], dtype=np.int64)
+
+
+def _leads(logits: Floats, label: int) -> Floats:
+    """[row] how far that class is ahead of the best other one."""
+    return logits[:, label] - np.delete(logits, label, axis=1).max(1)
+
+
+def _typical_of(leads: Floats, points: Floats, chosen: list[int]) -> int:
+    """The middle one of the images that are taken for a class, or else of those nearest to it."""
+    order = np.argsort(-leads, kind="stable")
+    order = order[~np.isin(order, chosen)]
+    rows = order[: max(_NEAREST_TO_A_CLASS, int((leads > 0).sum()))]
+    return int(rows[np.square(points[rows] - points[rows].mean(0)).sum(1).argmin()])
+
+
+def _points(features: Floats) -> Floats:
+    from sklearn.decomposition import PCA
+
+    with warnings.catch_warnings(action="ignore"):  # Equal features have no variance to explain.
+        directions = PCA(min(_DIRECTIONS, *features.shape), random_state=0)
+        return directions.fit_transform(features.astype(np.float32))
