@@ -90,7 +90,7 @@ def test_a_merged_cell_holds_for_all_its_rows(tmp_path):
 
 def test_a_marked_row_takes_its_group_from_an_unmarked_one_above(tmp_path):
     read_table(tmp_path, "to_label,patient", "false,p", "true,", "true,", "true,q", "true,")
-    assert groups(read_dataset(tmp_path / "list.csv", Reading(marked=True))) == "AABB"
+    assert groups(read_dataset(tmp_path / "list.csv", Reading())) == "AABB"
 
 
 @pytest.mark.parametrize(

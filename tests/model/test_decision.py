@@ -109,7 +109,7 @@ def test_a_picture_that_does_not_fit_goes_to_review_from_any_source(
 
 
 @pytest.mark.parametrize("share", [None, 0.5])
-def test_review_is_always_the_last_column(cnn_run, sites, tmp_path, share):
+def test_the_columns_do_not_depend_on_the_share_to_review(cnn_run, sites, tmp_path, share):
     tailmean.predict(cnn_run, sites / "east/down", tmp_path / "out.csv", review=share)
     header = list(read(tmp_path / "out.csv")[0])
-    assert header[4:] == ["error", "novelty", "unfamiliar", "review"]
+    assert header[4:] == ["error", "novelty", "unfamiliar", "review", "answer"]

@@ -297,6 +297,19 @@ def test_the_test_split_is_no_part_of_the_unseen_average(sites, tmp_path):
     assert run.summary["differences"][0]["gain"] == pytest.approx(south[3] - south[0])
 
 
-def test_only_the_checked_rows_of_a_predictions_file_are_scored(cnn_run, sites, tmp_path):
-    tailmean.predict(cnn_run, sites / "south", tmp_path / "a.csv", to_label=5)
-    assert tailmean.evaluate(cnn_run, tmp_path / "a.csv")["images"] == 5
+def test_each_group_is_also_scored_as_a_whole(cnn_run, sites, tmp_path):
+    paths = sorted(sites.glob("south/*/*"))
+    # Five patients of one class each, of whom the last is mislabelled, and one of two classes.
+    labels = [path.parent.name for path in paths[:30]] + ["across"] * 6
+    labels[0] = "down"
+    rows = [
+        f"{p},{label},p{i // 6}" for i, (p, label) in enumerate(zip(paths, labels, strict=True))
+    ]
+    (tmp_path / "a.csv").write_text("\n".join(["path,label,patient", *rows]))
+    whole = tailmean.evaluate(cnn_run, tmp_path / "a.csv")["by_group"]
+    model = tailmean.load(cnn_run)
+    answers = model.predict_proba(paths).reshape(6, 6, 3).mean(1).argmax(1)[1:]
+    assert (whole["groups"], whole["mixed"]) == (5, 1)
+    assert whole["accuracy"] == np.mean(answers == [0, 1, 1, 2, 0])
+    assert [each["images"] for each in whole["classes"].values()] == [2, 2, 1]
+    assert tailmean.evaluate(cnn_run, sites / "south")["by_group"] is None

@@ -11,13 +11,14 @@ import tempfile
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 
 import numpy as np
 import pytest
 from client import MULTIPART, ask, form
 from fastapi.responses import HTMLResponse
 from PIL import Image
+from serving_here import running
 from toy import TAILMEAN
 
 import tailmean
@@ -25,25 +26,8 @@ from tailmean import InputError, TailmeanError
 from tailmean._dataset.pictures.images import decode_file
 from tailmean._model.model import runner_of
 from tailmean._server import limits
-from tailmean._server.app import make_app
-from tailmean._server.batcher import Batcher, batching
-from tailmean._server.listening import Server, listen
-
-
-@contextmanager
-def running(model, change=lambda app: None):
-    runner = runner_of(model)
-    with listen("127.0.0.1", 0) as listener, batching(runner) as batcher:
-        app = make_app(runner, batcher)
-        change(app)
-        server = Server(app)
-        thread = threading.Thread(target=server.run, args=([listener],))
-        thread.start()
-        try:
-            yield listener.getsockname()[1]
-        finally:
-            server.should_exit = True
-            thread.join()
+from tailmean._server.batcher import Batcher
+from tailmean._server.listening import listen
 
 
 @pytest.fixture(scope="module")
@@ -67,7 +51,7 @@ def test_the_answers_are_the_rows_of_predict(port, cnn_run, uploads, tmp_path):
     with (tmp_path / "out.csv").open() as file:
         rows = list(csv.DictReader(file))
     *good, cut, empty = body["predictions"]
-    assert (status, list(cut)) == (200, [*rows[0], "probabilities"])
+    assert (status, list(cut)) == (200, [*list(rows[0])[:-1], "probabilities"])
     for ours, row in zip(good, rows, strict=True):
         assert ours["path"] == ours["label"] == row["label"]
         assert all(str(ours[key]).lower() == row[key] for key in ("unfamiliar", "review"))
@@ -261,7 +245,7 @@ def test_the_command_stops_on_a_signal_though_an_upload_has_stalled(cnn_run, upl
             port = int(re.search(r"http://127\.0\.0\.1:(\d+)", server.stderr.readline())[1])
             stalled = begin_upload(port, form(uploads[0]), 100)
             assert ask(port, "/health")[0] == 200
-            with pytest.raises(InputError, match="Try another --host or --port"):
+            with pytest.raises(InputError, match="Try another --port"):
                 tailmean.serve(cnn_run, port=port)
             server.send_signal(stop)
             assert stalled.getresponse().status == 503

@@ -6,6 +6,17 @@ from pathlib import Path
 import numpy as np
 import pytest
 import toy
+from new_sites import (
+    fill_in,
+    marked,
+    picture,
+    read,
+    sideways,
+    strangers,
+    truth,
+    write_site,
+    write_table,
+)
 from PIL import Image
 from toy import CLASSES, QUICK, tensor_files
 
@@ -17,62 +28,12 @@ pytestmark = pytest.mark.usefixtures("no_page")
 FORMAT_1 = Path(__file__).parents[1] / "fixtures" / "format-1" / "resnet"
 
 
-def picture(*which):
-    """With little noise, so that a few steps learn it well."""
-    return toy.picture(*which, noise=5)
-
-
-def read(path):
-    with path.open(encoding="utf-8", newline="") as file:
-        return list(csv.DictReader(file))
-
-
-def write_site(root, numbers, change=lambda pixels: pixels, classes=CLASSES):
-    for name in classes:
-        (root / name).mkdir(parents=True)
-        for i in numbers:
-            Image.fromarray(change(picture(CLASSES.index(name), 1, i))).save(
-                root / name / f"{i}.png"
-            )
-    return root
-
-
-def sideways(pixels):
-    """At this site the camera lies on its side, so `across` looks like `down`."""
-    return pixels.swapaxes(0, 1)
-
-
-def strangers(count):
-    chequers = np.indices((32, 32)).sum(0) % 2 * 255
-    noise = np.random.default_rng(0).integers(30, size=(count, 32, 32, 3))
-    return np.abs(chequers[..., None] - noise).astype(np.uint8)
-
-
-@pytest.fixture(scope="module")
-def model(tmp_path_factory):
-    """Alone: its run and its data are gone."""
-    folder = tmp_path_factory.mktemp("alone")
-    data = write_site(folder / "data", range(100))
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("tailmean._api.runs.write_page", lambda *_: None)
-        run = tailmean.train(data, folder / "run", **QUICK | {"steps": 40, "batch_size": 12})
-    (run.path / "model").rename(folder / "model")
-    for gone in (data, run.path):
-        shutil.rmtree(gone)
-    return folder / "model"
-
-
-@pytest.fixture(scope="module")
-def site(tmp_path_factory):
-    return write_site(tmp_path_factory.mktemp("site"), range(200, 240), sideways)
-
-
 def test_images_of_something_else_are_unfamiliar_and_go_to_review(model, tmp_path):
     folder = write_site(tmp_path / "new", range(300, 310))
     np.savez(folder / "other.npz", images=strangers(10))
     summary = tailmean.predict(model, folder, tmp_path / "out.csv")
     rows = read(tmp_path / "out.csv")
-    assert list(rows[0])[4:] == ["error", "novelty", "unfamiliar", "review"]
+    assert list(rows[0])[4:] == ["error", "novelty", "unfamiliar", "review", "answer"]
     strange = np.array(["other.npz" in row["path"] for row in rows])
     novelty = tailmean.load(model).novelty(folder)
     np.testing.assert_allclose([float(row["novelty"]) for row in rows], novelty, atol=1e-6)
@@ -98,44 +59,107 @@ def test_the_summary_of_the_training_images_is_bounded(model, monkeypatch):
 
     assert len(Ensemble.load(model).memory.centres) <= 240 // 3
     monkeypatch.setattr(familiar, "MAX_CENTRES", 8)
-    centres = familiar.centres_of(torch.randn(500, 4))
-    for _ in range(3):
-        centres = familiar.widened(centres, torch.randn(500, 4))
-    assert len(centres) == 16
+    assert len(familiar.centres_of(torch.randn(500, 4))) == 8
 
 
-def test_the_estimate_is_given_only_for_many_images_like_the_sources(model, cli, tmp_path):
-    alike = write_site(tmp_path / "alike", range(300, 340))
-    np.savez(tmp_path / "other.npz", images=strangers(120))
-    assert "This is an estimate" in cli("predict", model, alike).err
-    for images, doubt in ((alike / "down", "fewer than"), (tmp_path / "other.npz", "too unlike")):
-        summary = json.loads(cli("predict", model, images, "--json").out)
-        assert (summary["estimate_reliable"], doubt in summary["doubt"]) == (False, True)
-        assert len(set(summary["to_label"])) == 20
+def labels_for(model, site, out, answer=truth, **asked):
+    tailmean.predict(model, site, out, **{"to_label": 18, "audit": 30} | asked)
+    return fill_in(out, answer)
 
 
-def test_a_corrected_predictions_file_adapts_the_model(model, site, cli, tmp_path):
-    before, out = tensor_files(model), tmp_path / "predictions.csv"
-    assert cli("predict", model, site, "--out", out, "--to-label", 18).status == 0
-    rows = read(out)
-    marked = [row for row in rows if row["to_label"] == "true"]
-    assert {Path(row["path"]).parent.name for row in marked} == set(CLASSES)
-    for row in marked:
-        row.update(label=Path(row["path"]).parent.name.title(), to_label="TRUE")
+def test_a_file_of_labels_adapts_the_model_and_its_audit_scores_that(model, site, cli, tmp_path):
+    before, out = tensor_files(model), tmp_path / "labels.csv"
+    assert cli("predict", model, site, "--out", out, "--to-label", 18, "--audit", 30).status == 0
+    assert {truth(row) for row in marked(out, "to_label")} == set(CLASSES)
+    in_audit = marked(out, "audit")
+    rows = read(fill_in(out, lambda row: truth(row).title()))
     with out.open("w", encoding="utf-8-sig", newline="") as file:  # As a spreadsheet saves it.
-        csv.writer(file, delimiter=";").writerows([rows[0], *(row.values() for row in rows)])
+        saved = ([cell.replace("true", "TRUE") for cell in row.values()] for row in rows)
+        csv.writer(file, delimiter=";").writerows([rows[0], *saved])
     result = json.loads(cli("adapt", model, out, "--out", tmp_path / "new", "--json").out)
     assert (result["images"], result["helped"], tensor_files(model)) == (18, True, before)
-    assert result["before"]["balanced_accuracy"] < 0.5 < 0.8 < result["after"]["balanced_accuracy"]
+    assert (result["scored_on"], result["before"]["images"]) == ("audit", 30)
+    assert result["before"]["accuracy"] == np.mean([r["label"] == truth(r) for r in in_audit])
+    found = tailmean.load(tmp_path / "new").predict([row["path"] for row in in_audit])
+    assert result["after"]["accuracy"] == np.mean(np.equal(found, [*map(truth, in_audit)]))
+    assert sum(each["images"] for each in result["after"]["classes"].values()) == 30
     scores = tailmean.evaluate(tmp_path / "new", site)
-    assert (scores["seen_in_training"], scores["images"]) == (18, 102)
-    assert scores["accuracy"] > 0.9
+    assert (scores["seen_in_training"], scores["images"] + scores["leaked"]) == (18, 102)
+    low, high = result["after"]["interval"]
+    assert 0.8 < low <= scores["accuracy"] <= high
+    assert "On the audit's 30 images" in cli("adapt", model, out, "--out", tmp_path / "b").out
 
 
-def write_table(path, header, rows):
-    with path.open("w", newline="") as file:
-        csv.writer(file).writerows([header, *rows])
-    return path
+def test_rows_that_tailmean_chose_are_never_scored(model, site, tmp_path):
+    out = labels_for(model, site, tmp_path / "a.csv", audit=0)
+    rows = marked(out, "to_label")
+    alone = write_table(tmp_path / "b.csv", rows[0], (row.values() for row in rows))
+    for file in (out, alone):
+        result = tailmean.adapt(model, file, tmp_path / file.stem)
+        assert [result[key] for key in ("scored_on", "before", "after", "helped")] == [None] * 4
+        with pytest.raises(InputError, match="say nothing about the accuracy at their site"):
+            tailmean.evaluate(model, file)
+    assert tailmean.evaluate(model, labels_for(model, site, tmp_path / "c.csv"))["images"] == 30
+
+
+def test_a_model_that_the_audit_shows_to_be_worse_is_not_written(model, cli, tmp_path):
+    def careless(row):
+        return truth(row) if row["audit"] == "true" else CLASSES[CLASSES.index(truth(row)) - 1]
+
+    easy = write_site(tmp_path / "easy", range(300, 330))
+    out = labels_for(model, easy, tmp_path / "a.csv", careless)
+    done = cli("adapt", model, out, "--out", tmp_path / "new", "--json")
+    assert (done.status, json.loads(done.out)["out"]) == (2, None)
+    assert "the new model is worse" in done.err
+    assert not (tmp_path / "new").exists()
+
+
+def test_rounds_equal_one_fit_on_all_their_labels(model, site, tmp_path):
+    latest, rows, audits = model, [], []
+    for number in range(3):
+        out = labels_for(latest, site, tmp_path / f"{number}.csv", to_label=6, audit=10)
+        rows += [(row["path"], row["answer"]) for row in marked(out, "to_label")]
+        audits.append({row["path"] for row in marked(out, "audit")})
+        latest = tailmean.adapt(latest, out, tmp_path / f"round-{number}")["out"]
+    assert len(dict(rows)) == 18
+    assert audits[0] == audits[2]
+    assert audits[0].isdisjoint(dict(rows))
+    table = write_table(tmp_path / "all.csv", ("path", "label"), rows)
+    once = tailmean.adapt(model, table, tmp_path / "once")["out"]
+    again = tailmean.adapt(latest, table, tmp_path / "again")["out"]
+    ours, *others = (tailmean.load(each) for each in (once, latest, again))
+    for other in others:
+        np.testing.assert_allclose(other.predict_proba(site), ours.predict_proba(site), atol=1e-4)
+        np.testing.assert_allclose(other.novelty(site), ours.novelty(site), atol=1e-3)
+
+
+def test_a_later_label_replaces_an_earlier_one(model, site, tmp_path):
+    paths = sorted(site.glob("*/20[0-3].png"))
+    right = write_table(tmp_path / "a.csv", ("path", "label"), ((p, p.parent.name) for p in paths))
+    wrong = write_table(tmp_path / "b.csv", ("path", "label"), zip(paths, CLASSES * 4, strict=True))
+    tailmean.adapt(model, wrong, tmp_path / "wrong")
+    outs = [
+        tailmean.adapt(start, right, tmp_path / f"from-{start.name}")["out"]
+        for start in (model, tmp_path / "wrong")
+    ]
+    np.testing.assert_allclose(*(tailmean.load(o).predict_proba(site) for o in outs), atol=1e-4)
+
+
+def test_labels_of_one_class_cost_no_other_class_an_image(model, site, tmp_path):
+    few = write_site(tmp_path / "few", range(300, 310), sideways, ["across"])
+    assert tailmean.adapt(model, few, tmp_path / "new")["without_labels"] == ["down", "spot"]
+    assert tailmean.load(tmp_path / "new").predict(site) == tailmean.load(model).predict(site)
+
+
+def test_an_image_of_the_audits_groups_teaches_nothing(model, tmp_path):
+    paths = [tmp_path / CLASSES[i // 6] / f"{i}.png" for i in range(18)]
+    for i, path in enumerate(paths):
+        path.parent.mkdir(exist_ok=True)
+        Image.fromarray(toy.picture(i // 6, 1, i)).save(path)
+    header = ("path", "label", "to_label", "audit", "answer", "group")
+    rows = [(p, "spot", i % 6 < 4, i % 6 >= 4, p.parent.name, i // 3) for i, p in enumerate(paths)]
+    result = tailmean.adapt(model, write_table(tmp_path / "a.csv", header, rows), tmp_path / "new")
+    assert (result["images"], result["after"]["images"]) == (9, 6)
 
 
 def test_adapt_never_learns_from_test_rows(model, site, tmp_path):
@@ -231,6 +255,8 @@ def test_an_adapted_model_adapts_again_and_exports_with_its_novelty(model, site,
     theirs = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(
         ["probabilities", "novelty", "unfamiliar"], {"images": images}
     )
+    one_image = Ensemble.load(tmp_path / "second").memory.taught_features[0].numpy().tobytes()
+    assert one_image not in (tmp_path / "model.onnx").read_bytes()
     ours = loaded.predict_proba(images), loaded.novelty(images), loaded.unfamiliar(images)
     for a, b in zip(theirs, ours, strict=True):
         np.testing.assert_allclose(a, b, atol=1e-4)

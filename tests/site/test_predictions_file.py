@@ -1,6 +1,7 @@
 import csv
 import shutil
 
+from new_sites import fill_in
 from PIL import Image
 from toy import picture
 
@@ -28,6 +29,7 @@ def test_a_file_written_from_another_folder_opens_the_pictures_that_were_predict
     write_images(tmp_path / "siteB/images", 200)
     monkeypatch.chdir(tmp_path / "siteB")
     tailmean.predict(cnn_run, "images", tmp_path / "siteA/out.csv", to_label=4)
+    fill_in(tmp_path / "siteA/out.csv", lambda row: "down")
     monkeypatch.chdir(tmp_path / "siteA")
     manifest = labelled("out.csv", None, Reading(), EACH_IMAGE).manifest
     files = {(manifest.root / path).resolve() for path in manifest.paths}
@@ -38,6 +40,7 @@ def test_a_file_that_moves_with_its_images_still_finds_them(cnn_run, tmp_path, m
     write_images(tmp_path / "here/images", 100)
     monkeypatch.chdir(tmp_path / "here")
     tailmean.predict(cnn_run, "images", "out.csv", to_label=4)
+    fill_in(tmp_path / "here/out.csv", lambda row: "down")
     monkeypatch.chdir(tmp_path)
     there = shutil.move(tmp_path / "here", tmp_path / "there")
     assert len(labelled(there / "out.csv", None, Reading(), EACH_IMAGE).manifest) == 4
@@ -48,4 +51,5 @@ def test_a_patterns_groups_are_written_and_read_back(cnn_run, tmp_path):
     out = tmp_path / "out.csv"
     tailmean.predict(cnn_run, tmp_path / "images", out, to_label=4, group_pattern=r"^(p\d)_")
     assert [row["group"] for row in rows_of(out)] == ["p0", "p0", "p1", "p1"]
+    fill_in(out, lambda row: "down")
     assert set(labelled(out, None, Reading(), EACH_IMAGE).group_names.values()) == {"p0", "p1"}

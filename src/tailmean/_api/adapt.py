@@ -1,6 +1,6 @@
 """The verb that fits a model to a new site."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,23 +10,32 @@ from tailmean._api import outputs
 from tailmean._api.data import how_to_read
 from tailmean._api.evaluate import read_for
 from tailmean._api.models import load
+from tailmean._api.site_baseline import keeping_baseline
 from tailmean._core.arguments import PathLike, as_path
 from tailmean._core.errors import InputError
-from tailmean._core.manifest import TEST, short_digests
+from tailmean._core.logits import Floats
+from tailmean._core.manifest import TEST, Rows, short_digests
 from tailmean._core.progress import progress, say, warn
 from tailmean._core.text import count, not_new
-from tailmean._dataset.inputs import iter_inputs
-from tailmean._dataset.listing.entries import Reading
+from tailmean._dataset.groups.links import group_numbers
+from tailmean._dataset.listing.entries import AUDIT, Reading
 from tailmean._dataset.pictures.images import UnreadableImage
 from tailmean._dataset.unlabelled import marked_as_test
+from tailmean._model.baseline import as_memory
 from tailmean._model.ensemble import Ensemble
+from tailmean._model.labelled import Labelled, Mask
 from tailmean._model.model import Model, runner_of
-from tailmean._site import adapting
+from tailmean._model.runner import Answer
+from tailmean._site import adapting, audit
+from tailmean._site.origin import site_images
+from tailmean._site.seen import Seen, baseline_from
+from tailmean._site.taught import Taught
 from tailmean._store import model as model_folder
 
 MIN_UNLABELLED = 30
 _NAMED = 3
 """How many unreadable images get a warning of their own."""
+_UNSCORED = dict.fromkeys(("scored_on", "before", "after", "helped", "harm"))
 
 
 def adapt(
@@ -45,15 +54,15 @@ def adapt(
 ) -> dict[str, Any]:
     """Fit a model to a new site, from a few labels or from none, and save it as a new model.
 
-    It needs the model folder alone, and never learns from rows that are marked as test.
+    It needs the model folder alone, and never learns from an audit, nor from rows that are marked
+    as test. The labels of the model's earlier rounds still count. Any rule is removed.
 
     Parameters
     ----------
     model : path or Model
         A run folder, or a model folder. It is not changed.
     data : path, optional
-        Labelled images of the site, such as a predictions file whose `to_label` rows have been
-        corrected.
+        Labelled images of the site, such as a file of labels from `label` or `predict`.
     out : path
         A new or empty folder for the model.
     unlabelled : path, optional
@@ -68,14 +77,15 @@ def adapt(
     Returns
     -------
     dict
-        `out`, and the number of `images` that were learned from. `before` and `after` are the
-        scores on those that are new to `model`, each as a fit without its group sees it, and
-        `helped` compares them. All three are None where nothing may be scored.
+        `out`, and the number of `images` that were learned from. `before` and `after` are
+        scores with intervals, and `helped` compares them. `scored_on` is "audit", or
+        "cross-validation" for ordinary labelled data. All four are None where nothing may be
+        scored. Where the audit shows `harm`, that says what it is, no model is written, and `out`
+        is None.
 
     Examples
     --------
-    >>> tailmean.predict("runs/a", "spain/", "spain.csv", to_label=20)
-    >>> # Correct the marked rows, and then:
+    >>> tailmean.label("runs/a", "spain/", "spain.csv")
     >>> tailmean.adapt("runs/a", "spain.csv", "models/spain")["helped"]
     """
     if (data is None) == (unlabelled is None):
@@ -90,6 +100,8 @@ def adapt(
         new, result = _without_labels(loaded, as_path(unlabelled, "unlabelled"), reading)
     else:
         new, result = _with_labels(loaded, data, aliases, reading)
+    if result["harm"]:
+        return {"out": None, **result}
     new.save(path)
     return {"out": str(path), **result}
 
@@ -98,35 +110,95 @@ def _with_labels(
     model: Model, data: PathLike, aliases: Mapping[str, str] | None, reading: Reading
 ) -> tuple[Ensemble, dict[str, Any]]:
     dataset, labelled = read_for(model, data, aliases, reading)
-    manifest = dataset.manifest
-    kept = labelled.marks != TEST
-    _leave_out_tests(int((~kept).sum()), len(kept))
-    rows, labels, new = labelled.rows[kept], labelled.labels[kept], labelled.new[kept]
-    if len(rows) > adapting.MAX_IMAGES:
-        raise InputError(
-            f"{len(rows):,} labelled images are past adapt's limit of {adapting.MAX_IMAGES:,}. "
-            "With that many, add the site to the training data and train again."
-        )
-    learned, leaked = int(labelled.learned[kept].sum()), int(labelled.leaked[kept].sum())
-    if not new.all():
-        say(f"Note: The scores before and after leave out {not_new(learned, leaked)}.")
-    found = adapting.stacked(runner_of(model).on_rows(manifest, rows, "Adapting"))
-    digests = short_digests(manifest.digests[row] for row in rows)
-    ensemble, scores = adapting.with_labels(
-        runner_of(model).ensemble, found, labels, manifest.groups[rows], digests, new
+    manifest, runner = dataset.manifest, runner_of(model)
+    labelled, teaches = _usable(labelled, manifest.groups)
+    groups = manifest.groups[labelled.rows]
+    digests = short_digests(manifest.digests[row] for row in labelled.rows)
+    _require_within_limit(
+        len(np.union1d(digests[teaches], runner.ensemble.digests("taught_digests")))
     )
-    helped = None
-    if scores["after"]:
-        helped = scores["after"]["balanced_accuracy"] > scores["before"]["balanced_accuracy"]
+
+    seen = Seen.of(runner.on_rows(manifest, labelled.rows, "Adapting"))
+    teaching = seen.only(teaches).outputs
+    taught = Taught.of(runner.ensemble, teaching, digests[teaches], labelled.labels[teaches])
+    ensemble = adapting.with_labels(runner.ensemble, taught)
+
+    before, result = seen.outputs.logits.numpy(), _UNSCORED
+    in_audit = ~teaches & labelled.new
+    if in_audit.any():
+        after = seen.by(ensemble).logits.numpy()[in_audit]
+        labels, of_audit = labelled.labels[in_audit], groups[in_audit]
+        result = _compared(model, "audit", before[in_audit], after, labels, of_audit)
+        answers = before[in_audit].argmax(1), after.argmax(1)
+        result["harm"] = audit.harm(model.classes, *answers, labels, of_audit)
+        ensemble = audit.audited(ensemble, answers[1] == labels, of_audit, digests[in_audit])
+    elif (scored := teaches & labelled.drawn & labelled.new).any():
+        unseen = adapting.held_out(ensemble, digests[teaches], groups[teaches])
+        if unseen is not None:
+            after, labels = unseen[scored[teaches]], labelled.labels[scored]
+            result = _compared(
+                model, "cross-validation", before[scored], after, labels, groups[scored]
+            )
+
+    baseline = baseline_from(seen, groups, ensemble, in_audit)
+    ensemble = keeping_baseline(ensemble, baseline, runner, data, dataset, reading)
+    has_labels = ensemble.memory.lesson_classes.tolist()
     return ensemble, {
-        "images": len(rows),
-        **scores,
-        "helped": helped,
-        "without_labels": [name for i, name in enumerate(model.classes) if i not in labels],
+        "images": int(teaches.sum()),
+        **result,
+        "without_labels": [
+            name for name, has in zip(model.classes, has_labels, strict=True) if not has
+        ],
         "left_out": labelled.left_out,
-        "seen_in_training": learned,
-        "leaked": leaked,
+        "seen_in_training": int(labelled.learned.sum()),
+        "leaked": int(labelled.leaked.sum()),
     }
+
+
+def _usable(labelled: Labelled, all_groups: Rows) -> tuple[Labelled, Mask]:
+    """The rows that teach or are the audit, and which of them teach."""
+    in_audit = labelled.reasons == AUDIT
+    if in_audit.all():
+        raise InputError(
+            "Only the audit has answers, and adapt never learns from it. Label the images to learn "
+            "from too (--to-label), or give this file to calibrate or evaluate."
+        )
+    tests = (labelled.marks == TEST) & ~in_audit
+    _leave_out_tests(int(tests.sum()), int((~in_audit).sum()))
+    # The audit stays whole, and so random. It is the images that teach which give way.
+    groups = all_groups[labelled.rows]
+    shared = np.isin(groups, groups[in_audit]) & ~in_audit & ~tests
+    if (in_audit | tests | shared).all():
+        raise InputError(
+            "Every image to learn from shares a group or a picture with the audit. Label images of "
+            "other groups, and give predict the groups, as with --group-pattern."
+        )
+    if shared.any():
+        say(f"Note: Left out {count(int(shared.sum()))} that share a group with the audit.")
+    labelled = labelled.only(~tests & ~shared)
+    if (labelled.drawn & ~labelled.new).any():
+        left_out = not_new(
+            *((labelled.drawn & each).sum() for each in (labelled.learned, labelled.leaked))
+        )
+        say(f"Note: The scores before and after leave out {left_out}.")
+    return labelled, labelled.reasons != AUDIT
+
+
+def _require_within_limit(images: int) -> None:
+    if images > adapting.MAX_IMAGES:
+        raise InputError(
+            f"{images:,} labelled images, with those of earlier rounds, are past adapt's limit of "
+            f"{adapting.MAX_IMAGES:,}. With that many, add the site to the training data and train "
+            "again."
+        )
+
+
+def _compared(
+    model: Model, scored_on: str, before: Floats, after: Floats, labels: Rows, groups: Rows
+) -> dict[str, Any]:
+    then, now = (audit.scores(model.classes, logits, labels, groups) for logits in (before, after))
+    helped = now["balanced_accuracy"] > then["balanced_accuracy"]
+    return {"scored_on": scored_on, "before": then, "after": now, "helped": helped, "harm": None}
 
 
 def _leave_out_tests(tests: int, images: int) -> None:
@@ -146,19 +218,29 @@ def _without_labels(
     _leave_out_tests(int(tests.sum()), len(tests))
     order = np.random.default_rng(0).permutation(np.flatnonzero(~tests))
     taken = set(order[: adapting.MAX_IMAGES].tolist())
-    inputs = (each for i, each in enumerate(iter_inputs(images, reading)) if i in taken)
-    found = []
-    with progress("Adapting", len(taken)) as advance:
-        for done, (_, answer) in enumerate(runner_of(model).stream(inputs), 1):
-            if not isinstance(answer, UnreadableImage):
-                found.append(answer.outputs)
-            elif done - len(found) <= _NAMED:
-                warn(f"{answer} It is left out.")
-            advance(done)
-    if len(found) < MIN_UNLABELLED:
-        raise InputError(
-            f"Adapting without labels needs {MIN_UNLABELLED} readable images or more, and there "
-            f"are {len(found)}. Add images, or label these."
-        )
-    new = adapting.unlabelled(runner_of(model).ensemble, adapting.stacked(found))
-    return new, {"images": len(found), "before": None, "after": None, "helped": None}
+    inputs, origin = site_images(images, reading)
+    chosen = (each for row, each in enumerate(inputs) if row in taken)
+    runner = runner_of(model)
+    readable: list[str] = []  # Their groups.
+
+    def answers() -> Iterator[Answer]:
+        with progress("Adapting", len(taken)) as advance:
+            rows = zip(sorted(taken), runner.stream(chosen), strict=True)
+            for done, (row, (_, answer)) in enumerate(rows, 1):
+                if not isinstance(answer, UnreadableImage):
+                    readable.append(origin.group_of(row, answer))
+                    yield answer
+                elif done - len(readable) <= _NAMED:
+                    warn(f"{answer} It is left out.")
+                advance(done)
+        if len(readable) < MIN_UNLABELLED:
+            raise InputError(
+                f"Adapting without labels needs {MIN_UNLABELLED} readable images or more, and "
+                f"there are {len(readable)}. Add images, or label these."
+            )
+
+    seen = Seen.of(answers())
+    ensemble = adapting.unlabelled(runner.ensemble, seen.outputs)
+    groups = group_numbers(readable)
+    baseline = baseline_from(seen, groups, ensemble, np.ones(len(readable), bool))
+    return ensemble.knowing(as_memory(baseline)), {"images": len(readable), **_UNSCORED}

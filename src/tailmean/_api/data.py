@@ -214,7 +214,6 @@ def labelled(
     data: PathLike, aliases: Mapping[str, str] | None, reading: Reading, scale: Scale
 ) -> Dataset:
     """To score or adapt on, which one class or a few images are enough for."""
-    reading = replace(reading, marked=True)
     return usable(
         data, Naming(aliases=as_mapping(aliases, "aliases")), reading, _ONLY_FOR_TRAINING, scale
     )

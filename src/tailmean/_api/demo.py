@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tailmean._api.models import predict
+from tailmean._api.predict import predict
 from tailmean._api.runs import Run
 from tailmean._api.train import train
 from tailmean._core.arguments import PathLike, as_path

@@ -5,13 +5,13 @@ from typing import Any
 
 from tailmean._api import outputs
 from tailmean._api.data import how_to_read, labelled
-from tailmean._api.models import load, positive_class
+from tailmean._api.models import load, positive_of_two
 from tailmean._core.arguments import PathLike, as_fraction, as_mapping, as_path
 from tailmean._core.errors import InputError
 from tailmean._dataset import formats
 from tailmean._dataset.listing.entries import Reading
 from tailmean._dataset.reader import Dataset
-from tailmean._model.evaluation import Evaluation, for_threshold, require_new
+from tailmean._model.evaluation import Evaluation, for_threshold, require_new, to_score
 from tailmean._model.labelled import Labelled, as_labelled
 from tailmean._model.model import Model, runner_of
 from tailmean._store.run import fingerprint
@@ -36,7 +36,8 @@ def evaluate(
     """Score a model on labelled data: overall, and by class, domain, split and group.
 
     No figure counts an image that the model was trained, validated or adapted on with its label,
-    nor the other images of such an image's group, nor its copies.
+    nor the other images of such an image's group, nor its copies. Of a file of labels, only the
+    audit is scored.
 
     Parameters
     ----------
@@ -65,7 +66,8 @@ def evaluate(
     dict
         `accuracy`, `balanced_accuracy` and `interval` are of the `images` that were scored.
         `seen_in_training` counts those that were left out because the model learned from them, and
-        `leaked` the rest of their groups. docs/commands.md lists every key.
+        `leaked` the rest of their groups. `by_group` scores each group as a whole.
+        docs/commands.md lists every key.
 
     Raises
     ------
@@ -82,13 +84,19 @@ def evaluate(
         raise InputError("--positive names the class that --sensitivity is for. Give both.")
     path = None if out is None else outputs.writable(out, "a page", outputs.PAGE_MARK, data)
     loaded = load(model, device=device)
-    target = None if wanted is None else positive_class(loaded, positive, "--sensitivity")
+    target = None if wanted is None else positive_of_two(loaded, positive, "--sensitivity")
     reading = how_to_read(columns, root, layout, skip_unreadable, group_pattern)
     dataset, rows = read_for(loaded, data, aliases, reading)
+    rows = to_score(rows)
     require_new(rows)
     chosen = None if target is None else for_threshold(rows, target)
 
     evaluation = Evaluation(loaded, dataset.manifest, rows)
+    if evaluation.right.all() and any(p.kind == "unconfirmed" for p in dataset.problems):
+        raise InputError(
+            f"Every label in '{data}' is this model's own guess, and nothing shows that a person "
+            "checked them. Put the true classes into a column 'answer'."
+        )
     point = None
     if wanted is not None and target is not None and chosen is not None:
         point = evaluation.at_sensitivity(target, wanted, chosen)
@@ -119,6 +127,11 @@ def read_for(
     is_table = path.is_file() and formats.suffix_of(path.name) != "npz"
     names = as_mapping(aliases, "aliases")
     rows = as_labelled(
-        model, dataset.manifest, marks=dataset.marks, aliases=names, is_table=is_table
+        model,
+        dataset.manifest,
+        marks=dataset.marks,
+        reasons=dataset.reasons,
+        aliases=names,
+        is_table=is_table,
     )
     return dataset, rows

@@ -72,7 +72,7 @@ def explain(
     card = runner.card
     opener = cache(opener)  # The page shows the picture too.
     prepared = runner.prepare(opener)
-    ((found, decision),) = runner.answer([prepared])
+    ((found, decision, _),) = runner.answer([prepared])
     if decision.misfit:
         warn(f"The image does not fit the model. {decision.misfit}")
     votes = [each.softmax(0).max(0) for each in found.votes]

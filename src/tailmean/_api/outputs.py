@@ -42,8 +42,7 @@ def writable(out: Any, what: str, mark: bytes, *inputs: Any) -> Path:
     path = as_path(out, "out")
     if path.is_dir():
         raise InputError(f"--out {path} is a folder. Give a file name.")
-    _require_unowned(path)
-    _require_suffix(path, what, SUFFIXES[what])
+    require_suitable(path, what)
     existing = next(folder for folder in path.absolute().parents if folder.exists())
     if not existing.is_dir():
         raise InputError(f"Cannot write --out {path}: {existing} is a file.")
@@ -65,6 +64,12 @@ def writable(out: Any, what: str, mark: bytes, *inputs: Any) -> Path:
             f"--out {path} exists and does not hold {what} of ours. Remove it, or choose another."
         )
     return path
+
+
+def require_suitable(path: Path, what: str) -> None:
+    """Refuse a name that a run or a model owns, or that promises another format."""
+    _require_unowned(path)
+    _require_suffix(path, what, SUFFIXES[what])
 
 
 def folder(out: Any) -> Path:

@@ -37,8 +37,7 @@ def serve(
     """
     host = as_text(host, "A host")
     port = as_count(port, "--port", 65_535)
-    if not all(map(importlib.util.find_spec, ("fastapi", "uvicorn", "python_multipart"))):
-        raise missing_extra("serve", "serve")
+    require_server("serve")
     from tailmean._server.app import make_app
     from tailmean._server.batcher import batching
     from tailmean._server.listening import Server, listen
@@ -54,3 +53,8 @@ def serve(
         say(f"Serving at {url} until Ctrl-C.")
         Server(make_app(runner, batcher)).run([listener])
     return {"url": url}
+
+
+def require_server(verb: str) -> None:
+    if not all(map(importlib.util.find_spec, ("fastapi", "uvicorn", "python_multipart"))):
+        raise missing_extra(verb, "serve")

@@ -22,7 +22,7 @@ from tailmean._jobs.workspace import Workspace
 from tailmean._methods import plan
 from tailmean._methods.table import METHODS, mean_logits
 from tailmean._model.ensemble import Ensemble, FamilyCard, family_weights
-from tailmean._model.evaluation import Evaluation
+from tailmean._model.evaluation import Evaluation, to_score
 from tailmean._model.labelled import as_labelled
 from tailmean._model.model import Model
 from tailmean._model.runner import Runner
@@ -174,9 +174,10 @@ def _alone(
     scores: Scores = [{"validation": None, "unseen": {}} for _ in range(2)]
     if data is None:
         return after, scores
-    manifest = labelled(data, None, Reading(), before.card.scale).manifest
+    dataset = labelled(data, None, Reading(), before.card.scale)
+    manifest = dataset.manifest
     models = [Model(ensemble, device) for ensemble in (before, after)]
-    images = as_labelled(models[0], manifest)
+    images = to_score(as_labelled(models[0], manifest, reasons=dataset.reasons))
     if not images.new.all():
         say(f"Note: The scores leave out {not_new(images.learned.sum(), images.leaked.sum())}.")
     for model, score in zip(models, scores, strict=True):

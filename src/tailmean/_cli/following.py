@@ -27,7 +27,8 @@ def export(model: Path) -> str:
     return f"tailmean export {typed(model)} --out {_unused('model', '.onnx')}"
 
 
-def adapt(
+def with_labels(
+    verb: str,
     model: Path,
     images: Path,
     predictions: Path,
@@ -37,8 +38,8 @@ def adapt(
     group_pattern: str | None,
     device: str | None,
 ) -> str:
-    """The arguments are those that `predict` was given."""
-    words = ["tailmean adapt", typed(model), typed(predictions)]
+    """`adapt` or `evaluate`. The other arguments are those that `predict` or `label` was given."""
+    words = [f"tailmean {verb}", typed(model), typed(predictions)]
     start = root or _start_of_paths(images, columns)
     if start and start.resolve() != predictions.resolve().parent:
         words += ["--root", typed(start)]
@@ -50,7 +51,9 @@ def adapt(
         words += ["--group-pattern", shlex.quote(group_pattern)]
     if device is not None:
         words += ["--device", shlex.quote(device)]
-    return " ".join([*words, "--out", _unused("adapted")])
+    if verb == "adapt":
+        words += ["--out", _unused("adapted")]
+    return " ".join(words)
 
 
 def _start_of_paths(images: Path, columns: Mapping[str, str]) -> Path | None:

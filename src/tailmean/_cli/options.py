@@ -34,7 +34,7 @@ GroupPattern = Annotated[
 Images = Annotated[
     bool, Option(help="Whether the page shows pictures, and names files and groups.")
 ]
-Positive = Annotated[str | None, Option(metavar="CLASS", help="Of two classes, the one to find.")]
+Positive = Annotated[str | None, Option(metavar="CLASS", help="The class to find.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object and nothing else.")]
 
 RunOut = Annotated[Path | None, Option(help="The run folder. By default one under runs/.")]

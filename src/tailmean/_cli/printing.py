@@ -11,12 +11,10 @@ from rich.text import Text
 
 from tailmean._cli import following
 from tailmean._cli.following import typed
-from tailmean._core.progress import say
-from tailmean._core.text import count, duration, percent
+from tailmean._core.text import duration, percent
 from tailmean._report import scores
 from tailmean._report.summary import expectation, further_tables, own_test, result_tables
 from tailmean._report.table import Table
-from tailmean._scoring.metrics import METRICS
 
 Result = dict[str, Any]
 
@@ -35,7 +33,7 @@ def print_table(table: Table) -> None:
 
 def run(summary: Result, path: Path, images: Path = Path("NEW_IMAGES")) -> None:
     if "expected" in summary:
-        print(f"\n{expectation(summary)}")
+        print("", *expectation(summary), sep="\n")
     for table in (*result_tables(summary), *further_tables(summary)):
         print_table(table)
     for line in own_test(summary):
@@ -67,49 +65,8 @@ def dry_run(summary: Result) -> None:
     )
 
 
-def predictions(result: Result, *, marked: bool) -> None:
-    """`marked` says that the file has a `to_label` column."""
-    predicted = f"Predicted {result['images'] - result['unreadable']:,} images"
-    say(f"{predicted}: {result['out']}" if result["out"] else f"{predicted}.")
-    if result["unreadable"]:
-        say(f"{result['unreadable']:,} could not be read; their rows say why.")
-    if result["unfamiliar"]:
-        say(f"{percent(result['unfamiliar'])}% are unfamiliar: unlike any training image.")
-    say(f"{result['to_review']:,} are marked for review.")
-    paths = result["to_label"]
-    if result["estimate_reliable"]:
-        say(
-            f"Estimated accuracy: {percent(result['estimated_accuracy'])}%. This is an estimate "
-            "from the model's confidence, not a measurement."
-        )
-    elif paths:
-        say(f"No estimate of accuracy: {result['doubt']}. Label these {len(paths)} to find out:")
-        say("  the rows whose to_label is true" if marked else "\n".join(f"  {p}" for p in paths))
-    if paths and not marked:
-        say(f"--to-label {len(paths)} marks them in the file, which adapt then takes as it is.")
-
-
-def adaptation(result: Result) -> None:
-    if result["before"]:
-        whens = [when for when in ("before", "after") if result[when]]
-        rows = tuple((when, *(percent(result[when][key]) for key in METRICS)) for when in whens)
-        header = ("", *(metric.title.lower() for metric in METRICS.values()))
-        title = f"On {count(result['before']['images'], 'labelled image')} (%)"
-        note = "Each image is scored by a fit that did not see it. So few give a rough figure."
-        print_table(Table(title, header, rows, note))
-    if result.get("without_labels"):
-        print(f"No new label for: {', '.join(result['without_labels'])}. The model still has them.")
-    if result["helped"] is None:
-        print(
-            f"Adapted on {result['images']:,} images. Only more labels can show whether it helps."
-        )
-    elif not result["helped"]:
-        print("Adapting did not help on these images. Keep the original model, or label more.")
-    print(f"Saved: {typed(Path(result['out']))}")
-
-
 def evaluation(result: Result) -> None:
-    for table in (scores.class_table(result), *scores.part_tables(result)):
+    for table in (*scores.class_tables(result), *scores.part_tables(result)):
         print_table(table)
     print("\n".join(scores.verdict(result)))
     if result["out"]:

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterable
 
+HOW_TO_AUDIT = "To find out, label a random sample with tailmean label, or with predict --audit 60."
+
 _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
 
 

@@ -19,8 +19,8 @@ from tailmean._dataset.listing.group_columns import join_groups
 from tailmean._dataset.listing.table import ImageTable, image_table
 from tailmean._dataset.listing.walk import existing, walk
 from tailmean._dataset.pictures.arrays import image_shape
-from tailmean._dataset.pictures.images import UnreadableImage, decode
-from tailmean._dataset.pictures.sources import ImageSource, Opener
+from tailmean._dataset.pictures.images import UnreadableImage
+from tailmean._dataset.pictures.sources import ImageSource, Opener, Unopened
 
 Input = tuple[str, Opener]
 """The path to show, and a function that gives the picture."""
@@ -54,7 +54,7 @@ def find_inputs(
     elif suffix == "npz":
         inputs = _arrays(path, shown.as_posix())
     else:
-        inputs = iter([_file(path, shown.as_posix())])
+        inputs = _listed(path.parent, [(shown.as_posix(), path.name)])
     first = next(inputs, None)
     if first is None:
         raise InputError(
@@ -96,23 +96,20 @@ def start_folder(
     return None if beside else folder
 
 
-def _file(path: Path, shown: str) -> Input:
-    return shown, partial(decode, path, None)
-
-
 def _listed(root: Path, images: Iterable[tuple[str, str]]) -> Iterator[Input]:
     """`images` holds the name to show, and the file or the array file's row below `root`."""
     # A source of its own frees an array file's images along with its last opener.
     source = ImageSource(root)
     for shown, reference in images:
-        yield shown, source.opener(reference)
+        yield shown, Unopened(source, reference)
 
 
 def _folder(root: Path, shown: Path) -> Iterator[Input]:
+    source = ImageSource(root)
     for kind, path, detail in walk(root):
         name = (shown / path).as_posix()
         if kind == "image":
-            yield _file(root / path, name)
+            yield name, Unopened(source, path)
         elif kind == "unsupported":
             cause = f"{detail} is not supported. Convert it to PNG or JPEG."
             yield name, partial(_refuse, name, cause)

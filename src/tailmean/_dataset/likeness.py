@@ -46,6 +46,14 @@ class Likeness(NamedTuple):
     """Rows that are alike across classes, as a fixed camera's shots are. They are no versions."""
 
 
+def version_numbers(sketches: Sequence[bytes]) -> Rows:
+    """Of images without labels: [row] equal for the versions of one picture, and else 0."""
+    table = np.frombuffer(b"".join(sketches), np.uint8).reshape(len(sketches), _SIDE**2 + 3)
+    sets = connected(len(table), _pairs(table))
+    sizes = np.bincount(sets)[sets]
+    return np.where((sizes > 1) & (sizes <= _MOST_COPIES), sets + 1, 0)
+
+
 def find_likeness(
     manifest: Manifest, sketches: Sequence[bytes], pictures: Sequence[bytes]
 ) -> Likeness:

@@ -23,7 +23,7 @@ from tailmean._dataset.groups.links import merge_groups
 from tailmean._dataset.groups.named import NamedGroups
 from tailmean._dataset.known import count_problems
 from tailmean._dataset.likeness import find_likeness
-from tailmean._dataset.listing.entries import Listing, Reading
+from tailmean._dataset.listing.entries import AUDIT, TO_LABEL, Listing, Reading
 from tailmean._dataset.listing.layouts import list_data
 from tailmean._dataset.marks import settle_marks
 from tailmean._dataset.opening import OpenedImages, open_images
@@ -45,6 +45,8 @@ class Dataset:
     marks: tuple[int, ...] = ()
     """`TRAIN`, `VALIDATION` or `TEST` for each row, as the user declared it. Empty where no row
     is set apart from training. `manifest.splits` is what training makes of them."""
+    reasons: tuple[int, ...] = ()
+    """Why each row has a label, as in `Entry`."""
 
 
 def read_dataset(
@@ -114,6 +116,7 @@ def read_dataset(
         group_names=group_names,
         sample_ranges=[found.sample_range for found in opened.fingerprints],
         marks=marks,
+        reasons=tuple(entry.reason for entry in opened.entries),
     )
 
 
@@ -166,6 +169,9 @@ def _with_group_folders(listing: Listing) -> Listing:
     find = cache(group_folders)
     entries = []
     for entry in listing.entries:
+        if entry.reason in (AUDIT, TO_LABEL):  # Their file names the groups of the whole site.
+            entries.append(entry)
+            continue
         domain = entry.domain if several_domains else None
         folders = find(entry.path.rpartition("/")[0], entry.label, domain)
         entries.append(entry._replace(group_folders=folders) if folders else entry)

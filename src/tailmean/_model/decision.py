@@ -15,7 +15,7 @@ from tailmean._model.ensemble import Card, Outputs
 
 
 class CutOff(NamedTuple):
-    """Of two classes, `positive` is the label wherever its probability reaches `probability`."""
+    """A class, and a probability of it from which something follows."""
 
     positive: int
     probability: float
@@ -43,12 +43,20 @@ class Rule:
     most_novelty: float
     """An image above it is unfamiliar, and goes to review."""
     cut_off: CutOff | None = None
-    """Without one, the label is the most probable class."""
+    """Of two classes, this is the label from that probability on. Without it, the more probable."""
+    watched: CutOff | None = None
+    """An image of another label goes to review if this class reaches that probability."""
 
     @classmethod
     def of(cls, card: Card) -> Self:
         most_novelty = card.familiar.limit if card.familiar else math.inf
-        return cls(least_confidence=card.threshold, most_novelty=most_novelty)
+        promise = card.promise
+        if promise is None:
+            return cls(least_confidence=card.threshold, most_novelty=most_novelty)
+        if promise.positive is None:
+            return cls(least_confidence=promise.threshold, most_novelty=most_novelty)
+        watched = CutOff(card.classes.index(promise.positive), promise.threshold)
+        return cls(least_confidence=0.0, most_novelty=most_novelty, watched=watched)
 
     def apply(self, outputs: Outputs, misfit: Tensor | None = None) -> Ruling:
         """`misfit` [N] marks the images that are unfamiliar whatever their features are."""
@@ -63,7 +71,11 @@ class Rule:
         if misfit is not None:
             unfamiliar = unfamiliar | misfit
         sure = confidence >= self.least_confidence  # NaN is not.
-        return Ruling(probabilities, label, confidence, unfamiliar, unfamiliar | ~sure)
+        review = unfamiliar | ~sure
+        if self.watched is not None:
+            positive, probability = self.watched
+            review = review | ((label != positive) & (probabilities[:, positive] >= probability))
+        return Ruling(probabilities, label, confidence, unfamiliar, review)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
+import numpy as np
 import safetensors.torch
 import torch
 import torch.nn.functional as F
@@ -16,6 +17,7 @@ from pydantic import ConfigDict, PositiveFloat, TypeAdapter
 from torch import Tensor, nn
 
 from tailmean._core.errors import InputError
+from tailmean._core.manifest import Rows
 from tailmean._core.recipe import SMALL_CNN
 from tailmean._core.scale import Scale
 from tailmean._core.tensors import prefixed, under
@@ -46,6 +48,29 @@ class FamilyCard:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Promise:
+    """What `calibrate` was asked for, and the threshold that keeps it. It is one of two.
+
+    With `sensitivity`, an image of another label goes to review if the probability of `positive`
+    reaches the threshold. With `accuracy`, an image goes to review if its confidence is below it.
+    """
+
+    positive: str | None = None
+    sensitivity: float | None = None
+    accuracy: float | None = None
+    threshold: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Audit:
+    """The model's accuracy on a random sample of its site, with its 95% interval."""
+
+    images: int
+    accuracy: float
+    interval: Sequence[float]
+
+
+@dataclass(frozen=True, kw_only=True)
 class Card:
     """What `model.json` holds."""
 
@@ -65,6 +90,8 @@ class Card:
     """None in a model of format 1, which kept nothing about its training images."""
     adapted_on: int = 0
     """How many images of new sites it has been adapted on."""
+    audit: Audit | None = None
+    promise: Promise | None = None
     trunks_round: bool = False
     """Whether its trunks round as the cache of its training did: to their `trunk_precision`, to
     float16 and to packed tokens. Those of formats 1 and 2 do. Any other computes in float32."""
@@ -153,7 +180,13 @@ class Ensemble(nn.Module):
     - `centres` [centre, the lead family's width]: see `familiar.py`.
     - `digests` [image]: the first 8 bytes of each training file's digest, sorted.
     - `validated` [image]: those of the digests whose files only chose among checkpoints.
-    - `gain` [], `weight` [class, width] and `bias` [class]: the adaptation to new sites.
+    - `audited` [image]: the digests of the files that have been in an audit.
+    - `gain` [], `weight` [class, width] and `bias` [class]: an adaptation whose images are not
+      kept. It had no labels, or is of format 2.
+    - `lesson_weight`, `lesson_bias`, `lesson_classes` and `lesson_temperature`: the `Lesson` of
+      all labels from new sites, which follows that. `lesson_centres` are those images' centres.
+    - `taught_*`: those images' features and labels. See `_site/taught.py`.
+    - `baseline_*`: see `baseline.py`.
     """
 
     def __init__(self, card: Card, weights: Sequence[Weights], memory: Weights) -> None:
@@ -162,9 +195,11 @@ class Ensemble(nn.Module):
         if card.combiner not in METHODS:
             raise ValueError(f"there is no combiner '{card.combiner}'")
         centres_agree = bool(card.familiar) == ("centres" in memory)
-        lacks_adaptation = card.adapted_on and "gain" not in memory
+        lacks_adaptation = card.adapted_on and not {"gain", "lesson_weight"} & set(memory)
         if not centres_agree or lacks_adaptation:
             raise ValueError("what it says about its training images is not what it holds")
+        if card.promise and card.promise.positive not in (None, *card.classes):
+            raise ValueError(f"its rule is for '{card.promise.positive}', which is no class of it")
         self.card = card
         self.families: Any = nn.ModuleList(
             FamilyNet(family, len(card.classes), card.combiner, own)
@@ -197,7 +232,7 @@ class Ensemble(nn.Module):
 
     def outputs(self, trunk_outputs: Sequence[Tensor]) -> Outputs:
         """From what each family's trunk gives."""
-        card, memory = self.card, self.memory
+        card = self.card
         member_logits, family_features, shares, votes = [], [], [], []
         for family, net, output in zip(card.families, self.families, trunk_outputs, strict=True):
             own_logits, own_features = net(output)
@@ -206,16 +241,47 @@ class Ensemble(nn.Module):
             family_features.append(own_features)
             shares.append(share)
             votes.append(share / family.weight / card.temperature)
-        logits = torch.stack(shares).sum(0) / card.temperature
         features = torch.cat(family_features, 1)
-        if card.adapted_on:
-            logits = memory.gain * logits + F.linear(features, memory.weight, memory.bias)
+        logits = self.adapted(torch.stack(shares).sum(0) / card.temperature, features)
         agreement = (torch.cat(member_logits).argmax(-1) == logits.argmax(-1)).float().mean(0)
-        if card.familiar:
-            novelties = novelty(family_features[0], memory.centres)
-        else:
-            novelties = torch.full_like(agreement, torch.nan)
-        return Outputs(logits, agreement, novelties, features, torch.stack(votes, 1))
+        return Outputs(logits, agreement, self.novelty(features), features, torch.stack(votes, 1))
+
+    def unadapted(self, votes: Tensor) -> Tensor:
+        """The logits [N, class] of the networks alone, from the `votes` of `Outputs`."""
+        weights = votes.new_tensor([family.weight for family in self.card.families])
+        return (votes * weights[:, None]).sum(1)
+
+    def before_lesson(self, unadapted: Tensor, features: Tensor) -> Tensor:
+        memory = self.memory
+        if not hasattr(memory, "gain"):
+            return unadapted
+        return memory.gain * unadapted + F.linear(features, memory.weight, memory.bias)
+
+    def adapted(self, unadapted: Tensor, features: Tensor) -> Tensor:
+        """The model's own logits. The last step is `Lesson.applied`, in a form that exports."""
+        memory, logits = self.memory, self.before_lesson(unadapted, features)
+        if not hasattr(memory, "lesson_weight"):
+            return logits
+        moved = logits + F.linear(features, memory.lesson_weight, memory.lesson_bias)
+        was_best, is_best = (
+            torch.where(memory.lesson_classes, each, -torch.inf).amax(1, keepdim=True)
+            for each in (logits, moved)
+        )
+        logits = torch.where(memory.lesson_classes, moved - is_best + was_best, logits)
+        return logits / memory.lesson_temperature
+
+    def novelty(self, features: Tensor) -> Tensor:
+        """[N], from the `features` of `Outputs`."""
+        if not self.card.familiar:
+            return torch.full_like(features[:, 0], torch.nan)
+        centres = self.memory.centres
+        if hasattr(self.memory, "lesson_centres"):
+            centres = torch.cat([centres, self.memory.lesson_centres])
+        return novelty(features[:, : centres.shape[1]], centres)
+
+    def digests(self, kind: str = "digests") -> Rows:
+        """An entry of `memory` that lists files. It is empty where the model has none."""
+        return np.asarray(getattr(self.memory, kind, ()), dtype=np.int64)
 
     def trunk_outputs(self, images: Tensor) -> list[Tensor]:
         """By plain operations, which can be exported."""

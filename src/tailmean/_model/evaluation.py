@@ -9,8 +9,9 @@ from scipy.special import log_softmax
 from tailmean._core.errors import InputError
 from tailmean._core.logits import Floats
 from tailmean._core.manifest import SPLIT_NAMES, TEST, TRAIN, VALIDATION, Manifest, Rows
-from tailmean._core.progress import say
-from tailmean._core.text import not_new
+from tailmean._core.progress import say, warn
+from tailmean._core.text import HOW_TO_AUDIT, count, not_new
+from tailmean._dataset.listing.entries import OWN_CHOICE
 from tailmean._dataset.names import name_key
 from tailmean._dataset.reader import Dataset
 from tailmean._model.labelled import Labelled, Mask, as_labelled, knows_its_training
@@ -19,6 +20,24 @@ from tailmean._scoring import analyses
 from tailmean._scoring.diagnostics import class_rates, operating_point
 from tailmean._scoring.intervals import share_interval
 from tailmean._scoring.metrics import METRICS, rates
+
+
+def to_score(labelled: Labelled) -> Labelled:
+    """Of a file of labels, its audit. The rows that tailmean chose are no sample of their site."""
+    kept = labelled.drawn
+    if not kept.any():
+        kept = labelled.reasons == OWN_CHOICE
+        if not kept.any():
+            raise InputError(
+                "The only answers are for images that tailmean chose to learn from, so they say "
+                f"nothing about the accuracy at their site. {HOW_TO_AUDIT}"
+            )
+        warn("These rows were picked out, and not drawn at random. The site's figures may differ.")
+    if not kept.all():
+        say(
+            f"Note: Left out {count(int((~kept).sum()))} that were chosen, and not drawn at random."
+        )
+    return labelled.only(kept)
 
 
 def require_new(labelled: Labelled) -> None:
@@ -79,9 +98,9 @@ class Evaluation:
 
     def _run(self, rows: Rows) -> Floats:
         logits = np.zeros((len(rows), len(self.model.classes)))
-        outputs = runner_of(self.model).on_rows(self.manifest, rows, "Evaluating")
-        for i, each in enumerate(outputs):
-            logits[i] = each.logits.numpy()
+        answers = runner_of(self.model).on_rows(self.manifest, rows, "Evaluating")
+        for i, answer in enumerate(answers):
+            logits[i] = answer.outputs.logits.numpy()
         return log_softmax(logits, axis=1)
 
     def summary(self, dataset: Dataset) -> dict[str, Any]:
@@ -107,6 +126,7 @@ class Evaluation:
             "per_class": self._accuracy_by(classes, self.labels),
             "per_domain": self.by(manifest.domain_names, manifest.domains),
             "per_group": self._accuracy_by(*self._named_groups(dataset.group_names)),
+            "by_group": self._by_group() if dataset.group_names else None,
             "per_split": per_split,
             "groups": len(np.unique(self._groups)),
             "classes": dict(zip(classes, each, strict=True)),
@@ -116,6 +136,29 @@ class Evaluation:
             "seen_in_training": learned if certain or learned else None,
             "leaked": int(labelled.leaked.sum()),
             "without_seen": scores if certain else None,
+        }
+
+    def _by_group(self) -> dict[str, Any] | None:
+        """Each group gets one answer, from the mean of its images' probabilities.
+
+        A group whose images have different labels has no one right answer, and is only counted.
+        """
+        _, firsts, places = np.unique(self._groups, return_index=True, return_inverse=True)
+        labels = self.labels[firsts]
+        is_mixed = np.bincount(places, self.labels != labels[places]) > 0
+        if is_mixed.all():
+            return None
+        sums = np.zeros((len(firsts), self.logs.shape[1]))
+        np.add.at(sums, places, np.exp(self.logs))
+        means = (sums / np.bincount(places)[:, None])[~is_mixed]
+        labels = labels[~is_mixed]
+        each = np.arange(len(labels))
+        return {
+            "groups": len(labels),
+            **{key: metric.score(means, labels) for key, metric in METRICS.items()},
+            "interval": share_interval(means.argmax(1) == labels, each),
+            "classes": dict(zip(self.model.classes, class_rates(means, labels, each), strict=True)),
+            "mixed": int(is_mixed.sum()),
         }
 
     def at_sensitivity(self, positive: int, wanted: float, chosen: Mask) -> dict[str, Any]:

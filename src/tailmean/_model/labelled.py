@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +12,7 @@ from tailmean._core.manifest import TRAIN, VALIDATION, Manifest, Rows, short_dig
 from tailmean._core.progress import say, warn
 from tailmean._core.text import count, some
 from tailmean._dataset.formats import split_reference
+from tailmean._dataset.listing.entries import AUDIT, SAMPLED
 from tailmean._dataset.names import match_classes, name_key
 from tailmean._dataset.rewritten import possible_classes
 from tailmean._model.model import NO_SUMMARY, Model, runner_of
@@ -29,6 +30,8 @@ class Labelled:
     """Indices into the model's classes."""
     marks: Rows
     """`TRAIN`, `VALIDATION` or `TEST`, as the user declared it."""
+    reasons: Rows
+    """Why it has a label, as in `Entry`."""
     learned: Mask
     """The model was trained, validated or adapted on that very file, under whatever name."""
     leaked: Mask
@@ -43,16 +46,26 @@ class Labelled:
         """The rows that may be scored."""
         return ~(self.learned | self.leaked)
 
+    @property
+    def drawn(self) -> Mask:
+        """The rows that may be taken for a random sample of their site."""
+        return np.isin(self.reasons, (SAMPLED, AUDIT))
+
+    def only(self, kept: Mask) -> "Labelled":
+        arrays = {name: each for name, each in vars(self).items() if isinstance(each, np.ndarray)}
+        return replace(self, **{name: array[kept] for name, array in arrays.items()})  # type: ignore[arg-type]
+
 
 def as_labelled(
     model: Model,
     manifest: Manifest,
     *,
     marks: Sequence[int] = (),
+    reasons: Sequence[int] = (),
     aliases: Mapping[str, str] | None = None,
     is_table: bool = False,
 ) -> Labelled:
-    """`marks` are the data set's, and `aliases` those that it was read with."""
+    """`marks` and `reasons` are the data set's, and `aliases` those that it was read with."""
     possible = _possible_classes(model, manifest, aliases or {}, is_table)
     columns = np.array([found[0] if len(found) == 1 else -1 for found in possible])
     labels = columns[manifest.labels]
@@ -71,6 +84,7 @@ def as_labelled(
         rows=rows,
         labels=labels[rows],
         marks=declared[rows],
+        reasons=np.array(reasons)[rows] if reasons else np.full(len(rows), SAMPLED),
         learned=learned[rows],
         leaked=leaked[rows],
         only_validated=(learned & ~_fitted(model, manifest, declared))[rows],
@@ -86,15 +100,14 @@ def _learned(model: Model, manifest: Manifest) -> Mask:
     """[manifest row]"""
     if not knows_its_training(model):
         warn(NO_SUMMARY.format("whether it was trained on these"))
-    known = getattr(runner_of(model).ensemble.memory, "digests", ())
-    return np.isin(short_digests(manifest.digests), np.asarray(known, dtype=np.int64))
+    return np.isin(short_digests(manifest.digests), runner_of(model).ensemble.digests())
 
 
 def _fitted(model: Model, manifest: Manifest, marks: Rows) -> Mask:
     """[manifest row] whether the model's weights were fitted on it, or on its group."""
     runner = runner_of(model)
     digests, memory = short_digests(manifest.digests), runner.ensemble.memory
-    fitted = np.isin(digests, np.asarray(getattr(memory, "digests", ()), dtype=np.int64))
+    fitted = np.isin(digests, runner.ensemble.digests())
     if hasattr(memory, "validated"):
         fitted &= ~np.isin(digests, memory.validated.numpy())
     elif not runner.card.adapted_on:  # It does not say, so the user's own split is believed.

@@ -18,8 +18,9 @@ from torch import Tensor
 from tailmean._core.hardware import memory_advice
 from tailmean._core.manifest import Manifest, Rows
 from tailmean._core.progress import progress, warn
+from tailmean._dataset.groups.clues import evident_name
 from tailmean._dataset.pictures.images import LEFT_OUT, UnreadableImage
-from tailmean._dataset.pictures.sources import ImageSource, Opener
+from tailmean._dataset.pictures.sources import ImageSource, Opener, Unopened
 from tailmean._features.pixels import in_threads
 from tailmean._model.decision import Decision, Rule, decisions
 from tailmean._model.ensemble import Ensemble, Outputs
@@ -36,6 +37,8 @@ class Prepared(NamedTuple):
     """What else its file holds, as a key of `LEFT_OUT`, or empty."""
     misfit: str
     """A sentence on why the model cannot see it as it saw its training images, or empty."""
+    group: str = ""
+    """Its patient or object, where a DICOM header or its path makes that evident."""
 
 
 class Answer(NamedTuple):
@@ -43,6 +46,7 @@ class Answer(NamedTuple):
 
     outputs: Outputs
     decision: Decision
+    picture: Prepared
 
 
 NamedImage = tuple[str, Opener | Prepared]
@@ -70,10 +74,12 @@ class Runner:
 
     def prepare(self, opener: Opener) -> Prepared:
         picture = opener(self.card.scale)
+        path = opener.path if isinstance(opener, Unopened) else ""
         return Prepared(
             pixels=self.card.resize(picture),
             left_out=picture.info.get("left_out", ""),
             misfit=picture.info.get("misfit", ""),
+            group=evident_name(path, picture.info.get("patient", "")),
         )
 
     @memory_advice()
@@ -91,7 +97,7 @@ class Runner:
         outputs = self.outputs(np.stack([picture.pixels for picture in batch]))
         misfits = [picture.misfit for picture in batch]
         decided = decisions(self.card.classes, rule or self.rule, outputs, misfits)
-        return list(map(Answer, map(Outputs, *outputs), decided))
+        return list(map(Answer, map(Outputs, *outputs), decided, batch))
 
     def stream(
         self, images: Iterable[NamedImage], rule: Rule | None = None
@@ -118,15 +124,15 @@ class Runner:
                 raise answer
             yield answer
 
-    def on_rows(self, manifest: Manifest, rows: Rows, text: str) -> Iterator[Outputs]:
+    def on_rows(self, manifest: Manifest, rows: Rows, text: str) -> Iterator[Answer]:
         """For these rows of a manifest, under a progress bar that shows `text`."""
         source = ImageSource(manifest.root)
         paths = (manifest.paths[row] for row in rows)
         with progress(text, len(rows)) as advance:
-            images = ((path, source.opener(path)) for path in paths)
+            images = ((path, Unopened(source, path)) for path in paths)
             for done, answer in enumerate(self.answers(images), 1):
                 advance(done)
-                yield answer.outputs
+                yield answer
 
     def images_per_second(self) -> float:
         """Of the networks alone: the best of a few batches."""

@@ -1,28 +1,37 @@
 """From a fold's finished jobs to a model that stands alone."""
 
 import copy
+from collections.abc import Mapping
 from typing import cast
 
 import numpy as np
 import torch
 
 from tailmean._core.errors import TailmeanError
-from tailmean._core.manifest import Rows, short_digests
+from tailmean._core.manifest import Manifest, Rows, short_digests
 from tailmean._core.tensors import under
-from tailmean._dataset.split import sample
+from tailmean._dataset.split import Split, sample
+from tailmean._features.pixels import Pictures, Resize
 from tailmean._jobs.job import Job
 from tailmean._jobs.soup import why_no_soup
 from tailmean._jobs.workspace import Workspace
+from tailmean._model.baseline import as_memory
 from tailmean._model.ensemble import Card, Ensemble, FamilyCard, Outputs, Weights, family_weights
-from tailmean._model.familiar import summarise
+from tailmean._model.familiar import novelty, summarise
 from tailmean._nets.build import Backbone
 from tailmean._nets.classical import KINDS
 from tailmean._nets.kernels import int8
 from tailmean._results.fold import FoldResults
+from tailmean._results.predictor import Predictor
+from tailmean._scoring import drift
+from tailmean._scoring.drift import Baseline
 from tailmean._training.inference import run_over
 
 _SUMMARISED = 2600
 """About how many training images are clustered: enough for the most centres that a model keeps."""
+_BASELINE_OF_ONE, _BASELINE_OF_ALL = 200, 600
+"""The most images of one source, and of all, that are read again for the baseline."""
+_DECODED_AT_ONCE = 32
 
 
 def make_ensemble(
@@ -77,7 +86,7 @@ def _trunk_weights(backbone: Backbone) -> Weights:
 def _remembering(
     ensemble: Ensemble, workspace: Workspace, fold: FoldResults, method: str
 ) -> Ensemble:
-    """With a summary of its training features, and the digests of every source file.
+    """With a summary of its training features, a baseline, and every source file's digest.
 
     The features come from the cache. On blood cells, int8 moved an image's novelty by under a
     tenth, to either side, and the limit by 2%, so a second pass in float32 would gain nothing.
@@ -91,8 +100,10 @@ def _remembering(
     known, new = (
         lead_features(ensemble, workspace, fold, method, r) for r in (training, validation)
     )
-    centres, familiar = summarise(known, new, len(split.validation))
+    centres, familiar = summarise(known, new)
     (predictor,) = fold.predictors(method)
+    novelties = dict(zip(validation.tolist(), novelty(new, centres).tolist(), strict=True))
+    baseline = _baseline(manifest, ensemble.card.resize, split, predictor, novelties)
     digests = short_digests(manifest.digests)
     seen = digests[np.r_[split.training, split.validation, split.leaked_validation]]
     fitted = [
@@ -105,8 +116,34 @@ def _remembering(
         "centres": centres,
         "digests": torch.from_numpy(np.unique(seen)),
         "validated": torch.from_numpy(validated),
+        **as_memory(baseline),
     }
     return ensemble.knowing(memory, familiar=familiar)
+
+
+def _baseline(
+    manifest: Manifest,
+    resize: Resize,
+    split: Split,
+    predictor: Predictor,
+    novelties: Mapping[int, float],
+) -> Baseline:
+    """Of each source, its validation images first: only they show how the model sees new ones."""
+    in_sources = np.r_[split.training, split.validation]
+    sources, sizes = np.unique(manifest.domains[in_sources], return_counts=True)
+    each = min(_BASELINE_OF_ONE, _BASELINE_OF_ALL // len(sources) + 1)
+    shuffle = np.random.default_rng(0).permutation
+    order = np.r_[shuffle(list(novelties)), shuffle(split.training)]
+    rows = np.concatenate([order[manifest.domains[order] == source][:each] for source in sources])
+    pictures = Pictures(manifest, resize)
+    batches = np.array_split(rows, len(rows) // _DECODED_AT_ONCE + 1)
+    measures = np.stack([drift.measure(p) for batch in batches for p in pictures[batch].numpy()])
+    answers = predictor.logits["validation"].argmax(1)
+    labels = dict(zip(predictor.rows["validation"].tolist(), answers.tolist(), strict=True))
+    measures[:, drift.NOVELTY] = [novelties.get(row, np.nan) for row in rows.tolist()]
+    measures[:, drift.LABEL] = [labels.get(row, np.nan) for row in rows.tolist()]
+    sites = np.searchsorted(sources, manifest.domains[rows])
+    return Baseline(measures=measures, groups=manifest.groups[rows], sites=sites, sizes=sizes)
 
 
 def lead_features(

@@ -6,7 +6,7 @@ from statistics import fmean
 
 from tailmean._core.text import percent
 from tailmean._report.html import Section
-from tailmean._report.summary import Summary, expectation, own_test, with_interval
+from tailmean._report.summary import Summary, expectation, own_test
 from tailmean._report.trust import CalibratedAnswers
 from tailmean._results.fold import FoldResults
 from tailmean._scoring.metrics import rates
@@ -14,8 +14,8 @@ from tailmean._scoring.metrics import rates
 _GAP = 0.1
 """A difference in accuracy that is worth acting on."""
 _ADAPT = (
-    "At the new site, run predict --to-label 20, correct the marked rows, and hand the file to "
-    "adapt. It measures the accuracy there, and says whether adapting helps."
+    "At each new site, run label, and hand its file to adapt and then to calibrate. They measure "
+    "the accuracy there, improve it, and set a rule for which images go to review."
 )
 
 
@@ -34,25 +34,19 @@ def decide(
     classes = _recalls(unseen or answers)
     where = "at unseen domains" if unseen else "at the sources"
     validation = fmean(fold.validation("eoa") or 0 for fold in folds)
-    mean = percent(fmean(v.right.mean() for v in unseen or answers))
     if pooled:
-        lines = [f"Expect about {mean}% accuracy on new images from the same domains."]
-    elif unseen:
-        lines = [f"Expect about {mean}% accuracy in an unseen domain like these."]
-        if len(sites) == 1:
-            lines.append(
-                f"That is measured on {unseen[0].name} alone; another domain may be harder."
-            )
-        if expected := summary.get("expected"):
-            found = with_interval(expected["accuracy"], expected["interval"])
-            lines.append(f"Holding out the sources in turn suggests {found}% for a new site.")
+        mean = percent(fmean(v.right.mean() for v in answers))
+        lines = [f"On new images from the same domains, the accuracy was {mean}%."]
+    elif summary["protocol"] != "train":
+        lines = [_measured(sites)]
     else:
-        lines = [
-            expectation(summary),
-            f"The model is right on {percent(summary.get('model', {}).get('validation'))}% of the "
-            "validation images, which come from the domains that it trained on.",
-        ]
-        if summary["expected"]:
+        lines = expectation(summary)
+        if not unseen:
+            lines.append(
+                f"The model is right on {percent(summary.get('model', {}).get('validation'))}% of "
+                "the validation images, which come from the domains that it trained on."
+            )
+        if not unseen and summary["expected"]:
             sites = evidence.sites
             classes = evidence.classes
             where = "at held-out sources"
@@ -67,6 +61,16 @@ def decide(
         lines.append(_gain(gains[0], folds[0].mixed))
     steps = _steps(summary, validation, sites, classes)
     return lines, [Section("What to do next", "", steps=steps)]
+
+
+def _measured(sites: Mapping[str, float]) -> str:
+    if len(sites) == 1:
+        ((name, accuracy),) = sites.items()
+        return f"At {name}, the accuracy was {percent(accuracy)}%. Another domain may be harder."
+    return (
+        f"At unseen domains, the accuracy ranged from {percent(min(sites.values()))} to "
+        f"{percent(max(sites.values()))}%. Its mean was {percent(fmean(sites.values()))}%."
+    )
 
 
 def _recalls(answers: Sequence[CalibratedAnswers]) -> dict[str, float]:

@@ -12,7 +12,7 @@ from tailmean._model.evaluation import Evaluation
 from tailmean._report.figures import draw_confusion, drawing
 from tailmean._report.html import Section, render
 from tailmean._report.mistakes import gallery, surest_mistakes
-from tailmean._report.scores import class_table, part_tables, verdict
+from tailmean._report.scores import class_tables, part_tables, verdict
 from tailmean._report.summary import Summary
 from tailmean._report.table import Table
 
@@ -50,7 +50,7 @@ def evaluation_page(
             "Each class",
             "Sensitivity is the share of a class that is found, specificity the share of the "
             "others that are not taken for it, and precision how often its label is right.",
-            [class_table(result)],
+            class_tables(result),
         ),
         Section("Where it fails", "Accuracy in each part of the data.", part_tables(result)),
         _charts(evaluation, result),

@@ -11,7 +11,7 @@ _LISTED = 20
 
 def verdict(result: Summary) -> list[str]:
     """The most important first."""
-    lines = [_score(result)]
+    lines = [_score(result, "images")]
     learned = result["seen_in_training"]
     if learned is None:
         lines.append("This model cannot tell whether it was trained on any of them.")
@@ -21,6 +21,8 @@ def verdict(result: Summary) -> list[str]:
         lines.append("The model has learned from none of these files.")
     if result["groups"] < result["images"]:
         lines.append(f"Intervals resample {result['groups']:,} groups, not the images.")
+    if whole := result["by_group"]:
+        lines.append(f"With one answer for each group: {_score(whole, 'groups')}")
     if point := result["operating_point"]:
         sensitivity = with_interval(point["sensitivity"], point["sensitivity_interval"])
         specificity = with_interval(point["specificity"], point["specificity_interval"])
@@ -33,15 +35,28 @@ def verdict(result: Summary) -> list[str]:
     return lines
 
 
-def _score(scores: Summary) -> str:
+def _score(scores: Summary, unit: str) -> str:
     low, high = map(percent, scores["interval"])
     return (
         f"Accuracy {percent(scores['accuracy'])}% (95% interval: {low} to {high}%); balanced "
-        f"accuracy {percent(scores['balanced_accuracy'])}% on {scores['images']:,} images."
+        f"accuracy {percent(scores['balanced_accuracy'])}% on {scores[unit]:,} {unit}."
     )
 
 
-def class_table(result: Summary) -> Table:
+def class_tables(result: Summary) -> list[Table]:
+    """Of the images, and of whole groups where the data has them."""
+    listed = ", ".join(f"{name} ({count})" for name, count in result["left_out"].items())
+    note = f"Left out, as no one class of the model matches: {listed}." if listed else ""
+    tables = [_class_table("By class (%)", result, "images", note)]
+    if whole := result["by_group"]:
+        note = "A group's answer follows the mean of its images' probabilities."
+        if whole["mixed"]:
+            note += f" Left out, as their images have different labels: {whole['mixed']:,}."
+        tables.append(_class_table("By class, for whole groups (%)", whole, "groups", note))
+    return tables
+
+
+def _class_table(title: str, result: Summary, unit: str, note: str) -> Table:
     """Of many classes the weakest come first."""
     classes = list(result["classes"].items())
     if len(classes) > _LISTED:
@@ -57,10 +72,8 @@ def class_table(result: Summary) -> Table:
         )
         for name, each in classes
     )
-    header = ("class", "images", "sensitivity (95% interval)", "specificity", "precision", "AUROC")
-    listed = ", ".join(f"{name} ({count})" for name, count in result["left_out"].items())
-    note = f"Left out, as no one class of the model matches: {listed}." if listed else ""
-    return Table("By class (%)", header, rows, note)
+    header = ("class", unit, "sensitivity (95% interval)", "specificity", "precision", "AUROC")
+    return Table(title, header, rows, note)
 
 
 def part_tables(result: Summary) -> list[Table]:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
-from tailmean._core.text import count, percent
+from tailmean._core.text import HOW_TO_AUDIT, count, percent
 from tailmean._report.table import Table
 from tailmean._scoring.metrics import METRICS
 from tailmean._scoring.mixing import COVERAGE
@@ -32,19 +32,32 @@ def whole(summary: Summary) -> Summary:
     return {**summary, **{key: [r for r in summary[key] if not r["family"]] for key in keys}}
 
 
-def expectation(summary: Summary) -> str:
-    """What `train` says about a new site."""
+def expectation(summary: Summary) -> list[str]:
+    """What `train` says about a new site: what it measured at one, or else a range, or nothing."""
+    saved = summary.get("model", {}).get("combiner")
+    own_test = (summary["test"] or {}).get("target")
+    lines = []
+    for row in whole(summary)["results"]:
+        if row["method"] == saved and row["target"] != own_test:
+            low, high = map(percent, row["interval"])
+            lines.append(
+                f"At {row['target']}, which it never saw, the model is right on "
+                f"{percent(row['accuracy'])}% of {count(row['images'])} (95% interval: {low} to "
+                f"{high}%)."
+            )
+    if lines:
+        return [*lines, f"Another site may be easier or harder. {HOW_TO_AUDIT}"]
     if not (expected := summary["expected"]):
-        return (
-            "What to expect at a new site is unknown: that takes two source domains or more, "
-            "held_out above 0, and an ensemble of the members. "
-            "Validation images come from the training sites, so expect less than on them."
-        )
+        return [
+            "The accuracy at a new site is unknown. Validation images come from the training "
+            f"sites, so expect less than on them. {HOW_TO_AUDIT}"
+        ]
     low, high = (f"{100 * value:.0f}" for value in expected["interval"])
-    return (
-        f"At a new site, expect about {100 * expected['accuracy']:.0f}% accuracy "
-        f"({COVERAGE:.0%} interval: {low} to {high}%), judged by holding out the sources in turn."
-    )
+    return [
+        f"At a new site, the accuracy may be anywhere from {low} to {high}%. That is a "
+        f"{COVERAGE:.0%} interval from holding out the sources in turn, and a site that is unlike "
+        f"them all can fall below it. {HOW_TO_AUDIT}"
+    ]
 
 
 def with_interval(share: float | None, interval: Sequence[float] | None) -> str:

@@ -27,7 +27,6 @@ class CalibratedAnswers:
         self.confidence: Floats = calibration.probabilities(logits).max(1)
         self.predicted = logits.argmax(1)
         self.right = self.predicted == self.labels
-        self.estimate = calibration.estimate(logits)
 
 
 def by_class(answers: Sequence[CalibratedAnswers]) -> Section:
@@ -51,9 +50,7 @@ def confidence(answers: Sequence[CalibratedAnswers]) -> Section:
     section = Section(
         "When to trust an answer",
         "On the diagonal, confidence equals accuracy; below it the model is too sure. Coverage is "
-        "the share of most confident images that you keep, sending the rest to a person. The "
-        "estimate is what predict would say of the scored images, without their labels; its error "
-        "shows how far to believe it.",
+        "the share of most confident images that you keep, sending the rest to a person.",
     )
     rows = []
     shares = np.linspace(0.2, 1, 41)
@@ -62,15 +59,14 @@ def confidence(answers: Sequence[CalibratedAnswers]) -> Section:
             said, true, error = analyses.reliability(v.confidence, v.right)
             axes.plot(100 * said, 100 * true, marker=".", label=f" {v.name}")
             kept = analyses.accuracy_by_coverage(v.confidence, v.right, np.array([0.9, 0.8]))
-            scores = map(percent, (v.right.mean(), *kept, error, v.estimate))
-            rows.append((v.name, *scores, f"{100 * (v.estimate - v.right.mean()):+.1f}"))
+            rows.append((v.name, *map(percent, (v.right.mean(), *kept, error))))
         axes.axline((100, 100), slope=1, color="grey", lw=0.8, ls="--")
     with drawing(section.pictures, "Accuracy by coverage", "coverage (%)", "accuracy (%)") as axes:
         for v in answers:
             scores_kept = analyses.accuracy_by_coverage(v.confidence, v.right, shares)
             # The space keeps a name that starts with an underscore in the legend.
             axes.plot(100 * shares, 100 * scores_kept, label=f" {v.name}")
-    header = ("accuracy", "at 90% coverage", "at 80%", "calibration error", "estimate", "its error")
+    header = ("accuracy", "at 90% coverage", "at 80%", "calibration error")
     section.tables.append(Table("In percent", ("", *header), tuple(rows)))
     return section
 

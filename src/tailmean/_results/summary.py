@@ -182,9 +182,6 @@ def _row(
         ),
         "validation": float(np.mean(validation)) if validation else None,
         "training": float(np.mean([fold.accuracy(p, "training") for fold, p in pairs])),
-        "estimated_accuracy": float(
-            np.mean([f.calibration(p).estimate(f.unseen(p, target)[0]) for f, p in pairs])
-        ),
     }
 
 

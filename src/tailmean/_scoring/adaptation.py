@@ -1,9 +1,9 @@
 """Corrections of a model's logits for a new site, from a few labels or from none."""
 
-import warnings
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tailmean._core.logits import Floats
 from tailmean._core.manifest import Rows
@@ -12,8 +12,6 @@ _PARTS = 20
 _PENALTY = 0.5
 _LEAD = 1.4
 """How far the right class is to lead the other labelled ones, against the logits' own spread."""
-_MARGIN = 2.0
-"""How far it is to lead a class without a label, in logits."""
 _CENTRING = 0.8
 """The most of a site's leaning that is taken out."""
 _SMOOTHING = 0.65
@@ -22,36 +20,33 @@ _NEIGHBOURS = 4
 
 
 class Correction(NamedTuple):
-    """New logits are `gain` [] times the old, plus `weight` [class, width] on the features, plus
-    `bias` [class]."""
+    """What is added to the logits: `weight` [class, width] on the features, and `bias` [class]."""
 
-    gain: Floats
     weight: Floats
     bias: Floats
 
     def applied(self, logits: Floats, features: Floats) -> Floats:
-        return self.gain * logits + features @ self.weight.T + self.bias
+        return logits + features @ self.weight.T + self.bias
 
 
-def representatives(features: Floats, count: int) -> Rows:
-    """`count` rows that stand for all: of each of as many clusters, the one nearest its centre."""
-    from sklearn.cluster import KMeans
-    from sklearn.decomposition import PCA
+class Lesson(NamedTuple):
+    """A correction that only decides among the `classes` [class] that have labels.
 
-    if count >= len(features):
-        return np.arange(len(features))
-    with warnings.catch_warnings(action="ignore"):  # Copies leave fewer distinct points.
-        points = PCA(min(64, *features.shape), random_state=0).fit_transform(features.astype("f"))
-        distances = KMeans(count, n_init=1 + 200 // count, random_state=0).fit_transform(points)
-    chosen: list[int] = []
-    for column in distances.T:
-        column[chosen] = np.inf
-        chosen.append(int(column.argmin()))
-    return np.array(chosen)
+    The best of them keeps the logit that the best of them had. So an image that was taken for any
+    other class still is, and that class keeps its sensitivity.
+    """
+
+    correction: Correction
+    classes: NDArray[np.bool_]
+
+    def applied(self, logits: Floats, features: Floats) -> Floats:
+        moved = self.correction.applied(logits, features)
+        lift = logits[:, self.classes].max(1) - moved[:, self.classes].max(1)
+        return np.where(self.classes, moved + lift[:, None], logits)
 
 
 def cross_validated(logits: Floats, features: Floats, labels: Rows, groups: Rows) -> Floats | None:
-    """Each row's logits under a correction that saw no image of its group. None with one group."""
+    """Each row's logits after a lesson that saw no image of its group. None with one group."""
     first = np.unique(groups, return_index=True)[1]
     if len(first) < 2:
         return None
@@ -61,26 +56,22 @@ def cross_validated(logits: Floats, features: Floats, labels: Rows, groups: Rows
     result = np.zeros(logits.shape)
     for part in np.unique(parts):
         out = parts == part
-        correction = from_labels(logits[~out], features[~out], labels[~out])
-        result[out] = correction.applied(logits[out], features[out])
+        lesson = from_labels(logits[~out], features[~out], labels[~out])
+        result[out] = lesson.applied(logits[out], features[out])
     return result
 
 
-def from_labels(logits: Floats, features: Floats, labels: Rows) -> Correction:
-    """A ridge regression of what the logits lack to be right. Labelled classes count equally.
-
-    Among them the corrections sum to zero, so a class without a label keeps its standing. It is
-    lowered only where it takes the labelled images.
-    """
+def from_labels(logits: Floats, features: Floats, labels: Rows) -> Lesson:
+    """A ridge regression of what the logits lack to be right. Labelled classes count equally."""
     known, places = np.unique(labels, return_inverse=True)
     count = len(known)
-    rows = np.arange(len(labels))
     lead = _LEAD * logits.std(1).mean() * count / np.sqrt(max(count - 1, 1))
     wanted = logits[:, known].mean(1, keepdims=True) + lead * (np.eye(count)[places] - 1 / count)
-    lacking = np.minimum(wanted[rows, places, None] - _MARGIN - logits, 0)
+    lacking = np.zeros(logits.shape)
     lacking[:, known] = wanted - logits[:, known]
     shares = len(labels) / count / np.bincount(places)[places]
-    return _regressed(features, lacking, _PENALTY, shares)
+    classes = np.isin(np.arange(logits.shape[1]), known)
+    return Lesson(_regressed(features, lacking, _PENALTY, shares), classes)
 
 
 def without_labels(logits: Floats, features: Floats) -> Correction:
@@ -117,4 +108,4 @@ def _regressed(
     x = np.c_[(features - mean) / scale, np.ones(len(features))]
     solved = Ridge(penalty, fit_intercept=False).fit(x, change, shares).coef_
     weight = solved[:, :-1] / scale
-    return Correction(np.ones(()), weight, solved[:, -1] - weight @ mean)
+    return Correction(weight, solved[:, -1] - weight @ mean)

@@ -15,14 +15,11 @@ class Calibration:
     temperature: float
     """Divides the logits (Guo et al. 2017). It changes no prediction."""
     threshold: float
-    """As many validation confidences lie below it as there are validation errors. The share of
-    new images at or above it estimates their accuracy (ATC, Garg et al. 2022)."""
+    """As many validation confidences lie below it as there are validation errors. An image below
+    it goes to review, until a site's own rule takes its place."""
 
     def probabilities(self, logits: Floats) -> Floats:
         return scipy.special.softmax(logits.astype(np.float64) / self.temperature, axis=-1)
-
-    def estimate(self, logits: Floats) -> float:
-        return float((self.probabilities(logits).max(-1) >= self.threshold).mean())
 
 
 def fit_temperature(logits: Floats, labels: Rows) -> float:

@@ -12,10 +12,10 @@ from pydantic import BaseModel
 
 from tailmean._core.errors import TailmeanError
 from tailmean._dataset.pictures.images import UnreadableImage, decode_file
-from tailmean._model.decision import Decision
-from tailmean._model.runner import Runner
+from tailmean._model.runner import Answer, Runner
 from tailmean._server.batcher import Batcher
 from tailmean._server.uploads import REQUEST_BODY, Upload, read_uploads
+from tailmean._site.watching import Recent
 
 
 class Prediction(BaseModel):
@@ -36,10 +36,10 @@ class Predictions(BaseModel):
     predictions: list[Prediction]
 
 
-def _prediction(name: str, started: Future[Decision] | UnreadableImage) -> Prediction:
+def _prediction(name: str, started: Future[Answer] | UnreadableImage) -> Prediction:
     if isinstance(started, UnreadableImage):
         return Prediction(path=name, error=str(started))
-    decision = started.result()
+    decision = started.result().decision
     return Prediction(
         path=name,
         label=decision.label,
@@ -63,6 +63,7 @@ def make_app(runner: Runner, batcher: Batcher) -> FastAPI:
     # FastAPI's own pages for the description load their scripts from another host.
     app = FastAPI(title="tailmean", version="1", docs_url=None, redoc_url=None)
     about = {"status": "ok", "classes": runner.card.classes, "model": runner.ensemble.fingerprint}
+    recent = Recent(runner.ensemble)
     strict = [Depends(_refuse_parameters)]
     refusals: dict[int | str, Any] = {
         408: {"description": "The upload stalled"},
@@ -71,7 +72,7 @@ def make_app(runner: Runner, batcher: Batcher) -> FastAPI:
         503: {"description": "Too many requests are waiting"},
     }
 
-    def start(upload: Upload) -> Future[Decision] | UnreadableImage:
+    def start(upload: Upload) -> Future[Answer] | UnreadableImage:
         opener = partial(decode_file, io.BytesIO(upload.content), upload.name, None)
         try:
             return batcher.submit(runner.prepare(opener))
@@ -87,12 +88,16 @@ def make_app(runner: Runner, batcher: Batcher) -> FastAPI:
     def predict(uploads: Annotated[list[Upload], Depends(read_uploads)]) -> Predictions:
         """One prediction for each file, in order. A damaged image gets its own `error`."""
         started = [(upload.name, start(upload)) for upload in uploads]
+        for _, each in started:
+            if isinstance(each, Future):
+                recent.add(each.result())
         return Predictions(predictions=[_prediction(name, each) for name, each in started])
 
     @app.get("/health", dependencies=strict)
     async def health() -> dict[str, Any]:
-        """The classes, and the model's fingerprint."""
-        return about
+        """The classes, the model's fingerprint, and whether the latest images have drifted."""
+        drift = recent.drift()
+        return about | {"drift": drift._asdict() if drift else None}
 
     @app.get("/", include_in_schema=False)
     async def page() -> HTMLResponse:

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 
-from tailmean._model.decision import Decision
-from tailmean._model.runner import Prepared, Runner
+from tailmean._model.runner import Answer, Prepared, Runner
 
 
 class Batcher:
@@ -15,10 +14,10 @@ class Batcher:
     def __init__(self, runner: Runner, thread: ThreadPoolExecutor) -> None:
         self._runner = runner
         self._thread = thread
-        self._waiting: queue.SimpleQueue[tuple[Prepared, Future[Decision]]] = queue.SimpleQueue()
+        self._waiting: queue.SimpleQueue[tuple[Prepared, Future[Answer]]] = queue.SimpleQueue()
 
-    def submit(self, picture: Prepared) -> Future[Decision]:
-        future: Future[Decision] = Future()
+    def submit(self, picture: Prepared) -> Future[Answer]:
+        future: Future[Answer] = Future()
         self._waiting.put((picture, future))
         self._thread.submit(self._run_a_batch)
         return future
@@ -38,7 +37,7 @@ class Batcher:
                 future.set_exception(error)
         else:
             for future, answer in zip(futures, answers, strict=True):
-                future.set_result(answer.decision)
+                future.set_result(answer)
 
 
 @contextmanager

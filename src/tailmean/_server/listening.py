@@ -18,7 +18,7 @@ def listen(host: str, port: int) -> socket.socket:
         listener = socket.create_server((host, port), family=family)
     except OSError as error:
         raise InputError(
-            f"Cannot listen on {host}, port {port}: {error.strerror}. Try another --host or --port."
+            f"Cannot listen on {host}, port {port}: {error.strerror}. Try another --port."
         ) from error
     # Connections inherit it. Without it, an answer's body waits until its head is acknowledged.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

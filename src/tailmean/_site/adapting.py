@@ -4,87 +4,90 @@ The networks stay as they are. A linear layer on their features corrects the log
 model predicts, exports and adapts again like any other.
 """
 
-import dataclasses
-from collections.abc import Iterable
-from typing import Any
-
 import numpy as np
 import torch
 
 from tailmean._core.logits import Floats
 from tailmean._core.manifest import Rows
-from tailmean._model.ensemble import Ensemble, Outputs
-from tailmean._model.familiar import widened
-from tailmean._model.labelled import Mask
-from tailmean._scoring.adaptation import Correction, cross_validated, from_labels, without_labels
+from tailmean._model.ensemble import Ensemble, Outputs, Weights
+from tailmean._model.familiar import centres_of
+from tailmean._scoring.adaptation import cross_validated, from_labels, without_labels
 from tailmean._scoring.calibration import fit_temperature
-from tailmean._scoring.metrics import METRICS
+from tailmean._site.taught import Taught
 
 MAX_IMAGES = 5000
 _CALIBRATED_FROM = 10
-"""The fewest scored images that may change the temperature."""
+"""The fewest images that may change the temperature."""
 
 
-def stacked(each: Iterable[Outputs]) -> Outputs:
-    return Outputs(*map(torch.stack, zip(*each, strict=True)))
-
-
-def with_labels(
-    ensemble: Ensemble, outputs: Outputs, labels: Rows, groups: Rows, digests: Rows, new: Mask
-) -> tuple[Ensemble, dict[str, Any]]:
-    """The new model, with `before` and `after` on the rows that are `new` to the old one.
-
-    `after` is of each image as a fit without its group sees it.
-    """
-    logits, features = outputs.logits.numpy(), outputs.features.numpy()
-    correction = from_labels(logits, features, labels)
-    scores: dict[str, Any] = {"before": None, "after": None}
-    held_out = None
-    if new.any():
-        scores["before"] = _scores(logits[new], labels[new])
-        held_out = cross_validated(logits, features, labels, groups)
-    if held_out is not None:
-        scores["after"] = _scores(held_out[new], labels[new])
-    if held_out is not None and new.sum() >= _CALIBRATED_FROM:
-        # A few right answers are no ground for more confidence, and a few wrong ones are for less.
-        temperature = max(fit_temperature(held_out[new], labels[new]), 1)
-        correction = Correction(*(part / temperature for part in correction))
-    known = np.asarray(getattr(ensemble.memory, "digests", ()), dtype=np.int64)
-    memory = {"digests": torch.tensor(np.union1d(known, digests))}
+def with_labels(ensemble: Ensemble, new: Taught) -> Ensemble:
+    """The model that has learned from these images and from those of its earlier rounds."""
+    earlier = Taught.kept_by(ensemble)
+    taught = new.added_to(earlier)
+    memory = {**_lesson(ensemble, taught), **taught.as_memory()}
+    memory["digests"] = torch.tensor(np.union1d(ensemble.digests(), new.digests))
     if hasattr(ensemble.memory, "validated"):
-        memory["validated"] = torch.tensor(np.setdiff1d(ensemble.memory.validated, digests))
-    return _corrected(ensemble, correction, outputs, labelled=True).knowing(memory), scores
+        memory["validated"] = torch.tensor(np.setdiff1d(ensemble.memory.validated, new.digests))
+    # Only labels show that images are of the model's classes, and so make them familiar.
+    if ensemble.card.familiar:
+        width = ensemble.memory.centres.shape[1]
+        memory["lesson_centres"] = centres_of(taught.features[:, :width])
+    added = len(taught.digests) - (len(earlier.digests) if earlier else 0)
+    return _adapted(ensemble, memory, added)
 
 
-def _scores(logits: Floats, labels: Rows) -> dict[str, float]:
-    found = {key: metric.score(logits, labels) for key, metric in METRICS.items()}
-    return {"images": len(labels), **found}
+def held_out(adapted: Ensemble, digests: Rows, groups: Rows) -> Floats | None:
+    """The logits of these taught images, each by a fit without its group. None with one group."""
+    taught = Taught.kept_by(adapted)
+    assert taught is not None
+    places = np.searchsorted(taught.digests.numpy(), digests)
+    all_groups = -1 - np.arange(len(taught.digests))  # Earlier rounds' groups are not known.
+    all_groups[places] = groups
+    logits = adapted.before_lesson(taught.logits, taught.features).numpy()
+    found = cross_validated(logits, taught.features.numpy(), taught.labels.numpy(), all_groups)
+    return None if found is None else found[places]
 
 
 def unlabelled(ensemble: Ensemble, outputs: Outputs) -> Ensemble:
-    correction = without_labels(outputs.logits.numpy(), outputs.features.numpy())
-    return _corrected(ensemble, correction, outputs, labelled=False)
+    """Any lesson comes after this correction, and so is learned again."""
+    old, features = ensemble.memory, outputs.features
+    logits = ensemble.before_lesson(ensemble.unadapted(outputs.votes), features)
+    correction = without_labels(logits.numpy(), features.numpy())
+    weight, bias = (torch.tensor(part, dtype=torch.float32) for part in correction)
+    memory = {"gain": torch.ones(()), "weight": weight, "bias": bias}
+    if hasattr(old, "gain"):
+        memory = {"gain": old.gain, "weight": old.weight + weight, "bias": old.bias + bias}
+    adapted = _adapted(ensemble, memory, len(features))
+    if taught := Taught.kept_by(adapted):
+        return adapted.knowing(_lesson(adapted, taught))
+    return adapted
 
 
-def _corrected(
-    ensemble: Ensemble, correction: Correction, outputs: Outputs, *, labelled: bool
-) -> Ensemble:
-    """Only labels show that images are of the model's classes, and so make them familiar."""
-    card, old = ensemble.card, ensemble.memory
-    gain, weight, bias = (torch.tensor(part, dtype=torch.float32) for part in correction)
-    if card.adapted_on:
-        weight = gain * old.weight + weight
-        bias = gain * old.bias + bias
-        gain = gain * old.gain
-    memory = {"gain": gain, "weight": weight, "bias": bias}
-    familiar = card.familiar
-    if familiar:
-        familiar = dataclasses.replace(familiar, estimates=False)
-        if labelled:
-            memory["centres"] = widened(old.centres, outputs.features[:, : old.centres.shape[1]])
+def _lesson(ensemble: Ensemble, taught: Taught) -> Weights:
+    """As entries of the model's memory."""
+    logits = ensemble.before_lesson(taught.logits, taught.features).numpy()
+    features, labels = taught.features.numpy(), taught.labels.numpy()
+    lesson = from_labels(logits, features, labels)
+    temperature = 1.0
+    if len(labels) >= _CALIBRATED_FROM and lesson.classes.sum() > 1:
+        unseen = cross_validated(logits, features, labels, np.arange(len(labels)))
+        assert unseen is not None
+        # A few right answers are no ground for more confidence, and a few wrong ones are for less.
+        temperature = max(fit_temperature(unseen, labels), 1.0)
+    return {
+        "lesson_weight": torch.tensor(lesson.correction.weight, dtype=torch.float32),
+        "lesson_bias": torch.tensor(lesson.correction.bias, dtype=torch.float32),
+        "lesson_classes": torch.tensor(lesson.classes),
+        "lesson_temperature": torch.tensor(temperature, dtype=torch.float32),
+    }
+
+
+def _adapted(ensemble: Ensemble, memory: Weights, images: int) -> Ensemble:
+    """What was measured and promised was of the old model, and goes."""
     return ensemble.knowing(
         memory,
-        familiar=familiar,
-        adapted_on=card.adapted_on + len(outputs.logits),
+        adapted_on=ensemble.card.adapted_on + images,
+        audit=None,
+        promise=None,
         no_soup="A soup would lose this model's adaptation. Collapse the original, then adapt.",
     )

@@ -6,116 +6,81 @@ import tempfile
 from array import array
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import repeat
-from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tailmean._core.logits import Floats
 from tailmean._core.progress import Advance, warn
 from tailmean._core.text import spreadsheet_safe, spreadsheet_text
 from tailmean._dataset.inputs import Input
-from tailmean._dataset.listing.predictions_file import RELATIVE_TO
-from tailmean._dataset.listing.sheets.sheet import Sheet
+from tailmean._dataset.listing.predictions_file import ANSWER, RELATIVE_TO, Mark
 from tailmean._dataset.names import bare
 from tailmean._dataset.pictures.images import UnreadableImage
+from tailmean._model.baseline import measures_of
 from tailmean._model.decision import CutOff, Decision
-from tailmean._model.ensemble import Card
 from tailmean._model.model import NO_SUMMARY
 from tailmean._model.runner import Answer, Runner
-from tailmean._scoring.adaptation import representatives
+from tailmean._site.origin import Origin
+from tailmean._site.pool import Pool
+from tailmean._site.reservoir import Reservoir
+from tailmean._site.watching import drift_of, estimate
 
 COLUMNS = ("path", "label", "confidence", "agreement")
-MAX_TO_LABEL = 2000
 _NAMED = 20
 """How many unreadable images get a warning of their own."""
-_TO_FIND_OUT = 20
-"""How many images are suggested for labelling where the estimate of accuracy is in doubt."""
-_CANDIDATES = 4000
-"""How many images' features are kept, to choose those to label from."""
+_MEASURED = 1000
+"""Drift is judged on a sample of so many images."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Asked:
     """What the table is to hold, beyond each image's label."""
 
-    probabilities: bool
-    review: float | None
-    """The share to mark for a person. None leaves it to the model's own threshold."""
-    to_label: int
-    cut_off: CutOff | None
-
-
-@dataclass(frozen=True, kw_only=True)
-class Origin:
-    """What is known of the images before any is opened."""
-
-    table: Sheet | None
-    """The user's table, whose other columns follow ours."""
-    folder: Path | None
-    """Where their paths start, if a reader of the file could not tell."""
-    groups: Sequence[str]
-    """Each image's, or none at all."""
-
-
-class _Reservoir:
-    """The features of a uniform sample of the rows so far."""
-
-    def __init__(self, size: int) -> None:
-        self._size = size
-        self._seen = 0
-        self._rng = np.random.default_rng(0)
-        self.kept: dict[int, tuple[int, np.ndarray]] = {}
-
-    def add(self, row: int, features: np.ndarray) -> None:
-        place = self._seen if self._seen < self._size else int(self._rng.integers(self._seen + 1))
-        self._seen += 1
-        if place < self._size:
-            self.kept[place] = row, features.astype(np.float16)
-
-    def most_telling(self, count: int) -> set[int]:
-        if not count or not self.kept:
-            return set()
-        rows, features = zip(*self.kept.values(), strict=True)
-        if count >= len(rows):  # Nothing to choose, which spares a second for importing sklearn.
-            return set(rows)
-        return {rows[i] for i in representatives(np.stack(features), count)}
+    probabilities: bool = False
+    review: float | None = None
+    """The share to mark for a person. None leaves it to the model's own rule."""
+    cut_off: CutOff | None = None
+    to_label: int = 0
+    audit: int = 0
+    """How many more rows of each kind to ask a person about."""
 
 
 class _Tally:
     """What stays in memory of the rows so far: a few numbers each, and NaN for those unknown."""
 
-    def __init__(self, classes: Sequence[str]) -> None:
+    def __init__(self, classes: Sequence[str], origin: Origin) -> None:
         self.per_class = dict.fromkeys(classes, 0)
         self.unreadable = 0
         self.unfamiliar = 0
         self.confidence = array("d")
-        self.highest_probability = array("d")
-        self.novelty = array("d")
         self.review = array("b")
         self.misfit = array("b")
-        self.features = _Reservoir(_CANDIDATES)
+        self.measured = Reservoir[tuple[Floats, str]](_MEASURED)
+        self._origin = origin
 
     def __len__(self) -> int:
         return len(self.review)
 
     def add(self, answer: Answer) -> None:
         decision = answer.decision
-        self.features.add(len(self), answer.outputs.features.numpy())
+        self.measured.offer(len(self), partial(self._measures_and_group, answer))
         self.per_class[decision.label] += 1
         if decision.unfamiliar:
             self.unfamiliar += 1
         self.confidence.append(decision.confidence)
-        self.highest_probability.append(max(decision.probabilities.values()))
-        self.novelty.append(math.nan if decision.novelty is None else decision.novelty)
         self.review.append(decision.review)
         self.misfit.append(bool(decision.misfit))
 
+    def _measures_and_group(self, answer: Answer) -> tuple[Floats, str]:
+        return measures_of(answer), self._origin.group_of(len(self), answer)
+
     def add_unreadable(self) -> None:
         self.unreadable += 1
-        for figures in (self.confidence, self.highest_probability, self.novelty):
-            figures.append(math.nan)
+        self.confidence.append(math.nan)
         self.review.append(True)
         self.misfit.append(False)
 
@@ -139,18 +104,24 @@ def write_predictions(
     origin: Origin,
     file: IO[str],
     asked: Asked,
+    pool: Pool | None,
     advance: Advance,
 ) -> dict[str, Any]:
-    """Rows wait on disk until it is known which to mark. Returns the summary."""
+    """Rows wait on disk until it is known which to mark. Returns the summary.
+
+    With an empty `pool`, which is filled on the way, the table is a file of labels.
+    """
     card = runner.card
+    if not card.familiar:
+        warn(NO_SUMMARY.format("which images are unfamiliar"))
     rule = replace(runner.rule, cut_off=asked.cut_off)
-    header = _header(card.classes, asked, origin)
-    tally = _Tally(card.classes)
+    own = _model_columns(card.classes, asked)
+    tally = _Tally(card.classes, origin)
     with tempfile.TemporaryFile(
         "w+", encoding="utf-8", errors="backslashreplace", newline=""
     ) as spool:
-        waiting = csv.DictWriter(spool, header, extrasaction="ignore")
-        for path, answer in runner.stream(inputs, rule):
+        waiting = csv.DictWriter(spool, own, extrasaction="ignore")
+        for path, answer in runner.stream(pool.watch(inputs) if pool else inputs, rule):
             if isinstance(answer, UnreadableImage):
                 tally.add_unreadable()
                 if tally.unreadable <= _NAMED:
@@ -159,57 +130,92 @@ def write_predictions(
             else:
                 tally.add(answer)
                 cells = _cells(answer.decision)
+            if pool:
+                pool.add(answer)
             waiting.writerow({"path": spreadsheet_safe(path), **cells})
             advance(len(tally))
 
         review = tally.to_review(asked.review)
-        doubt = _doubt(card, np.asarray(tally.novelty)[tally.answered()], asked)
-        suggested = _TO_FIND_OUT if doubt else 0
-        chosen = tally.features.most_telling(asked.to_label or suggested)
-
-        titles, theirs = _carried(origin.table, header)
+        if card.promise:  # A share may add to the rule's images, and takes none away.
+            review |= tally.to_review(None)
+        marks = list(origin.marks) or [Mark()] * len(tally)
+        groups = origin.groups
+        if pool:
+            _ask(pool, marks, asked)
+            groups = pool.names if any(pool.names) else []
+        is_for_labels = bool(pool) or any(mark.to_label or mark.audit for mark in marks)
+        header = _header(own, is_for_labels, bool(groups), bool(origin.folder))
+        titles, theirs = _carried(origin, header, card.classes)
         writer = csv.writer(file, lineterminator="\n")
         writer.writerow([*header, *titles])
         spool.seek(0)
-        to_label = []
-        for row, (cells, own) in enumerate(
-            zip(csv.DictReader(spool, header), theirs, strict=False)
-        ):
+        open_rows: dict[str, list[str]] = {"to_label": [], "audit": []}
+        for row, (cells, given) in enumerate(zip(csv.DictReader(spool, own), theirs, strict=False)):
+            mark = marks[row]
+            cells |= mark_cells(mark)
             cells["review"] = _truth(review[row])
-            cells["to_label"] = _truth(row in chosen)
             cells[RELATIVE_TO] = spreadsheet_safe(str(origin.folder))
-            if origin.groups:
-                cells["group"] = spreadsheet_safe(origin.groups[row])
-            writer.writerow([*(cells[name] for name in header), *own])
-            if row in chosen:
-                to_label.append(spreadsheet_text(cells["path"]))
+            if groups:  # An empty cell would be read as the group above it.
+                cells["group"] = spreadsheet_safe(groups[row] or "NA")
+            writer.writerow([*(cells[name] for name in header), *given])
+            if (mark.to_label or mark.audit) and not mark.answer:
+                kind = "to_label" if mark.to_label else "audit"
+                open_rows[kind].append(spreadsheet_text(cells["path"]))
 
-    highest = np.asarray(tally.highest_probability)[tally.answered()]
+    measured = tally.measured.by_row().values()
+    drift = drift_of(runner.ensemble, [m for m, _ in measured], [name for _, name in measured])
+    answered = len(tally) - tally.unreadable
     return {
         "images": len(tally),
         "unreadable": tally.unreadable,
         "per_class": tally.per_class,
         "review": None if asked.review is None else int(review.sum()),
         "to_review": int(review.sum()),
-        "estimated_accuracy": float((highest >= card.threshold).mean()) if len(highest) else None,
-        "unfamiliar": tally.unfamiliar / len(highest) if card.familiar and len(highest) else None,
-        "estimate_reliable": not doubt,
-        "doubt": doubt,
-        "to_label": to_label,
+        "unfamiliar": tally.unfamiliar / answered if card.familiar and answered else None,
+        "drift": drift._asdict() if drift else None,
+        **estimate(runner.ensemble, drift, own_labels=asked.cut_off is None),
+        **open_rows,
     }
 
 
-def _header(classes: Sequence[str], asked: Asked, origin: Origin) -> list[str]:
-    header = list(COLUMNS)
+def _ask(pool: Pool, marks: list[Mark], asked: Asked) -> None:
+    """Mark further rows. The audit is drawn first, so that every image has its chance."""
+    audit = pool.audit(marks, asked.audit)
+    for row in audit:
+        marks[row] = marks[row]._replace(audit=True)
+    to_label = pool.to_label(marks, asked.to_label)
+    for row in to_label:
+        marks[row] = marks[row]._replace(to_label=True)
+    if len(audit) < asked.audit or len(to_label) < asked.to_label:
+        warn(
+            f"There are only {len(audit):,} images for the audit and {len(to_label):,} to learn "
+            "from. The two share no group, and none has been labelled before."
+        )
+
+
+def mark_cells(mark: Mark) -> dict[str, str]:
+    return {
+        "to_label": _truth(mark.to_label),
+        "audit": _truth(mark.audit),
+        ANSWER: spreadsheet_safe(mark.answer),
+    }
+
+
+def _model_columns(classes: Sequence[str], asked: Asked) -> list[str]:
+    columns = list(COLUMNS)
     if asked.probabilities:
-        header += [f"p_{name}" for name in classes]
-    header += ["error", "novelty", "unfamiliar"]
-    if asked.to_label:
-        header.append("to_label")
-    header.append("review")
-    if origin.groups:
+        columns += [f"p_{name}" for name in classes]
+    return [*columns, "error", "novelty", "unfamiliar"]
+
+
+def _header(own: list[str], is_for_labels: bool, has_groups: bool, has_folder: bool) -> list[str]:
+    if is_for_labels:
+        header = [*own, "to_label", "review", "audit", ANSWER]
+    else:
+        header = [*own, "review", ANSWER]
+    if has_groups:
         header.append("group")
-    if origin.folder:
+    if has_folder:
         header.append(RELATIVE_TO)
     return header
 
@@ -233,23 +239,22 @@ def _truth(value: object) -> str:
     return "true" if value else "false"
 
 
-def _doubt(card: Card, novelties: np.ndarray, asked: Asked) -> str | None:
-    """Why the estimate is not to be believed, if it is not."""
-    if not card.familiar:
-        warn(NO_SUMMARY.format("which images are unfamiliar, or when its estimate holds"))
-        return "the model is of format 1"
-    if asked.cut_off:
-        return "it knows nothing of --threshold"
-    return card.familiar.doubt(novelties)
-
-
-def _carried(given: Sheet | None, ours: Sequence[str]) -> tuple[list[str], Iterable[list[str]]]:
+def _carried(
+    origin: Origin, ours: Sequence[str], classes: Sequence[str]
+) -> tuple[list[str], Iterable[list[str]]]:
     """The titles and rows of the user's own columns. A title that is one of ours is changed."""
+    given = origin.table
     if given is None:
         return [], repeat([])
-    taken = {*map(bare, ours), "tolabel"}
+    taken = {*map(bare, ours), "tolabel", "audit"}
+    # Our own columns are written anew. In a file without `answer`, `label` may be a person's.
+    renewed: set[str] = set()
+    if origin.marks and ANSWER in map(bare, given.header):
+        renewed = {*taken, bare(RELATIVE_TO), *(bare(f"p_{name}") for name in classes)}
     titles = {}
     for i, title in enumerate(given.header):
+        if bare(title) in renewed:
+            continue
         if (title, i) != ("path", given.paths) and (title or any(given.column(i))):
             while bare(title) in taken:
                 title = f"given_{title}"

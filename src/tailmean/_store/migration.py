@@ -60,7 +60,8 @@ def run_head(head: Json) -> Json:
                 if name in defaults or name in _ONCE_OF_ONE_NETWORK:
                     defaults.append(key)
     # Those releases found fewer groups, and the first knew nothing of the user's own split.
-    data = {"reading": {}, **head["data"], "keeps_groups": True, "scale": asdict(ORIGINAL)}
+    data = {**head["data"], "keeps_groups": True, "scale": asdict(ORIGINAL)}
+    data["reading"] = {k: v for k, v in data.get("reading", {}).items() if k != "marked"}
     return head | {"recipe": settings, "defaults": defaults, "data": data}
 
 
@@ -74,6 +75,8 @@ def model(card: Json, weights: Json) -> tuple[Json, Json]:
         weights = prefixed("family/main", weights)
     if stored_format < 3:
         card |= {"trunks_round": True, "scale": asdict(ORIGINAL)}
+        if card.get("familiar"):  # It also held what an estimate from confidence needed.
+            card["familiar"] = {"limit": card["familiar"].get("limit")}
     return card, weights
 
 

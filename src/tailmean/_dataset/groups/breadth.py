@@ -8,6 +8,7 @@ import numpy as np
 
 from tailmean._core.manifest import Manifest, Rows
 from tailmean._dataset.groups.clues import is_named_like_a_patient, may_be_a_group
+from tailmean._dataset.names import match_classes
 
 _FEWEST = 5
 """Images of a class or a domain. The default fifth of fewer is not one validation image."""
@@ -57,6 +58,18 @@ def categories(manifest: Manifest, folders: Sequence[str]) -> np.ndarray:
         if not (is_named_like_a_patient(name) or re.fullmatch(r"\d{1,3}", name))
     }
     return np.array([pair in found for pair in pairs], bool)
+
+
+def small_parents(folders: Sequence[str], classes: Sequence[str]) -> list[str]:
+    """Of images without labels: each one's folder, if that is small and no class's, or else ""."""
+    sizes = Counter(folders)
+    names = [folder.rpartition("/")[2] for folder in sizes]
+    small = {
+        folder
+        for folder, name, match in zip(sizes, names, match_classes(names, classes), strict=True)
+        if 1 < sizes[folder] <= _SMALL_SHARE * len(folders) and may_be_a_group(name) and match < 0
+    }
+    return [folder if folder in small else "" for folder in folders]
 
 
 def small_folders(manifest: Manifest, folders: Sequence[tuple[str, ...]]) -> list[tuple[str, ...]]:

@@ -43,6 +43,12 @@ def patient_id(text: str) -> str:
     return "" if _NOBODY.fullmatch(bare(text)) else text
 
 
+def evident_name(path: str, patient: str) -> str:
+    """The group of an image without a label, from its PatientID or its path. It may be empty."""
+    folders = _from_the_person(list(filter(is_named_like_a_patient, path.split("/")[:-1])))
+    return patient_id(patient) or next(iter(folders), "") or roboflow_original(path)
+
+
 def group_folders(folder: str, label: str, domain: str | None) -> tuple[str, ...]:
     """The folders on this path that may each be a patient or an object, the outermost first.
 

@@ -1,6 +1,6 @@
 """From pairs of rows that belong together to one number for each group."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 
 import numpy as np
 import scipy  # Its parts load on first use, which keeps predict quick to start.
@@ -18,6 +18,13 @@ def merge_groups(size: int, *keyings: Iterable[Hashable]) -> Rows:
         first: dict[Hashable, int] = {}
         links += [(row, first.setdefault(key, row)) for row, key in enumerate(keys) if key]
     return connected(size, np.array(links, int).reshape(-1, 2))
+
+
+def group_numbers(names: Sequence[str]) -> Rows:
+    """One for each name, and for each row without one. It spares importing SciPy's graphs."""
+    firsts: dict[str, int] = {}
+    numbers = [firsts.setdefault(name, row) if name else row for row, name in enumerate(names)]
+    return np.array(numbers, dtype=np.int64)
 
 
 def connected(size: int, links: Rows) -> Rows:

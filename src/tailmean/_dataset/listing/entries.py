@@ -11,6 +11,10 @@ from tailmean._core.manifest import TRAIN, Problem, Severity
 
 ROLES = ("path", "label", "domain", "group", "split")
 
+SAMPLED, AUDIT, TO_LABEL, OWN_CHOICE = range(4)
+"""Why an image has a label: it is in ordinary labelled data, tailmean drew it at random, tailmean
+chose it to learn from, or a person picked it out of a predictions file."""
+
 
 class Entry(NamedTuple):
     """One labelled image, with its names as the user spelt them."""
@@ -24,6 +28,7 @@ class Entry(NamedTuple):
     split: int = TRAIN
     group_folders: tuple[str, ...] = ()
     """The folders on its path that may be a patient or an object. The reader fills them in."""
+    reason: int = SAMPLED
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,8 +44,6 @@ class Reading:
     group_pattern: str | None = None
     """Searched for in each file's name. Its first bracket is the file's group."""
     skip_unreadable: bool = False
-    marked: bool = False
-    """Of a predictions file, only the rows whose `to_label` is true."""
 
     def __post_init__(self) -> None:
         for role in self.columns:

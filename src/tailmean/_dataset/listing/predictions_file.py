@@ -1,21 +1,40 @@
-"""A file that `predict` wrote, read back: which rows count, and where its images are."""
+"""A file that `predict` wrote, read back: what a person has answered, and where its images are."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 from tailmean._core.errors import InputError
 from tailmean._core.text import count, spreadsheet_text
-from tailmean._dataset.listing.entries import Listing
-from tailmean._dataset.listing.labels import truth_of
+from tailmean._dataset.listing.entries import AUDIT, OWN_CHOICE, SAMPLED, TO_LABEL, Listing
+from tailmean._dataset.listing.labels import is_missing, truth_of
 from tailmean._dataset.listing.sheets.sheet import Sheet
 from tailmean._dataset.names import bare, name_key
+from tailmean._store import receipts
 
 RELATIVE_TO = "relative_to"
 """The title of the column that holds the folder from which each row's path starts."""
+ANSWER = "answer"
+UNSURE = "?"
+
+
+class Mark(NamedTuple):
+    """Whether a person was asked about one row, and what they said."""
+
+    to_label: bool = False
+    audit: bool = False
+    answer: str = ""
+    """A class as they spelt it, `UNSURE`, or empty."""
+
+    @property
+    def has_label(self) -> bool:
+        return self.answer not in ("", UNSURE)
 
 
 def is_predictions(sheet: Sheet) -> bool:
     keys = set(map(bare, sheet.header))
-    return "tolabel" in keys or {"confidence", "agreement"} <= keys
+    if "tolabel" in keys or {"confidence", "agreement"} <= keys:
+        return True
+    return ANSWER in keys and not keys.isdisjoint({"audit", "confidence", "review"})
 
 
 def unescaped(sheet: Sheet) -> Sheet:
@@ -26,43 +45,111 @@ def unescaped(sheet: Sheet) -> Sheet:
 
 def start_folders(sheet: Sheet) -> dict[int, str]:
     """By line, the folder from which a row's path starts. Older files do not say."""
-    column = _column(sheet, RELATIVE_TO)
+    column = column_of(sheet, RELATIVE_TO)
     if column is None:
         return {}
     return {line: cells[column] for line, cells in sheet.rows}
 
 
-def marked_rows(sheet: Sheet, listing: Listing) -> Sheet:
-    """Only the rows that a person has checked. The others hold the model's own guesses."""
-    rows = sheet.rows
-    if (error := _column(sheet, "error")) is not None:
-        rows = [(line, cells) for line, cells in rows if not cells[error]]
-    to_label = _column(sheet, "to_label")
-    if to_label is None:
-        message = (
-            "These are predictions with no to_label column, so the model's guesses count as true."
-        )
-        listing.report("predictions", sheet.file.name, message)
-        return replace(sheet, rows=rows)
-    for line, cells in rows:
-        if truth_of(cells[to_label]) is None:
-            raise InputError(
-                f"In '{sheet.file}', row {line} has '{name_key(cells[to_label])}' under to_label, "
-                "which takes true or false. A corrected class goes under label."
-            )
-    rows = [(line, cells) for line, cells in rows if truth_of(cells[to_label])]
-    if not rows:
-        raise InputError(
-            f"No row of '{sheet.file}' has to_label true. Mark those that you checked."
-        )
-    message = (
-        f"Only the {count(len(rows), 'row')} marked to_label count as labels. To use "
-        "another that you have checked, set its to_label to true."
+def marks_of(sheet: Sheet) -> list[Mark]:
+    """One for each row. A file without `answer` has the corrections in its marked rows' `label`."""
+    to_label, audit = _truths(sheet, "to_label"), _truths(sheet, "audit")
+    if column_of(sheet, ANSWER) is not None:
+        answers = _cells(sheet, ANSWER)
+    elif receipts.is_untouched(sheet.file):
+        answers = [""] * len(sheet.rows)
+    else:
+        labels = zip(_cells(sheet, "label"), to_label, strict=True)
+        answers = [label if marked else "" for label, marked in labels]
+    return list(map(Mark, to_label, audit, map(_answer, answers)))
+
+
+def _answer(cell: str) -> str:
+    if is_missing(cell):
+        return ""
+    return UNSURE if not cell.strip("?？") else cell
+
+
+def answered_rows(sheet: Sheet, label: int, listing: Listing) -> tuple[Sheet, dict[int, int]]:
+    """The rows that a person has labelled, with that label in the column `label`.
+
+    Also, by line, why each has one. All other rows hold nothing but the model's own guess.
+    """
+    marks = marks_of(sheet)
+    has_answers = column_of(sheet, ANSWER) is not None
+    is_unmarked = not has_answers and column_of(sheet, "to_label") is None
+    if is_unmarked and not receipts.is_untouched(sheet.file):
+        marks = [Mark(answer=_answer(cell)) for cell in sheet.column(label)]
+        message = "These are predictions without an answer column, so every label counts as true."
+        listing.report("unconfirmed", sheet.file.name, message)
+    if not any(mark.has_label for mark in marks):
+        raise _without_labels(sheet, marks)
+
+    # Where no image was passed over, nobody has picked any.
+    errors = _cells(sheet, "error")
+    is_whole = all(mark.answer or error for mark, error in zip(marks, errors, strict=True))
+    rows, reasons = [], {}
+    for (line, cells), mark in zip(sheet.rows, marks, strict=True):
+        if not mark.has_label:
+            continue
+        rows.append((line, [*cells[:label], mark.answer, *cells[label + 1 :]]))
+        if mark.to_label:  # In a file without `answer`, people marked further rows themselves.
+            reasons[line] = TO_LABEL if has_answers else OWN_CHOICE
+        elif mark.audit:
+            reasons[line] = AUDIT
+        else:
+            reasons[line] = SAMPLED if is_whole else OWN_CHOICE
+    if not is_unmarked:
+        _remark(sheet, marks, has_answers, listing)
+    return replace(sheet, rows=rows), reasons
+
+
+def _without_labels(sheet: Sheet, marks: list[Mark]) -> InputError:
+    if any(mark.answer for mark in marks):
+        return InputError(f"Every answer in '{sheet.file}' is '{UNSURE}', which is no label.")
+    where = "its column 'answer'" if column_of(sheet, ANSWER) is not None else "a column 'answer'"
+    return InputError(
+        f"No row of '{sheet.file}' has an answer. Its column 'label' holds the model's own "
+        f"guesses, which never count. Type the true classes into {where}, or use tailmean label."
     )
+
+
+def _remark(sheet: Sheet, marks: list[Mark], has_answers: bool, listing: Listing) -> None:
+    labelled = count(sum(mark.has_label for mark in marks), "row")
+    message = f"Only the {labelled} with an answer count as labels."
+    if not has_answers:
+        message = f"It has no column 'answer', so the labels are those of the {labelled} marked."
     listing.report("predictions", sheet.file.name, message, "note")
-    return replace(sheet, rows=rows)
+    audit = [mark for mark in marks if mark.audit]
+    skipped = sum(not mark.has_label for mark in audit)
+    if 0 < skipped < len(audit):
+        message = (
+            f"{skipped:,} of the audit's {count(len(audit))} have no answer, or '{UNSURE}'. Every "
+            "figure is of the others, and is too high if the hard ones were passed over."
+        )
+        listing.report("audit_unfinished", sheet.file.name, message)
 
 
-def _column(sheet: Sheet, title: str) -> int | None:
-    keys = [bare(cell) for cell in sheet.header]
-    return keys.index(bare(title)) if bare(title) in keys else None
+def _truths(sheet: Sheet, title: str) -> list[bool]:
+    truths = []
+    for (line, _), cell in zip(sheet.rows, _cells(sheet, title), strict=True):
+        if (truth := truth_of(cell)) is None:
+            raise InputError(
+                f"In '{sheet.file}', row {line} has '{name_key(cell)}' under {title}, which takes "
+                "true or false. An image's true class goes under answer."
+            )
+        truths.append(truth)
+    return truths
+
+
+def _cells(sheet: Sheet, title: str) -> list[str]:
+    """Empty ones, if there is no such column."""
+    column = column_of(sheet, title)
+    return [""] * len(sheet.rows) if column is None else sheet.column(column)
+
+
+def column_of(sheet: Sheet, title: str) -> int | None:
+    found = [i for i, cell in enumerate(sheet.header) if bare(cell) == bare(title)]
+    if len(found) > 1:
+        raise InputError(f"'{sheet.file}' has {len(found)} columns named '{title}'. Keep one.")
+    return found[0] if found else None

@@ -18,7 +18,7 @@ from tailmean._dataset.listing.columns import (
     missing_columns,
 )
 from tailmean._dataset.listing.contradictions import refuse_contradictions
-from tailmean._dataset.listing.entries import ROLES, Entry, Listing, Reading
+from tailmean._dataset.listing.entries import ROLES, SAMPLED, Entry, Listing, Reading
 from tailmean._dataset.listing.group_columns import Groups, read_groups
 from tailmean._dataset.listing.locate import Located, locate, locate_predicted
 from tailmean._dataset.listing.sheets.records import read_records
@@ -32,6 +32,7 @@ from tailmean._dataset.listing.split_columns import (
     read_splits,
     split_by_folder,
 )
+from tailmean._dataset.names import bare
 
 READERS: dict[str, Callable[[Path, ColumnRequest], Sheet]] = {
     **dict.fromkeys(("xlsx", "xlsm"), read_workbook),
@@ -72,13 +73,15 @@ def list_table(table: Path, reading: Reading) -> Listing:
     sheet = read_sheet(table, request)
     columns = find_columns(sheet, request, ROLES)
     listing = Listing(table.parent)
-    is_predictions = predictions_file.is_predictions(sheet)
-    if is_predictions:
+    if predictions_file.is_predictions(sheet):
         sheet = predictions_file.unescaped(sheet)
     # From all rows, since one that is left out may hold the id of those below it.
     groups = read_groups(sheet, columns, reading.columns)
-    if is_predictions and reading.marked:
-        sheet = predictions_file.marked_rows(sheet, listing)
+    reasons: dict[int, int] = {}
+    if _holds_guesses(sheet, columns, reading):
+        sheet, reasons = predictions_file.answered_rows(sheet, columns["label"], listing)
+        if (answers := predictions_file.column_of(sheet, predictions_file.ANSWER)) is not None:
+            columns["label"] = answers
 
     one_hot = _one_hot(sheet, columns, reading)
     absent = [role for role in request.required if role not in columns]
@@ -97,7 +100,8 @@ def list_table(table: Path, reading: Reading) -> Listing:
             continue
         group = groups.by_line.get(entry.line, "")
         split = splits.by_line.get(entry.line, TRAIN)
-        listing.entries.append(entry._replace(path=path, group=group, split=split))
+        reason = reasons.get(entry.line, SAMPLED)
+        listing.entries.append(entry._replace(path=path, group=group, split=split, reason=reason))
     _require_images(table, listing)
     has_own_split = any(split != TRAIN for split in splits.by_line.values())
     if not has_own_split and "split" not in reading.columns:
@@ -109,6 +113,20 @@ def list_table(table: Path, reading: Reading) -> Listing:
         listing.report("located", table.name, located.remark, "note")
     _remark_on_unused(sheet, columns, reading, listing)
     return listing
+
+
+def _holds_guesses(sheet: Sheet, columns: Mapping[str, int], reading: Reading) -> bool:
+    """Whether it is a predictions file, and the user has named no other column as the labels."""
+    title = bare(sheet.header[columns["label"]]) if "label" in columns else ""
+    if predictions_file.is_predictions(sheet):
+        return title in ("label", predictions_file.ANSWER)
+    has_both = title == "label" and predictions_file.ANSWER in map(bare, sheet.header)
+    if has_both and "label" not in reading.columns:
+        raise InputError(
+            f"'{sheet.file}' has both 'label' and 'answer'. In a predictions file the first is "
+            "only a guess. Say which to use: --column label=answer, or --column label=label."
+        )
+    return False
 
 
 def image_table(table: Path, reading: Reading) -> ImageTable:

@@ -5,7 +5,7 @@ import io
 import math
 import threading
 from collections.abc import Callable, Iterable
-from functools import partial
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -54,13 +54,16 @@ class ImageSource:
 
     def open(self, path: str, at_least: int | None = None) -> Image.Image:
         """The upright RGB picture at `path`, a file or `name.npz#17`. See `decode`."""
-        return self._open(path, at_least, self.scale)
+        return self.open_on(path, at_least, self.scale)
 
-    def opener(self, path: str) -> Opener:
-        """For a model, which opens it when it is ready, and brings its own scale."""
-        return partial(self._open, path, None)
+    def digest(self, path: str) -> str:
+        """As a manifest has it."""
+        if split_reference(path)[1] is not None:
+            return pixel_digest(self.open(path)).hex()
+        with open_image_file(self.root / path) as file:
+            return file_digest(file)
 
-    def _open(self, path: str, at_least: int | None, scale: Scale) -> Image.Image:
+    def open_on(self, path: str, at_least: int | None, scale: Scale) -> Image.Image:
         file, index = split_reference(path)
         if index is None:
             return decode(self.root / path, at_least, scale)
@@ -102,6 +105,17 @@ class ImageSource:
         if isinstance(images, str):
             raise UnreadableImage(path, images)
         return images
+
+
+@dataclass(frozen=True, slots=True)
+class Unopened:
+    """An `Opener` for a model, which opens the image when it is ready and brings its own scale."""
+
+    source: ImageSource
+    path: str
+
+    def __call__(self, scale: Scale) -> Image.Image:
+        return self.source.open_on(self.path, None, scale)
 
 
 def pixel_digest(image: Image.Image) -> bytes:

@@ -22,7 +22,11 @@ _SYNONYMS = {
         ("file", "filename", "filepath", "image", "imagepath"),
         ("img", "imgpath", "imagename", "imagefile", "imagefilename", "imageid", "fname", "photo"),
     ),
-    "label": (("class", "classname", "category"), ("labels", "labelname", "choice", "target")),
+    "label": (
+        ("class", "classname", "category"),
+        ("labels", "labelname", "choice", "target"),
+        ("answer",),
+    ),
 }
 
 

@@ -1,0 +1,120 @@
+"""The verb that labels images with a model."""
+
+import sys
+from collections.abc import Mapping
+from contextlib import nullcontext
+from typing import Any
+
+from tailmean._api import outputs
+from tailmean._api.data import how_to_read
+from tailmean._api.models import load, positive_of_two
+from tailmean._core.arguments import PathLike, as_count, as_fraction
+from tailmean._core.errors import InputError
+from tailmean._core.progress import progress
+from tailmean._dataset.inputs import iter_inputs
+from tailmean._model.decision import CutOff
+from tailmean._model.model import runner_of
+from tailmean._site.origin import Origin, site_images
+from tailmean._site.pool import MAX_ASKED, Pool
+from tailmean._site.predictions import COLUMNS, Asked, write_predictions
+
+PREDICTIONS_MARK = rf"\A{','.join(COLUMNS)}".encode()
+
+
+def predict(
+    model: PathLike,
+    images: PathLike,
+    out: PathLike | None = None,
+    *,
+    probabilities: bool = False,
+    review: float | None = None,
+    to_label: int | None = None,
+    audit: int | None = None,
+    threshold: float | None = None,
+    positive: str | None = None,
+    columns: Mapping[str, str] | None = None,
+    root: PathLike | None = None,
+    group_pattern: str | None = None,
+    device: str | None = None,
+) -> dict[str, Any]:
+    """Label images, and write one CSV row for each.
+
+    Parameters
+    ----------
+    model : path or Model
+        A run folder, a model folder, or a loaded model.
+    images : path
+        An image, a folder, a table of paths or an `.npz` file. The answers of a file of labels
+        are carried over, and guide the choice of further images.
+    out : path, optional
+        The CSV file. The default is standard output.
+    probabilities : bool, default=False
+        Add a column `p_<class>` for each class.
+    review : float, optional
+        The share of least confident images to mark for a person, in place of the model's choice.
+    to_label : int, optional
+        How many images to mark as the most worth labelling for `adapt`.
+    audit : int, optional
+        How many images to draw at random, whose labels will measure the accuracy at this site.
+    threshold : float, optional
+        Of two classes, `positive` is the label wherever its probability reaches this.
+    positive : str, optional
+        The class that `threshold` is for.
+    columns : dict, optional
+        Which column of a table has which role, as in `{"path": "file"}`.
+    root : path, optional
+        The folder that a table's paths start from.
+    group_pattern : str, optional
+        A regular expression whose first bracket finds an image's group in its file's name.
+    device : str, optional
+        "cpu", "cuda", "cuda:N" or "mps". The default is a GPU where there is one.
+
+    Returns
+    -------
+    dict
+        `out`; the counts `images`, `unreadable`, `per_class`, `to_review` and, where it was asked
+        for, `review`; the share that is `unfamiliar`; any `drift`; and the paths `to_label` and
+        `audit` that wait for an answer. `estimated_accuracy` and `estimate_interval` are the
+        model's audited accuracy. Where `estimate_reliable` is false they are None, and `doubt` says
+        why.
+
+    Examples
+    --------
+    >>> tailmean.predict("runs/a", "new_site/", "predictions.csv")["to_review"]
+    12
+    """
+    review = as_fraction(review, "--review")
+    threshold = as_fraction(threshold, "--threshold")
+    to_label = as_count(0 if to_label is None else to_label, "--to-label", MAX_ASKED)
+    audit = as_count(0 if audit is None else audit, "--audit", MAX_ASKED)
+    if threshold is None and positive is not None:
+        raise InputError("--positive names the class that --threshold is for. Give both.")
+    reading = how_to_read(columns, root, group_pattern=group_pattern)
+    path = None if out is None else outputs.writable(out, "predictions", PREDICTIONS_MARK, images)
+    inputs, origin = site_images(images, reading, path)
+    loaded = load(model, device=device)
+    runner = runner_of(loaded)
+    cut_off = None
+    if threshold is not None:
+        if runner.card.promise:
+            raise InputError(
+                "This model keeps a rule from calibrate, which --threshold would break. Leave it "
+                "out, or use the model that was calibrated."
+            )
+        cut_off = CutOff(positive_of_two(loaded, positive, "--threshold"), threshold)
+    asked = Asked(
+        probabilities=probabilities, review=review, cut_off=cut_off, to_label=to_label, audit=audit
+    )
+    pool = Pool(runner.ensemble, origin) if to_label or audit else None
+    total = count_images(images, origin)
+    destination = nullcontext(sys.stdout) if path is None else outputs.writing(path)
+    with destination as file, progress("Predicting", total) as advance:
+        summary = write_predictions(runner, inputs, origin, file, asked, pool, advance)
+    return {"out": None if path is None else str(path), **summary}
+
+
+def count_images(images: PathLike, origin: Origin) -> int:
+    if origin.table:
+        return len(origin.table.rows)
+    with progress("Counting images"):
+        return sum(1 for _ in iter_inputs(images))

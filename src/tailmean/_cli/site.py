@@ -1,0 +1,98 @@
+"""What `predict`, `adapt` and `calibrate` found at a site, as a person reads it."""
+
+from pathlib import Path
+
+from tailmean._cli.following import typed
+from tailmean._cli.printing import Result, print_table
+from tailmean._core.progress import say, warn
+from tailmean._core.text import HOW_TO_AUDIT, count, percent, some
+from tailmean._report.summary import with_interval
+from tailmean._report.table import Table
+from tailmean._scoring.guarantees import CONFIDENCE
+
+_SCORED_ON = {
+    "audit": ("On the audit's {}", "They were drawn at random, and taught the model nothing."),
+    "cross-validation": (
+        "On the {} that you gave",
+        "Each is scored by a fit that did not see its group. These are the site's figures only if "
+        "the images are a random sample of it.",
+    ),
+}
+
+
+def predictions(result: Result) -> None:
+    predicted = f"Predicted {count(result['images'] - result['unreadable'])}"
+    say(f"{predicted}: {result['out']}" if result["out"] else f"{predicted}.")
+    if result["unreadable"]:
+        say(f"{result['unreadable']:,} could not be read; their rows say why.")
+    if result["unfamiliar"]:
+        say(f"{percent(result['unfamiliar'])}% are unfamiliar: unlike any training image.")
+    say(f"{result['to_review']:,} are marked for review.")
+    if result["drift"] and result["drift"]["drifted"]:
+        warn(
+            "These images differ from those that the model was last fitted or calibrated on: "
+            f"{'; '.join(result['drift']['reasons'])}. No figure or rule from there holds here."
+        )
+    elif result["drift"]:
+        say("No drift is found from the images that the model was last fitted or calibrated on.")
+    if result["estimate_reliable"]:
+        low, high = map(percent, result["estimate_interval"])
+        accuracy = percent(result["estimated_accuracy"])
+        say(f"Its audited accuracy there was {accuracy}% (95% interval: {low} to {high}%).")
+    else:
+        how = "" if result["audit"] else HOW_TO_AUDIT
+        say(f"The accuracy on these images is unknown: {result['doubt']}. {how}".rstrip())
+    if result["to_label"] or result["audit"]:
+        say(
+            f"To label: {count(len(result['to_label']), 'row')} whose to_label is true, and "
+            f"{len(result['audit']):,} whose audit is."
+        )
+
+
+def adaptation(result: Result) -> None:
+    if result["scored_on"]:
+        print_table(_before_and_after(result))
+    print(f"Learned from {count(result['images'])}.")
+    if missing := result.get("without_labels"):
+        print(f"No label yet for {some(missing)}. What was taken for such a class still is.")
+    if result["helped"] is None:
+        print(f"Whether that helps is unknown. {HOW_TO_AUDIT}")
+    elif not result["helped"] and not result["harm"]:
+        print("Adapting did not help on these images. Keep the original model, or label more.")
+    if result["out"]:
+        print(f"Saved: {typed(Path(result['out']))}")
+
+
+def _before_and_after(result: Result) -> Table:
+    both = result["before"], result["after"]
+    images = both[0]["images"]
+    rows = [
+        ("accuracy", f"{images:,}", *(with_interval(s["accuracy"], s["interval"]) for s in both))
+    ]
+    for name in both[0]["classes"]:
+        each = [scores["classes"][name] for scores in both]
+        found = (with_interval(one["sensitivity"], one["interval"]) for one in each)
+        rows.append((f"{name} found", f"{each[0]['images']:,}", *found))
+    title, note = _SCORED_ON[result["scored_on"]]
+    title = f"{title.format(count(images))} (%, with 95% intervals)"
+    return Table(title, ("", "images", "before", "after"), tuple(rows), note)
+
+
+def calibration(result: Result) -> None:
+    rule, audit = result["rule"], result["audit"]
+    if rule["sensitivity"]:
+        print(
+            f"On average, at most {100 * (1 - rule['sensitivity']):g}% of '{rule['positive']}' "
+            "will get another label without going to review."
+        )
+    else:
+        print(
+            f"With {CONFIDENCE:.0%} confidence, at least {100 * rule['accuracy']:g}% of the "
+            "answers that do not go to review will be right."
+        )
+    print("That holds for images that are drawn as the sample was. predict says if they drift.")
+    review = with_interval(result["to_review"], result["to_review_interval"])
+    print(f"\nOn the sample's {count(audit['images'])} (%, with 95% intervals):")
+    print(f"  sent to review: {review}")
+    print(f"  accuracy of all answers: {with_interval(audit['accuracy'], audit['interval'])}")
+    print(f"Saved: {typed(Path(result['out']))}")

@@ -1,0 +1,47 @@
+"""What is known of a site's images before any is opened."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from tailmean._core.arguments import PathLike
+from tailmean._dataset.inputs import Input, find_inputs, input_groups, start_folder
+from tailmean._dataset.listing.entries import Reading
+from tailmean._dataset.listing.predictions_file import Mark, is_predictions, marks_of
+from tailmean._dataset.listing.sheets.sheet import Sheet
+from tailmean._model.runner import Answer
+
+
+@dataclass(frozen=True, kw_only=True)
+class Origin:
+    table: Sheet | None
+    """The user's table, whose other columns follow ours."""
+    folder: Path | None
+    """Where their paths start, if a reader of the predictions could not tell."""
+    groups: Sequence[str]
+    """Each image's, or none at all."""
+    marks: Sequence[Mark]
+    """Likewise what a person was asked and has answered, where the table is a file of labels."""
+    finds_groups: bool
+    """Whether an image without a group takes the one that its header or its path makes evident."""
+
+    def group_of(self, row: int, answer: Answer | None) -> str:
+        declared = self.groups[row] if self.groups else ""
+        if declared or answer is None or not self.finds_groups:
+            return declared
+        return answer.picture.group
+
+
+def site_images(
+    images: PathLike, reading: Reading, out: Path | None = None
+) -> tuple[Iterator[Input], Origin]:
+    """The images, and what a predictions file at `out` is to say about them."""
+    inputs, table = find_inputs(images, reading)
+    marks = marks_of(table) if table is not None and is_predictions(table) else []
+    return inputs, Origin(
+        table=table,
+        folder=start_folder(images, table, out),
+        groups=input_groups(images, table, reading),
+        marks=marks,
+        finds_groups=not reading.switches_off("group"),
+    )

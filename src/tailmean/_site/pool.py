@@ -1,0 +1,156 @@
+"""The images of a site that a person could be asked about, and the choice among them."""
+
+import hashlib
+from array import array
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import cached_property, partial
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from tailmean._core.logits import Floats
+from tailmean._core.manifest import Rows, short_digests
+from tailmean._dataset.groups.breadth import small_parents
+from tailmean._dataset.groups.links import merge_groups
+from tailmean._dataset.inputs import Input
+from tailmean._dataset.likeness import sketch, version_numbers
+from tailmean._dataset.listing.predictions_file import Mark
+from tailmean._dataset.names import match_classes, name_key
+from tailmean._dataset.pictures.images import UnreadableImage
+from tailmean._dataset.pictures.sources import Unopened
+from tailmean._model.ensemble import Ensemble
+from tailmean._model.runner import Answer
+from tailmean._scoring.adaptation import from_labels
+from tailmean._scoring.asking import draw_audit, next_round
+from tailmean._site.origin import Origin
+from tailmean._site.reservoir import Reservoir
+from tailmean._site.taught import Taught
+
+MAX_ASKED = 2000
+"""Of each kind."""
+_CANDIDATES = 4000
+"""How many images' features are kept, to choose those that teach from."""
+
+Look = tuple[Floats, Floats]
+"""An image's logits before any lesson, and its features."""
+
+
+class Pool:
+    """It fills as the images go through the model: `watch` the inputs, and `add` each answer."""
+
+    def __init__(self, ensemble: Ensemble, origin: Origin) -> None:
+        self._ensemble = ensemble
+        self._origin = origin
+        self._asked = {row for row, mark in enumerate(origin.marks) if mark.to_label or mark.answer}
+        self._digests = array("q")
+        self._readable = array("b")
+        self._seed = hashlib.sha256()
+        self._candidates = Reservoir[Look](_CANDIDATES)
+        self._of_asked: dict[int, Look] = {}
+        self._names: list[str] = []
+        self._folders: list[str] = []
+        self._sketches: list[bytes] = []
+
+    def watch(self, inputs: Iterable[Input]) -> Iterator[Input]:
+        for shown, opener in inputs:
+            folder, digest = "", 0
+            if isinstance(opener, Unopened):
+                folder = opener.path.rpartition("/")[0]
+                with suppress(UnreadableImage):
+                    digest = int(short_digests([opener.source.digest(opener.path)])[0])
+            self._folders.append(folder)
+            self._digests.append(digest)
+            self._seed.update(digest.to_bytes(8, signed=True))
+            yield shown, opener
+
+    def add(self, answer: Answer | UnreadableImage) -> None:
+        row = len(self._readable)
+        self._readable.append(isinstance(answer, Answer))
+        if not isinstance(answer, Answer):
+            self._names.append(self._origin.group_of(row, None))
+            return
+        self._names.append(self._origin.group_of(row, answer))
+        self._sketches.append(sketch(Image.fromarray(answer.picture.pixels)))
+        if row in self._asked:
+            self._of_asked[row] = self._look(answer)
+        else:
+            self._candidates.offer(row, partial(self._look, answer))
+
+    def _look(self, answer: Answer) -> Look:
+        votes, features = answer.outputs.votes[None], answer.outputs.features[None]
+        logits = self._ensemble.before_lesson(self._ensemble.unadapted(votes), features)
+        return logits[0].numpy(), features[0].numpy().astype(np.float16)
+
+    def audit(self, marks: Sequence[Mark], count: int) -> Rows:
+        """Up to `count` more rows at random, of groups that teach nothing. The files seed it."""
+        groups = self._groups
+        teaching = np.array([mark.to_label or bool(mark.answer) for mark in marks])
+        in_audit = np.array([mark.audit for mark in marks])
+        teaching = (teaching & ~in_audit) | self._among("digests")
+        free = np.array(self._readable, bool) & ~in_audit & ~np.isin(groups, groups[teaching])
+        return draw_audit(groups, free, count, int.from_bytes(self._seed.digest()[:8]))
+
+    def to_label(self, marks: Sequence[Mark], count: int) -> Rows:
+        """Up to `count` more rows that teach most after the answers so far, and the model's own.
+
+        None is of a group that is or was in an audit, and the audit's answers are not read.
+        """
+        groups, learned = self._groups, self._among("digests")
+        in_audit = np.array([mark.audit for mark in marks]) | (self._among("audited") & ~learned)
+        asked = np.array([mark.to_label or bool(mark.answer) for mark in marks]) | learned
+        digests = np.asarray(self._digests)
+        free = ~np.isin(digests, digests[asked]) & ~np.isin(groups, groups[in_audit])
+        looks = self._candidates.by_row() | self._of_asked
+        # Of copies, one will do.
+        rows = np.array(
+            sorted({digests[row]: row for row in looks if free[row]}.values()), np.int64
+        )
+        if not count or not len(rows):
+            return rows[:0]
+        logits, features = _stacked([looks[row] for row in rows])
+        unread = in_audit | learned
+        answered = [row for row in looks if marks[row].has_label and not unread[row]]
+        taught_logits, taught, labels = self._taught(
+            [looks[row] for row in answered], [marks[row].answer for row in answered]
+        )
+        if len(labels):
+            logits = from_labels(taught_logits, taught, labels).applied(logits, features)
+        return rows[next_round(logits, features, taught, labels, count)]
+
+    def _taught(self, looks: list[Look], answers: list[str]) -> tuple[Floats, Floats, Rows]:
+        """The logits, features and labels of these answers and of the model's earlier rounds."""
+        card = self._ensemble.card
+        labels = match_classes(answers, card.classes, card.aliases)
+        looks = [look for look, label in zip(looks, labels, strict=True) if label >= 0]
+        labels = [label for label in labels if label >= 0]
+        if earlier := Taught.kept_by(self._ensemble):
+            logits = self._ensemble.before_lesson(earlier.logits, earlier.features)
+            looks += zip(logits.numpy(), earlier.features.numpy(), strict=True)
+            labels += earlier.labels.tolist()
+        return *_stacked(looks), np.array(labels, np.int64)
+
+    @cached_property
+    def names(self) -> list[str]:
+        """Of a full pool: each image's group, declared or evident, or an empty name."""
+        if not self._origin.finds_groups:
+            return self._names
+        folders = small_parents(self._folders, self._ensemble.card.classes)
+        return [name or folder for name, folder in zip(self._names, folders, strict=True)]
+
+    @cached_property
+    def _groups(self) -> Rows:
+        """Named groups, copies and near-duplicates, merged."""
+        versions = np.zeros(len(self.names), np.int64)
+        versions[np.array(self._readable, bool)] = version_numbers(self._sketches)
+        names = map(name_key, self.names)
+        return merge_groups(len(versions), names, self._digests, versions.tolist())
+
+    def _among(self, kind: str) -> NDArray[np.bool_]:
+        return np.isin(self._digests, self._ensemble.digests(kind))
+
+
+def _stacked(looks: Sequence[Look]) -> tuple[Floats, Floats]:
+    logits = np.array([logits for logits, _ in looks], np.float32)
+    return logits, np.array([features for _, features in looks], np.float32)

@@ -1,0 +1,32 @@
+"""tailmean's servers in a thread of the test's own process, on a free port of the loopback."""
+
+import threading
+from contextlib import contextmanager
+
+from tailmean._model.model import runner_of
+from tailmean._server.app import make_app
+from tailmean._server.batcher import batching
+from tailmean._server.listening import Server, listen
+
+
+@contextmanager
+def serving(app):
+    with listen("127.0.0.1", 0) as listener:
+        server = Server(app)
+        thread = threading.Thread(target=server.run, args=([listener],))
+        thread.start()
+        try:
+            yield listener.getsockname()[1]
+        finally:
+            server.should_exit = True
+            thread.join()
+
+
+@contextmanager
+def running(model, change=lambda app: None):
+    runner = runner_of(model)
+    with batching(runner) as batcher:
+        app = make_app(runner, batcher)
+        change(app)
+        with serving(app) as port:
+            yield port

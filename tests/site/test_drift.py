@@ -1,0 +1,100 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from client import ask, form
+from new_sites import fill_in, sideways, strangers, write_site
+from PIL import Image, ImageFilter
+from serving_here import running
+
+import tailmean
+from tailmean._scoring.drift import MEASURES, Baseline, judge
+
+
+def blurred(pixels):
+    return np.asarray(Image.fromarray(sideways(pixels)).filter(ImageFilter.GaussianBlur(1.5)))
+
+
+def darker(pixels):
+    return (sideways(pixels) * (2 / 3)).astype(np.uint8)
+
+
+@pytest.fixture(scope="module")
+def audited(model, site, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("audited")
+    tailmean.predict(model, site, folder / "a.csv", to_label=18, audit=40)
+    return tailmean.adapt(model, fill_in(folder / "a.csv"), folder / "model")
+
+
+def test_the_audited_accuracy_is_given_while_nothing_drifts(audited, cli, tmp_path):
+    later = write_site(tmp_path / "later", range(400, 430), sideways)
+    result = json.loads(cli("predict", audited["out"], later, "--json").out)
+    assert (result["drift"]["drifted"], result["drift"]["reasons"]) == (False, [])
+    assert result["estimated_accuracy"] == audited["after"]["accuracy"]
+    assert result["estimate_interval"] == audited["after"]["interval"]
+    assert "audited accuracy" in cli("predict", audited["out"], later).err
+    alone = tailmean.predict(audited["out"], later / "down/400.png", tmp_path / "a.csv")
+    assert (alone["drift"], alone["estimated_accuracy"]) == (None, None)
+
+
+@pytest.mark.parametrize(("change", "reason"), [(blurred, "blurred"), (darker, "darker")])
+def test_drift_is_named_and_takes_the_figure_away(audited, cli, tmp_path, change, reason):
+    later = write_site(tmp_path / "later", range(400, 420), change)
+    result = tailmean.predict(audited["out"], later, tmp_path / "a.csv")
+    assert result["drift"]["drifted"]
+    assert reason in " ".join(result["drift"]["reasons"])
+    assert (result["estimated_accuracy"], result["estimate_reliable"]) == (None, False)
+    assert reason in cli("predict", audited["out"], later).err
+
+
+def test_a_trained_model_knows_its_source_and_gives_no_figure_there(model, cli, tmp_path):
+    alike = write_site(tmp_path / "alike", range(300, 340))
+    result = tailmean.predict(model, alike, tmp_path / "a.csv")
+    assert (result["drift"]["drifted"], result["estimated_accuracy"]) == (False, None)
+    assert "is unknown: the model has not been audited" in cli("predict", model, alike).err
+    mix = tailmean.predict(model, alike / "down", tmp_path / "a.csv")["drift"]["reasons"]
+    assert "another mix of predicted classes" in mix
+    np.savez(tmp_path / "other.npz", images=strangers(40))
+    other = tailmean.predict(model, tmp_path / "other.npz", tmp_path / "a.csv")["drift"]["reasons"]
+    assert "higher novelty (other content)" in other
+
+
+def test_any_one_of_several_sources_is_no_drift(cnn_run, sites, tmp_path):
+    found = {
+        name: tailmean.predict(cnn_run, sites / name, tmp_path / "a.csv")["drift"]["drifted"]
+        for name in ("east", "north", "south")
+    }
+    assert found == {"east": False, "north": False, "south": True}
+
+
+def test_a_stored_model_without_a_baseline_cannot_judge(site, tmp_path):
+    stored = Path(__file__).parents[1] / "fixtures/format-2/adapted"
+    assert tailmean.predict(stored, site, tmp_path / "a.csv")["drift"] is None
+
+
+def test_the_server_judges_its_latest_images(audited, tmp_path):
+    def send(paths):
+        ask(port, "/predict", form(*((path.name, path.read_bytes()) for path in paths)))
+        return ask(port, "/health")[1]["drift"]
+
+    same = sorted(write_site(tmp_path / "a", range(400, 410), sideways).glob("*/*"))
+    dark = sorted(write_site(tmp_path / "b", range(410, 430), darker).glob("*/*"))
+    with running(tailmean.load(audited["out"])) as port:
+        assert send(same[:1] * 25) is None
+        assert send(same)["drifted"] is False
+        assert "lower brightness (darker)" in send(dark)["reasons"]
+
+
+@pytest.mark.parametrize(("groups", "each"), [(100, 1), (10, 10), (5000, 1)])
+def test_batches_of_the_same_site_seldom_drift(groups, each):
+    rng = np.random.default_rng(0)
+
+    def sample(groups):
+        numbers = np.repeat(np.arange(groups), each)
+        measures = rng.normal(size=(groups, len(MEASURES)))
+        measures[:, -1] = rng.integers(3, size=groups)
+        return measures[numbers], numbers
+
+    found = [judge(Baseline.of_one_site(*sample(300 // each)), *sample(groups)) for _ in range(100)]
+    assert np.mean([drift.drifted for drift in found]) <= 0.05
