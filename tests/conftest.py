@@ -147,17 +147,51 @@ def cli(monkeypatch, capsys):
     return run
 
 
-@pytest.fixture
-def browse(tmp_path):
-    """Chromium's document for an address. It resolves no name but the loopback's."""
+def chromium_and_options(profile):
+    """It resolves no name but the loopback's."""
     chromium = shutil.which("chromium") or shutil.which("chromium-browser")
     if not chromium:
         pytest.skip("Chromium is not on the PATH")
-    options = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync",
-               "--disable-background-networking", "--disable-component-update", "--no-proxy-server",
-               "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-               f"--user-data-dir={tmp_path / 'profile'}", "--dump-dom"]  # fmt: skip
-    options += ["--no-sandbox"] * (os.geteuid() == 0)
+    options = [
+        "--headless",
+        "--disable-gpu",
+        "--disable-quic",
+        "--no-first-run",
+        "--disable-sync",
+        "--disable-background-networking",
+        "--disable-component-update",
+        "--no-proxy-server",
+        "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+        f"--user-data-dir={profile}",
+    ]
+    if os.geteuid() == 0:
+        options.append("--no-sandbox")
+    return chromium, options
+
+
+@pytest.fixture
+def browse(tmp_path):
+    """Chromium's document for an address."""
+    chromium, options = chromium_and_options(tmp_path / "profile")
     return lambda address, *more: subprocess.run(
-        [chromium, *options, *more, address], capture_output=True, text=True, timeout=120
+        [chromium, *options, "--dump-dom", *more, address],
+        capture_output=True,
+        text=True,
+        timeout=120,
     )
+
+
+@pytest.fixture(scope="module")
+def browser(tmp_path_factory):
+    """Chromium, to click and type in. With its driver named, Selenium downloads nothing."""
+    from selenium import webdriver
+
+    options = webdriver.ChromeOptions()
+    options.binary_location, arguments = chromium_and_options(tmp_path_factory.mktemp("profile"))
+    if not (driver := shutil.which("chromedriver")):
+        pytest.skip("chromedriver is not on the PATH")
+    for argument in arguments:
+        options.add_argument(argument)
+    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as opened:
+        opened.set_window_size(1280, 800)
+        yield opened

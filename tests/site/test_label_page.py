@@ -1,0 +1,241 @@
+import base64
+import io
+import json
+import re
+import subprocess
+from contextlib import contextmanager
+from urllib.request import ProxyHandler, build_opener
+
+import numpy as np
+import pydicom
+import pytest
+from client import ask
+from fastapi import FastAPI
+from fastapi.responses import HTMLResponse
+from new_sites import marked, picture, read, truth, write_table
+from PIL import Image
+from selenium.webdriver import ActionChains, Keys
+from selenium.webdriver.support.wait import WebDriverWait
+from serving_here import serving
+from toy import CLASSES, TAILMEAN
+
+import tailmean
+from tailmean import InputError
+from tailmean._api import label as verb
+from tailmean._dataset.listing.entries import Reading
+from tailmean._model.ensemble import Ensemble
+from tailmean._model.model import runner_of
+from tailmean._server.label_app import make_label_app
+
+JSON = {"Content-Type": "application/json"}
+
+
+def start(model, images, out, to_label=12, audit=5):
+    runner = runner_of(tailmean.load(model))
+    return verb.start_labelling(runner, images, out, Reading(), to_label, audit)[1]
+
+
+@contextmanager
+def page(*arguments, **counts):
+    with serving(make_label_app(start(*arguments, **counts), lambda: None)) as port:
+        yield port
+
+
+def post(port, path, **body):
+    return ask(port, path, json.dumps(body).encode(), **JSON)
+
+
+def shown(port, place):
+    address = f"http://127.0.0.1:{port}/picture/{place}"
+    with build_opener(ProxyHandler({})).open(address) as response:
+        return Image.open(io.BytesIO(response.read()))
+
+
+@pytest.fixture(scope="module")
+def eye(site):
+    """The true class of a picture of the site."""
+    known = {tailmean.read_image(p).tobytes(): p.parent.name for p in site.glob("*/*")}
+    return lambda picture: CLASSES.index(known[picture.convert("RGB").tobytes()])
+
+
+def answers(out):
+    return [row["answer"] for row in read(out) if row["answer"]]
+
+
+def until(browser, condition):
+    return WebDriverWait(browser, 30, 0.02).until(lambda _: browser.execute_script(condition))
+
+
+def press(browser, key):
+    until(browser, "return !busy")
+    ActionChains(browser).send_keys(key).perform()
+    until(browser, "return !busy")
+
+
+def on_screen(browser):
+    until(browser, "return !busy")
+    address = browser.execute_script(
+        """const canvas = document.createElement("canvas");
+        [canvas.width, canvas.height] = [picture.naturalWidth, picture.naturalHeight];
+        canvas.getContext("2d").drawImage(picture, 0, 0);
+        return canvas.toDataURL();"""
+    )
+    return Image.open(io.BytesIO(base64.b64decode(address.partition(",")[2])))
+
+
+def test_a_person_labels_a_site_with_the_keys(model, site, eye, browser, tmp_path):
+    out = tmp_path / "labels.csv"
+    with page(model, site, out) as port:
+        browser.get(f"http://127.0.0.1:{port}")
+        first = on_screen(browser)
+        assert browser.execute_script("return picture.clientHeight") > 500
+        press(browser, "+")
+        assert "scale(1.5)" in browser.execute_script("return picture.style.transform")
+        press(browser, "?")
+        assert (answers(out), on_screen(browser) == first) == (["?"], False)
+        press(browser, Keys.BACKSPACE)
+        assert (answers(out), on_screen(browser)) == ([], first)
+        for done in range(17):
+            if done == 7:
+                browser.refresh()
+            label = eye(on_screen(browser))
+            assert f"{done} of 17 answered" in browser.find_element("tag name", "body").text
+            press(browser, str(label + 1))
+            assert len(answers(out)) == done + 1
+        assert browser.find_element("id", "finish").is_displayed()
+    asked = [*marked(out, "to_label"), *marked(out, "audit")]
+    assert [row["answer"] for row in asked] == [*map(truth, asked)]
+    result = tailmean.adapt(model, out, tmp_path / "new")
+    assert (result["images"], result["after"]["images"]) == (12, 5)
+
+
+def test_names_stay_text_and_the_page_fits_a_phone(model, site, browser, tmp_path):
+    classes = ["<b>bold</b>", "=1+1", "x" * 80]
+    Ensemble.load(model).knowing({}, classes=classes).save(tmp_path / "model")
+    with page(tmp_path / "model", site, tmp_path / "a.csv") as port:
+        browser.get(f"http://127.0.0.1:{port}")
+        size = {"width": 390, "height": 800, "deviceScaleFactor": 1, "mobile": True}
+        browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", size)
+        press(browser, "2")
+        assert "<b>bold</b>" in browser.find_element("id", "classes").text
+        assert browser.execute_script("return document.documentElement.scrollWidth") == 390
+        browser.execute_cdp_cmd("Emulation.clearDeviceMetricsOverride", {})
+    assert answers(tmp_path / "a.csv") == ["'=1+1"]
+    assert start(tmp_path / "model", site, tmp_path / "a.csv").state()["latest"]["answer"] == "=1+1"
+
+
+def test_another_page_can_neither_read_nor_post(model, site, browser, tmp_path):
+    other = FastAPI()
+    other.get("/")(lambda: HTMLResponse("<p>Another page</p>"))
+    with page(model, site, tmp_path / "a.csv") as port, serving(other) as others:
+        browser.get(f"http://127.0.0.1:{others}")
+        worked = browser.execute_async_script(
+            """const [at, done] = arguments, body = '{"image": 0, "label": 0}';
+            const image = Object.assign(new Image(), {src: at + "picture/0"});
+            const headers = {"Content-Type": "application/json"};
+            Promise.allSettled([
+              image.decode(),
+              fetch(at + "state"),
+              fetch(at + "answer", {method: "POST", headers, body}),
+              fetch(at + "answer", {method: "POST", mode: "no-cors", body}),
+            ]).then(all => done(all.filter(each => each.status === "fulfilled").length));""",
+            f"http://127.0.0.1:{port}/",
+        )
+        assert (worked, answers(tmp_path / "a.csv")) == (0, [])
+        assert ask(port, "/state", Host=f"elsewhere.example:{port}")[0] == 403
+
+
+def test_the_page_is_told_no_guess_and_gets_no_other_image(model, site, tmp_path):
+    with page(model, site, tmp_path / "a.csv") as port:
+        assert ask(port, "/state")[1] == {
+            "classes": list(CLASSES),
+            "open": 0,
+            "latest": None,
+            "answered": 0,
+            "unsure": 0,
+            "total": 17,
+        }
+        statuses = [ask(port, f"/picture/{place}")[0] for place in (5, -1, "a.png")]
+        assert statuses == [404, 404, 422]
+        assert post(port, "/answer", image=0, label=3)[0] == 409
+        assert post(port, "/answer", image=0, label=1)[0] == 200
+        assert post(port, "/answer", image=0, label=2)[0] == 409
+    assert answers(tmp_path / "a.csv") == ["down"]
+
+
+def test_tiff_and_dicom_are_shown(model, tmp_path):
+    (tmp_path / "site").mkdir()
+    Image.fromarray(picture(0, 1, 1)).save(tmp_path / "site/a.tif")
+    scan = pydicom.Dataset()
+    scan.SOPClassUID = pydicom.uid.SecondaryCaptureImageStorage
+    scan.set_pixel_data(picture(1, 1, 1)[:20, :, 0].copy(), "MONOCHROME2", 8)
+    scan.save_as(tmp_path / "site/b.dcm", enforce_file_format=True)
+    with page(model, tmp_path / "site", tmp_path / "a.csv", to_label=0, audit=2) as port:
+        pictures = {shown(port, place).tobytes() for place in range(2)}
+    assert pictures == {tailmean.read_image(p).tobytes() for p in (tmp_path / "site").iterdir()}
+
+
+def test_a_kill_loses_nothing_and_the_same_command_resumes(model, site, eye, cli, tmp_path):
+    out = tmp_path / "labels.csv"
+    words = ["label", model, site, "--out", out, "--to-label", "12", "--audit", "3", "--port", "0"]
+    with subprocess.Popen([*TAILMEAN, *words], stderr=subprocess.PIPE, text=True) as process:
+        try:
+            port = int(re.search(r"127\.0\.0\.1:(\d+)", process.stderr.readline())[1])
+            for place in range(6):
+                post(port, "/answer", image=place, label=eye(shown(port, place)))
+        finally:
+            process.kill()
+    assert len(answers(out)) == 6
+    assert cli("predict", model, site, "--out", out).status == 2
+
+    def go_on(server, listeners):
+        patch.undo()
+        with serving(server.config.app) as port:
+            state = ask(port, "/state")[1]
+            assert (state["answered"], state["total"]) == (6, 15)
+            while (place := state["open"]) is not None:
+                state = post(port, "/answer", image=place, label=eye(shown(port, place)))[1]
+            post(port, "/finish")
+        assert server.should_exit
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("tailmean._server.listening.Server.run", go_on)
+        done = cli(*words)
+    assert "15 of 15 images are answered" in done.out
+    assert all(row["answer"] in ("", truth(row)) for row in read(out))
+    assert not list(tmp_path.glob("*.bak"))
+
+
+def test_a_file_from_a_spreadsheet_goes_on_and_is_never_overwritten(model, site, tmp_path):
+    out = tmp_path / "a.csv"
+    tailmean.predict(model, site, out, to_label=4, audit=4)
+    rows = [row | {"remark": "mine"} for row in read(out)]
+    next(row for row in rows if row["audit"] == "true")["answer"] = "Spot"
+    write_table(out, ["My labels"], [rows[0], *(row.values() for row in rows)])
+    saved = out.read_bytes()
+    labelling = start(model, site, out, to_label=4, audit=4)
+    assert labelling.answer(1, 0)["answered"] == 2
+    assert sorted(answers(out)) == ["Spot", "across"]
+    assert {row["remark"] for row in read(out)} == {"mine"}
+    assert (tmp_path / "a.csv.1.bak").read_bytes() == saved
+    out.write_bytes(saved)
+    with pytest.raises(tailmean.TailmeanError, match="Another program has changed"):
+        labelling.answer(2, 0)
+    assert out.read_bytes() == saved
+
+
+def test_a_file_of_anything_else_is_refused(model, site, tmp_path):
+    start(model, site / "down", tmp_path / "a.csv")
+    with pytest.raises(InputError, match="labels of other images"):
+        start(model, site / "spot", tmp_path / "a.csv")
+    table = write_table(tmp_path / "b.csv", ("path", "label"), [(site / "spot/200.png", "spot")])
+    with pytest.raises(InputError, match="is no file of labels"):
+        start(model, site, table)
+
+
+def test_of_a_large_site_a_random_sample_is_listed(model, site, tmp_path, monkeypatch):
+    monkeypatch.setattr(verb, "_LOOKED_AT", 40)
+    start(model, site, tmp_path / "a.csv")
+    rows = read(tmp_path / "a.csv")
+    assert len(rows) == 40
+    assert np.unique([*map(truth, rows)], return_counts=True)[1].min() > 5
