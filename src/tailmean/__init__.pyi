@@ -1,13 +1,15 @@
 from ._api.adapt import adapt as adapt
+from ._api.calibrate import calibrate as calibrate
 from ._api.data import cache as cache
 from ._api.data import check as check
 from ._api.data import download as download
 from ._api.demo import demo as demo
 from ._api.evaluate import evaluate as evaluate
 from ._api.explain import explain as explain
+from ._api.label import label as label
 from ._api.models import export as export
 from ._api.models import load as load
-from ._api.models import predict as predict
+from ._api.predict import predict as predict
 from ._api.reports import report as report
 from ._api.runs import Run as Run
 from ._api.serve import serve as serve

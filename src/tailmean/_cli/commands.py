@@ -10,7 +10,7 @@ from typing import Annotated
 from typer import Argument, Exit, Option, Typer
 
 import tailmean
-from tailmean._cli import checking, following, printing
+from tailmean._cli import checking, following, printing, site
 from tailmean._cli import options as o
 from tailmean._core.errors import InputError
 from tailmean._core.progress import say
@@ -252,6 +252,9 @@ def predict(
     to_label: Annotated[
         int | None, Option(metavar="N", help="Mark the N images most worth labelling, for adapt.")
     ] = None,
+    audit: Annotated[
+        int | None, Option(metavar="M", help="Draw M images at random, to measure the accuracy.")
+    ] = None,
     threshold: Annotated[
         float | None, Option(help="Answer --positive from this probability on.")
     ] = None,
@@ -262,7 +265,7 @@ def predict(
     device: o.Device = None,
     as_json: o.Json = False,
 ) -> None:
-    """Label images, and say which are unfamiliar."""
+    """Classify images, and say which need review and whether they have drifted."""
     columns = o.columns(column)
     with tempfile.TemporaryDirectory() as folder:
         # Standard output is the JSON object's alone, so without --out the rows go inside it.
@@ -274,6 +277,7 @@ def predict(
             probabilities=probabilities,
             review=review,
             to_label=to_label,
+            audit=audit,
             threshold=threshold,
             positive=positive,
             columns=columns,
@@ -286,20 +290,68 @@ def predict(
     if as_json:
         _print_json(result)
         return
-    printing.predictions(result, marked=bool(to_label))
-    if to_label and out:
-        command = following.adapt(
+    site.predictions(result)
+    if not (result["to_label"] or result["audit"]):
+        return
+    if not out:
+        say("Save the rows, or repeat this with --out. Then fill in their column 'answer'.")
+        return
+    command = following.with_labels(
+        "adapt" if result["to_label"] else "evaluate",
+        model,
+        images,
+        out,
+        columns=columns,
+        root=root,
+        group_pattern=group_pattern,
+        device=device,
+    )
+    say(f"Next: type their true classes under 'answer', then run: {command}")
+
+
+@app.command()
+def label(
+    model: o.ModelPath,
+    images: Annotated[Path, Argument(help="A site's images: a folder, a table, or an .npz.")],
+    out: Annotated[Path, Option(help="The file of labels. The same command resumes.")],
+    to_label: Annotated[int, Option(metavar="N", help="Images to learn from, in rounds.")] = 40,
+    audit: Annotated[int, Option(metavar="M", help="Images at random, to measure on.")] = 60,
+    port: Annotated[int, Option(help="0 takes a free one.")] = 8000,
+    column: o.Columns = None,
+    root: o.Root = None,
+    group_pattern: o.GroupPattern = None,
+    device: o.Device = None,
+    as_json: o.Json = False,
+) -> None:
+    """Label a new site's images in a page on this machine."""
+    columns = o.columns(column)
+    with _resumable():
+        result = tailmean.label(
             model,
             images,
             out,
+            to_label=to_label,
+            audit=audit,
+            port=port,
             columns=columns,
             root=root,
             group_pattern=group_pattern,
             device=device,
         )
-        say(f"Next: correct their labels, then run: {command}")
-    elif to_label:
-        say("Save the rows, or repeat this with --out. Then correct them, for adapt.")
+    if as_json:
+        _print_json(result)
+        return
+    command = following.with_labels(
+        "adapt" if to_label else "evaluate",
+        model,
+        images,
+        out,
+        columns=columns,
+        root=root,
+        group_pattern=group_pattern,
+        device=device,
+    )
+    print(f"{result['answered']:,} of {result['total']:,} images are answered.\nNext: {command}")
 
 
 @app.command()
@@ -308,7 +360,7 @@ def adapt(
     out: Annotated[Path, Option(help="The new model folder.")],
     data: Annotated[
         Path | None,
-        Argument(metavar="[LABELLED]", help="Labelled images, or corrected predictions."),
+        Argument(metavar="[LABELLED]", help="Labelled images, or a file of labels."),
     ] = None,
     unlabelled: Annotated[
         Path | None, Option(metavar="IMAGES", help="A site's images, in place of LABELLED.")
@@ -336,7 +388,56 @@ def adapt(
         skip_unreadable=skip_unreadable,
         device=device,
     )
-    _show(result, as_json, printing.adaptation)
+    _show(result, as_json, site.adaptation)
+    if result["harm"]:
+        raise InputError(
+            f"On the audit the new model is worse: {result['harm']}. Nothing was written. Keep the "
+            "old model, or check the answers and label more."
+        )
+
+
+@app.command()
+def calibrate(
+    model: o.ModelPath,
+    data: Annotated[
+        Path, Argument(metavar="LABELLED", help="A file of labels, or a labelled random sample.")
+    ],
+    out: Annotated[Path, Option(help="The new model folder.")],
+    sensitivity: Annotated[
+        float | None,
+        Option(metavar="FRACTION", help="This share of --positive is found, or sent to review."),
+    ] = None,
+    positive: o.Positive = None,
+    accuracy: Annotated[
+        float | None,
+        Option(metavar="FRACTION", help="This share of the answers without review is right."),
+    ] = None,
+    column: o.Columns = None,
+    root: o.Root = None,
+    group_pattern: o.GroupPattern = None,
+    layout: o.Layout = None,
+    alias: o.Aliases = None,
+    skip_unreadable: o.Skip = False,
+    device: o.Device = None,
+    as_json: o.Json = False,
+) -> None:
+    """Give a model a rule for review that holds at its site."""
+    result = tailmean.calibrate(
+        model,
+        data,
+        out,
+        sensitivity=sensitivity,
+        positive=positive,
+        accuracy=accuracy,
+        aliases=o.aliases(alias),
+        columns=o.columns(column),
+        root=root,
+        group_pattern=group_pattern,
+        layout=layout,
+        skip_unreadable=skip_unreadable,
+        device=device,
+    )
+    _show(result, as_json, site.calibration)
 
 
 @app.command()

@@ -1,0 +1,150 @@
+"""The verb that gives a model a rule for review at its site."""
+
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+import torch
+
+from tailmean._api import outputs
+from tailmean._api.data import how_to_read
+from tailmean._api.evaluate import read_for
+from tailmean._api.models import load, positive_class
+from tailmean._api.site_baseline import keeping_baseline
+from tailmean._core.arguments import PathLike, as_fraction
+from tailmean._core.errors import InputError
+from tailmean._core.manifest import TEST, short_digests
+from tailmean._core.progress import say
+from tailmean._core.text import count
+from tailmean._dataset.listing.entries import AUDIT
+from tailmean._model.decision import Rule
+from tailmean._model.evaluation import require_new
+from tailmean._model.labelled import Labelled
+from tailmean._model.model import runner_of
+from tailmean._scoring.intervals import share_interval
+from tailmean._site import audit, promises
+from tailmean._site.seen import Seen, baseline_from
+from tailmean._store import model as model_folder
+
+
+def calibrate(
+    model: PathLike,
+    data: PathLike,
+    out: PathLike,
+    *,
+    sensitivity: float | None = None,
+    positive: str | None = None,
+    accuracy: float | None = None,
+    aliases: Mapping[str, str] | None = None,
+    skip_unreadable: bool = False,
+    columns: Mapping[str, str] | None = None,
+    root: PathLike | None = None,
+    layout: str | None = None,
+    group_pattern: str | None = None,
+    device: str | None = None,
+) -> dict[str, Any]:
+    """Save a model with a rule for which images go to review, from a random sample of its site.
+
+    No label changes. The rule holds in the predictions file, in Python, over HTTP and in ONNX, for
+    images that are drawn as the sample was. Each group counts once.
+
+    Parameters
+    ----------
+    model : path or Model
+        A run folder, or a model folder. It is not changed.
+    data : path
+        A file of labels, whose audit is used, or any labelled random sample of the site. What the
+        model has learned from is left out, and so are test rows where there are others.
+    out : path
+        A new or empty folder for the model.
+    sensitivity : float, optional
+        On average, at least this share of `positive` gets that label or goes to review.
+    positive : str, optional
+        The class that `sensitivity` is for.
+    accuracy : float, optional
+        In place of those: with 90% confidence, at least this share of the answers that do not go
+        to review is right.
+    aliases, skip_unreadable, columns, root, layout, group_pattern, device
+        As for `adapt`.
+
+    Returns
+    -------
+    dict
+        `out`; the `rule`, with `positive`, `sensitivity` and `accuracy`; the share of the sample
+        that it sends `to_review`, and `to_review_interval`; and the `audit`: its `images`, and the
+        `accuracy` of all answers on them with its `interval`.
+
+    Raises
+    ------
+    InputError
+        If the labels cannot promise that much. It says how many are needed, and what these can.
+
+    Examples
+    --------
+    >>> tailmean.calibrate(
+    ...     "models/spain", "spain.csv", "models/live", positive="malignant", sensitivity=0.95
+    ... )["to_review"]
+    0.25
+    """
+    sensitivity, accuracy = _level(sensitivity, "--sensitivity"), _level(accuracy, "--accuracy")
+    if (sensitivity is None) == (accuracy is None):
+        raise InputError("Give calibrate one rule: --sensitivity with --positive, or --accuracy.")
+    if sensitivity is None and positive is not None:
+        raise InputError("--positive names the class that --sensitivity is for. Leave it out.")
+    path = outputs.folder(out)
+    reading = how_to_read(columns, root, layout, skip_unreadable, group_pattern)
+    model_folder.require_free(path)
+    loaded = load(model, device=device)
+    runner = runner_of(loaded)
+    index = 0 if sensitivity is None else positive_class(loaded, positive, "--sensitivity")
+    dataset, labelled = read_for(loaded, data, aliases, reading)
+    sample, manifest = _random_sample(labelled), dataset.manifest
+    labels, groups = sample.labels, manifest.groups[sample.rows]
+
+    seen = Seen.of(runner.on_rows(manifest, sample.rows, "Calibrating"))
+    misfit = torch.from_numpy(seen.misfit)
+    ruling = runner.rule.apply(seen.outputs, misfit)
+    if sensitivity is not None:
+        named = index, loaded.classes[index]
+        promise = promises.for_sensitivity(ruling, labels, groups, named, sensitivity)
+    elif accuracy is not None:
+        promise = promises.for_accuracy(ruling, labels, groups, accuracy)
+
+    no_soup = "A soup would lose this model's rule. Collapse the original, then calibrate."
+    ensemble = runner.ensemble.knowing({}, promise=promise, no_soup=no_soup)
+    digests = short_digests(manifest.digests[row] for row in sample.rows)
+    ensemble = audit.audited(ensemble, ruling.label.numpy() == labels, groups, digests)
+    baseline = baseline_from(seen, groups, ensemble, np.ones(len(groups), bool))
+    keeping_baseline(ensemble, baseline, runner, data, dataset, reading).save(path)
+    review = Rule.of(ensemble.card).apply(seen.outputs, misfit).review.numpy()
+    return {
+        "out": str(path),
+        "rule": {"positive": promise.positive, "sensitivity": sensitivity, "accuracy": accuracy},
+        "to_review": float(review.mean()),
+        "to_review_interval": share_interval(review, groups),
+        "audit": asdict(ensemble.card)["audit"],
+    }
+
+
+def _level(value: object, flag: str) -> float | None:
+    level = as_fraction(value, flag)
+    if level in (0, 1):
+        raise InputError(f"{flag} lies between 0 and 1, as 0.95 does. No sample can promise 100%.")
+    return level
+
+
+def _random_sample(labelled: Labelled) -> Labelled:
+    if not labelled.drawn.any():
+        raise InputError(
+            "No image of an audit has an answer, and a rule holds only on a random sample. "
+            "Label one with tailmean label, or with predict --audit 60."
+        )
+    in_audit = labelled.reasons == AUDIT
+    sample = labelled.only(in_audit if in_audit.any() else labelled.drawn)
+    tests = sample.marks == TEST
+    if tests.any() and not tests.all():
+        say(f"Note: Left out {count(int(tests.sum()))} that your split marks as test.")
+        sample = sample.only(~tests)
+    require_new(sample)
+    return sample.only(sample.new)

@@ -1,0 +1,146 @@
+import json
+
+import numpy as np
+import pytest
+import toy
+from new_sites import fill_in, read, sideways, truth, write_site, write_table
+from PIL import Image
+from toy import CLASSES
+
+import tailmean
+from tailmean import InputError
+from tailmean._model.ensemble import Ensemble, Familiar
+
+
+def write_faint(root, numbers):
+    """Each picture is blended with one of another class, so that the model errs on some."""
+    for label, name in enumerate(CLASSES):
+        (root / name).mkdir(parents=True)
+        for i in numbers:
+            rng = np.random.default_rng([label, i])
+            own, other = (toy.picture(c, 1, i) for c in (label, (label + rng.integers(1, 3)) % 3))
+            share = rng.uniform(0.3, 1)
+            mixed = (share * own + (1 - share) * other).astype(np.uint8)
+            Image.fromarray(mixed).save(root / name / f"{i}.png")
+    return root
+
+
+@pytest.fixture(scope="module")
+def hard(model, tmp_path_factory):
+    """A model to which everything is familiar, a sample of its site, and later images."""
+    folder = tmp_path_factory.mktemp("hard")
+    Ensemble.load(model).knowing({}, familiar=Familiar(limit=2)).save(folder / "model")
+    sample = write_faint(folder / "sample", range(1000, 1059))
+    return folder / "model", sample, write_faint(folder / "later", range(2000, 2100))
+
+
+def test_a_rule_for_one_of_three_classes_holds_alike_everywhere(hard, cli, tmp_path):
+    onnxruntime = pytest.importorskip("onnxruntime")
+    model, sample, later = hard
+    words = ("--positive", "Down", "--sensitivity", 0.95, "--out", tmp_path / "live", "--json")
+    result = json.loads(cli("calibrate", model, sample, *words).out)
+    assert result["rule"] == {"positive": "down", "sensitivity": 0.95, "accuracy": None}
+    assert result["audit"]["accuracy"] == tailmean.evaluate(model, sample)["accuracy"]
+
+    def rows_of(images, **more):
+        tailmean.predict(tmp_path / "live", images, tmp_path / "out.csv", **more)
+        return read(tmp_path / "out.csv")
+
+    def missed(rows):
+        wrong = [r for r in rows if truth(r) == "down" != r["label"]]
+        return len(wrong), sum(row["review"] == "false" for row in wrong)
+
+    rows = rows_of(sample)
+    assert result["to_review"] == np.mean([row["review"] == "true" for row in rows])
+    assert missed(rows)[0] > missed(rows)[1] == 2  # Of 59, as (2 + 1) / (59 + 1) is 5%.
+    assert missed(rows_of(sample, review=0.0)) == missed(rows)
+
+    rows = rows_of(later)
+    expected = [(row["label"], row["review"] == "true") for row in rows]
+    live = tailmean.load(tmp_path / "live")
+    assert [(d["label"], d["review"]) for d in live.decide(later)] == expected
+    assert live.predict(later) == tailmean.load(model).predict(later)
+    session = onnxruntime.InferenceSession(tailmean.export(live, tmp_path / "a.onnx")["out"])
+    images = np.stack([tailmean.read_image(row["path"]) for row in rows])
+    labels, review = session.run(["label", "review"], {"images": images})
+    assert list(zip(np.array(CLASSES)[labels], review, strict=True)) == expected
+    with pytest.raises(InputError, match="which --threshold would break"):
+        rows_of(later, threshold=0.5, positive="down")
+
+
+def test_the_server_keeps_the_rule(hard, tmp_path):
+    from client import ask, form
+    from serving_here import running
+
+    model, sample, later = hard
+    live = tailmean.load(tailmean.calibrate(model, sample, tmp_path / "live", accuracy=0.9)["out"])
+    paths = sorted(later.glob("*/*"))[::5]
+    with running(live) as port:
+        answers = ask(port, "/predict", form(*((p.name, p.read_bytes()) for p in paths)))[1]
+    expected = [decision["review"] for decision in live.decide(paths)]
+    assert [answer["review"] for answer in answers["predictions"]] == expected
+    assert set(expected) == {True, False}
+
+
+def test_the_answers_without_review_are_as_accurate_as_promised(hard, cli, tmp_path):
+    model, sample, later = hard
+    done = cli("calibrate", model, sample, "--accuracy", 0.9, "--out", tmp_path / "live")
+    assert "at least 90% of the answers" in done.out
+    assert "sent to review" in done.out
+    tailmean.predict(tmp_path / "live", later, tmp_path / "out.csv")
+    rows = read(tmp_path / "out.csv")
+    right = np.array([row["label"] == truth(row) for row in rows])
+    kept = np.array([row["review"] == "false" for row in rows])
+    assert right.mean() < 0.9 <= right[kept].mean()
+    assert kept.sum() > 20
+
+
+def test_too_few_labels_say_how_many_are_needed_and_what_they_can_promise(hard, tmp_path):
+    model, sample, _ = hard
+    paths = sorted(sample.glob("*/*"))
+    rows = [(path, path.parent.name, f"p{i // 6}") for i, path in enumerate(paths)]
+    table = write_table(tmp_path / "a.csv", ("path", "label", "patient"), rows)
+    with pytest.raises(InputError, match=r"needs 19 groups with 'across'.* has 10\..* 0\.9$"):
+        tailmean.calibrate(model, table, tmp_path / "a", positive="across", sensitivity=0.95)
+    assert not (tmp_path / "a").exists()
+    tailmean.calibrate(model, table, tmp_path / "a", positive="across", sensitivity=0.9)
+    with pytest.raises(InputError, match="needs 230 groups") as refusal:
+        tailmean.calibrate(model, table, tmp_path / "b", accuracy=0.99)
+    tailmean.calibrate(model, table, tmp_path / "b", accuracy=float(str(refusal.value).split()[-1]))
+
+
+@pytest.mark.parametrize(
+    ("rule", "message"),
+    [
+        ({}, "one rule"),
+        ({"accuracy": 0.9, "sensitivity": 0.9, "positive": "down"}, "one rule"),
+        ({"sensitivity": 0.9}, "needs the class to find"),
+        ({"sensitivity": 0.9, "positive": "dwon"}, "Did you mean 'down'"),
+        ({"sensitivity": 95, "positive": "down"}, "a fraction"),
+        ({"accuracy": 1}, "No sample can promise 100%"),
+        ({"accuracy": 0.9, "positive": "down"}, "Leave it out"),
+    ],
+)
+def test_a_rule_that_is_none_is_refused(model, site, tmp_path, rule, message):
+    with pytest.raises(InputError, match=message):
+        tailmean.calibrate(model, site, tmp_path / "live", **rule)
+
+
+def test_only_the_audit_calibrates_and_adapting_again_removes_the_rule(model, site, tmp_path):
+    out = tmp_path / "a.csv"
+    tailmean.predict(model, site, out, to_label=18)
+    with pytest.raises(InputError, match="No image of an audit"):
+        tailmean.calibrate(model, fill_in(out), tmp_path / "none", accuracy=0.5)
+    tailmean.predict(model, out, tmp_path / "b.csv", audit=40)
+    tailmean.adapt(model, fill_in(tmp_path / "b.csv"), tmp_path / "new")
+    unlearned = tailmean.evaluate(tmp_path / "new", site)["images"]
+    for data, images in ((tmp_path / "b.csv", 40), (site, unlearned)):
+        live = tmp_path / f"live-{images}"
+        assert (
+            tailmean.calibrate(tmp_path / "new", data, live, accuracy=0.8)["audit"]["images"]
+            == images
+        )
+    few = write_site(tmp_path / "few", range(300, 303), sideways)
+    tailmean.adapt(live, few, tmp_path / "later")
+    card = Ensemble.load(tmp_path / "later").card
+    assert (card.promise, card.audit) == (None, None)
