@@ -289,11 +289,20 @@ def assert_answers_of_format_3(model, name):
     expected = json.loads((FORMAT_3 / "expected.json").read_text())[name]
     np.testing.assert_allclose(model.predict_proba(images), expected["probabilities"], atol=1e-3)
     np.testing.assert_allclose(model.novelty(images), expected["novelty"], atol=1e-5)
+    assert [decision["review"] for decision in model.decide(images)] == expected["review"]
 
 
-@pytest.mark.parametrize("name", ["run", "adapted"])
+@pytest.mark.parametrize("name", ["run", "adapted", "live"])
 def test_format_3_gives_the_answers_that_it_gave(name):
     assert_answers_of_format_3(tailmean.load(FORMAT_3 / name), name)
+
+
+def test_format_3_keeps_its_labels_and_its_lessons(tmp_path):
+    labels = FORMAT_3 / "labels.csv"
+    assert tailmean.evaluate(FORMAT_3 / "run", labels)["images"] == 9
+    for start in ("run", "live"):
+        again = tailmean.adapt(FORMAT_3 / start, labels, tmp_path / start)["out"]
+        assert_answers_of_format_3(tailmean.load(again), "adapted")
 
 
 def test_a_format_3_run_opens_whole_and_a_stopped_one_resumes(tmp_path):
