@@ -52,6 +52,19 @@ def with_labels(site: Site) -> Values:
         yield "5 labels a class", balanced_accuracy(site.after(taken)[rest], site.labels[rest])
 
 
+def from_the_whole_site(site: Site) -> Values:
+    """Labels come from anywhere, and all other groups are scored. So each way has its own test."""
+    for seed in range(DRAWS):
+        pool = np.random.default_rng(seed).permutation(len(site.labels))
+        asked = {
+            f"{TAUGHT} cluster centres at once": pool[representatives(site.features[pool], TAUGHT)],
+            f"{TAUGHT} in rounds": site.in_rounds(pool),
+        }
+        for title, taken in asked.items():
+            rest = site.others(taken)
+            yield title, balanced_accuracy(site.after(taken)[rest], site.labels[rest])
+
+
 def without(site: Site) -> Values:
     def adapted(rows: np.ndarray) -> np.ndarray:
         logits, features = site.logits[rows], site.features[rows]
@@ -102,5 +115,5 @@ def print_table(sets: dict[str, list[Site]], simulate: Callable[[Site], Values])
 if __name__ == "__main__":
     runs = {Path(folder).parent.name: RunFolder.open(folder) for folder in sys.argv[1:]}
     found = {n: [*sites(r, [o for o in runs.values() if o is not r])] for n, r in runs.items()}
-    for simulation in (with_labels, without, audits, rules, drifts):
+    for simulation in (with_labels, from_the_whole_site, without, audits, rules, drifts):
         print_table(found, simulation)

@@ -51,7 +51,7 @@ def audits(site: Site) -> Values:
         rest = np.setdiff1d(new, rows)
         before, after = site.logits.argmax(1), draw.outputs.logits.numpy().argmax(1)
         for right in (before == site.labels, after == site.labels):
-            low, high = share_interval(right[rows], site.groups[rows])
+            low, high = share_interval(right[rows], site.groups[rows], exact=True)
             yield "The interval holds the site's accuracy", low <= right[new].mean() <= high + 1e-9
             holds = low <= right[rest].mean() <= high + 1e-9
             yield "It holds that of the images without a label", holds
@@ -89,8 +89,9 @@ def rules(site: Site) -> Values:
             review = np.ones(len(right), bool)
         kept = rest[~review[rest]]
         yield "90% accuracy: a rule is found", len(kept) > 0
+        fails = len(kept) > 0 and right[kept].mean() < 0.9
+        yield "90% accuracy: a rule is found, and falls short", fails
         if len(kept):
-            yield "90% accuracy: such a rule holds", right[kept].mean() >= 0.9
             yield "90% accuracy: to review", review[rest].mean()
         if compare:
             theirs = ~_kept_by_mapie(plain.confidence.numpy(), right, rows)

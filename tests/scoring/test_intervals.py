@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from coverage_of_intervals import covered
+from scipy.stats import binomtest
 
 from tailmean._scoring.intervals import paired_gain, share_interval
 
@@ -31,3 +32,11 @@ def test_the_paired_interval_weighs_domains_equally():
     gain, low, high = paired_gain(samples, [np.arange(400), 400 + np.arange(90)])
     assert gain == 0.25
     assert (high - low) / 2 == pytest.approx(1.96 * 0.025 / 2, rel=0.1)
+
+
+@pytest.mark.parametrize("right", [0, 45, 60])
+def test_the_exact_interval_of_independent_images_is_clopper_and_pearsons(right):
+    expected = binomtest(right, 60).proportion_ci(method="exact")
+    assert share_interval(np.arange(60) < right, np.arange(60), exact=True) == pytest.approx(
+        expected
+    )

@@ -122,7 +122,7 @@ def calibrate(
         "out": str(path),
         "rule": {"positive": promise.positive, "sensitivity": sensitivity, "accuracy": accuracy},
         "to_review": float(review.mean()),
-        "to_review_interval": share_interval(review, groups),
+        "to_review_interval": share_interval(review, groups, exact=True),
         "audit": asdict(ensemble.card)["audit"],
     }
 

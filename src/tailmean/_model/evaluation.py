@@ -11,7 +11,7 @@ from tailmean._core.logits import Floats
 from tailmean._core.manifest import SPLIT_NAMES, TEST, TRAIN, VALIDATION, Manifest, Rows
 from tailmean._core.progress import say, warn
 from tailmean._core.text import HOW_TO_AUDIT, count, not_new
-from tailmean._dataset.listing.entries import OWN_CHOICE
+from tailmean._dataset.listing.entries import AUDIT, OWN_CHOICE
 from tailmean._dataset.names import name_key
 from tailmean._dataset.reader import Dataset
 from tailmean._model.labelled import Labelled, Mask, as_labelled, knows_its_training
@@ -106,12 +106,13 @@ class Evaluation:
     def summary(self, dataset: Dataset) -> dict[str, Any]:
         """What `evaluate` returns, less the operating point and the fingerprints."""
         manifest, classes, labelled = self.manifest, self.model.classes, self._labelled
+        is_audit = bool((labelled.reasons == AUDIT).any())
         scores = {
             "images": len(self.labels),
             **{key: metric.score(self.logs, self.labels) for key, metric in METRICS.items()},
-            "interval": share_interval(self.right, self._groups),
+            "interval": share_interval(self.right, self._groups, exact=is_audit),
         }
-        each = class_rates(self.logs, self.labels, self._groups)
+        each = class_rates(self.logs, self.labels, self._groups, exact=is_audit)
         aurocs = [one["auroc"] for one in each if one["auroc"] is not None]
         said, true, error = analyses.reliability(np.exp(self.logs.max(1)), self.right)
         confusion = analyses.confusion(self.logs.argmax(1), self.labels, len(classes))

@@ -10,14 +10,18 @@ from tailmean._core.manifest import Rows
 from tailmean._scoring.intervals import share_interval
 
 
-def class_rates(logs: Floats, labels: Rows, groups: Rows) -> list[dict[str, Any]]:
+def class_rates(
+    logs: Floats, labels: Rows, groups: Rows, *, exact: bool = False
+) -> list[dict[str, Any]]:
     """Each class against the rest, from log-probabilities. A rate of no images is None."""
     predicted = logs.argmax(1)
     found = []
     counts = multilabel_confusion_matrix(labels, predicted, labels=np.arange(logs.shape[1]))
     for i, ((rejected, alarms), (missed, hit)) in enumerate(counts.tolist()):
         mine = labels == i
-        interval = share_interval(predicted[mine] == i, groups[mine]) if mine.any() else None
+        interval = None
+        if mine.any():
+            interval = share_interval(predicted[mine] == i, groups[mine], exact=exact)
         found.append(
             {
                 "images": hit + missed,

@@ -7,7 +7,7 @@ percentile bootstrap is too narrow.
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.special import stdtrit
+from scipy.special import betaincinv, ndtri, stdtrit
 
 from tailmean._core.logits import Floats
 from tailmean._core.manifest import Rows
@@ -30,14 +30,27 @@ def _variance(values: Sequence[Floats], groups: Sequence[Rows]) -> tuple[float, 
     return float(moves @ moves) * (1 - 1 / len(names)), max(1 / float(shares @ shares) - 1, 1)
 
 
-def share_interval(right: np.ndarray, groups: Rows) -> list[float]:
-    """Wilson's, for as many independent images as would vary this much. `right` is in 0..1."""
+def share_interval(right: np.ndarray, groups: Rows, *, exact: bool = False) -> list[float]:
+    """Wilson's, for as many independent images as would vary this much. `right` is in 0..1.
+
+    An audit has a few dozen images and fewer errors, where that is too narrow. `exact` takes
+    Clopper and Pearson's for that many images, as Korn and Graubard (1998) do.
+    """
     count = len(np.unique(groups))
     if count < 2:
         return [0.0, 1.0]
     share = float(right.mean())
     variance, freedom = _variance([right.astype(float)], [groups])
     worth = np.clip(share * (1 - share) / variance, 1, len(right)) if variance > 1e-12 else count
+    if exact:
+        if count < len(right):
+            worth *= (ndtri(0.975) / stdtrit(freedom, 0.975)) ** 2
+        else:
+            worth = count
+        hits, misses = worth * share, worth * (1 - share)
+        low = betaincinv(hits, misses + 1, 0.025) if hits else 0.0
+        high = betaincinv(hits + 1, misses, 0.975) if misses else 1.0
+        return [float(low), float(high)]
     pull = stdtrit(freedom, 0.975) ** 2 / worth
     reach = np.sqrt(pull * share * (1 - share) + pull**2 / 4)
     return np.clip((share + pull / 2 + np.array([-reach, reach])) / (1 + pull), 0, 1).tolist()

@@ -20,18 +20,18 @@ _CHANCE_OF_ALL, _CHANCE_OF_A_CLASS = 0.1, 0.025
 
 
 def scores(classes: Sequence[str], logits: Floats, labels: Rows, groups: Rows) -> dict[str, Any]:
-    each = class_rates(scipy.special.log_softmax(logits, axis=1), labels, groups)
+    each = class_rates(scipy.special.log_softmax(logits, axis=1), labels, groups, exact=True)
     return {
         "images": len(labels),
         **{key: metric.score(logits, labels) for key, metric in METRICS.items()},
-        "interval": share_interval(logits.argmax(1) == labels, groups),
+        "interval": share_interval(logits.argmax(1) == labels, groups, exact=True),
         "classes": dict(zip(classes, each, strict=True)),
     }
 
 
 def audited(ensemble: Ensemble, right: NDArray[np.bool_], groups: Rows, digests: Rows) -> Ensemble:
     """The model with that result. It remembers the files, so that it never asks to learn them."""
-    interval = share_interval(right, groups)
+    interval = share_interval(right, groups, exact=True)
     audit = Audit(images=len(right), accuracy=float(right.mean()), interval=interval)
     files = torch.tensor(np.union1d(ensemble.digests("audited"), digests))
     return ensemble.knowing({"audited": files}, audit=audit)
