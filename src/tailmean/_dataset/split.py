@@ -73,16 +73,15 @@ def _shifted_rows(validation: Rows, varied: Rows) -> Rows:
 
 
 def varied_rows(manifest: Manifest, fold: Fold) -> Rows:
-    """The sources' images that get an augmented view by default. Their content alone picks them,
-    so folds and runs on the same images share the cached views."""
+    """The sources' images that get an augmented view by default. Each source has one order of
+    them, so all folds share the cached views."""
     sources = len(fold.sources)
     if isinstance(fold, Rehearsal):  # It makes do with the views of the fold that it rehearses.
         sources += 1
     picked = []
     for name in fold.sources:
         rows = source_rows(manifest, [name])
-        order = np.argsort([manifest.digests[row] for row in rows], kind="stable")
-        picked.append(rows[order[: -(-_VARIED_IMAGES // sources)]])
+        picked.append(np.random.default_rng(0).permutation(rows)[: -(-_VARIED_IMAGES // sources)])
     return np.sort(np.concatenate(picked))
 
 

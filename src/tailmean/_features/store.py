@@ -113,7 +113,9 @@ class FeatureStore:
         if augment is not None:
             with torch.random.fork_rng(devices=[]):
                 for i, row in enumerate(rows):
-                    seed_torch(derive_seed(view, self._manifest.digests[row]), pixels.device)
+                    # Not by its digest, which differs between a file and its picture in memory.
+                    content = atomic.checksum(pixels[i].numpy().tobytes())
+                    seed_torch(derive_seed(view, content), pixels.device)
                     batch = pixels[i : i + 1]
                     if "clutter" in view:
                         batch = torch.cat([batch, self.pictures[self._neighbours(row)]])
