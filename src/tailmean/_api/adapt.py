@@ -11,7 +11,7 @@ from tailmean._api.data import how_to_read
 from tailmean._api.evaluate import read_for
 from tailmean._api.models import load
 from tailmean._api.site_baseline import keeping_baseline
-from tailmean._core.arguments import PathLike, as_path
+from tailmean._core.arguments import PathLike
 from tailmean._core.errors import InputError
 from tailmean._core.logits import Floats
 from tailmean._core.manifest import TEST, Rows, short_digests
@@ -19,6 +19,7 @@ from tailmean._core.progress import progress, say, warn
 from tailmean._core.text import count, not_new
 from tailmean._dataset.groups.links import group_numbers
 from tailmean._dataset.listing.entries import AUDIT, Reading
+from tailmean._dataset.listing.frames import Frame, Table, as_data
 from tailmean._dataset.pictures.images import UnreadableImage
 from tailmean._dataset.unlabelled import marked_as_test
 from tailmean._model.baseline import as_memory
@@ -40,10 +41,10 @@ _UNSCORED = dict.fromkeys(("scored_on", "before", "after", "helped", "harm"))
 
 def adapt(
     model: PathLike,
-    data: PathLike | None = None,
+    data: PathLike | Table | None = None,
     out: PathLike | None = None,
     *,
-    unlabelled: PathLike | None = None,
+    unlabelled: PathLike | Table | None = None,
     aliases: Mapping[str, str] | None = None,
     skip_unreadable: bool = False,
     columns: Mapping[str, str] | None = None,
@@ -61,11 +62,11 @@ def adapt(
     ----------
     model : path or Model
         A run folder, or a model folder. It is not changed.
-    data : path, optional
+    data : path, DataFrame or Dataset, optional
         Labelled images of the site, such as a file of labels from `label` or `predict`.
     out : path
         A new or empty folder for the model.
-    unlabelled : path, optional
+    unlabelled : path, DataFrame or Dataset, optional
         In place of `data`: 30 images of the site or more, without labels.
     aliases : mapping of str to str, optional
         From a class's name in the data to its name in the model.
@@ -97,9 +98,9 @@ def adapt(
     model_folder.require_free(path)
     loaded = load(model, device=device)
     if data is None:
-        new, result = _without_labels(loaded, as_path(unlabelled, "unlabelled"), reading)
+        new, result = _without_labels(loaded, as_data(unlabelled, "unlabelled", reading), reading)
     else:
-        new, result = _with_labels(loaded, data, aliases, reading)
+        new, result = _with_labels(loaded, as_data(data, "data", reading), aliases, reading)
     if result["harm"]:
         return {"out": None, **result}
     new.save(path)
@@ -107,7 +108,7 @@ def adapt(
 
 
 def _with_labels(
-    model: Model, data: PathLike, aliases: Mapping[str, str] | None, reading: Reading
+    model: Model, data: Path | Frame, aliases: Mapping[str, str] | None, reading: Reading
 ) -> tuple[Ensemble, dict[str, Any]]:
     dataset, labelled = read_for(model, data, aliases, reading)
     manifest, runner = dataset.manifest, runner_of(model)
@@ -212,7 +213,7 @@ def _leave_out_tests(tests: int, images: int) -> None:
 
 
 def _without_labels(
-    model: Model, images: Path, reading: Reading
+    model: Model, images: Path | Frame, reading: Reading
 ) -> tuple[Ensemble, dict[str, Any]]:
     tests = marked_as_test(images, reading)
     _leave_out_tests(int(tests.sum()), len(tests))

@@ -18,6 +18,7 @@ from tailmean._core.manifest import TEST, short_digests
 from tailmean._core.progress import say
 from tailmean._core.text import count
 from tailmean._dataset.listing.entries import AUDIT
+from tailmean._dataset.listing.frames import Table, as_data
 from tailmean._model.decision import Rule
 from tailmean._model.evaluation import require_new
 from tailmean._model.labelled import Labelled
@@ -30,7 +31,7 @@ from tailmean._store import model as model_folder
 
 def calibrate(
     model: PathLike,
-    data: PathLike,
+    data: PathLike | Table,
     out: PathLike,
     *,
     sensitivity: float | None = None,
@@ -53,7 +54,7 @@ def calibrate(
     ----------
     model : path or Model
         A run folder, or a model folder. It is not changed.
-    data : path
+    data : path, DataFrame or Dataset
         A file of labels, whose audit is used, or any labelled random sample of the site. What the
         model has learned from is left out, and so are test rows where there are others.
     out : path
@@ -95,6 +96,7 @@ def calibrate(
     path = outputs.folder(out)
     reading = how_to_read(columns, root, layout, skip_unreadable, group_pattern)
     model_folder.require_free(path)
+    data = as_data(data, "data", reading)
     loaded = load(model, device=device)
     runner = runner_of(loaded)
     index = 0 if sensitivity is None else positive_class(loaded, positive, "--sensitivity")

@@ -14,6 +14,7 @@ from tailmean._core.scale import EACH_IMAGE, Scale
 from tailmean._dataset.checks.findings import tell
 from tailmean._dataset.folds import check_fold, make_folds
 from tailmean._dataset.listing.entries import Reading
+from tailmean._dataset.listing.frames import Data, Table, as_data
 from tailmean._dataset.reader import (
     Dataset,
     read_dataset,
@@ -35,7 +36,7 @@ _ONLY_FOR_TRAINING = frozenset(
 
 
 def check(
-    data: PathLike,
+    data: PathLike | Table,
     *,
     aliases: Mapping[str, str] | None = None,
     skip_unreadable: bool = False,
@@ -52,7 +53,7 @@ def check(
 
     Parameters
     ----------
-    data : path
+    data : path, DataFrame or Dataset
         A folder, a table or an `.npz` file.
     aliases : dict of str to str, optional
         From a class name to the name that it stands for.
@@ -98,9 +99,8 @@ def check(
     if settings and not labels:
         raise InputError("--backbone and --image-size are for --labels. Add that, or drop them.")
     naming = Naming(aliases=as_mapping(aliases, "aliases"))
-    dataset = _read(
-        data, naming, how_to_read(columns, root, layout, skip_unreadable, group_pattern)
-    )
+    reading = how_to_read(columns, root, layout, skip_unreadable, group_pattern)
+    dataset = _read(as_data(data, "data", reading), naming, reading)
     if all(problem.severity != "error" for problem in dataset.problems):
         dataset = _as_train_would_go_on(dataset)
     result = summary(dataset)
@@ -196,7 +196,7 @@ def how_to_read(
 
 
 def usable(
-    data: PathLike,
+    data: Data,
     naming: Naming,
     reading: Reading,
     ignore: Collection[str] = (),
@@ -211,7 +211,7 @@ def usable(
 
 
 def labelled(
-    data: PathLike, aliases: Mapping[str, str] | None, reading: Reading, scale: Scale
+    data: Data, aliases: Mapping[str, str] | None, reading: Reading, scale: Scale
 ) -> Dataset:
     """To score or adapt on, which one class or a few images are enough for."""
     return usable(
@@ -219,7 +219,7 @@ def labelled(
     )
 
 
-def _read(data: PathLike, naming: Naming, reading: Reading, scale: Scale = EACH_IMAGE) -> Dataset:
+def _read(data: Data, naming: Naming, reading: Reading, scale: Scale = EACH_IMAGE) -> Dataset:
     with progress("Checking images") as advance:
         return read_dataset(
             data,

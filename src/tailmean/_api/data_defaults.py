@@ -27,7 +27,7 @@ def data_defaults(recipe: Recipe, manifest: Manifest, folds: Sequence[Fold]) -> 
         images = fmean(map(len, of_each_fold)) * (1 - recipe.splitting.validation_share)
         rows = np.unique(np.concatenate(of_each_fold))
         spread_out = rows[np.linspace(0, len(rows) - 1, _MEASURED_PICTURES).astype(int)]
-        source = ImageSource(manifest.root, scale=manifest.scale)
+        source = ImageSource.of(manifest)
         side = median(geometric_mean(source.open(manifest.paths[row]).size) for row in spread_out)
         defaults |= cnn_settings(images, side, len(folds[0].sources))
     return defaults

@@ -3,7 +3,7 @@
 from typing import Any
 
 from tailmean._api.predict import predict
-from tailmean._api.runs import Run
+from tailmean._api.run import Run
 from tailmean._api.train import train
 from tailmean._core.arguments import PathLike, as_path
 from tailmean._core.progress import say

@@ -1,15 +1,17 @@
 """The verb that scores a model on labelled data."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from tailmean._api import outputs
 from tailmean._api.data import how_to_read, labelled
 from tailmean._api.models import load, positive_of_two
-from tailmean._core.arguments import PathLike, as_fraction, as_mapping, as_path
+from tailmean._core.arguments import PathLike, as_fraction, as_mapping
 from tailmean._core.errors import InputError
 from tailmean._dataset import formats
 from tailmean._dataset.listing.entries import Reading
+from tailmean._dataset.listing.frames import Frame, Table, as_data, location
 from tailmean._dataset.reader import Dataset
 from tailmean._model.evaluation import Evaluation, for_threshold, require_new, to_score
 from tailmean._model.labelled import Labelled, as_labelled
@@ -19,7 +21,7 @@ from tailmean._store.run import fingerprint
 
 def evaluate(
     model: PathLike,
-    data: PathLike,
+    data: PathLike | Table,
     out: PathLike | None = None,
     *,
     aliases: Mapping[str, str] | None = None,
@@ -43,7 +45,7 @@ def evaluate(
     ----------
     model : path or Model
         A run folder, or a model folder.
-    data : path
+    data : path, DataFrame or Dataset
         A folder of classes, a table or an `.npz` file. Classes are matched to the model's by name.
     out : path, optional
         An HTML page to write, which needs no network.
@@ -82,10 +84,13 @@ def evaluate(
     wanted = as_fraction(sensitivity, "--sensitivity")
     if wanted is None and positive is not None:
         raise InputError("--positive names the class that --sensitivity is for. Give both.")
-    path = None if out is None else outputs.writable(out, "a page", outputs.PAGE_MARK, data)
+    reading = how_to_read(columns, root, layout, skip_unreadable, group_pattern)
+    data = as_data(data, "data", reading)
+    path = (
+        None if out is None else outputs.writable(out, "a page", outputs.PAGE_MARK, location(data))
+    )
     loaded = load(model, device=device)
     target = None if wanted is None else positive_of_two(loaded, positive, "--sensitivity")
-    reading = how_to_read(columns, root, layout, skip_unreadable, group_pattern)
     dataset, rows = read_for(loaded, data, aliases, reading)
     rows = to_score(rows)
     require_new(rows)
@@ -119,12 +124,11 @@ def evaluate(
 
 
 def read_for(
-    model: Model, data: PathLike, aliases: Mapping[str, str] | None, reading: Reading
+    model: Model, data: Path | Frame, aliases: Mapping[str, str] | None, reading: Reading
 ) -> tuple[Dataset, Labelled]:
     """Labelled data, and what its rows are to this model."""
     dataset = labelled(data, aliases, reading, model.scale)
-    path = as_path(data, "data")
-    is_table = path.is_file() and formats.suffix_of(path.name) != "npz"
+    is_table = isinstance(data, Frame) or (data.is_file() and formats.suffix_of(data.name) != "npz")
     names = as_mapping(aliases, "aliases")
     rows = as_labelled(
         model,

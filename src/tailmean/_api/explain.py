@@ -13,6 +13,7 @@ from tailmean._core.errors import InputError
 from tailmean._core.manifest import Manifest
 from tailmean._core.progress import say, warn
 from tailmean._dataset.inputs import iter_inputs
+from tailmean._dataset.listing.frames import Table
 from tailmean._dataset.split import sample, source_rows
 from tailmean._jobs.workspace import Workspace
 from tailmean._model.explaining import regions
@@ -32,7 +33,7 @@ def explain(
     image: PathLike,
     out: PathLike | None = None,
     *,
-    data: PathLike | None = None,
+    data: PathLike | Table | None = None,
     device: str | None = None,
 ) -> dict[str, Any]:
     """Show why one image got its label.
@@ -45,7 +46,7 @@ def explain(
         One image.
     out : path, optional
         Where to write one self-contained HTML page.
-    data : path, optional
+    data : path, DataFrame or Dataset, optional
         Where the run's training data now is, if it has moved.
     device : str, optional
         "cpu", "cuda", "cuda:N" or "mps". The default is a GPU where there is one.
@@ -98,7 +99,7 @@ def explain(
 
 
 def _nearest(
-    model: Model, features: torch.Tensor, data: PathLike | None
+    model: Model, features: torch.Tensor, data: PathLike | Table | None
 ) -> tuple[Manifest | None, list[dict[str, Any]]]:
     runner = runner_of(model)
     try:

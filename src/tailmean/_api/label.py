@@ -19,8 +19,10 @@ from tailmean._api.serve import require_server
 from tailmean._core.arguments import PathLike, as_count, as_path
 from tailmean._core.errors import InputError
 from tailmean._core.progress import progress, say
+from tailmean._dataset.formats import held_number
 from tailmean._dataset.inputs import Input, find_inputs
 from tailmean._dataset.listing.entries import Reading
+from tailmean._dataset.listing.frames import Frame, Table, as_data, location
 from tailmean._dataset.pictures.sources import Unopened
 from tailmean._model.model import runner_of
 from tailmean._model.runner import Runner
@@ -37,7 +39,7 @@ _LOOKED_AT = 2000
 
 def label(
     model: PathLike,
-    images: PathLike,
+    images: PathLike | Table,
     out: PathLike,
     *,
     to_label: int = 40,
@@ -56,7 +58,7 @@ def label(
     ----------
     model : path or Model
         A run folder, a model folder, or a loaded model.
-    images : path
+    images : path, DataFrame or Dataset
         The site's images: a folder, a table of paths or an `.npz` file.
     out : path
         The file of labels, a CSV for `adapt`, `calibrate` and `evaluate`.
@@ -84,6 +86,7 @@ def label(
     audit = as_count(audit, "--audit", MAX_ASKED)
     port = as_count(port, "--port", 65_535)
     reading = how_to_read(columns, root, group_pattern=group_pattern)
+    images = as_data(images, "images", reading)
     require_server("label")
     from tailmean._server.label_app import make_label_app
     from tailmean._server.listening import Server, listen
@@ -106,7 +109,7 @@ def label(
 
 
 def start_labelling(
-    runner: Runner, images: PathLike, out: PathLike, reading: Reading, to_label: int, audit: int
+    runner: Runner, images: Path | Frame, out: PathLike, reading: Reading, to_label: int, audit: int
 ) -> tuple[Path, Labelling]:
     """Write the file of labels, or go on with it."""
     path, pool = as_path(out, "out"), None
@@ -115,10 +118,12 @@ def start_labelling(
     if resumes:
         outputs.require_suitable(path, "predictions")
     else:
-        outputs.writable(path, "predictions", PREDICTIONS_MARK, images)
+        outputs.writable(path, "predictions", PREDICTIONS_MARK, location(images))
         pool = _write_file(runner, images, path, reading, max(_LOOKED_AT, 2 * (to_label + audit)))
     # The file has its own columns for paths and groups.
     file = LabelsFile(path, replace(reading, columns={} if find_groups else {"group": ""}))
+    if isinstance(images, Frame):
+        file.take_from_memory(images.held)
     if resumes:
         _require_same_site(file, images, reading)
         marked_to_label = sum(mark.to_label for mark in file.marks)
@@ -131,7 +136,9 @@ def start_labelling(
     return path, Labelling(file, runner.card, pool, to_label, audit)
 
 
-def _write_file(runner: Runner, images: PathLike, path: Path, reading: Reading, most: int) -> Pool:
+def _write_file(
+    runner: Runner, images: Path | Frame, path: Path, reading: Reading, most: int
+) -> Pool:
     inputs, origin = site_images(images, reading, path)
     total = count_images(images, origin)
     kept = np.random.default_rng(0).permutation(total) < most
@@ -151,7 +158,7 @@ def _write_file(runner: Runner, images: PathLike, path: Path, reading: Reading, 
     return pool
 
 
-def _require_same_site(file: LabelsFile, images: PathLike, reading: Reading) -> None:
+def _require_same_site(file: LabelsFile, images: Path | Frame, reading: Reading) -> None:
     listed = set(map(_location, file.inputs)) - {None}
     if listed.isdisjoint(map(_location, find_inputs(images, reading)[0])):
         raise InputError(
@@ -162,4 +169,8 @@ def _require_same_site(file: LabelsFile, images: PathLike, reading: Reading) -> 
 
 def _location(image: Input) -> Path | None:
     _, opener = image
-    return (opener.source.root / opener.path).resolve() if isinstance(opener, Unopened) else None
+    if not isinstance(opener, Unopened):
+        return None
+    if held_number(opener.path) is not None:
+        return Path(opener.path)
+    return (opener.source.root / opener.path).resolve()

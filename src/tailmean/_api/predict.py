@@ -12,6 +12,7 @@ from tailmean._core.arguments import PathLike, as_count, as_fraction
 from tailmean._core.errors import InputError
 from tailmean._core.progress import progress
 from tailmean._dataset.inputs import iter_inputs
+from tailmean._dataset.listing.frames import Data, Table, as_data, location
 from tailmean._model.decision import CutOff
 from tailmean._model.model import runner_of
 from tailmean._site.origin import Origin, site_images
@@ -23,7 +24,7 @@ PREDICTIONS_MARK = rf"\A{','.join(COLUMNS)}".encode()
 
 def predict(
     model: PathLike,
-    images: PathLike,
+    images: PathLike | Table,
     out: PathLike | None = None,
     *,
     probabilities: bool = False,
@@ -43,7 +44,7 @@ def predict(
     ----------
     model : path or Model
         A run folder, a model folder, or a loaded model.
-    images : path
+    images : path, DataFrame or Dataset
         An image, a folder, a table of paths or an `.npz` file. The answers of a file of labels
         are carried over, and guide the choice of further images.
     out : path, optional
@@ -90,7 +91,12 @@ def predict(
     if threshold is None and positive is not None:
         raise InputError("--positive names the class that --threshold is for. Give both.")
     reading = how_to_read(columns, root, group_pattern=group_pattern)
-    path = None if out is None else outputs.writable(out, "predictions", PREDICTIONS_MARK, images)
+    images = as_data(images, "images", reading)
+    path = (
+        None
+        if out is None
+        else outputs.writable(out, "predictions", PREDICTIONS_MARK, location(images))
+    )
     inputs, origin = site_images(images, reading, path)
     loaded = load(model, device=device)
     runner = runner_of(loaded)
@@ -113,7 +119,7 @@ def predict(
     return {"out": None if path is None else str(path), **summary}
 
 
-def count_images(images: PathLike, origin: Origin) -> int:
+def count_images(images: Data, origin: Origin) -> int:
     if origin.table:
         return len(origin.table.rows)
     with progress("Counting images"):

@@ -11,6 +11,7 @@ from tailmean._core.progress import warn
 from tailmean._core.recipe import Naming
 from tailmean._dataset.classes import sounds_unlabelled
 from tailmean._dataset.listing.entries import Reading
+from tailmean._dataset.listing.frames import KINDS, Data, Table, as_data
 from tailmean._store.run import RunFolder
 
 
@@ -22,16 +23,19 @@ def run_of(model_folder: Path) -> RunFolder:
     return run
 
 
-def data_of(run: RunFolder, data: PathLike | None) -> Manifest:
+def data_of(run: RunFolder, data: PathLike | Table | None) -> Manifest:
     """The images that a run was trained on, at `data` or else where they last were."""
     if data is None and not run.data.exists():
+        if run.data.name in KINDS:
+            raise InputError(f"The run's data was a {run.data.name}. Pass it again as 'data'.")
         raise InputError(f"The run's data is no longer at {run.data}. Say where it is with --data.")
     reading = replace(Reading(**run.reading), skip_unreadable=True)
-    found = _read_again(run, run.data if data is None else data, run.recipe.naming, reading)
+    given = run.data if data is None else as_data(data, "data", reading)
+    found = _read_again(run, given, run.recipe.naming, reading)
     return run.moved_data(found)
 
 
-def data_to_go_on(run: RunFolder, data: Path, naming: Naming, reading: Reading) -> Manifest:
+def data_to_go_on(run: RunFolder, data: Data, naming: Naming, reading: Reading) -> Manifest:
     """For a command that continues the run. The caller checks that nothing has changed."""
     found = _read_again(run, data, naming, reading)
     manifest = run.as_begun(found, vars(reading))
@@ -47,7 +51,7 @@ def data_to_go_on(run: RunFolder, data: Path, naming: Naming, reading: Reading) 
     return manifest
 
 
-def _read_again(run: RunFolder, data: PathLike, naming: Naming, reading: Reading) -> Manifest:
+def _read_again(run: RunFolder, data: Data, naming: Naming, reading: Reading) -> Manifest:
     begun = run.manifest
     # What it has trained on stays: a class named `no_label`, or images that are marked as test.
     kept = {name: name for name in begun.classes if sounds_unlabelled(name)}

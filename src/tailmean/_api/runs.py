@@ -13,6 +13,7 @@ import torch
 from tailmean._api import outputs
 from tailmean._api.data import usable
 from tailmean._api.data_defaults import data_defaults
+from tailmean._api.run import Run
 from tailmean._api.run_data import data_to_go_on
 from tailmean._core.arguments import PathLike
 from tailmean._core.cores import usable_cores, with_threads
@@ -26,6 +27,7 @@ from tailmean._core.settings import Settings, key_of, resolve, settings_of, unde
 from tailmean._dataset.folds import check_fold, make_folds
 from tailmean._dataset.formats import split_reference
 from tailmean._dataset.listing.entries import Reading
+from tailmean._dataset.listing.frames import Frame, location
 from tailmean._dataset.reader import with_fitted_scale
 from tailmean._dataset.split import source_rows
 from tailmean._executors import cluster
@@ -48,47 +50,12 @@ from tailmean._training.averagers import AVERAGERS
 from tailmean._training.own import OwnObjective, find_objectives
 
 
-@dataclass(frozen=True)
-class Run:
-    """What `train`, `benchmark` and `demo` return. It serves wherever a path does.
-
-    Attributes
-    ----------
-    path : Path
-        The run folder.
-    summary : dict
-        What `--json` prints, and `results.json` holds.
-
-    Examples
-    --------
-    >>> run = tailmean.train("sites/", "runs/a", holdout="north")
-    >>> [(row["method"], row["accuracy"]) for row in run.results]
-    >>> model = tailmean.load(run)
-    """
-
-    path: Path
-    summary: dict[str, Any]
-
-    @property
-    def complete(self) -> bool:
-        """Whether every job has finished."""
-        return self.summary["complete"]
-
-    @property
-    def results(self) -> list[dict[str, Any]]:
-        """One row per method and unseen domain. Single families' rows are in `summary`."""
-        return [row for row in self.summary["results"] if not row["family"]]
-
-    def __fspath__(self) -> str:
-        return str(self.path)
-
-
 @dataclass(frozen=True, kw_only=True)
 class Request:
     """The arguments of `train` or of `benchmark`."""
 
     protocol: str
-    data: Path
+    data: Path | Frame
     out: PathLike
     reading: Reading
     settings: Settings
@@ -99,6 +66,7 @@ class Request:
     device: str | None
     ray: str | None
     images: bool
+    with_report: bool = True
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -140,7 +108,7 @@ def carry_out(request: Request) -> Run:
             recipe=recipe,
             defaults=undecided(settings_of(recipe), request.settings),
             folds=planned.folds,
-            data=request.data,
+            data=location(request.data),
             reading=vars(request.reading),
             manifest=manifest,
             backbones=planned.backbones,
@@ -165,7 +133,7 @@ def carry_out(request: Request) -> Run:
             workers.submit(run_networks).result()  # There the features are, and the GPUs.
         else:
             run_networks(workspace)
-        return _conclude(run, planned.folds, failures)
+        return _conclude(run, planned.folds, failures, request.with_report)
 
 
 def _plan(request: Request, *, dry_run: bool = False) -> _Plan:
@@ -180,11 +148,16 @@ def _plan(request: Request, *, dry_run: bool = False) -> _Plan:
     plan.check_recipe(request.protocol, recipe)
     devices = choose_devices("cpu" if request.ray else request.device)
     shards.cache_limit()  # It refuses a limit that is no number.
+    if isinstance(request.data, Frame) and request.data.held and (request.ray or len(devices) > 1):
+        raise InputError(
+            "Images in memory train on one device of this machine. For several, or for a cluster, "
+            "save them as files and give their paths."
+        )
     if request.ray:
         cluster.check_device(request.device, recipe.cluster)
         cluster.require_reachable(request.ray)
     run.require_ours()
-    if run.path.resolve().is_relative_to(request.data.resolve()):
+    if run.path.resolve().is_relative_to(location(request.data).resolve()):
         raise InputError(f"--out {run.path} lies inside the data. Give a folder beside it.")
 
     manifest, folds = _read_data(request, run, recipe)
@@ -280,11 +253,12 @@ def _save_and_adapt(workspace: Workspace, shots: Sequence[int]) -> None:
         atomic.write_json(run.adaptation, {"rows": rows, "of": trained(run)})
 
 
-def _conclude(run: RunFolder, folds: Sequence[Fold], failures: list[str]) -> Run:
+def _conclude(run: RunFolder, folds: Sequence[Fold], failures: list[str], with_report: bool) -> Run:
     results = fold_results(run)
     summary = summarise(run, results)
     run.write_results(summary)
-    write_page(run, results, summary, run.report)
+    if with_report:
+        write_page(run, results, summary, run.report)
     if failures:
         raise TailmeanError(
             "These jobs kept failing. The others finished, and the same command tries again:"

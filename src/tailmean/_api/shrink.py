@@ -17,6 +17,7 @@ from tailmean._core.progress import say, warn
 from tailmean._core.settings import typed
 from tailmean._core.text import not_new
 from tailmean._dataset.listing.entries import Reading
+from tailmean._dataset.listing.frames import Table, as_data, is_table
 from tailmean._executors.execute import execute
 from tailmean._jobs.workspace import Workspace
 from tailmean._methods import plan
@@ -46,7 +47,7 @@ def collapse(
     greedy: bool = False,
     backbone: str | None = None,
     steps: int | None = None,
-    data: PathLike | None = None,
+    data: PathLike | Table | None = None,
     device: str | None = None,
 ) -> dict[str, Any]:
     """Turn an ensemble into one network, and save that.
@@ -65,7 +66,7 @@ def collapse(
         The student's, if it is not to be the members' own.
     steps : int, optional
         The student's training steps.
-    data : path, optional
+    data : path, DataFrame or Dataset, optional
         Where the run's data now is. For a lone model folder, labelled data to measure on.
     device : str, optional
         As for `train`.
@@ -119,7 +120,7 @@ def collapse(
             "student": "" if backbone is None else backbone,
             "student_steps": 0 if steps is None else steps,
         }
-        where = run.data if data is None else as_path(data, "data")
+        where = run.data if data is None or is_table(data) else as_path(data, "data")
         after, scores = _in_run(run, _KINDS[method], changes, where, manifest, chosen)
     after.save(path)
     for ensemble, score in zip((before, after), scores, strict=True):
@@ -162,7 +163,7 @@ def _in_run(
 
 
 def _alone(
-    before: Ensemble, data: PathLike | None, device: torch.device
+    before: Ensemble, data: PathLike | Table | None, device: torch.device
 ) -> tuple[Ensemble, Scores]:
     lead, net = before.card.lead, before.lead
     family = FamilyCard(name=lead.name, architecture=lead.architecture, members=["network"])
@@ -174,7 +175,7 @@ def _alone(
     scores: Scores = [{"validation": None, "unseen": {}} for _ in range(2)]
     if data is None:
         return after, scores
-    dataset = labelled(data, None, Reading(), before.card.scale)
+    dataset = labelled(as_data(data, "data", Reading()), None, Reading(), before.card.scale)
     manifest = dataset.manifest
     models = [Model(ensemble, device) for ensemble in (before, after)]
     images = to_score(as_labelled(models[0], manifest, reasons=dataset.reasons))

@@ -1,7 +1,7 @@
 """The baseline for drift that `adapt` and `calibrate` leave in a model."""
 
-from tailmean._core.arguments import PathLike
 from tailmean._dataset.listing.entries import SAMPLED, Reading
+from tailmean._dataset.listing.frames import Data
 from tailmean._dataset.reader import Dataset
 from tailmean._model.baseline import as_memory
 from tailmean._model.ensemble import Ensemble
@@ -15,7 +15,7 @@ def keeping_baseline(
     ensemble: Ensemble,
     baseline: Baseline,
     runner: Runner,
-    data: PathLike,
+    data: Data,
     dataset: Dataset,
     reading: Reading,
 ) -> Ensemble:

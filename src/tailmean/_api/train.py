@@ -5,18 +5,20 @@ from pathlib import Path
 from typing import Any
 
 from tailmean._api.data import how_to_read
-from tailmean._api.runs import Request, Run, carry_out, estimate_only
-from tailmean._core.arguments import PathLike, as_count, as_names, as_path
+from tailmean._api.run import Run
+from tailmean._api.runs import Request, carry_out, estimate_only
+from tailmean._core.arguments import PathLike, as_count, as_names
 from tailmean._core.errors import InputError, unknown
 from tailmean._core.job import IN_DOMAIN
 from tailmean._core.settings import TABLES, Settings, read_settings_file, typed
 from tailmean._dataset.folds import PROTOCOLS
+from tailmean._dataset.listing.frames import Table, as_data, location
 
 _MOST_SHOTS = 1000
 
 
 def train(
-    data: PathLike,
+    data: PathLike | Table,
     out: PathLike | None = None,
     *,
     holdout: str | Sequence[str] = (),
@@ -35,7 +37,7 @@ def train(
 
     Parameters
     ----------
-    data : path
+    data : path, DataFrame or Dataset
         A folder of `[<domain>/]<class>/` folders or of `.npz` files, or a table of images.
     out : path, optional
         The run folder. By default it is under `runs/`, and is named after the data.
@@ -73,13 +75,15 @@ def train(
     >>> run = tailmean.train("sites/", "runs/a", holdout="north", members=3)
     >>> run.summary["model"]["unseen"]["north"]  # the accuracy at that site
     """
-    path = as_path(data, "data")
+    reading = how_to_read(columns, root, layout, skip_unreadable, group_pattern)
+    data = as_data(data, "data", reading)
+    name = location(data).absolute().stem
     request = Request(
         protocol="train",
-        data=path,
-        out=Path("runs", path.absolute().stem) if out is None else out,
-        reading=how_to_read(columns, root, layout, skip_unreadable, group_pattern),
-        settings=_given(config, settings),
+        data=data,
+        out=Path("runs", name) if out is None else out,
+        reading=reading,
+        settings=given_settings(config, settings),
         holdout=holdout,
         device=device,
         ray=ray,
@@ -89,7 +93,7 @@ def train(
 
 
 def benchmark(
-    data: PathLike,
+    data: PathLike | Table,
     out: PathLike | None = None,
     *,
     protocol: str = "leave-one-out",
@@ -139,14 +143,16 @@ def benchmark(
     """
     if str(protocol) not in PROTOCOLS:
         raise unknown("protocol", protocol, PROTOCOLS)
-    path = as_path(data, "data")
+    reading = how_to_read(columns, root, layout, skip_unreadable, group_pattern)
+    data = as_data(data, "data", reading)
+    name = location(data).absolute().stem
     request = Request(
         protocol=protocol,
-        data=path,
-        out=Path("runs", f"{path.absolute().stem}-{protocol}") if out is None else out,
-        reading=how_to_read(columns, root, layout, skip_unreadable, group_pattern),
+        data=data,
+        out=Path("runs", f"{name}-{protocol}") if out is None else out,
+        reading=reading,
         shots=_shots(shots, protocol),
-        settings=_given(config, settings),
+        settings=given_settings(config, settings),
         holdout=holdout,
         source=source,
         device=device,
@@ -156,7 +162,7 @@ def benchmark(
     return estimate_only(request) if dry_run else carry_out(request)
 
 
-def _given(config: PathLike | None, keywords: Mapping[str, Any]) -> Settings:
+def given_settings(config: PathLike | None, keywords: Mapping[str, Any]) -> Settings:
     """The file's settings, and the keywords over them. Their tables are joined."""
     from_file = {} if config is None else typed(read_settings_file(config))
     direct = typed(keywords)

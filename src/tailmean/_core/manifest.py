@@ -1,10 +1,10 @@
 """A data set as a table of parallel arrays, and what can be wrong with one."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -42,6 +42,8 @@ class Manifest:
     """The domain and the place in it of each unreadable image, which DomainBed's split counts."""
     scale: Scale = EACH_IMAGE
     """How a run shows the deep images. Not part of the data's identity."""
+    held: Mapping[int, Any] = field(default_factory=dict)
+    """The images that lie in the caller's memory. Image 17 of them has the path `memory#17`."""
 
     def __len__(self) -> int:
         return len(self.paths)

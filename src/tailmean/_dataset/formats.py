@@ -79,3 +79,14 @@ def split_reference(path: str) -> tuple[str, int | None]:
     if file.lower().endswith(".npz") and index.isascii() and index.isdigit() and len(index) < 19:
         return file, int(index)
     return path, None
+
+
+def held_path(number: int) -> str:
+    """What stands for an image that lies in the caller's memory."""
+    return f"memory#{number}"
+
+
+def held_number(path: str) -> int | None:
+    """The inverse of `held_path`. Any other path has none."""
+    found = re.fullmatch(r"memory#([0-9]{1,18})", path)
+    return int(found[1]) if found else None

@@ -1,10 +1,10 @@
 """The images to predict on: labels are not needed, and none is opened until it is asked for."""
 
-import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 from PIL import Image
 
@@ -15,6 +15,7 @@ from tailmean._dataset import formats
 from tailmean._dataset.groups.clues import names_by_pattern
 from tailmean._dataset.listing.array_labels import is_foreign
 from tailmean._dataset.listing.entries import Reading
+from tailmean._dataset.listing.frames import Data, Frame
 from tailmean._dataset.listing.group_columns import join_groups
 from tailmean._dataset.listing.table import ImageTable, image_table
 from tailmean._dataset.listing.walk import existing, walk
@@ -26,13 +27,11 @@ Input = tuple[str, Opener]
 """The path to show, and a function that gives the picture."""
 
 
-def iter_inputs(target: str | os.PathLike[str], reading: Reading | None = None) -> Iterator[Input]:
+def iter_inputs(target: Data, reading: Reading | None = None) -> Iterator[Input]:
     return find_inputs(target, reading or Reading())[0]
 
 
-def find_inputs(
-    target: str | os.PathLike[str], reading: Reading
-) -> tuple[Iterator[Input], ImageTable | None]:
+def find_inputs(target: Data, reading: Reading) -> tuple[Iterator[Input], ImageTable | None]:
     """Each image of a file, a folder at any depth (sorted), a table or an array file (in order),
     and the table if it is one.
 
@@ -40,33 +39,41 @@ def find_inputs(
     `UnreadableImage`, so that one bad file costs one row. A target that is missing or holds no
     image raises InputError here, before the first row.
     """
-    path = existing(target)
-    shown = as_path(target, "images")
-    suffix = formats.suffix_of(path.name)
     table = None
-    if suffix in formats.TABLE_SUFFIXES and path.is_file():
+    if isinstance(target, Frame):
+        table = image_table(target, reading)
+    elif (path := existing(target)).is_file() and _is_table(path):
         table = image_table(path, reading)
-        inputs = _listed(table.root, zip(table.column(table.paths), table.files, strict=True))
-    elif any(reading.columns.values()) or reading.root:
-        raise InputError(f"--column and --root are for a table, and '{shown}' is none.")
-    elif path.is_dir():
-        inputs = _folder(path, shown)
-    elif suffix == "npz":
-        inputs = _arrays(path, shown.as_posix())
+    if table is None:
+        assert not isinstance(target, Frame)
+        inputs = _without_table(path, as_path(target, "images"), reading)
     else:
-        inputs = _listed(path.parent, [(shown.as_posix(), path.name)])
+        cells = zip(table.column(table.paths), table.files, strict=True)
+        inputs = _listed(table.root, cells, table.held)
     first = next(inputs, None)
     if first is None:
         raise InputError(
-            f"Found no images in '{shown}'. Name an image, a folder of images, a table with a "
+            f"Found no images in '{target}'. Name an image, a folder of images, a table with a "
             "'path' column, or an .npz file."
         )
     return chain([first], inputs), table
 
 
-def input_groups(
-    target: str | os.PathLike[str], table: ImageTable | None, reading: Reading
-) -> list[str]:
+def _is_table(file: Path) -> bool:
+    return formats.suffix_of(file.name) in formats.TABLE_SUFFIXES
+
+
+def _without_table(path: Path, shown: Path, reading: Reading) -> Iterator[Input]:
+    if any(reading.columns.values()) or reading.root:
+        raise InputError(f"--column and --root are for a table, and '{shown}' is none.")
+    if path.is_dir():
+        return _folder(path, shown)
+    if formats.suffix_of(path.name) == "npz":
+        return _arrays(path, shown.as_posix())
+    return _listed(path.parent, [(shown.as_posix(), path.name)])
+
+
+def input_groups(target: Data, table: ImageTable | None, reading: Reading) -> list[str]:
     """Each input's group, in order, from the table's columns and from `--group-pattern`.
 
     `table` is the one that `find_inputs` gave. An input without a group has an empty name, and
@@ -82,9 +89,7 @@ def input_groups(
     return names if any(names) else []
 
 
-def start_folder(
-    target: str | os.PathLike[str], table: ImageTable | None, out: Path | None
-) -> Path | None:
+def start_folder(target: Data, table: ImageTable | None, out: Path | None) -> Path | None:
     """The folder from which the shown paths start, for the predictions file `out` to record.
 
     None where they are absolute, or start beside that file, which may then move with its images.
@@ -96,10 +101,12 @@ def start_folder(
     return None if beside else folder
 
 
-def _listed(root: Path, images: Iterable[tuple[str, str]]) -> Iterator[Input]:
+def _listed(
+    root: Path, images: Iterable[tuple[str, str]], held: Mapping[int, Any] | None = None
+) -> Iterator[Input]:
     """`images` holds the name to show, and the file or the array file's row below `root`."""
     # A source of its own frees an array file's images along with its last opener.
-    source = ImageSource(root)
+    source = ImageSource(root, held=held)
     for shown, reference in images:
         yield shown, Unopened(source, reference)
 

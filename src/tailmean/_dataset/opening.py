@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from tailmean._core.manifest import Problem
 from tailmean._core.scale import Scale
-from tailmean._dataset.formats import split_reference
+from tailmean._dataset.formats import held_number, split_reference
 from tailmean._dataset.listing.entries import Entry, Listing
 from tailmean._dataset.pictures.verify import Fingerprints, ReadFailure, verify
 
@@ -25,7 +25,7 @@ def open_images(
     listing: Listing, scale: Scale, progress: Callable[[int, int], None] | None
 ) -> OpenedImages:
     entries = sorted(listing.entries, key=_order)
-    results = verify(listing.root, [entry.path for entry in entries], progress, scale)
+    results = verify(listing.root, [entry.path for entry in entries], progress, scale, listing.held)
     opened = OpenedImages([], [], [], [])
     faults: dict[str, Problem] = {}
     passed: Counter[str] = Counter()
@@ -44,6 +44,8 @@ def open_images(
 
 
 def _order(entry: Entry) -> tuple[str, str, str, str, int]:
+    if (number := held_number(entry.path)) is not None:
+        return entry.domain, entry.label, "", "", number
     # Folder before name is torchvision's order: a folder's own files, then its sub-folders.
     file, index = split_reference(entry.path)
     folder, _, name = file.rpartition("/")

@@ -1,6 +1,5 @@
 """The one reader of labelled data: any layout in, a manifest and its problems out."""
 
-import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cache
@@ -24,6 +23,7 @@ from tailmean._dataset.groups.named import NamedGroups
 from tailmean._dataset.known import count_problems
 from tailmean._dataset.likeness import find_likeness
 from tailmean._dataset.listing.entries import AUDIT, TO_LABEL, Listing, Reading
+from tailmean._dataset.listing.frames import Data
 from tailmean._dataset.listing.layouts import list_data
 from tailmean._dataset.marks import settle_marks
 from tailmean._dataset.opening import OpenedImages, open_images
@@ -50,7 +50,7 @@ class Dataset:
 
 
 def read_dataset(
-    data: str | os.PathLike[str],
+    data: Data,
     reading: Reading | None = None,
     *,
     aliases: Mapping[str, str] | None = None,
@@ -58,7 +58,7 @@ def read_dataset(
     scale: Scale = EACH_IMAGE,
     progress: Callable[[int, int], None] | None = None,
 ) -> Dataset:
-    """Read a folder, a table or an array file, and verify every image in it.
+    """Read a folder, a table, a data frame or an array file, and verify every image in it.
 
     `aliases` maps a class name to the name that it stands for. The classes in `dropped` are left
     out, along with those that a public data set customarily loses; None keeps every class.
@@ -75,7 +75,7 @@ def read_dataset(
     listing = settle_marks(listing, reading)
 
     opened = open_images(listing, scale, progress)
-    manifest = replace(_manifest(listing.root, opened), scale=scale)
+    manifest = replace(_manifest(listing.root, opened), scale=scale, held=listing.held)
 
     pictures = [found.picture for found in opened.fingerprints]
     patients = [found.patient for found in opened.fingerprints]

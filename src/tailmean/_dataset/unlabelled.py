@@ -10,6 +10,7 @@ from tailmean._core.manifest import TEST, TRAIN
 from tailmean._dataset.inputs import Input, find_inputs
 from tailmean._dataset.listing.columns import find_columns
 from tailmean._dataset.listing.entries import Entry, Listing, Reading
+from tailmean._dataset.listing.frames import Frame, location
 from tailmean._dataset.listing.sheets.sheet import ColumnRequest
 from tailmean._dataset.listing.split_columns import read_splits, split_by_folder
 from tailmean._dataset.listing.table import ImageTable
@@ -17,11 +18,11 @@ from tailmean._dataset.marks import settle_marks
 from tailmean._dataset.names import split_of
 
 
-def marked_as_test(target: Path, reading: Reading) -> NDArray[np.bool_]:
+def marked_as_test(target: Path | Frame, reading: Reading) -> NDArray[np.bool_]:
     """[input] whether a column or a folder sets it apart for testing, as in labelled data."""
     inputs, table = find_inputs(target, reading)
-    entries = _of_folder(target, inputs) if table is None else _of_table(table, reading)
-    listing = settle_marks(Listing(target, entries=entries), reading)
+    entries = _of_folder(location(target), inputs) if table is None else _of_table(table, reading)
+    listing = settle_marks(Listing(location(target), entries=entries), reading)
     return np.array([entry.split == TEST for entry in listing.entries])
 
 

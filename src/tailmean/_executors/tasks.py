@@ -11,6 +11,7 @@ import numpy as np
 from tailmean._core.job import Rehearsal
 from tailmean._core.manifest import Rows
 from tailmean._core.progress import ignore
+from tailmean._executors.lending import with_images
 from tailmean._executors.worker import Work, Workers
 from tailmean._features.pixels import Pictures
 from tailmean._jobs.auditions import auditions_before
@@ -63,7 +64,13 @@ def fill_tasks(
         for part in np.array_split(rows, pieces):
             wanted = {view: np.intersect1d(part, own) for view, own in views.items()}
             work = partial(Workspace.fill, wanted=wanted, advance=ignore)
-            tasks.append(Task(label=label, work=work, seconds=seconds_of(wanted)))
+            tasks.append(
+                Task(
+                    label=label,
+                    work=with_images(work, workspace.manifest, part),
+                    seconds=seconds_of(wanted),
+                )
+            )
     return tasks
 
 
@@ -75,9 +82,12 @@ def job_tasks(
     for job in jobs:
         first_step = workspace.run.job(job).state().get("step", 0)
         left = 1 - first_step / job.steps if job.steps else 1
+        work: Work = job.run
+        if job.auditions:  # It alone reads pictures that no piece of a pass has cached.
+            work = with_images(work, workspace.manifest, job.data(workspace).scored["shifted"])
         tasks[job] = Task(
             label=job.label,
-            work=job.run,
+            work=work,
             seconds=left * estimates.seconds(job),
             after=fills + [tasks[other] for other in job.waits_for() if other in tasks],
             job=job,

@@ -64,7 +64,7 @@ class Pictures:
 
     def __init__(self, manifest: Manifest, resize: Resize) -> None:
         self.resize, self._manifest = resize, manifest
-        self._source = ImageSource(manifest.root, scale=manifest.scale)
+        self._source = ImageSource.of(manifest)
         self._kept: dict[int, NDArray[np.uint8]] | None = None
         self._sample: dict[int, NDArray[np.uint8]] = {}
         self._times: deque[float] = deque(maxlen=_SAMPLE)

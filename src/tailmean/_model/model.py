@@ -1,5 +1,6 @@
 """A loaded model as users see it."""
 
+import io
 import os
 from collections.abc import Iterable, Iterator
 from functools import partial
@@ -15,7 +16,9 @@ from tailmean._core.arguments import as_path
 from tailmean._core.errors import InputError
 from tailmean._core.scale import Scale
 from tailmean._dataset.inputs import iter_inputs
-from tailmean._dataset.pictures.images import decode, to_rgb
+from tailmean._dataset.listing.entries import Reading
+from tailmean._dataset.listing.frames import as_data, is_table, picture_in
+from tailmean._dataset.pictures.images import decode, decode_file, to_rgb
 from tailmean._model.decision import Decision
 from tailmean._model.ensemble import Ensemble
 from tailmean._model.runner import NamedImage, Runner
@@ -32,8 +35,9 @@ class Model:
     """A trained classifier, from `tailmean.load`.
 
     It serves wherever a model's path does, and it can be pickled. Each method takes `images`: one
-    or many paths, PIL images or uint8 arrays (H×W, or H×W×1, 3 or 4), or the path of a folder, a
-    table or an `.npz` file. An image that cannot be read raises `InputError`.
+    or many paths, PIL images or uint8 arrays (H×W, or H×W×1, 3 or 4), a DataFrame or a Dataset of
+    them, or the path of a folder, a table or an `.npz` file. An image that cannot be read raises
+    `InputError`.
 
     Attributes
     ----------
@@ -177,6 +181,26 @@ class Model:
         self._require_summary()
         return np.array([each.unfamiliar for each in self._decisions(images)], np.bool_)
 
+    def embed(self, images: Images) -> NDArray[np.float32]:
+        """Give the features from which the model decides, for a plot or a search of your own.
+
+        Parameters
+        ----------
+        images : path, PIL image, uint8 array, or an iterable of them
+
+        Returns
+        -------
+        ndarray of shape (images, width)
+            Each family's features side by side. They are the mean of its members', of length 1.
+
+        Examples
+        --------
+        >>> points = PCA(2).fit_transform(model.embed(paths))
+        """
+        answers = self._runner.answers(self._named(images))
+        features = [answer.outputs.features.numpy() for answer in answers]
+        return np.stack(features) if features else np.zeros((0, 0), np.float32)
+
     def _require_summary(self) -> None:
         if not self._runner.card.familiar:
             raise InputError(NO_SUMMARY.format("how novel an image is"))
@@ -185,12 +209,14 @@ class Model:
         return (answer.decision for answer in self._runner.answers(self._named(images)))
 
     def _named(self, images: Images) -> Iterator[NamedImage]:
-        if isinstance(images, str | os.PathLike):
-            yield from iter_inputs(images)
+        if isinstance(images, str | os.PathLike) or is_table(images):
+            yield from iter_inputs(as_data(images, "images", Reading()))
             return
-        for image in _one_by_one(images):
+        for image in map(picture_in, one_by_one(images)):
             if isinstance(image, str | os.PathLike):
                 yield "", partial(decode, as_path(image, "images"), None)
+            elif isinstance(image, bytes):
+                yield "", partial(decode_file, io.BytesIO(image), "<bytes>", None)
             else:  # At once: its owner may close or refill it, and threads cannot share its file.
                 yield "", self._runner.prepare(partial(to_rgb, image))
 
@@ -208,7 +234,7 @@ def _unpickled(fields: Any, content: bytes, device: torch.device, folder: Path |
     return Model(Ensemble.unpacked(fields, content), device, folder)
 
 
-def _one_by_one(images: Any) -> Iterable[Any]:
+def one_by_one(images: Any) -> Iterable[Any]:
     if isinstance(images, Image.Image) or _is_one_array(images):
         return [images]
     if not isinstance(images, Iterable) or isinstance(images, bytes | torch.Tensor):

@@ -126,7 +126,7 @@ class Runner:
 
     def on_rows(self, manifest: Manifest, rows: Rows, text: str) -> Iterator[Answer]:
         """For these rows of a manifest, under a progress bar that shows `text`."""
-        source = ImageSource(manifest.root)
+        source = ImageSource.of(manifest)
         paths = (manifest.paths[row] for row in rows)
         with progress(text, len(rows)) as advance:
             images = ((path, Unopened(source, path)) for path in paths)

@@ -41,7 +41,7 @@ def explanation_page(result: Summary, picture: Image.Image, manifest: Manifest |
         ),
     ]
     if manifest:
-        source = ImageSource(manifest.root, scale=manifest.scale)
+        source = ImageSource.of(manifest)
         pictures = []
         for each in result["nearest"]:
             caption = f"{each['label']}, from {each['domain']} ({each['similarity']:.2f})"

@@ -1,9 +1,9 @@
-"""What every page is made of, and the one template that renders them all."""
+"""What every page is made of, and the templates that render it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from jinja2 import Environment, PackageLoader
+from jinja2 import Environment, PackageLoader, Template
 
 from tailmean._report.figures import Picture
 from tailmean._report.table import Table
@@ -21,12 +21,19 @@ class Section:
 
 def render(name: str, about: str, answer: Sequence[str], sections: Sequence[Section]) -> str:
     """`answer` opens the page, with its first line as the heading."""
+    return _template("page.html").render(name=name, about=about, answer=answer, sections=sections)
+
+
+def render_tables(tables: Sequence[Table]) -> str:
+    """For a notebook, which has styles of its own."""
+    return _template("tables.html").render(tables=tables)
+
+
+def _template(name: str) -> Template:
     templates = Environment(
         loader=PackageLoader("tailmean._report", "."),
         autoescape=True,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    return templates.get_template("page.html").render(
-        name=name, about=about, answer=answer, sections=sections
-    )
+    return templates.get_template(name)

@@ -35,7 +35,7 @@ def gallery(manifest: Manifest, found: Sequence[tuple[str, str]], images: bool) 
         "image that the training data lacks."
     )
     if images:
-        source = ImageSource(manifest.root, scale=manifest.scale)
+        source = ImageSource.of(manifest)
         pictures = [thumbnail(f"{caption}\n{path}", source, path) for path, caption in found]
     else:
         pictures = [Picture(caption, thumbnail=True) for _, caption in found]

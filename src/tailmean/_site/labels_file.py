@@ -4,13 +4,16 @@ import csv
 import io
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from tailmean._core.errors import InputError, TailmeanError
 from tailmean._core.progress import say
 from tailmean._core.text import spreadsheet_safe
+from tailmean._dataset.formats import held_number
 from tailmean._dataset.listing import predictions_file
 from tailmean._dataset.listing.entries import Reading
 from tailmean._dataset.listing.predictions_file import Mark
+from tailmean._dataset.pictures.sources import ImageSource, Unopened
 from tailmean._site.origin import site_images
 from tailmean._site.predictions import mark_cells
 from tailmean._store import atomic, receipts
@@ -40,6 +43,13 @@ class LabelsFile:
         added = [""] * (len(self._header) - len(table.header))
         self._rows = [[*map(spreadsheet_safe, cells), *added] for _, cells in table.rows]
         self._is_ours = self._content(self.marks) == self._on_disk
+
+    def take_from_memory(self, held: Mapping[int, Any]) -> None:
+        """Open the rows that name an image in memory from these."""
+        source = ImageSource(self.path.parent, held=held)
+        for row, (shown, _) in enumerate(self.inputs):
+            if held_number(shown) is not None:
+                self.inputs[row] = shown, Unopened(source, shown)
 
     def change(self, changes: Mapping[int, Mark]) -> None:
         """Give these rows those marks. If that fails, neither the file nor `marks` changes.

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from tailmean._core.arguments import PathLike
 from tailmean._dataset.inputs import Input, find_inputs, input_groups, start_folder
 from tailmean._dataset.listing.entries import Reading
+from tailmean._dataset.listing.frames import Data
 from tailmean._dataset.listing.predictions_file import Mark, is_predictions, marks_of
 from tailmean._dataset.listing.sheets.sheet import Sheet
 from tailmean._model.runner import Answer
@@ -33,7 +33,7 @@ class Origin:
 
 
 def site_images(
-    images: PathLike, reading: Reading, out: Path | None = None
+    images: Data, reading: Reading, out: Path | None = None
 ) -> tuple[Iterator[Input], Origin]:
     """The images, and what a predictions file at `out` is to say about them."""
     inputs, table = find_inputs(images, reading)

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from tailmean._core.logits import Floats
 from tailmean._core.progress import Advance, warn
 from tailmean._core.text import spreadsheet_safe, spreadsheet_text
+from tailmean._dataset.formats import held_number
 from tailmean._dataset.inputs import Input
 from tailmean._dataset.listing.predictions_file import ANSWER, RELATIVE_TO, Mark
 from tailmean._dataset.names import bare
@@ -235,6 +236,10 @@ def _cells(decision: Decision) -> dict[str, str]:
     return cells
 
 
+def _is_held(path: str) -> bool:
+    return held_number(path) is not None
+
+
 def _truth(value: object) -> str:
     return "true" if value else "false"
 
@@ -255,7 +260,8 @@ def _carried(
     for i, title in enumerate(given.header):
         if bare(title) in renewed:
             continue
-        if (title, i) != ("path", given.paths) and (title or any(given.column(i))):
+        is_ours = i == given.paths and (title == "path" or all(map(_is_held, given.column(i))))
+        if not is_ours and (title or any(given.column(i))):
             while bare(title) in taken:
                 title = f"given_{title}"
             titles[i] = spreadsheet_safe(title)

@@ -45,6 +45,8 @@ class RunFolder:
         """If this file exists, no page of the run shows a picture of the data."""
         self.domainbed = self.path / "domainbed"
         self.shared_cache = self.path / "cache"
+        self.held: Mapping[int, Any] = {}
+        """The images that this process has in memory. No file of the run holds them."""
         self._head = self.path / "run.json"
         self._outdated_results = self.path / ".outdated-results.json"
 
@@ -130,7 +132,7 @@ class RunFolder:
         }
         data = self.head["data"]
         scale = TypeAdapter(Scale).validate_python(data["scale"])
-        return Manifest(root=Path(data["root"]), scale=scale, **columns)
+        return Manifest(root=Path(data["root"]), scale=scale, held=self.held, **columns)
 
     def job(self, job: JobId) -> JobFolder:
         return JobFolder(self.path / "jobs" / job.fold.name / job.name, job)
@@ -234,6 +236,7 @@ class RunFolder:
     ) -> None:
         """Start or extend the run. `backbones` holds each new key's architecture and weights."""
         old = self.head if self.exists else {}
+        self.held = manifest.held
         if not old or manifest.paths != self.manifest.paths:
             atomic.write_json(self.path / "manifest.json", _columns(manifest))
         all_folds = {f.name: f for f in [*(self.folds if old else ()), *folds]}
@@ -285,7 +288,8 @@ class RunFolder:
                 f"This is not the data of {self.path}: {data_changes(self.manifest, manifest)}. "
                 "Give the images that it trained on with --data."
             )
-        return dataclasses.replace(self.manifest, root=manifest.root, paths=manifest.paths)
+        where: dict[str, Any] = {key: getattr(manifest, key) for key in ("root", "paths", "held")}
+        return dataclasses.replace(self.manifest, **where)
 
 
 def _version(name: str) -> str:
@@ -297,7 +301,7 @@ def _version(name: str) -> str:
 
 def _columns(manifest: Manifest) -> dict[str, list[Any]]:
     columns = {f.name: getattr(manifest, f.name) for f in dataclasses.fields(manifest)}
-    del columns["root"], columns["scale"]
+    del columns["root"], columns["scale"], columns["held"]
     columns = {key: v for key, v in columns.items() if len(v) or key not in ("splits", "gaps")}
     return {key: v.tolist() if key in _NUMBERS else list(v) for key, v in columns.items()}
 

@@ -108,7 +108,10 @@ def missing_columns(
     sheet: Sheet, roles: Sequence[str], columns: Mapping[str, int], root: str | None
 ) -> InputError:
     """The error for `roles` that have no column. It suggests only columns that could serve."""
-    header = f"Its header, row {sheet.header_line}, has {some(filter(None, sheet.header), 40)}."
+    titles = some(filter(None, sheet.header), 40)
+    header = f"Its header, row {sheet.header_line}, has {titles}."
+    if not sheet.header_line:
+        header = f"It has {titles}."
     free = free_columns(sheet, columns.values())
     flags = []
     if "path" in roles:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tailmean._core.errors import InputError, unknown
 from tailmean._core.manifest import TRAIN, Problem, Severity
@@ -86,6 +86,8 @@ class Listing:
     unsupported: list[tuple[str, str]] = field(default_factory=list)
     """(path, type) of images that we cannot read."""
     problems: list[Problem] = field(default_factory=list)
+    held: Mapping[int, Any] = field(default_factory=dict)
+    """As in `Manifest`."""
 
     def report(self, kind: str, path: str, message: str, severity: Severity = "warning") -> None:
         self.problems.append(Problem(kind, path, message, severity))

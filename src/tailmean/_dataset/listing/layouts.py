@@ -1,17 +1,20 @@
 """From the path that the user gave to the reader of its layout."""
 
-import os
-
 from tailmean._core.errors import InputError
 from tailmean._dataset import formats
 from tailmean._dataset.listing.array_labels import list_arrays
 from tailmean._dataset.listing.entries import Listing, Reading
 from tailmean._dataset.listing.folders import list_folder
+from tailmean._dataset.listing.frames import Data, Frame
 from tailmean._dataset.listing.table import list_table
 from tailmean._dataset.listing.walk import existing
 
 
-def list_data(data: str | os.PathLike[str], reading: Reading) -> Listing:
+def list_data(data: Data, reading: Reading) -> Listing:
+    if isinstance(data, Frame):
+        if reading.layout:
+            raise InputError(f"'layout' is for a folder, and this is a {data}.")
+        return list_table(data, reading)
     path = existing(data)
     if path.is_dir():
         listing = list_folder(path, reading)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from tailmean._core.errors import InputError
 from tailmean._core.manifest import TRAIN
@@ -19,6 +20,7 @@ from tailmean._dataset.listing.columns import (
 )
 from tailmean._dataset.listing.contradictions import refuse_contradictions
 from tailmean._dataset.listing.entries import ROLES, SAMPLED, Entry, Listing, Reading
+from tailmean._dataset.listing.frames import Frame
 from tailmean._dataset.listing.group_columns import Groups, read_groups
 from tailmean._dataset.listing.locate import Located, locate, locate_predicted
 from tailmean._dataset.listing.sheets.records import read_records
@@ -54,6 +56,7 @@ class ImageTable(Sheet):
     root: Path
     files: list[str]
     """Each row's image, below `root`."""
+    held: Mapping[int, Any]
     groups: Groups
 
 
@@ -67,12 +70,21 @@ def read_sheet(table: Path, request: ColumnRequest) -> Sheet:
         raise InputError(f"Cannot read '{table}': {error.strerror}.") from error
 
 
-def list_table(table: Path, reading: Reading) -> Listing:
+def _opened(
+    table: Path | Frame, required: tuple[str, ...], reading: Reading
+) -> tuple[Sheet, ColumnRequest, Mapping[int, Any]]:
+    """Its sheet, the columns to look for, and its images in memory."""
+    if isinstance(table, Frame):
+        return table.sheet, table.request(required, reading), table.held
+    request = ColumnRequest(required, reading.columns)
+    return read_sheet(table, request), request, {}
+
+
+def list_table(table: Path | Frame, reading: Reading) -> Listing:
     """Raises InputError, with the rows, where the table is ambiguous."""
-    request = ColumnRequest(("path", "label"), reading.columns)
-    sheet = read_sheet(table, request)
+    sheet, request, held = _opened(table, ("path", "label"), reading)
     columns = find_columns(sheet, request, ROLES)
-    listing = Listing(table.parent)
+    listing = Listing(sheet.file.parent, held=held)
     if predictions_file.is_predictions(sheet):
         sheet = predictions_file.unescaped(sheet)
     # From all rows, since one that is left out may hold the id of those below it.
@@ -102,7 +114,7 @@ def list_table(table: Path, reading: Reading) -> Listing:
         split = splits.by_line.get(entry.line, TRAIN)
         reason = reasons.get(entry.line, SAMPLED)
         listing.entries.append(entry._replace(path=path, group=group, split=split, reason=reason))
-    _require_images(table, listing)
+    _require_images(sheet.file, listing)
     has_own_split = any(split != TRAIN for split in splits.by_line.values())
     if not has_own_split and "split" not in reading.columns:
         listing.entries = split_by_folder(listing.entries)
@@ -110,7 +122,7 @@ def list_table(table: Path, reading: Reading) -> Listing:
     listing.taken = _taken(sheet, columns, one_hot, groups, splits)
     listing.problems += [*groups.problems, *splits.problems]
     if located.remark:
-        listing.report("located", table.name, located.remark, "note")
+        listing.report("located", sheet.file.name, located.remark, "note")
     _remark_on_unused(sheet, columns, reading, listing)
     return listing
 
@@ -129,10 +141,9 @@ def _holds_guesses(sheet: Sheet, columns: Mapping[str, int], reading: Reading) -
     return False
 
 
-def image_table(table: Path, reading: Reading) -> ImageTable:
+def image_table(table: Path | Frame, reading: Reading) -> ImageTable:
     """The table for a verb that needs no labels."""
-    request = ColumnRequest(("path",), reading.columns)
-    sheet = read_sheet(table, request)
+    sheet, request, held = _opened(table, ("path",), reading)
     columns = find_columns(sheet, request, ("path", "group"))
     if "path" not in columns:
         raise missing_columns(sheet, ["path"], columns, reading.root)
@@ -155,12 +166,21 @@ def image_table(table: Path, reading: Reading) -> ImageTable:
         paths=columns["path"],
         root=located.root,
         files=located.paths,
+        held=held,
         groups=read_groups(sheet, columns, reading.columns),
     )
 
 
 def _locate(sheet: Sheet, cells: Sequence[tuple[int, str]], reading: Reading) -> Located:
-    """`cells` holds each path with its line."""
+    """`cells` holds each path with its line. That of an image in memory stays as it is."""
+    on_disk = [(line, path) for line, path in cells if formats.held_number(path) is None]
+    located = _locate_files(sheet, on_disk, reading)
+    files = iter(located.paths)
+    paths = [next(files) if formats.held_number(path) is None else path for _, path in cells]
+    return located._replace(root=located.root.absolute(), paths=paths)
+
+
+def _locate_files(sheet: Sheet, cells: Sequence[tuple[int, str]], reading: Reading) -> Located:
     paths = [path for _, path in cells]
     if not paths:
         return Located(sheet.file.parent, [])

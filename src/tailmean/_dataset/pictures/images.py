@@ -125,7 +125,7 @@ def decode_file(
     `info` may have `left_out`, `patient`, `misfit`, and the fixed `scale` that a deep image is on.
     """
     with unscaled(file, path, at_least, scale) as found:
-        return _on_scale(found, scale)
+        return on_scale(found, scale)
 
 
 @contextmanager
@@ -216,7 +216,7 @@ def _read_opened(image: Image.Image, file: IO[bytes] | None, scale: Scale) -> Im
     return pillow.read(image, file)
 
 
-def _on_scale(found: Image.Image | Samples, scale: Scale) -> Image.Image:
+def on_scale(found: Image.Image | Samples, scale: Scale) -> Image.Image:
     info: dict[Any, Any] = {
         key: found.info[key] for key in ("left_out", "patient") if key in found.info
     }
@@ -236,20 +236,26 @@ def _on_scale(found: Image.Image | Samples, scale: Scale) -> Image.Image:
 
 def to_rgb(image: Image.Image | NDArray[Any], scale: Scale = EACH_IMAGE) -> Image.Image:
     """The rules of `decode` for a PIL image or a uint8 array (H×W, or H×W×1, 3 or 4)."""
+    if isinstance(image, Image.Image) and image.mode == "RGB" and image.info.get("scale") == scale:
+        # `read_image` has put it on this scale, and has judged whether it fits.
+        return image.copy()
+    return on_scale(unscaled_object(image, scale), scale)
+
+
+def unscaled_object(image: Image.Image | NDArray[Any], scale: Scale) -> Image.Image | Samples:
+    """As `unscaled`."""
     if isinstance(image, np.ndarray):
-        return _on_scale(_read_array(image, scale), scale)
+        return _read_array(image, scale)
     if not isinstance(image, Image.Image):
         raise InputError(f"Expected a PIL image or a uint8 array, not {type(image).__name__}.")
     if not image.width or not image.height:
         raise InputError(f"The image has no pixels: its size is {image.size}.")
-    if image.mode == "RGB" and image.info.get("scale") == scale:
-        # `read_image` has put it on this scale, and has judged whether it fits.
-        return image.copy()
     name = getattr(image, "filename", "") or "<PIL image>"
     # Once it is loaded, the caller may have changed it, and its file no longer tells.
     file = getattr(image, "fp", None) if getattr(image, "tile", None) else None
     if file and isinstance(image, TiffImageFile) and not image.tell() and scale != ORIGINAL:
-        return decode_file(file, name, None, scale)
+        with unscaled(file, name, None, scale) as found:
+            return found
     try:
         found = _read_opened(image, file, scale)
     except (OSError, SyntaxError, ValueError, RuntimeError) as error:
@@ -258,7 +264,7 @@ def to_rgb(image: Image.Image | NDArray[Any], scale: Scale = EACH_IMAGE) -> Imag
         found = image.copy()
     # A leftover orientation tag would turn the picture again on a second pass.
     found.info = {}
-    return _on_scale(found, scale)
+    return found
 
 
 def _read_array(array: NDArray[Any], scale: Scale) -> Image.Image:

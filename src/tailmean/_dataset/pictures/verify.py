@@ -1,20 +1,18 @@
 """Open every image once: prove that it decodes, and fingerprint it."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import NamedTuple
-
-from PIL import Image
+from typing import Any, NamedTuple
 
 from tailmean._core.scale import EACH_IMAGE, SampleRange, Scale
 from tailmean._dataset.formats import split_reference
 from tailmean._dataset.likeness import sketch
-from tailmean._dataset.pictures.images import UnreadableImage, open_image_file, unscaled
+from tailmean._dataset.pictures.images import UnreadableImage
 from tailmean._dataset.pictures.samples import Samples
 from tailmean._dataset.pictures.scaling import show_with_contrast
-from tailmean._dataset.pictures.sources import ImageSource, file_digest, pixel_digest
+from tailmean._dataset.pictures.sources import ImageSource, content_digest
 
 # A reduced JPEG still has all of its data parsed, so truncation shows. Those with a side under
 # twice this are decoded whole, and so match a lossless copy of themselves.
@@ -51,12 +49,13 @@ def verify(
     paths: Sequence[str],
     progress: Callable[[int, int], None] | None = None,
     scale: Scale = EACH_IMAGE,
+    held: Mapping[int, Any] | None = None,
 ) -> list[Fingerprints | ReadFailure]:
     """One result for each path. `progress(done, total)` is called on the caller's thread.
 
     The results are the same for every scale but `ORIGINAL`, which has readers of its own.
     """
-    source = ImageSource(root, scale=scale)
+    source = ImageSource(root, scale=scale, held=held)
     results: list[Fingerprints | ReadFailure] = []
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     # Rows of arrays need no decoding, so threads would only contend for the interpreter.
@@ -75,34 +74,16 @@ def verify(
 
 
 def _check(source: ImageSource, path: str) -> Fingerprints | ReadFailure:
-    file, index = split_reference(path)
     try:
-        if index is not None:
-            return _fingerprints(source.open(path), None)
-        with (
-            open_image_file(source.root / path) as opened,
-            unscaled(opened, path, _AT_LEAST, source.scale) as found,
-        ):
-            return _fingerprints(found, file_digest(opened))
+        with source.unscaled(path, _AT_LEAST) as (found, digest):
+            return Fingerprints(
+                digest=digest,
+                picture=content_digest(found),
+                sketch=sketch(show_with_contrast(found) if isinstance(found, Samples) else found),
+                left_out=found.info.get("left_out", ""),
+                patient=found.info.get("patient", ""),
+                sample_range=found.range if isinstance(found, Samples) else None,
+            )
     except UnreadableImage as error:
+        file = split_reference(path)[0]
         return ReadFailure(file if Path(error.path) == source.root / file else path, error.cause)
-
-
-def _fingerprints(found: Image.Image | Samples, digest: str | None) -> Fingerprints:
-    if isinstance(found, Samples):
-        # No scale is known yet, and one of each image's own would make unlike images equal.
-        picture = found.digest()
-        likeness = sketch(show_with_contrast(found))
-        sample_range = found.range
-    else:
-        picture = pixel_digest(found)
-        likeness = sketch(found)
-        sample_range = None
-    return Fingerprints(
-        digest=digest or picture.hex(),
-        picture=picture,
-        sketch=likeness,
-        left_out=found.info.get("left_out", ""),
-        patient=found.info.get("patient", ""),
-        sample_range=sample_range,
-    )
