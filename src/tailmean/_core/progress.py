@@ -8,14 +8,19 @@ from datetime import timedelta
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
+from tailmean._core.notebook import show_bar
+
 Advance = Callable[..., None]
 """Takes the work done so far, and optionally a new total and a new description."""
 
 _LOG_SECONDS = 30
+_NOTEBOOK_SECONDS = 0.25
 
 
 def say(message: str) -> None:
-    Console(stderr=True).print(message, markup=False, highlight=False, emoji=False, soft_wrap=True)
+    Console(stderr=True, force_jupyter=False).print(
+        message, markup=False, highlight=False, emoji=False, soft_wrap=True
+    )
 
 
 def warn(message: str) -> None:
@@ -30,7 +35,7 @@ def ignore(*_: object, **__: object) -> None:
 def progress(description: str, total: float | None = None) -> Iterator[Advance]:
     """A bar with the time left, at the mean pace so far. In a log it is a line now and then."""
     console = Console(stderr=True)
-    live = console.is_terminal or console.is_jupyter
+    live = console.is_terminal and not console.is_jupyter
     bar = Progress(
         TextColumn("{task.description}", markup=False),
         BarColumn(),
@@ -48,13 +53,19 @@ def progress(description: str, total: float | None = None) -> Iterator[Advance]:
         now, state = time.monotonic(), bar.tasks[0]
         left = time_left(now - started, done, total or state.total)
         bar.update(task, completed=done, total=total, description=text, left=left)
-        if not live and now - logged > _LOG_SECONDS:
+        if console.is_jupyter:
+            if now - logged > _NOTEBOOK_SECONDS:
+                logged = now
+                show_bar(state.description, state.percentage / 100 if state.total else None, left)
+        elif not live and now - logged > _LOG_SECONDS:
             logged = now
             amount = f"{state.percentage:.0f}%" if state.total else f"{done:.0f}"
             say(f"{state.description}: {amount}, {left}".removesuffix(", "))
 
     with bar if live else nullcontext():
         yield advance
+    if console.is_jupyter and logged > started:
+        show_bar(bar.tasks[0].description, 1, "")
 
 
 def time_left(elapsed: float, done: float, total: float | None) -> str:
