@@ -1,5 +1,6 @@
 from ._api.adapt import adapt as adapt
 from ._api.calibrate import calibrate as calibrate
+from ._api.classifier import Classifier as Classifier
 from ._api.data import cache as cache
 from ._api.data import check as check
 from ._api.data import download as download
@@ -11,7 +12,7 @@ from ._api.models import export as export
 from ._api.models import load as load
 from ._api.predict import predict as predict
 from ._api.reports import report as report
-from ._api.runs import Run as Run
+from ._api.run import Run as Run
 from ._api.serve import serve as serve
 from ._api.shrink import collapse as collapse
 from ._api.train import benchmark as benchmark
