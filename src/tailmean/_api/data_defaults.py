@@ -8,7 +8,7 @@ import numpy as np
 from tailmean._core.job import Fold
 from tailmean._core.manifest import Manifest
 from tailmean._core.recipe import Recipe
-from tailmean._core.settings import Settings
+from tailmean._core.settings import Settings, key_of
 from tailmean._core.sizing import cnn_settings
 from tailmean._dataset.known import recognise
 from tailmean._dataset.pictures.sources import ImageSource
@@ -21,7 +21,10 @@ def data_defaults(recipe: Recipe, manifest: Manifest, folds: Sequence[Fold]) -> 
     """They read no label."""
     defaults: Settings = {}
     if recipe.preset == "paper" and (known := recognise(manifest)):
-        defaults |= {"steps": known.steps, "checkpoint_every": known.checkpoint_every}
+        for family in recipe.families:
+            if family.name != "cnn":
+                defaults[key_of(family.name, "steps")] = known.steps
+                defaults[key_of(family.name, "checkpoint_every")] = known.checkpoint_every
     if any(family.name == "cnn" for family in recipe.families):
         of_each_fold = [source_rows(manifest, fold.sources) for fold in folds]
         images = fmean(map(len, of_each_fold)) * (1 - recipe.splitting.validation_share)
