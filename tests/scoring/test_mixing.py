@@ -48,8 +48,8 @@ def loss_of(strength, rows, loudness=1):
 
 def test_a_family_earns_by_its_loss_beside_the_leads():
     many = 10**6
-    earned = [earned_weight(loss, 0.4, many) for loss in (0.1, 0.2, 0.4, 0.4 * 2**0.5, 0.8, 9)]
-    assert earned == pytest.approx([3, 2, 1, 0.5, 0, 0], abs=1e-3)
+    earned = [earned_weight(loss, 0.4, many) for loss in (0, 0.2, 0.4, 0.6, 0.8, 9)]
+    assert earned == pytest.approx([2, 1.5, 1, 0.5, 0, 0], abs=1e-3)
     assert earned_weight(0.8, 0.4, 10) == pytest.approx(0.5)  # Ten images drop no such family.
     assert earned_weight(0.4, 0.4, many, prior=0.1) == 0
 
@@ -61,7 +61,7 @@ def test_98_against_79_percent_earns_nothing_and_loudness_does_not_count():
 
 
 def test_families_that_are_both_nearly_always_right_stay_near_equals():
-    assert earned_weight(loss_of(6, 20_000), loss_of(9, 20_000), 20_000) > 0.5
+    assert earned_weight(loss_of(6, 20_000), loss_of(9, 20_000), 20_000) > 0.9
 
 
 def test_a_louder_family_has_no_more_say():

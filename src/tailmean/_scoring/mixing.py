@@ -21,6 +21,9 @@ _DOUBT = 0.01
 families which are both nearly always right count as equals, however many images there are."""
 _HALF_TRUSTED_AT = 10
 """With this many validation images, half of what they show is believed."""
+_LAG = 0.4
+"""In cross-entropy: the true class gets two thirds of the probability that the lead gives it.
+Values from 0.3 to 0.5 scored alike. A ratio would make too much of a gap between small losses."""
 _LEAST_EARNED = 0.2
 """A family that earns less than this, where the lead has 1, is not worth its time."""
 
@@ -81,13 +84,12 @@ def validation_loss(parts: Sequence[Answers]) -> float:
 
 
 def earned_weight(loss: float, leads_loss: float, images: int, prior: float = 1.0) -> float:
-    """Beside the lead family's 1: one more for each halving of its loss, one less for a doubling.
+    """Beside the lead family's 1. It falls to nothing as its loss exceeds the lead's by `_LAG`.
 
-    So twice the lead's loss earns nothing. That is harsh on purpose: a family that lags at the
-    sources lags much further at a new site.
+    That is harsh on purpose: a family that lags at the sources lags much further at a new site.
     """
     trust = images / (images + _HALF_TRUSTED_AT)
-    weight = prior * (1 - trust * np.log2(loss / leads_loss))
+    weight = prior * (1 - trust * (loss - leads_loss) / _LAG)
     return float(weight) if weight >= _LEAST_EARNED else 0.0
 
 
