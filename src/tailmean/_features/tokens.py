@@ -20,7 +20,7 @@ def token_augmentation(
         x = as_floats(_subsample(tokens, prefix, augmenting.token_keep))
         special, patches = x[:, summaries:prefix], x[:, prefix:]
         mean = patches.mean(1, keepdim=True)
-        offset = torch.randn_like(mean) * x[:, [summaries]].std(0, correction=0)
+        offset = torch.randn_like(mean) * x[:, summaries : summaries + 1].std(0, correction=0)
         offset = offset * augmenting.token_noise
 
         # MixStyle (Zhou et al. 2021): move the patches' statistics towards another image's.

@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import torch.nn.functional as F
 from torch import Tensor
@@ -28,14 +28,11 @@ class HeadFromNames(Job):
     """The fit is convex, so its family has one member for each split, and nothing to average."""
 
     kind: str = "named"
+    is_a_member: ClassVar[bool] = True
 
     @property
     def title(self) -> str:
         return "head"
-
-    @property
-    def auditions(self) -> bool:
-        return self._is_first_of_a_mixture
 
     @property
     def hyper(self) -> Hyperparameters:

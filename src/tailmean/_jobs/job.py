@@ -36,6 +36,7 @@ class Job(JobId):
     family: Family = field(compare=False)
     """One of the recipe's, or one of its own, as a student has."""
     follows_trajectory: ClassVar[bool] = False
+    is_a_member: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "prefix", self.family.job_prefix)
@@ -59,12 +60,9 @@ class Job(JobId):
     @property
     def auditions(self) -> bool:
         """Whether its family is judged by it, so that it also scores the shifted images."""
-        return False
-
-    @property
-    def _is_first_of_a_mixture(self) -> bool:
         judged = self.recipe.splitting.earn_weights and len(self.recipe.families) > 1
-        return judged and self.index == 0 and not isinstance(self.fold, Rehearsal)
+        is_first = self.is_a_member and self.index == 0
+        return judged and is_first and not isinstance(self.fold, Rehearsal)
 
     @property
     def code(self) -> str | None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 from torch import Tensor
 
@@ -19,14 +20,11 @@ from tailmean._training.tracks import Diverged
 @dataclass(frozen=True, kw_only=True)
 class Member(Trained):
     kind: str = "member"
+    is_a_member: ClassVar[bool] = True
 
     @property
     def title(self) -> str:
         return f"member {self.index + 1}"
-
-    @property
-    def auditions(self) -> bool:
-        return self._is_first_of_a_mixture
 
     @property
     def hyper(self) -> Hyperparameters:

@@ -24,10 +24,10 @@ from tailmean._core.tensors import prefixed, under
 from tailmean._features.pixels import Resize
 from tailmean._methods.table import METHODS
 from tailmean._model.familiar import Familiar, novelty
-from tailmean._nets.build import build
+from tailmean._nets.build import NoRandomWeights, build
 from tailmean._nets.classical import KINDS
 from tailmean._nets.compact import as_floats
-from tailmean._nets.fast import for_inference, in_float32, without_random_weights
+from tailmean._nets.fast import for_inference, in_float32
 from tailmean._nets.network import Architecture, place
 from tailmean._store import atomic, migration
 from tailmean._store import model as model_folder
@@ -116,7 +116,7 @@ class FamilyNet(nn.Module):
 
     def __init__(self, card: FamilyCard, classes: int, combiner: str, weights: Weights) -> None:
         super().__init__()
-        with torch.random.fork_rng(devices=[]), without_random_weights():
+        with torch.random.fork_rng(devices=[]), NoRandomWeights():
             self.trunk, branch = build(card.architecture, classes)
         self.member: Any = nn.ModuleList()
         for i, kind in enumerate(card.members):

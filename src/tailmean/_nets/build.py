@@ -40,7 +40,7 @@ class _Uncut(nn.Module):
         return self.net(x).flatten(1)
 
 
-class _NoRandomWeights(TorchFunctionMode):
+class NoRandomWeights(TorchFunctionMode):
     """Leaves zeros where random weights would be drawn, which is most of a network's building.
 
     The meta device would also skip the buffers that are computed and never stored.
@@ -69,7 +69,7 @@ def create(architecture: Architecture) -> Any:
     """The backbone in one piece, without a classifier. Its weights are yet to be loaded."""
     constructor = _constructor(architecture)
     # The caller's random stream is not ours to move.
-    with torch.random.fork_rng(devices=[]), _NoRandomWeights():
+    with torch.random.fork_rng(devices=[]), NoRandomWeights():
         return constructor(architecture).eval()
 
 

@@ -1,15 +1,13 @@
 """Faster forms of networks that are no longer trained."""
 
 import copy
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterable
 from itertools import pairwise
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
-from torch.overrides import TorchFunctionMode
 
 from tailmean._nets.encoders.vit import has_plain_blocks
 from tailmean._nets.kernels import bfloat16, int8
@@ -18,29 +16,7 @@ from tailmean._nets.network import Trunk, place
 M = TypeVar("M", bound=nn.Module)
 _TIMM_IN_ORDER = ("timm.models.resnet.BasicBlock", "timm.models.resnet.Bottleneck")
 """By name, because timm takes as long to import as torch, and a small CNN does without it."""
-_RANDOM_FILLS = ("uniform_", "normal_", "kaiming_uniform_", "trunc_normal_", "erfinv_")
 """`erfinv_` is how timm turns uniform draws into truncated normal ones."""
-
-
-class _Zeros(TorchFunctionMode):
-    def __torch_function__(
-        self,
-        func: Callable[..., Any],
-        types: object,
-        args: Sequence[Any] = (),
-        kwargs: Mapping[str, Any] | None = None,
-    ) -> Any:
-        kwargs = kwargs or {}
-        if getattr(func, "__name__", "") not in _RANDOM_FILLS:
-            return func(*args, **kwargs)
-        tensor = args[0] if args else kwargs["tensor"]  # `torch.nn.init` passes it by name.
-        tensor.detach().zero_()
-        return tensor
-
-
-def without_random_weights() -> AbstractContextManager[Any]:
-    """Networks that are built within it draw no weights, for a caller who loads all of them."""
-    return _Zeros()
 
 
 def _calls_children_in_order(module: nn.Module) -> bool:
