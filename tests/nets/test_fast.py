@@ -4,14 +4,15 @@ import sys
 import torch
 from torch import nn
 
-from tailmean._nets.fast import for_inference, without_random_weights
+from tailmean._nets.build import NoRandomWeights
+from tailmean._nets.fast import for_inference
 
 
 def test_a_network_that_is_about_to_be_loaded_draws_no_weights():
     import timm
 
     before = torch.get_rng_state()
-    with without_random_weights():
+    with NoRandomWeights():
         for name in ("test_vit", "test_resnet"):
             timm.create_model(name)
     assert torch.equal(torch.get_rng_state(), before)

@@ -16,7 +16,6 @@ from tailmean._nets.network import Trunk, place
 M = TypeVar("M", bound=nn.Module)
 _TIMM_IN_ORDER = ("timm.models.resnet.BasicBlock", "timm.models.resnet.Bottleneck")
 """By name, because timm takes as long to import as torch, and a small CNN does without it."""
-"""`erfinv_` is how timm turns uniform draws into truncated normal ones."""
 
 
 def _calls_children_in_order(module: nn.Module) -> bool:
