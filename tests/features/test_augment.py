@@ -103,3 +103,30 @@ def test_the_sources_refute_common_augmentations_but_not_a_members_own():
     )
     torch.testing.assert_close(plain, images.float())
     assert (own - images).abs().mean() > 5
+
+
+def test_crops_are_as_large_and_nearly_as_sharp_as_torchvisions():
+    from PIL import Image, ImageFilter
+    from torchvision.transforms import RandomResizedCrop
+    from torchvision.transforms.functional import to_tensor
+
+    ramp = (torch.arange(64) + 0.5) / 64
+    places = torch.stack([ramp.expand(64, 64), ramp[:, None].expand(64, 64), torch.zeros(64, 64)])
+    ours = augment.crop(places.repeat(2000, 1, 1, 1))
+    widths, heights = ours[:, 0, 0, 48] - ours[:, 0, 0, 16], ours[:, 1, 48, 0] - ours[:, 1, 16, 0]
+    theirs = RandomResizedCrop(224, (0.7, 1))
+    boxes = [
+        theirs.get_params(torch.zeros(1, 227, 227), theirs.scale, theirs.ratio) for _ in range(2000)
+    ]
+    area = sum(height * width for _, _, height, width in boxes) / 2000 / 227**2
+    assert (4 * widths * heights).mean().item() == pytest.approx(area, abs=0.01)
+
+    noise = torch.randint(256, (227, 227, 3), dtype=torch.uint8).numpy()
+    picture = Image.fromarray(noise).filter(ImageFilter.GaussianBlur(0.8))
+    resized = to_tensor(picture.resize((224, 224), Image.Resampling.BILINEAR))
+    crops = (
+        augment.crop(resized.repeat(30, 1, 1, 1)),
+        torch.stack([to_tensor(theirs(picture)) for _ in range(30)]),
+    )
+    ours, expected = (each.diff().abs().mean().item() for each in crops)
+    assert ours == pytest.approx(expected, rel=0.06)

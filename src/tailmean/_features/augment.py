@@ -12,6 +12,7 @@ from tailmean._core.errors import unknown
 from tailmean._core.recipe import Augmenting
 
 Augmentation = Callable[[Tensor], Tensor]
+_CROP_DRAWS = 10
 
 
 def _uniform(x: Tensor, low: float, high: float) -> Tensor:
@@ -27,23 +28,31 @@ def _luma(x: Tensor) -> Tensor:
     return (0.299 * x[:, :1]).add_(x[:, 1:2], alpha=0.587).add_(x[:, 2:], alpha=0.114)
 
 
-def _warp(x: Tensor, *matrix: Tensor) -> Tensor:
+def _warp(x: Tensor, *matrix: Tensor, mode: str = "bilinear") -> Tensor:
     """Sample through the 2x3 `matrix`, given row by row, from output to input coordinates."""
     a, b, c, d, e, f = (entry.view(-1, 1, 1) for entry in matrix)
     u, v = ((torch.arange(n, device=x.device) * 2 + 1) / n - 1 for n in (x.shape[3], x.shape[2]))
     grid = torch.stack([a * u + (b * v[:, None] + c), d * u + (e * v[:, None] + f)], dim=-1)
-    padding = "reflection" if x.device.type == "mps" else "border"  # Apple's GPUs lack `border`.
-    return F.grid_sample(x, grid, padding_mode=padding, align_corners=False)
+    if x.device.type == "mps":  # Apple's GPUs lack `border` and `bicubic`.
+        return F.grid_sample(x, grid, padding_mode="reflection", align_corners=False)
+    return F.grid_sample(x, grid, mode, padding_mode="border", align_corners=False)
 
 
 def crop(x: Tensor) -> Tensor:
-    """A random resized crop of 70-100% of the area, with an aspect ratio of 3/4 to 4/3."""
-    area = _uniform(x, 0.7, 1)
-    ratio = (_uniform(x, -1, 1) * (-area.log()).clamp(max=math.log(4 / 3))).exp()
-    width, height = (area * ratio).sqrt(), (area / ratio).sqrt()
+    """A random resized crop of 70-100% of the area, with an aspect ratio of 3/4 to 4/3.
+
+    As in torchvision, it is the first of ten draws that fits, or else the whole picture.
+    """
+    area = torch.empty(len(x), _CROP_DRAWS, 1, 1, device=x.device).uniform_(0.7, 1)
+    ratio = (torch.empty_like(area).uniform_(-1, 1) * math.log(4 / 3)).exp()
+    widths, heights = (area * ratio).sqrt(), (area / ratio).sqrt()
+    fits = (widths <= 1) & (heights <= 1)
+    first = fits & (fits.cumsum(1) == 1)
+    width, height = (1 + ((side - 1) * first).sum(1, keepdim=True) for side in (widths, heights))
     left, top = _uniform(x, -1, 1) * (1 - width), _uniform(x, -1, 1) * (1 - height)
-    zero = torch.zeros_like(area)
-    return _warp(x, width, zero, left, zero, height, top)
+    zero = torch.zeros_like(width)
+    # The picture has been resized once already, and a second bilinear pass would blur it.
+    return _warp(x, width, zero, left, zero, height, top, mode="bicubic").clamp_(0, 1)
 
 
 def _affine(x: Tensor, degrees: float, zoom: float, shear: float, shift: float) -> Tensor:
