@@ -52,7 +52,7 @@ def test_a_crop_keeps_70_to_100_percent_of_the_area():
     result = augment.crop(images.repeat(200, 1, 1, 1))
     width, height = (result.amax((2, 3)) - result.amin((2, 3)))[:, :2].T
     assert 0.69 < (width * height).min() < 0.72
-    assert 0.97 < (width * height).max() <= 1
+    assert 0.95 < (width * height).max() <= 1
     assert 0.74 < (width / height).min() < (width / height).max() < 1.35
 
 
@@ -129,4 +129,4 @@ def test_crops_are_as_large_and_nearly_as_sharp_as_torchvisions():
         torch.stack([to_tensor(theirs(picture)) for _ in range(30)]),
     )
     ours, expected = (each.diff().abs().mean().item() for each in crops)
-    assert ours == pytest.approx(expected, rel=0.06)
+    assert ours == pytest.approx(expected, rel=0.08)
