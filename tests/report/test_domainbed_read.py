@@ -62,6 +62,7 @@ def test_results_are_json_rows_and_nothing_is_written(tmp_path):
             "stderr": pytest.approx(0.1 / 2**0.5),
             "n": 2,
             "dataset": "Mine",
+            "saw_target": False,
         }
     ]
     assert {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*")} == before

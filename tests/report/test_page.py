@@ -135,8 +135,8 @@ def test_an_unfinished_benchmark_names_the_fold_and_has_no_average(run, tmp_path
 
 def test_our_records_read_back_as_domainbeds(run, tmp_path):
     tailmean.report(run, tmp_path / "records", format="domainbed")
-    file = tmp_path / "records/tailmean-without-2-erm-eoa-0/results.jsonl"
-    record = json.loads(file.read_text())
+    records = [json.loads(f.read_text()) for f in tmp_path.glob("records/*EoA*/results.jsonl")]
+    (record,) = [each for each in records if each["args"]["test_envs"] == [2]]
     (ours,) = [r for r in run.results if (r["method"], r["target"]) == ("eoa", "south")]
     assert (record["args"]["algorithm"], record["args"]["test_envs"]) == ("EoA", [2])
     assert (29 * record["env2_in_acc"] + 7 * record["env2_out_acc"]) / 36 == pytest.approx(

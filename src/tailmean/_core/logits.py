@@ -24,6 +24,8 @@ class Track:
     """[row, class] at that checkpoint, for each of `PARTS`, and for `shifted` in an audition."""
     validation_curve: Floats
     """[checkpoint] accuracy."""
+    domain_curves: Floats | None
+    """[checkpoint, source with validation images] accuracy. Before format 3 it was not kept."""
     unseen_curve: Floats
     """[checkpoint, row, class] logits of the `curve` rows, where there are any."""
 
@@ -40,5 +42,7 @@ class Outcome:
     """The checkpoints."""
     facts: dict[str, Any]
     """Hyperparameters and costs."""
+    loss: Floats | None
+    """[point, 2]: a step, and the mean training loss since the point before."""
     taylor: Floats | None
     """[2, row]: the first logit of the snapshots' mean, and the second-order term beside it."""

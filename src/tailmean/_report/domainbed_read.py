@@ -26,6 +26,7 @@ _HEADINGS = {
 }
 _FOLDERS = {known.name: known.domains for known in KNOWN}
 _MISSING = "X"
+_ORACLE = "These rows have seen the target: its labels chose the hyperparameters."
 
 Trials = dict[int, float]
 """An accuracy for each trial seed."""
@@ -56,6 +57,11 @@ def read_sweep(folder: Path, selection: str = "training-domain") -> Sweep:
         raise unknown("selection", selection, RULES)
     rule = RULES[selection]
     records, reasons = _read_runs(folder)
+    if selection != "training-domain" and any(record.is_chosen for record in records):
+        raise InputError(
+            f"{folder} holds exports with only the checkpoint that validation chose, from which "
+            f"'{selection}' cannot select. Run tailmean search, which keeps every checkpoint."
+        )
     chosen = select(records, rule)
     if not chosen and not reasons:
         raise InputError(
@@ -71,7 +77,7 @@ def read_sweep(folder: Path, selection: str = "training-domain") -> Sweep:
     results = []
     averages: dict[str, list[Trials]] = {algorithm: [] for algorithm in algorithms}
     for dataset in datasets:
-        headings, names = _domain_names(dataset, counts[dataset])
+        headings, names = _domain_names(records, dataset, counts[dataset])
         grid = {
             a: [chosen.get(Cell(dataset, a, t), {}) for t in range(len(names))] for a in averages
         }
@@ -79,14 +85,18 @@ def read_sweep(folder: Path, selection: str = "training-domain") -> Sweep:
         notes = [
             f"{legend}." if legend else "",
             _repeats(records, dataset),
-            _budgets(records, dataset),
+            _budgets([record for record in records if not record.is_chosen], dataset),
+            _ORACLE if selection == "oracle" else "",
         ]
         tables.append(_table(f"Dataset: {dataset}, {suffix}", headings, grid, notes))
         for algorithm, cells in grid.items():
             averages[algorithm].append(_over_targets(cells))
-            results += _results(dataset, algorithm, names, cells)
+            rows = _results(dataset, algorithm, names, cells)
+            results += [row | {"saw_target": selection == "oracle"} for row in rows]
     if datasets:
         notes = ["A trial counts only where it has a result for every domain."]
+        if selection == "oracle":
+            notes.append(_ORACLE)
         tables.append(_table(f"Averages, {suffix}", datasets, averages, notes))
     return Sweep(
         tables=tables,
@@ -114,11 +124,16 @@ def _read_runs(folder: Path) -> tuple[list[Record], dict[str, str]]:
     return records, reasons
 
 
-def _domain_names(dataset: str, count: int) -> tuple[tuple[str, ...], tuple[str, ...]]:
+def _domain_names(
+    records: list[Record], dataset: str, count: int
+) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """The column headings, and the folder names that our own results use for the same domains."""
     headings = _HEADINGS.get(dataset, ())
     if len(headings) == count:
         return headings, _FOLDERS.get(dataset, headings)
+    own = {record.domain_names for record in records if record.dataset == dataset}
+    if len(own) == 1 and len(names := own.pop()) == count:
+        return names, names
     numbered = tuple(f"env{index}" for index in range(count))
     return numbered, numbered
 

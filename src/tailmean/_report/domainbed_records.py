@@ -7,6 +7,12 @@ from pathlib import Path
 from typing import Any
 
 RECORDS = "results.jsonl"
+OURS = "tailmean-"
+"""How the folders that tailmean exports are named."""
+DOMAINS = "domain_names"
+"""A key of their records. DomainBed's own know a domain by its index alone."""
+EVERY_CHECKPOINT = "every_checkpoint"
+"""A key of those that hold more than the step which validation chose."""
 # A run that died before its first checkpoint has only its logs.
 _SIGNS_OF_A_RUN = (RECORDS, "done", "out.txt", "err.txt")
 _ACCURACY = re.compile(r"env([0-9]{1,4})_(in|out)_acc")
@@ -31,6 +37,9 @@ class Record:
     """Accuracy on each domain's larger part ("in"): a source trains on it, a target is scored."""
     validation: dict[int, float]
     """Accuracy on the rest of each domain ("out")."""
+    domain_names: tuple[str, ...] = ()
+    is_chosen: bool = False
+    """Whether training-domain validation has picked this checkpoint out of its run already."""
 
     @property
     def domains(self) -> int:
@@ -61,7 +70,7 @@ def read_run(run: Path) -> list[Record]:
             continue
         where = f"line {number} of {RECORDS}"
         try:
-            records.append(_record(json.loads(line)))
+            records.append(_record(json.loads(line), run.absolute().name.startswith(OURS)))
         except json.JSONDecodeError as error:
             raise UnusableRun(f"{where} is cut short or is not JSON") from error
         except ValueError as error:
@@ -71,7 +80,7 @@ def read_run(run: Path) -> list[Record]:
     return records
 
 
-def _record(fields: Any) -> Record:
+def _record(fields: Any, is_ours: bool) -> Record:
     args = _field(fields, "args", dict)
     targets = _field(args, "test_envs", list)
     if not all(type(target) is int and 0 <= target < 10_000 for target in targets):
@@ -93,6 +102,8 @@ def _record(fields: Any) -> Record:
         step=_field(fields, "step", int),
         major=parts["in"],
         validation=parts["out"],
+        domain_names=tuple(map(str, _field(fields, DOMAINS, list))) if DOMAINS in fields else (),
+        is_chosen=is_ours and not fields.get(EVERY_CHECKPOINT),
     )
 
 

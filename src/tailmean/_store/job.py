@@ -107,6 +107,7 @@ class JobFolder:
             tracks[name] = Track(
                 step=step,
                 validation_curve=own.pop("validation_curve", None),
+                domain_curves=own.pop("domain_curves", None),
                 unseen_curve=own.pop("unseen_curve", None),
                 logits=own,
             )
@@ -116,5 +117,6 @@ class JobFolder:
             tracks=tracks,
             steps=state.get("steps", []),
             facts=state["facts"],
+            loss=arrays.get("loss"),
             taylor=arrays.get("taylor"),
         )

@@ -15,7 +15,7 @@ from tailmean._features.batches import Batches
 from tailmean._nets.fast import for_inference
 from tailmean._nets.kernels.convolutions import fast_convolutions
 from tailmean._nets.network import Branch
-from tailmean._scoring.metrics import domain_mean_accuracy
+from tailmean._scoring.metrics import domain_mean_accuracy, rates
 from tailmean._training.average import MovingAverage
 from tailmean._training.inference import refreshed, run_over
 from tailmean._training.swad import Swad
@@ -91,6 +91,9 @@ class Tracks:
             self._append(
                 f"logits/{name}/validation_curve", torch.tensor(accuracy, dtype=torch.float64)
             )
+            each = rates(logits.numpy().argmax(1) == self._labels, self._domains)
+            by_domain = torch.tensor(list(each.values()), dtype=torch.float64)
+            self._append(f"logits/{name}/domain_curves", by_domain)
             if len(curve):
                 self._append(f"logits/{name}/unseen_curve", curve.clamp(-6e4, 6e4).half())
         return validation
@@ -124,6 +127,11 @@ class Tracks:
     @property
     def selected(self) -> dict[str, int]:
         return {name: int(self._kept[f"step/{name}"]) for name in self.names}
+
+    def latest_validation(self) -> dict[str, float]:
+        """Each track's accuracy at the latest checkpoint. Retraining has none."""
+        curves = {name: self._kept.get(f"logits/{name}/validation_curve") for name in self.names}
+        return {name: float(curve[-1]) for name, curve in curves.items() if curve is not None}
 
     def weights(self, name: str) -> dict[str, Tensor]:
         return under(f"weights/{name}", self._kept)
