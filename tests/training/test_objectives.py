@@ -1,9 +1,11 @@
+import copy
 import math
 
 import numpy as np
 import pytest
 import torch
 from torch import nn
+from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 from tailmean._core.recipe import Losses, Training
 from tailmean._features.batches import Batch
@@ -33,7 +35,7 @@ def identity():
 
 def objective(name, net):
     return OBJECTIVES[name]()._begin(
-        Losses(), Training(label_smoothing=0, steps=100), net, BATCH.inputs, 2
+        Losses(), Training(label_smoothing=0, steps=100, precision="float32"), net, BATCH.inputs, 2
     )
 
 
@@ -112,3 +114,52 @@ def test_distillation_is_the_cross_entropy_at_temperature_2():
     batch = Batch(inputs=inputs, labels=None, domains=None, rows=np.arange(1))
     loss = Distil(torch.zeros(1, 2))(identity(), batch, 1)
     assert loss.item() == pytest.approx(4 * RISKS[1])
+
+
+def plain_gradient(net, batch=BATCH):
+    loss = nn.functional.cross_entropy(net(batch.inputs), batch.labels)
+    return parameters_to_vector(torch.autograd.grad(loss, list(net.parameters())))
+
+
+def at(weights):
+    net = identity()
+    vector_to_parameters(weights.detach().clone(), net.parameters())
+    return net
+
+
+def after_a_step(name):
+    """Of plain gradient descent at a rate of 1."""
+    net = identity()
+    loss = objective(name, net)
+    start = parameters_to_vector(net.parameters()).detach().clone()
+    before = copy.deepcopy(loss)
+    loss.update(net, BATCH, 1, torch.optim.SGD(net.parameters(), 1))
+    return start, parameters_to_vector(net.parameters()), before, loss
+
+
+def test_sam_follows_the_gradient_at_the_worst_neighbour():
+    start, end, *_ = after_a_step("sam")
+    gradient = plain_gradient(at(start))
+    worst = start + 0.05 * gradient / gradient.norm()
+    torch.testing.assert_close(end, start - plain_gradient(at(worst)))
+
+
+def test_fish_keeps_half_of_the_way_through_the_domains(monkeypatch):
+    monkeypatch.setattr(torch, "randperm", lambda count: torch.arange(count).flip(0))
+    start, end, *_ = after_a_step("fish")
+    inner = start
+    for place in (1, 0):
+        inner = inner - plain_gradient(at(inner), BATCH.of_domain(place))
+    torch.testing.assert_close(end, (start + inner) / 2)
+
+
+def test_dann_trains_its_discriminator_and_the_network_against_it():
+    start, end, before, after = after_a_step("dann")
+    net, domains = at(start), torch.tensor([0, 0, 1, 1])
+
+    def told(loss):
+        return nn.functional.cross_entropy(loss.discriminator(net.features(BATCH.inputs)), domains)
+
+    against = torch.autograd.grad(told(before), list(net.parameters()), materialize_grads=True)
+    torch.testing.assert_close(end, start - plain_gradient(net) + parameters_to_vector(against))
+    assert told(after) < told(before)

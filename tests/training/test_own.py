@@ -1,3 +1,4 @@
+import inspect
 import json
 import re
 import shutil
@@ -9,6 +10,7 @@ from toy import QUICK, flags, model_weights, tensor_files
 
 import tailmean
 from tailmean import InputError
+from tailmean._store.job import JobFolder
 
 pytestmark = pytest.mark.usefixtures("no_page")
 MANUAL = (Path(__file__).parents[2] / "docs" / "objectives.md").read_text("utf-8")
@@ -113,6 +115,96 @@ def test_a_path_inside_a_run_is_never_loaded(file, sites):
     assert not Path("loaded").exists()
 
 
+class Weighted(tailmean.Objective):
+    def __init__(self, weight):
+        super().__init__()
+        self.weight = weight
+
+    def forward(self, net, batch, step):
+        logits = net(batch.inputs)
+        return self.risks(logits, batch).mean() + self.weight * logits.square().mean()
+
+
+def closing_over(weight):
+    class Made(tailmean.Objective):
+        def forward(self, net, batch, step):
+            return super().forward(net, batch, step) + weight * net(batch.inputs).square().mean()
+
+    return Made
+
+
+def with_attribute(value):
+    return type("Made", (Weighted,), {"__init__": tailmean.Objective.__init__, "weight": value})
+
+
+SHORT = QUICK | {"members": 1, "steps": 3, "checkpoints": 1}
+
+
+@pytest.mark.parametrize("make", [Weighted, closing_over, with_attribute])
+def test_another_weight_is_another_run(make, sites, tmp_path):
+    run = tailmean.train(sites, tmp_path / "run", objectives=make(0.1), **SHORT)
+    assert tailmean.train(sites, run, objectives=make(0.1), **SHORT).summary == run.summary
+    with pytest.raises(InputError, match="or its arguments"):
+        tailmean.train(sites, run, objectives=make(100), **SHORT)
+
+
+def test_arguments_from_the_command_line_are_those_of_an_instance(sites, cli, tmp_path):
+    (tmp_path / "w.py").write_text(f"import tailmean\n{inspect.getsource(Weighted)}")
+    words = [
+        "train",
+        sites,
+        "--out",
+        tmp_path / "a",
+        "--set",
+        f"objectives={tmp_path}/w.py:Weighted",
+    ]
+    assert cli(*words, "--set", "arguments.weight=2", *flags(SHORT)).status == 0
+    run = tailmean.train(sites, tmp_path / "b", objectives=Weighted(2), **SHORT)
+    assert model_weights(tmp_path / "a") == model_weights(run)
+    assert "arguments was" in cli(*words, "--set", "arguments.weight=3", *flags(SHORT)).err
+    misspelt = cli(*words, "--set", "arguments.weight=2", "--set", "arguments.w=1", *flags(SHORT))
+    assert "takes the argument 'w'" in misspelt.err
+    both = tailmean.benchmark(
+        sites, tmp_path / "c", holdout="south", objectives=[Weighted(0), Weighted(9)], **SHORT
+    )
+    assert {row["objective"] for row in both.results} == {"Weighted", "Weighted_2"}
+
+
+class Scheduled(tailmean.Objective):
+    def setup(self, net, example, domains):
+        self.own = [torch.optim.SGD(net.parameters(), lr=0.1, momentum=0.9)]
+        self.schedule = torch.optim.lr_scheduler.ExponentialLR(self.own[0], 0.8)
+
+    def update(self, net, batch, step, optimizer):
+        loss = super().update(net, batch, step, self.own[0])
+        self.schedule.step()
+        return loss.item()
+
+
+@pytest.mark.parametrize("objective", ["dann", "fish", "sam", Scheduled])
+def test_an_objective_that_owns_its_step_resumes_under_every_averager(
+    objective, sites, tmp_path, monkeypatch
+):
+    settings = QUICK | {"members": 1, "objectives": objective, "methods": ("ema", "swad")}
+    whole = tailmean.train(sites, tmp_path / "whole", holdout="south", **settings)
+    commit = JobFolder.commit
+
+    def stopping(self, state, **files):
+        commit(self, state, **files)
+        if state.get("step") == 8:
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(JobFolder, "commit", stopping)
+        tailmean.train(sites, tmp_path / "stopped", holdout="south", **settings)
+    resumed = tailmean.train(sites, tmp_path / "stopped", holdout="south", **settings)
+    assert tensor_files(resumed.path) == tensor_files(whole.path)
+    logits = {
+        whole.logits(method)["logits"].tobytes() for method in ("online", "sma", "ema", "swad")
+    }
+    assert len(logits) == 4
+
+
 START = "import tailmean\nclass A(tailmean.Objective):\n"
 
 
@@ -124,10 +216,11 @@ START = "import tailmean\nclass A(tailmean.Objective):\n"
         (EXAMPLE, "my_loss.py:MyLos", "Did you mean 'MyLoss'"),
         ("import nowhere", "my_loss.py:A", "No module named 'nowhere'"),
         ("class A: ...", "my_loss.py:A", "not a subclass"),
-        (START + " pass\nclass Erm(A): ...", "my_loss.py:Erm", "Rename"),
-        (START + " def __init__(self, weight): ...", "my_loss.py:A", "without arguments"),
+        (START + " pass\nclass sam(A): ...", "my_loss.py:sam", "Rename"),
+        (START + " def __init__(self, weight): ...", "my_loss.py:A", "arguments.NAME=VALUE"),
         (START + " def forward(s, net, b, _): return net(b.inputs)", "my_loss.py:A", "one number"),
-        ("", Plain(), "names or classes"),
+        (START + " def update(s, net, b, _, o): pass", "my_loss.py:A", "the step's loss"),
+        ("", 3.5, "not a subclass"),
     ],
 )
 def test_a_faulty_objective_is_named(file, sites, code, given, message):

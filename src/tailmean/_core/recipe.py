@@ -227,6 +227,12 @@ class Losses:
     groupdro_eta: Amount = 0.01
     mixup_alpha: Annotated[float, Ge(1e-6)] = 0.2
     miro_weight: Amount = 0.01
+    dann_weight: Amount = 1.0
+    dann_lr: Amount = 1e-3
+    fish_step: Share = 0.5
+    sam_rho: Amount = 0.05
+    arguments: dict[str, Any] = field(default_factory=dict)
+    """For the constructors of the user's own objectives."""
 
 
 @dataclass(frozen=True, kw_only=True)

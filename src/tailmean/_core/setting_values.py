@@ -1,9 +1,11 @@
 """One setting's value, from what a user typed to its type and within its limits."""
 
+import ast
 import functools
+import json
 import numbers
 import os
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from contextlib import suppress
 from typing import Annotated, Any, get_args, get_origin
 
@@ -25,12 +27,12 @@ def convert(key: str, value: Any, kind: Any) -> Any:
         value = str(value)
     if get_origin(kind) is tuple:
         return _convert_list(key, value, get_args(kind)[0])
+    if key == "arguments":
+        return _convert_arguments(value)
     if get_origin(kind) is dict:
         return _convert_table(key, value)
     if key == "objectives" and not isinstance(value, str | os.PathLike):
-        if not isinstance(value, type):
-            raise InputError(f"'objectives' takes names or classes, not a {type(value).__name__}.")
-        return value
+        return value  # A class or an instance, which is checked where objectives are known.
     return _convert_one(key, value, kind)
 
 
@@ -65,9 +67,31 @@ def _convert_list(key: str, value: Any, kind: Any) -> tuple[Any, ...]:
     if len(items) > _MOST_ITEMS and key != "drop_classes":
         raise InputError(f"The setting '{key}' takes at most {_MOST_ITEMS} values.")
     converted = tuple(convert(key, item, kind) for item in items)
+    if key == "objectives" and not all(isinstance(item, Hashable) for item in converted):
+        return converted
     if key.endswith("member_augment"):  # Members take them in turn, so a repeat means something.
         return converted
     return tuple(dict.fromkeys(converted))
+
+
+def _convert_arguments(value: Any) -> dict[str, Any]:
+    """Text that spells a number, true, false or a list is that value."""
+    if not isinstance(value, Mapping):
+        raise InputError("Give each of 'arguments' by its name, such as --set arguments.weight=0.1")
+    converted = {}
+    for name, each in value.items():
+        if isinstance(each, str):
+            with suppress(ValueError, SyntaxError, MemoryError, RecursionError):
+                each = ast.literal_eval({"true": "True", "false": "False"}.get(each, each))
+        try:
+            text = json.dumps(each.tolist() if hasattr(each, "tolist") else each, allow_nan=False)
+        except (TypeError, ValueError) as error:
+            raise InputError(
+                f"'arguments.{name}' takes a number, text or a list, since the run stores it. For "
+                "anything else, pass an instance of the objective."
+            ) from error
+        converted[str(name)] = json.loads(text)
+    return converted
 
 
 def _convert_table(key: str, value: Any) -> dict[str, str]:

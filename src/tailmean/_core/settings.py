@@ -24,7 +24,7 @@ from tailmean._core.setting_values import convert
 Settings = dict[str, Any]
 
 MAIN = "main"
-TABLES = ("aliases", "descriptions")
+TABLES = ("aliases", "descriptions", "arguments")
 OF_ONE_NETWORK = frozenset(
     {"backbone", "architecture", "image_size", "tuned_blocks", "trunk_precision", "stages"}
     | {"standardise", "summarise", "augment", "member_augment", "views", "test_invariances"}
@@ -93,7 +93,10 @@ def typed(settings: Mapping[str, Any]) -> Settings:
     for spelling, value in settings.items():
         key = spelling.replace("-", "_")
         family, _, name = key.rpartition(".")
-        if key not in SETTINGS and not family and isinstance(value, Mapping):  # A family's table.
+        table, dot, entry = spelling.partition(".")
+        if dot and table in TABLES:
+            result[table] = result.get(table, {}) | convert(table, {entry: value}, SETTINGS[table])
+        elif key not in SETTINGS and not family and isinstance(value, Mapping):  # A family's table.
             result |= typed({f"{spelling}.{each}": value[each] for each in value})
         elif not family and key not in SETTINGS:
             raise unknown("setting", spelling, SETTINGS)

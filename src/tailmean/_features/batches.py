@@ -25,6 +25,14 @@ class Batch:
     rows: Rows
     """[image] rows of the manifest."""
 
+    def of_domain(self, place: int) -> "Batch":
+        """The images of `domains[place]` alone."""
+        size = len(self.labels) // len(self.domains)
+        part = slice(place * size, (place + 1) * size)
+        return Batch(
+            self.inputs[part], self.labels[part], self.domains[place : place + 1], self.rows[part]
+        )
+
 
 class Sampler:
     """Draws with replacement, so a domain smaller than a batch is no special case."""

@@ -18,7 +18,7 @@ from tailmean._jobs.workspace import View, Workspace
 from tailmean._nets.fast import for_inference
 from tailmean._nets.kernels.convolutions import fast_convolutions
 from tailmean._nets.network import parameter_count
-from tailmean._training.loop import step_function
+from tailmean._training.loop import for_training
 from tailmean._training.objective import Objective
 
 _TIMED_PIXEL_BYTES = 4 * 3 * 224**2
@@ -143,7 +143,7 @@ def _measure(workspace: Workspace, job: Job) -> _Speed:
     augment = features.batches(data, data.split.training, sampling, job.hyper).augment
     training = replace(family.training, compile=False)
     objective = Objective()._begin(job.recipe.losses, training, net, plain.example, 1)
-    backward = step_function(net, objective, training, device)
+    trained = for_training(net, training)
     optimizer = torch.optim.Adam(net.parameters(), fused=True)
     kept_bytes = 0
 
@@ -153,7 +153,9 @@ def _measure(workspace: Workspace, job: Job) -> _Speed:
         return tensor
 
     def train() -> None:
-        backward(Batch(augment(inputs), zeros, zeros[:1], data.split.training), 1)
+        objective(
+            trained, Batch(augment(inputs), zeros, zeros[:1], data.split.training), 1
+        ).backward()
 
     def score() -> None:
         with fast_convolutions(scorer, device):

@@ -8,9 +8,11 @@ import numpy as np
 from torch import Tensor, nn
 
 from tailmean._core.errors import InputError
+from tailmean._core.hardware import seed_torch
 from tailmean._core.job import Rehearsal
 from tailmean._core.manifest import Rows
 from tailmean._core.tensors import prefixed, under
+from tailmean._jobs.board import Board
 from tailmean._jobs.invariances import Invariances
 from tailmean._jobs.job import Job
 from tailmean._jobs.probe import Probe
@@ -77,7 +79,8 @@ class Trained(Job):
         return own.kind if own else OBJECTIVES[self.objective]
 
     def _loss(self, workspace: Workspace, rows: Rows) -> Objective:
-        return self._loss_class()
+        own = self.recipe.own_objectives.get(self.objective)
+        return own.make(self.recipe.losses.arguments) if own else self._loss_class()
 
     def check(self, workspace: Workspace) -> None:
         if workspace.run.job(self).finished:
@@ -111,28 +114,37 @@ class Trained(Job):
         logits = under("first", resume)
         chosen = state.get("chosen")  # Each track's step, once the first training has ended.
 
-        def follow(rows: Rows) -> Tracks:
+        def follow(rows: Rows) -> Trajectory:
             trajectory = self._trajectory(workspace, rows, chosen)
             if resume:
                 trajectory.load_state_dict(under("now", resume))
             before = steps if chosen else 0
             last = max(chosen.values()) if chosen else steps
-            for step in trajectory.run(last, lambda step: folder.note_step(before + step)):
-                now = {"step": before + step, "chosen": chosen, "seconds": folder.seconds()}
-                tensors = prefixed("now", trajectory.state_dict()) | prefixed("first", logits)
-                folder.commit({"status": "running", **now}, resume=tensors)
-            return trajectory.tracks
+            with Board(workspace.run.board(self, again=bool(chosen)), trajectory) as board:
+
+                def on_step(step: int) -> None:
+                    folder.note_step(before + step)
+                    board.now_and_then()
+
+                for step in trajectory.run(last, on_step):
+                    now = {"step": before + step, "chosen": chosen, "seconds": folder.seconds()}
+                    tensors = prefixed("now", trajectory.state_dict()) | prefixed("first", logits)
+                    board.checkpoint()
+                    folder.commit({"status": "running", **now}, resume=tensors)
+            return trajectory
 
         if chosen is None:
-            tracks = follow(split.training)
-            logits, chosen = tracks.logits(), tracks.selected
+            trajectory = follow(split.training)
+            tracks = trajectory.tracks
+            logits, chosen = tracks.logits() | {"loss": trajectory.loss_curve()}, tracks.selected
+            del trajectory  # Its optimizer is twice as large as the network.
             if self.auditions:  # Before any retraining, which sees the validation images.
                 average = self.network(workspace)
                 average.load_state_dict(tracks.weights("sma"))
                 logits |= self._shifted_logits(workspace, for_inference(average))
             resume = {}
         if self.recipe.splitting.retrain:
-            tracks = follow(np.union1d(split.training, split.validation))
+            tracks = follow(np.union1d(split.training, split.validation)).tracks
             logits |= tracks.logits()  # The validation logits stay those from before.
         weights: dict[str, Tensor] = {}
         for name in self._tracks_to_keep(workspace.run):
@@ -158,6 +170,7 @@ class Trained(Job):
         if "colour" in refuted or not family.augmenting.colour:
             keep_colour(net)
         batches = features.batches(data, rows, family.sampling, self.hyper, refuted)
+        seed_torch(self.hyper.seed, workspace.device)  # An objective may draw its own weights.
         objective = self._loss(workspace, rows)._begin(
             self.recipe.losses, training, net, features.plain.example, batches.sampler.domain_count
         )

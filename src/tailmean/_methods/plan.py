@@ -14,6 +14,7 @@ from tailmean._jobs.member import member_jobs
 from tailmean._jobs.workspace import Workspace
 from tailmean._methods.table import METHODS
 from tailmean._training.objectives import OBJECTIVES
+from tailmean._training.own import check_arguments
 
 
 def method_names(combining: Combining) -> list[str]:
@@ -61,6 +62,7 @@ def check_recipe(protocol: str, recipe: Recipe) -> None:
     for objective in recipe.losses.objectives:
         if objective not in OBJECTIVES and objective not in recipe.own_objectives:
             raise unknown("objective (your own is FILE.py:CLASS)", objective, OBJECTIVES)
+    check_arguments(recipe.own_objectives, recipe.losses.arguments)
     if protocol == "train" and len(recipe.losses.objectives) > 1:
         raise InputError(
             "train saves one model, so it takes one objective. Compare several with benchmark."
@@ -101,10 +103,12 @@ def new_backbones(workspace: Workspace, jobs: Sequence[Job]) -> dict[str, tuple[
     """Let each job refuse. Returns the architectures and weights that the run has yet to record."""
     for job in jobs:
         job.check(workspace)
-        if job.code and workspace.run.job(job).code not in (None, job.code):
+        # A run of format 2 knows the digest of the code alone, which comes first.
+        if job.code and not job.code.startswith(workspace.run.job(job).code or ""):
             raise InputError(
-                f"The code of {job.objective} has changed since {workspace.run.path} was started. "
-                "Restore it to continue that run, or give a new --out."
+                f"The code of {job.objective} has changed since {workspace.run.path} was started, "
+                "or its arguments or other values that it reads. Restore them to continue that "
+                "run, or give a new --out."
             )
     needed = {key: value for job in jobs for key, value in job.pretrained(workspace).items()}
     return {key: value for key, value in needed.items() if not workspace.run.has_backbone(key)}

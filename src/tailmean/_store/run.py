@@ -137,6 +137,12 @@ class RunFolder:
     def job(self, job: JobId) -> JobFolder:
         return JobFolder(self.path / "jobs" / job.fold.name / job.name, job)
 
+    def board(self, job: JobId, *, again: bool) -> Path:
+        """Where TensorBoard finds a job's curves, or those of its retraining."""
+        return (
+            self.path / "tensorboard" / job.fold.name / (f"{job.name}-again" if again else job.name)
+        )
+
     def backbone(self, key: str) -> tuple[dict[str, Any], dict[str, Any]]:
         """An architecture and its weights as the run first saw them. It needs no hub again."""
         weights = atomic.read_tensors(self.path / self.head["backbones"][key])

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -12,47 +11,35 @@ from tailmean._core.errors import InputError
 from tailmean._core.job import Hyperparameters
 from tailmean._core.recipe import Probing, Training
 from tailmean._core.tensors import prefixed, under
-from tailmean._features.batches import Batch, Batches
-from tailmean._nets.kernels.convolutions import fast_convolutions
-from tailmean._nets.kernels.precision import step_precision
+from tailmean._features.batches import Batches
 from tailmean._nets.network import Branch, batchnorms
-from tailmean._training.objective import Objective
+from tailmean._training.objective import Objective, OwnOptimizers
 from tailmean._training.tracks import Diverged, Tracks
+
+_LOSS_POINTS = 500
+"""The curve of the loss has at most so many points, each the mean of some steps."""
 
 
 class _Compiled:
-    """What objectives call on a branch. `torch.compile(net)` would cover `forward` alone."""
+    """A branch with compiled `features`. `torch.compile(net)` would cover `forward` alone."""
 
     def __init__(self, net: Branch) -> None:
-        self.features, self.classify = torch.compile(net.features), net.classify
-        self._logits = net.logits
+        self._net = net
+        self.features = torch.compile(net.features)
 
     def __call__(self, inputs: Tensor) -> Tensor:
-        return self._logits(self.features(inputs), inputs)
+        return self._net.logits(self.features(inputs), inputs)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._net, name)
 
 
-def step_function(
-    net: Branch, objective: Objective, training: Training, device: torch.device
-) -> Callable[[Batch, int], Tensor]:
-    """From a batch and its step to the loss, with the gradients in place."""
+def for_training(net: Branch, training: Training) -> Any:
+    """The network as objectives get it."""
     net.train()
     for norm in batchnorms(net):
         norm.train(training.batchnorm != "frozen")
-    forward: Any = _Compiled(net) if training.compile else net
-    kernels = nullcontext() if training.compile else fast_convolutions(net, device)
-
-    def backward(batch: Batch, step: int) -> Tensor:
-        with step_precision(training.precision, device), kernels:
-            loss = objective(forward, batch, step)
-        if not isinstance(loss, Tensor) or loss.numel() != 1 or not loss.requires_grad:
-            raise InputError(
-                f"{type(objective).__name__}.forward must return one number, as a tensor that "
-                "depends on the network. Take a mean, and do not call item() or detach()."
-            )
-        loss.backward()
-        return loss.detach().reshape(())
-
-    return backward
+    return _Compiled(net) if training.compile else net
 
 
 class Trajectory:
@@ -71,15 +58,21 @@ class Trajectory:
         self.net, self.tracks, self.step = net, tracks, 0
         self._objective, self._batches = objective, batches
         self._training, self._probing, self._hyper = training, probing, hyper
+        self._own = OwnOptimizers(objective)
         self._optimizer = self._new_optimizer()
+        self._steps_a_point = -(-training.steps // _LOSS_POINTS)
+        # Sums and counts, on the device: reading the loss at each step would stall a GPU.
+        points = -(-training.steps // self._steps_a_point)
+        self._losses = torch.zeros(2, points, device=batches.device)
 
     def _new_optimizer(self) -> torch.optim.Adam:
         net = self.net
         probed = self._probing.probe and len(net.stages) > 0
+        left_to_us = [p for p in self._objective.parameters() if not self._own.hold(p)]
         groups = (
             ([*net.stages.parameters(), *net.pool.parameters()], 1.0),
             ([*net.head.parameters()], self._probing.head_lr if probed else 1.0),
-            ([*self._objective.parameters()], self._objective._lr_factor),
+            (left_to_us, self._objective._lr_factor),
         )
         return torch.optim.Adam(
             [{"params": parameters, "factor": factor} for parameters, factor in groups],
@@ -89,12 +82,10 @@ class Trajectory:
 
     def run(self, last: int, on_step: Callable[[int], None]) -> Iterator[int]:
         """Train up to step `last`, and yield after each checkpoint."""
-        training, device = self._training, self._batches.device
+        training = self._training
         self.net.dropout.p = self._hyper.dropout
-        backward = step_function(self.net, self._objective, training, device)
+        net = for_training(self.net, training)
         checkpoints = set(training.checkpoint_steps)
-        # Summed on the device and read at checkpoints: reading it each step would stall a GPU.
-        total = torch.zeros((), device=device)
 
         for step in range(self.step + 1, last + 1):
             if step == self._objective._fresh_optimizer_at:
@@ -102,21 +93,37 @@ class Trajectory:
             for group in self._optimizer.param_groups:
                 group["lr"] = self._hyper.lr * group["factor"] * lr_share(training, step)
 
-            total += backward(self._batches.at(step), step)
-            self._optimizer.step()
+            loss = self._objective.update(net, self._batches.at(step), step, self._optimizer)
+            self._note(loss, step)
             self._optimizer.zero_grad()
             self.tracks.update(step)
             self.step = step
             on_step(step)
 
             if step in checkpoints:
-                if not total.isfinite():
+                if not self._losses.isfinite().all():
                     raise Diverged(f"its loss turned NaN or infinite by step {step}")
                 self.tracks.checkpoint(step)
                 yield step
 
+    def _note(self, loss: Any, step: int) -> None:
+        if not isinstance(loss, Tensor | float) or torch.as_tensor(loss).numel() != 1:
+            name = type(self._objective).__name__
+            raise InputError(f"{name}.update must return the step's loss, as one number.")
+        point = (step - 1) // self._steps_a_point
+        self._losses[0, point] += torch.as_tensor(loss).detach().reshape(())
+        self._losses[1, point] += 1
+
+    def loss_curve(self) -> Tensor:
+        """[point, 2]: a step, and the mean loss of the steps since the point before."""
+        sums, counts = self._losses.cpu()
+        ends = (torch.arange(1, len(sums) + 1) * self._steps_a_point).clamp(
+            max=self._training.steps
+        )
+        return torch.stack([ends, sums / counts], 1)[(counts > 0) & (ends <= self.step)]
+
     def state_dict(self) -> dict[str, Tensor]:
-        state = {"step": torch.tensor(self.step)}
+        state = {"step": torch.tensor(self.step), "losses": self._losses}
         for name, part in self._parts().items():
             state |= prefixed(name, part.state_dict())
         for index, moments in self._optimizer.state_dict()["state"].items():
@@ -125,6 +132,7 @@ class Trajectory:
 
     def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
         self.step = int(state["step"])
+        self._losses.copy_(state.get("losses", self._losses))
         for name, part in self._parts().items():
             part.load_state_dict(under(name, state))
         parameters = [p for group in self._optimizer.param_groups for p in group["params"]]
@@ -136,7 +144,12 @@ class Trajectory:
             self._optimizer.state[parameter][name] = like.copy_(value)
 
     def _parts(self) -> dict[str, Any]:
-        return {"net": self.net, "objective": self._objective, "tracks": self.tracks}
+        return {
+            "net": self.net,
+            "objective": self._objective,
+            "own": self._own,
+            "tracks": self.tracks,
+        }
 
 
 def lr_share(training: Training, step: int) -> float:

@@ -1,4 +1,4 @@
-"""The built-in objectives, and their table."""
+"""The built-in objectives that are a loss alone, and the table of all."""
 
 import copy
 from collections.abc import Sequence
@@ -10,7 +10,10 @@ from torch import Tensor, nn
 from tailmean._features.batches import Batch
 from tailmean._features.cache import to_device
 from tailmean._nets.network import Branch
+from tailmean._training.dann import Dann
+from tailmean._training.fish import Fish
 from tailmean._training.objective import Objective
+from tailmean._training.sam import Sam
 
 
 class Coral(Objective):
@@ -183,4 +186,7 @@ OBJECTIVES: dict[str, type[Objective]] = {
     "groupdro": GroupDro,
     "mixup": Mixup,
     "miro": Miro,
+    "dann": Dann,
+    "fish": Fish,
+    "sam": Sam,
 }

@@ -4,13 +4,16 @@ A run stores an objective's name alone, so no folder can make tailmean load code
 """
 
 import ast
+import copy
 import inspect
 import runpy
 import sys
 import textwrap
 import threading
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +21,7 @@ import cloudpickle
 
 from tailmean._core.errors import InputError, unknown
 from tailmean._store.atomic import checksum
+from tailmean._training.identity import values_digest
 from tailmean._training.objective import Objective
 from tailmean._training.objectives import OBJECTIVES
 
@@ -27,10 +31,27 @@ _REGISTRY = threading.Lock()
 
 @dataclass(frozen=True)
 class OwnObjective:
-    """The class, and a digest of its code, by which a run notices an edit."""
+    """A class or an instance, with digests by which a run notices another of the same name."""
 
-    kind: type[Objective]
+    given: type[Objective] | Objective
     digest: str
+    """That of its code, a hyphen, and that of the values which the code can see."""
+
+    @property
+    def kind(self) -> type[Objective]:
+        return self.given if isinstance(self.given, type) else type(self.given)
+
+    def make(self, arguments: Mapping[str, Any]) -> Objective:
+        """A member's own instance. A class gets those of the `arguments` that it takes."""
+        if not isinstance(self.given, type):
+            return copy.deepcopy(self.given)
+        return self.given(**self.taken(arguments))
+
+    def taken(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        if not isinstance(self.given, type):
+            return {}
+        names = inspect.signature(self.given.__init__).parameters
+        return {name: value for name, value in arguments.items() if name in names}
 
     def __reduce__(self) -> tuple[Any, ...]:
         """By value, since a worker may not be able to import the class's module."""
@@ -41,7 +62,7 @@ class OwnObjective:
             if ours:
                 cloudpickle.register_pickle_by_value(module)
             try:
-                return _rebuilt, (cloudpickle.dumps(self.kind), self.digest)
+                return _rebuilt, (cloudpickle.dumps(self.given), self.digest)
             finally:
                 if ours:
                     cloudpickle.unregister_pickle_by_value(module)
@@ -52,29 +73,52 @@ def _rebuilt(content: bytes, digest: str) -> OwnObjective:
 
 
 def find_objectives(given: tuple[Any, ...]) -> tuple[tuple[str, ...], dict[str, OwnObjective]]:
-    """The names of the objectives that the user gave, and the code of those that are not ours."""
+    """The names of the objectives that the user gave, and the code of those that are not ours.
+
+    A second one of the same class's name is numbered, as in `MyLoss_2`.
+    """
     names: list[str] = []
     own: dict[str, OwnObjective] = {}
     for item in given:
         if isinstance(item, str) and ":" not in item and not item.endswith(".py"):
             names.append(item)
             continue
-        kind, source = _from_file(item) if isinstance(item, str) else (item, _source_of(item))
-        if not (isinstance(kind, type) and issubclass(kind, Objective)):
+        found, source = _from_file(item) if isinstance(item, str) else (item, None)
+        kind = found if isinstance(found, type) else type(found)
+        if not issubclass(kind, Objective):
             raise InputError(f"The objective {item} is not a subclass of tailmean.Objective.")
-        name = kind.__name__
-        # It names folders, and some file systems ignore case.
-        if name.lower() in (*OBJECTIVES, *map(str.lower, own)) or not name.isidentifier():
+        if not kind.__name__.isidentifier():
             raise InputError(
-                f"The name '{name}' is taken or unusable. Rename the objective's class."
+                f"The name '{kind.__name__}' is unusable. Rename the objective's class."
             )
-        try:
-            inspect.signature(kind.__init__).bind(None)
-        except TypeError as error:
-            raise InputError(f"{name}() must work without arguments: {error}.") from error
+        # It names folders, and some file systems ignore case.
+        taken = {*map(str.lower, own), *(name for name in given if isinstance(name, str)), "erm"}
+        numbered = (f"{kind.__name__}_{number}" for number in count(2))
+        name = next(n for n in chain([kind.__name__], numbered) if n.lower() not in taken)
+        if name in OBJECTIVES:
+            raise InputError(f"The name '{name}' is taken. Rename the objective's class.")
         names.append(name)
-        own[name] = OwnObjective(kind, checksum(ast.dump(ast.parse(source)).encode()))
+        code = checksum(ast.dump(ast.parse(source or _source_of(kind))).encode())
+        own[name] = OwnObjective(found, f"{code}-{values_digest(found)}")
     return tuple(names), own
+
+
+def check_arguments(own: Mapping[str, OwnObjective], arguments: Mapping[str, Any]) -> None:
+    """Each class must get all that it needs, and each argument must go to some class."""
+    unused = set(arguments)
+    for name, each in own.items():
+        unused -= each.taken(arguments).keys()
+        if not isinstance(each.given, type):
+            continue
+        try:
+            inspect.signature(each.given.__init__).bind(None, **each.taken(arguments))
+        except TypeError as error:
+            raise InputError(
+                f"{name}() cannot be made: {error}. Pass an instance, or add --set "
+                "arguments.NAME=VALUE."
+            ) from error
+    if unused:
+        raise InputError(f"No class among the objectives takes the argument '{min(unused)}'.")
 
 
 def _from_file(text: str) -> tuple[Any, bytes]:
