@@ -13,6 +13,7 @@ from ._api.models import load as load
 from ._api.predict import predict as predict
 from ._api.reports import report as report
 from ._api.run import Run as Run
+from ._api.search import search as search
 from ._api.serve import serve as serve
 from ._api.shrink import collapse as collapse
 from ._api.train import benchmark as benchmark

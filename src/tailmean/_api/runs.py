@@ -50,6 +50,10 @@ from tailmean._training.averagers import AVERAGERS
 from tailmean._training.own import OwnObjective, find_objectives
 
 
+class AllDiverged(TailmeanError):
+    """A fold has no member left. The run's other results are written."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Request:
     """The arguments of `train` or of `benchmark`."""
@@ -266,7 +270,7 @@ def _conclude(run: RunFolder, folds: Sequence[Fold], failures: list[str], with_r
         )
     for fold in results:
         if fold.fold in folds and not fold.lead.members:
-            raise TailmeanError(
+            raise AllDiverged(
                 f"Every member diverged ({summary['diverged'][0]}). Start a new run with a "
                 f"learning rate below {run.recipe.lead.ensembling.lr:g}: --set lr=..."
             )

@@ -241,6 +241,69 @@ def benchmark(
 
 
 @app.command()
+def search(
+    data: o.Data,
+    ranges: Annotated[
+        list[str],
+        Option("--range", metavar="KEY=RANGE", help="log:LOW:HIGH, uniform:LOW:HIGH or A,B,C."),
+    ],
+    out: o.RunOut = None,
+    draws: Annotated[int, Option(help="Draws of the settings, in each trial.")] = 20,
+    trials: Annotated[int, Option(help="Repeats, each with its own split and draws.")] = 3,
+    selection: Annotated[
+        list[str] | None, Option(help="training-domain, leave-one-out or oracle. By default all.")
+    ] = None,
+    preset: o.Preset = None,
+    backbone: o.Backbone = None,
+    steps: o.Steps = None,
+    image_size: o.ImageSize = None,
+    batch_size: o.BatchSize = None,
+    seed: o.Seed = None,
+    device: o.Device = None,
+    ray: o.Ray = None,
+    config: o.Config = None,
+    assignments: o.Assignments = None,
+    alias: o.Aliases = None,
+    skip_unreadable: o.Skip = False,
+    column: o.Columns = None,
+    root: o.Root = None,
+    layout: o.Layout = None,
+    group_pattern: o.GroupPattern = None,
+    as_json: o.Json = False,
+) -> None:
+    """Draw settings at random, and select among them as DomainBed does."""
+    settings = o.settings(
+        assignments,
+        alias,
+        preset=preset,
+        backbone=backbone,
+        steps=steps,
+        image_size=image_size,
+        batch_size=batch_size,
+        seed=seed,
+    )
+    with _resumable():
+        result = tailmean.search(
+            data,
+            out,
+            ranges=o.ranges(ranges),
+            draws=draws,
+            trials=settings.pop("trials", trials),
+            selection=selection or (),
+            device=device,
+            ray=ray,
+            config=config,
+            columns=o.columns(column),
+            root=root,
+            group_pattern=group_pattern,
+            layout=layout,
+            skip_unreadable=skip_unreadable,
+            **settings,
+        )
+    _show(result, as_json, printing.report)
+
+
+@app.command()
 def predict(
     model: o.ModelPath,
     images: Annotated[Path, Argument(help="An image, a folder, a table of paths, or an .npz.")],

@@ -69,6 +69,19 @@ def columns(texts: list[str] | None) -> dict[str, str]:
     return titles
 
 
+def ranges(texts: list[str]) -> dict[str, str]:
+    """From each `--range KEY=RANGE`."""
+    found: dict[str, str] = {}
+    for text in texts:
+        key, equals, value = (part.strip() for part in text.partition("="))
+        if not equals or key in found:
+            raise InputError(
+                f"--range takes each setting once, as in lr=log:1e-5:1e-3, not '{text}'."
+            )
+        found[key] = value
+    return found
+
+
 def aliases(texts: list[str] | None) -> dict[str, str]:
     """From each `--alias OLD=NEW`."""
     return parse_assignments(_as_assignments(texts)).get("aliases", {})

@@ -1,6 +1,7 @@
 """From a protocol to its folds, and the folds that cannot be trained or scored."""
 
 from collections.abc import Sequence
+from itertools import combinations
 
 import numpy as np
 
@@ -19,6 +20,8 @@ from tailmean._dataset.split import (
 )
 
 PROTOCOLS = ("leave-one-out", "single-source", IN_DOMAIN)
+PAIRS = "leave-two-out"
+"""A search trains these folds, for DomainBed's leave-one-out selection."""
 
 
 def make_folds(
@@ -53,6 +56,13 @@ def make_folds(
             f"The {protocol} protocol needs two domains or more, and the data has one "
             f"({names[0]}). Use --protocol in-domain, or add a domain."
         )
+    if protocol == PAIRS:
+        if len(names) < 3:
+            raise InputError("The selection leave-one-out needs three domains or more.")
+        return [
+            Fold(name=f"without-{i}-{j}", sources=others(one, other), targets=(one, other))
+            for (i, one), (j, other) in combinations(enumerate(names), 2)
+        ]
     if protocol == "single-source":
         if held:
             raise InputError("single-source scores on all others. Use --source, not --holdout.")
