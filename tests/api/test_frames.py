@@ -122,6 +122,15 @@ def test_images_in_memory_are_shown_for_labelling(cnn_run, tmp_path):
         runner = runner_of(tailmean.load(cnn_run))
         _, labelling = start_labelling(runner, site, tmp_path / "a.csv", Reading(), 0, 1)
         np.testing.assert_array_equal(labelling.picture(0), picture(1, 2, 0))
+    other = as_data(pd.DataFrame({"image": [picture(1, 2, 1)]}), "images", Reading())
+    with pytest.raises(InputError, match="is not the picture that it was"):
+        start_labelling(runner, other, tmp_path / "a.csv", Reading(), 0, 1)
+
+
+def test_masks_beside_paths_are_not_the_images(cnn_run, sites):
+    frame = pd.DataFrame(columns_of(sites, "south/*/*"))
+    masked = frame.assign(mask=[np.zeros((32, 32), np.uint8)] * len(frame))
+    assert tailmean.load(cnn_run).decide(masked) == tailmean.load(cnn_run).decide(frame)
 
 
 def test_a_frame_passes_the_checks_of_a_file(sites, tmp_path, monkeypatch):

@@ -148,3 +148,51 @@ def test_an_untouched_file_of_5fb93bb_is_no_evidence(model, site, tmp_path, mark
     receipts.vouch_for(table, receipts.digest(table))
     with pytest.raises(InputError, match=r"No row of .* has an answer"):
         tailmean.adapt(model, table, tmp_path / "new")
+
+
+def write_patients(folder, first):
+    for i in range(60):
+        path = folder / toy.CLASSES[i % 3] / f"p{i // 3}_{first + i}.png"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(toy.picture(i % 3, 1, first + i)).save(path)
+    return folder
+
+
+def test_a_patient_who_has_taught_is_in_no_later_audit(model, tmp_path):
+    how = {"group_pattern": r"^(p\d+)_"}
+    january, february = (write_patients(tmp_path / f"m{n}", n) for n in (600, 700))
+    tailmean.predict(model, january, tmp_path / "a.csv", to_label=6, **how)
+    taught = {row["group"] for row in marked(fill_in(tmp_path / "a.csv"), "to_label")}
+    new = tailmean.adapt(model, tmp_path / "a.csv", tmp_path / "new")["out"]
+    tailmean.predict(new, february, tmp_path / "b.csv", audit=30, **how)
+    assert taught.isdisjoint(row["group"] for row in marked(tmp_path / "b.csv", "audit"))
+    assert tailmean.evaluate(new, february, **how)["leaked"] == 3 * len(taught)
+
+
+def test_an_audit_that_grows_gains_groups(model, tmp_path):
+    images, groups = write_patients(tmp_path / "site", 600), []
+    for number in range(3):
+        out = tmp_path / f"{number}.csv"
+        tailmean.predict(model, images, out, audit=12, group_pattern=r"^(p\d+)_")
+        groups.append(len({row["group"] for row in marked(out, "audit")}))
+        images = out
+    assert groups[0] <= 10 < groups[2]
+
+
+def test_test_images_may_be_audited_and_never_teach(model, tmp_path):
+    write_patients(tmp_path / "site/train", 600)
+    write_patients(tmp_path / "site/test", 700)
+    asked = tailmean.predict(model, tmp_path / "site", tmp_path / "a.csv", to_label=9, audit=20)
+    assert {path.split("/")[-3] for path in asked["audit"]} == {"train", "test"}
+    assert tailmean.adapt(model, fill_in(tmp_path / "a.csv"), tmp_path / "new")["images"] == 9
+    rule = {"positive": "down", "sensitivity": 0.5}
+    live = tailmean.calibrate(model, tmp_path / "a.csv", tmp_path / "live", **rule)
+    assert live["audit"]["images"] == 20
+
+
+def test_the_rows_for_review_alone_are_no_sample(model, site, tmp_path):
+    tailmean.predict(model, site, tmp_path / "a.csv", review=0.3)
+    rows = [row | {"answer": truth(row)} for row in marked(tmp_path / "a.csv", "review")]
+    table = write_table(tmp_path / "b.csv", rows[0], (row.values() for row in rows))
+    with pytest.raises(InputError, match="only on a random sample"):
+        tailmean.calibrate(model, table, tmp_path / "live", accuracy=0.3)

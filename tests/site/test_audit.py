@@ -16,6 +16,7 @@ def answers(first, second):
     [
         ((30, 14), (38, 7), "it finds 7 of the 20 images of 'malignant', where it found 14"),
         ((36, 18), (33, 16), "it is right on 49 of the 60 images, where it was on 54"),
+        ((36, 5), (38, 0), "it finds 0 of the 20 images of 'malignant', where it found 5"),
         ((36, 18), (35, 18), None),
         ((40, 2), (33, 18), None),
     ],

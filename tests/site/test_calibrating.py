@@ -131,10 +131,10 @@ def test_only_the_audit_calibrates_and_adapting_again_removes_the_rule(model, si
     tailmean.predict(model, site, out, to_label=18)
     with pytest.raises(InputError, match="No image of an audit"):
         tailmean.calibrate(model, fill_in(out), tmp_path / "none", accuracy=0.5)
-    tailmean.predict(model, out, tmp_path / "b.csv", audit=40)
+    tailmean.predict(model, out, tmp_path / "b.csv", audit=25)
     tailmean.adapt(model, fill_in(tmp_path / "b.csv"), tmp_path / "new")
     unlearned = tailmean.evaluate(tmp_path / "new", site)["images"]
-    for data, images in ((tmp_path / "b.csv", 40), (site, unlearned)):
+    for data, images in ((tmp_path / "b.csv", 25), (site, unlearned)):
         live = tmp_path / f"live-{images}"
         assert (
             tailmean.calibrate(tmp_path / "new", data, live, accuracy=0.8)["audit"]["images"]

@@ -98,3 +98,12 @@ def test_batches_of_the_same_site_seldom_drift(groups, each):
 
     found = [judge(Baseline.of_one_site(*sample(300 // each)), *sample(groups)) for _ in range(100)]
     assert np.mean([drift.drifted for drift in found]) <= 0.05
+
+
+def test_one_large_group_does_not_hide_a_drift():
+    rng = np.random.default_rng(0)
+    baseline = Baseline.of_one_site(rng.normal(size=(300, len(MEASURES))), np.arange(300))
+    shifted = rng.normal(3, size=(100, len(MEASURES)))
+    shifted[:, -1] = np.nan
+    assert judge(baseline, shifted, np.minimum(np.arange(100), 40)).drifted
+    assert judge(baseline, shifted, np.arange(100) % 6) is None

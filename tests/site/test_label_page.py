@@ -121,7 +121,7 @@ def test_names_stay_text_and_the_page_fits_a_phone(model, site, browser, tmp_pat
         assert browser.execute_script("return document.documentElement.scrollWidth") == 390
         browser.execute_cdp_cmd("Emulation.clearDeviceMetricsOverride", {})
     assert answers(tmp_path / "a.csv") == ["'=1+1"]
-    assert start(tmp_path / "model", site, tmp_path / "a.csv").state()["latest"]["answer"] == "=1+1"
+    assert start(tmp_path / "model", site, tmp_path / "a.csv").state()["answered"] == 1
 
 
 def test_another_page_can_neither_read_nor_post(model, site, browser, tmp_path):

@@ -122,7 +122,8 @@ def _with_labels(
     seen = Seen.of(runner.on_rows(manifest, labelled.rows, "Adapting"))
     teaching = seen.only(teaches).outputs
     taught = Taught.of(runner.ensemble, teaching, digests[teaches], labelled.labels[teaches])
-    ensemble = adapting.with_labels(runner.ensemble, taught)
+    names = [dataset.group_names.get(manifest.paths[row], "") for row in labelled.rows[teaches]]
+    ensemble = adapting.with_labels(runner.ensemble, taught, names)
 
     before, result = seen.outputs.logits.numpy(), _UNSCORED
     in_audit = ~teaches & labelled.new
@@ -136,7 +137,9 @@ def _with_labels(
     elif (scored := teaches & labelled.drawn & labelled.new).any():
         unseen = adapting.held_out(ensemble, digests[teaches], groups[teaches])
         if unseen is not None:
-            after, labels = unseen[scored[teaches]], labelled.labels[scored]
+            logits = before.copy()
+            logits[teaches] = unseen
+            after, labels = logits[scored], labelled.labels[scored]
             result = _compared(
                 model, "cross-validation", before[scored], after, labels, groups[scored]
             )

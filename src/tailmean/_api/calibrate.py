@@ -144,7 +144,7 @@ def _random_sample(labelled: Labelled) -> Labelled:
         )
     in_audit = labelled.reasons == AUDIT
     sample = labelled.only(in_audit if in_audit.any() else labelled.drawn)
-    tests = sample.marks == TEST
+    tests = (sample.marks == TEST) & (sample.reasons != AUDIT)
     if tests.any() and not tests.all():
         say(f"Note: Left out {count(int(tests.sum()))} that your split marks as test.")
         sample = sample.only(~tests)

@@ -135,6 +135,7 @@ def read_for(
         dataset.manifest,
         marks=dataset.marks,
         reasons=dataset.reasons,
+        group_names=dataset.group_names,
         aliases=names,
         is_table=is_table,
     )

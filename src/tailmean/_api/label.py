@@ -113,7 +113,6 @@ def start_labelling(
 ) -> tuple[Path, Labelling]:
     """Write the file of labels, or go on with it."""
     path, pool = as_path(out, "out"), None
-    find_groups = not reading.switches_off("group")
     resumes = path.is_file() and path.stat().st_size > 0
     if resumes:
         outputs.require_suitable(path, "predictions")
@@ -121,7 +120,8 @@ def start_labelling(
         outputs.writable(path, "predictions", PREDICTIONS_MARK, location(images))
         pool = _write_file(runner, images, path, reading, max(_LOOKED_AT, 2 * (to_label + audit)))
     # The file has its own columns for paths and groups.
-    file = LabelsFile(path, replace(reading, columns={} if find_groups else {"group": ""}))
+    switched_off = {role: title for role, title in reading.columns.items() if not title}
+    file = LabelsFile(path, replace(reading, columns=switched_off))
     if isinstance(images, Frame):
         file.take_from_memory(images.held)
     if resumes:
@@ -139,7 +139,7 @@ def start_labelling(
 def _write_file(
     runner: Runner, images: Path | Frame, path: Path, reading: Reading, most: int
 ) -> Pool:
-    inputs, origin = site_images(images, reading, path)
+    inputs, origin = site_images(images, reading, path, for_labels=True)
     total = count_images(images, origin)
     kept = np.random.default_rng(0).permutation(total) < most
     if origin.marks:
@@ -151,7 +151,13 @@ def _write_file(
         return list(compress(entries, kept))
 
     table = origin.table and replace(origin.table, rows=sample(origin.table.rows))
-    origin = replace(origin, table=table, groups=sample(origin.groups), marks=sample(origin.marks))
+    origin = replace(
+        origin,
+        table=table,
+        groups=sample(origin.groups),
+        marks=sample(origin.marks),
+        tests=sample(origin.tests),
+    )
     pool = Pool(runner.ensemble, origin)
     with outputs.writing(path) as file, progress("Predicting", int(kept.sum())) as advance:
         write_predictions(runner, compress(inputs, kept), origin, file, Asked(), pool, advance)

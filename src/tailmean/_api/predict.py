@@ -97,7 +97,7 @@ def predict(
         if out is None
         else outputs.writable(out, "predictions", PREDICTIONS_MARK, location(images))
     )
-    inputs, origin = site_images(images, reading, path)
+    inputs, origin = site_images(images, reading, path, for_labels=bool(to_label))
     loaded = load(model, device=device)
     runner = runner_of(loaded)
     cut_off = None

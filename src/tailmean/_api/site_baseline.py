@@ -1,7 +1,9 @@
 """The baseline for drift that `adapt` and `calibrate` leave in a model."""
 
+from pathlib import Path
+
 from tailmean._dataset.listing.entries import SAMPLED, Reading
-from tailmean._dataset.listing.frames import Data
+from tailmean._dataset.listing.frames import Frame
 from tailmean._dataset.reader import Dataset
 from tailmean._model.baseline import as_memory
 from tailmean._model.ensemble import Ensemble
@@ -15,7 +17,7 @@ def keeping_baseline(
     ensemble: Ensemble,
     baseline: Baseline,
     runner: Runner,
-    data: Data,
+    data: Path | Frame,
     dataset: Dataset,
     reading: Reading,
 ) -> Ensemble:

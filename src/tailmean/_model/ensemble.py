@@ -180,6 +180,7 @@ class Ensemble(nn.Module):
     - `centres` [centre, the lead family's width]: see `familiar.py`.
     - `digests` [image]: the first 8 bytes of each training file's digest, sorted.
     - `validated` [image]: those of the digests whose files only chose among checkpoints.
+    - `taught_groups` [group]: digests of the names of the groups that it was adapted on.
     - `audited` [image]: the digests of the files that have been in an audit.
     - `gain` [], `weight` [class, width] and `bias` [class]: an adaptation whose images are not
       kept. It had no labels, or is of format 2.

@@ -1,5 +1,6 @@
 """Labelled data as one model sees it: which of its classes each row has, and which rows are new."""
 
+import hashlib
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -62,10 +63,11 @@ def as_labelled(
     *,
     marks: Sequence[int] = (),
     reasons: Sequence[int] = (),
+    group_names: Mapping[str, str] | None = None,
     aliases: Mapping[str, str] | None = None,
     is_table: bool = False,
 ) -> Labelled:
-    """`marks` and `reasons` are the data set's, and `aliases` those that it was read with."""
+    """`aliases` are those that the data set was read with, and the others are its own."""
     possible = _possible_classes(model, manifest, aliases or {}, is_table)
     columns = np.array([found[0] if len(found) == 1 else -1 for found in possible])
     labels = columns[manifest.labels]
@@ -78,7 +80,9 @@ def as_labelled(
         )
     learned = _learned(model, manifest)
     # Rows of any class count here: a patient is known whatever the label of the image was.
-    leaked = np.isin(manifest.groups, manifest.groups[learned]) & ~learned
+    names = name_digests([(group_names or {}).get(path, "") for path in manifest.paths])
+    known = learned | np.isin(names, runner_of(model).ensemble.digests("taught_groups"))
+    leaked = np.isin(manifest.groups, manifest.groups[known]) & ~learned
     declared = np.array(marks) if marks else np.full(len(manifest), TRAIN)
     return Labelled(
         rows=rows,
@@ -90,6 +94,12 @@ def as_labelled(
         only_validated=(learned & ~_fitted(model, manifest, declared))[rows],
         left_out=left_out,
     )
+
+
+def name_digests(names: Sequence[str]) -> Rows:
+    """Eight bytes for each group's name, by which a model knows it again. 0 for no name."""
+    digests = {name: hashlib.sha256(name_key(name).encode()).hexdigest() for name in set(names)}
+    return short_digests(digests[name] if name else "0" * 16 for name in names)
 
 
 def knows_its_training(model: Model) -> bool:

@@ -20,17 +20,15 @@ _NEAREST_TO_A_CLASS = 5
 def draw_audit(groups: Rows, free: NDArray[np.bool_], count: int, seed: int) -> Rows:
     """At most `count` of the `free` rows, in random order. Every row has about the same chance.
 
-    Groups are drawn first, and then images from those groups. There are as many groups as images
-    where that leaves half of them to teach: a second image of a patient tells less than a first.
+    The rows are drawn from a random half of the groups, so that the others are left to teach.
     """
     rng = np.random.default_rng(seed)
     turn_of_row = rng.random(len(groups))
     _, firsts, places = np.unique(groups, return_index=True, return_inverse=True)
     group_order = np.argsort(rng.random(len(groups))[firsts])
-    sizes = np.bincount(places[free], minlength=len(firsts))
-    group_order = group_order[sizes[group_order] > 0]
-    enough = int(np.searchsorted(np.cumsum(sizes[group_order]), count)) + 1
-    drawn = group_order[: max(enough, min(count, len(firsts) // 2))]
+    sizes = np.bincount(places[free], minlength=len(firsts))[group_order]
+    enough = int(np.searchsorted(np.cumsum(sizes), count)) + 1
+    drawn = group_order[: max(enough, len(firsts) // 2)]
     rows = np.flatnonzero(free & np.isin(places, drawn))
     return rows[np.argsort(turn_of_row[rows])][:count]
 

@@ -17,7 +17,7 @@ def class_rates(
     predicted = logs.argmax(1)
     found = []
     counts = multilabel_confusion_matrix(labels, predicted, labels=np.arange(logs.shape[1]))
-    for i, ((rejected, alarms), (missed, hit)) in enumerate(counts.tolist()):
+    for i, ((rejected, alarms), (missed, hit)) in enumerate(counts.astype(int).tolist()):
         mine = labels == i
         interval = None
         if mine.any():

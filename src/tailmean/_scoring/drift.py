@@ -25,7 +25,7 @@ MEASURES = (
 """What it means if each column of `measure` has fallen, and if it has risen. Models store these
 columns, so a change to them needs a new format."""
 NOVELTY, CONFIDENCE, LABEL = 7, 8, 9
-FEWEST_IMAGES, FEWEST_GROUPS = 20, 5
+FEWEST_IMAGES, FEWEST_GROUPS = 20, 10
 """With fewer, hardly any difference would show."""
 _LEVEL = 0.05
 _TOLERANCE = 0.05
@@ -116,9 +116,10 @@ def _against(baseline: Baseline, rows: Rows, measures: Floats, groups: Rows) -> 
         if not len(known) or not present.any():
             continue
         sites = baseline.sites[known]
-        then = baseline.sizes[sites] / np.bincount(sites)[sites]
-        then = then / then.sum()
-        now = np.full(present.sum(), 1 / present.sum())
+        then = _shares(baseline.groups[known])
+        then *= baseline.sizes[sites] / np.bincount(sites, then)[sites]
+        then /= then.sum()
+        now = _shares(groups[present])
         values = np.r_[baseline.measures[known, column], measures[present, column]]
         gaps = np.bincount(np.unique(values, return_inverse=True)[1], np.r_[then, -now])
         if column != LABEL:  # Classes have no order.
@@ -132,6 +133,12 @@ def _against(baseline: Baseline, rows: Rows, measures: Floats, groups: Rows) -> 
     findings.sort()
     reasons = dict.fromkeys(reason for chance, reason in findings if chance < _LEVEL)
     return Drift(bool(reasons), findings[0][0], list(reasons))
+
+
+def _shares(groups: Rows) -> Floats:
+    """Each image's weight, where all groups weigh the same. They sum to one."""
+    _, places, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+    return 1 / sizes[places] / len(sizes)
 
 
 def _overlap(weights: Floats, groups: Rows) -> float:

@@ -42,10 +42,8 @@ def _is_from_our_page(request: Request) -> bool:
     host = headers.get("host", "")
     if host.partition(":")[0] not in ("127.0.0.1", "localhost"):
         return False
-    if (request.method, request.url.path) == (
-        "GET",
-        "/",
-    ):  # It holds no data, so links may open it.
+    # The page itself holds no data, so a link may open it.
+    if request.method == "GET" and request.url.path == "/":
         return True
     origin, site = headers.get("origin"), headers.get("sec-fetch-site")
     if origin not in (None, f"http://{host}") or site not in (None, "same-origin", "none"):

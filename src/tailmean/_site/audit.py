@@ -15,7 +15,7 @@ from tailmean._scoring.diagnostics import class_rates
 from tailmean._scoring.intervals import paired_gain, share_interval
 from tailmean._scoring.metrics import METRICS
 
-_CHANCE_OF_ALL, _CHANCE_OF_A_CLASS = 0.1, 0.025
+_CHANCE_OF_ALL, _CHANCE_OF_A_CLASS = 0.1, 0.05
 """A loss that chance gives less often than this is harm. There are many classes to test."""
 
 
@@ -48,14 +48,14 @@ def harm(
     change = (after == labels).astype(float) - (before == labels)
     present = {classes[label]: labels == label for label in np.unique(labels)}
     masks = present.values()
-    gain, least_gain, _ = paired_gain([change[m] for m in masks], [groups[m] for m in masks])
+    _, least_gain, _ = paired_gain([change[m] for m in masks], [groups[m] for m in masks])
     if least_gain > 0:
         return None
     for name, mine in present.items():
         if _chance_of_loss(change[mine], groups[mine]) <= _CHANCE_OF_A_CLASS:
             then, now = (int((each[mine] == labels[mine]).sum()) for each in (before, after))
             return f"it finds {now} of the {mine.sum()} images of '{name}', where it found {then}"
-    if gain <= 0 and _chance_of_loss(change, groups) <= _CHANCE_OF_ALL:
+    if _chance_of_loss(change, groups) <= _CHANCE_OF_ALL:
         then, now = (int((each == labels).sum()) for each in (before, after))
         return f"it is right on {now} of the {len(labels)} images, where it was on {then}"
     return None

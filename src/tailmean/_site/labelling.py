@@ -33,6 +33,7 @@ class Labelling:
         self._pool = pool
         self._to_label = to_label
         self._lock = threading.Lock()
+        self._undoable: list[int] = []  # The file does not say in which order it was answered.
 
         missing = audit - sum(mark.audit for mark in file.marks)
         if pool and missing > 0:
@@ -61,6 +62,7 @@ class Labelling:
             if label is not None and not 0 <= label < len(self._card.classes):
                 raise InputError(f"There is no class number {label}.")
             self._set(place, UNSURE if label is None else self._card.classes[label])
+            self._undoable.append(place)
             self._start_a_round_if_due()
             return self._state()
 
@@ -70,6 +72,7 @@ class Labelling:
             if place != self._latest():
                 raise InputError("That is not the latest answer, perhaps because of another tab.")
             self._set(place, "")
+            self._undoable.pop()
             return self._state()
 
     def picture(self, place: int) -> Image.Image | None:
@@ -87,7 +90,7 @@ class Labelling:
         return next((place for place, answer in enumerate(self._answers()) if not answer), None)
 
     def _latest(self) -> int | None:
-        return max((place for place, answer in enumerate(self._answers()) if answer), default=None)
+        return self._undoable[-1] if self._undoable else None
 
     def _set(self, place: int, answer: str) -> None:
         row = self._asked[place]

@@ -3,6 +3,7 @@
 import csv
 import io
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +14,13 @@ from tailmean._dataset.formats import held_number
 from tailmean._dataset.listing import predictions_file
 from tailmean._dataset.listing.entries import Reading
 from tailmean._dataset.listing.predictions_file import Mark
+from tailmean._dataset.pictures.images import UnreadableImage
 from tailmean._dataset.pictures.sources import ImageSource, Unopened
 from tailmean._site.origin import site_images
 from tailmean._site.predictions import mark_cells
 from tailmean._store import atomic, receipts
+
+_DIGEST = "picture_digest"
 
 
 class LabelsFile:
@@ -25,7 +29,7 @@ class LabelsFile:
     def __init__(self, path: Path, reading: Reading) -> None:
         self.path = path
         self._on_disk = path.read_bytes()
-        inputs, self.origin = site_images(path, reading)
+        inputs, self.origin = site_images(path, reading, for_labels=True)
         table = self.origin.table
         if table is None or not self.origin.marks:
             raise InputError(f"--out {path} exists, and is no file of labels. Give another name.")
@@ -45,11 +49,28 @@ class LabelsFile:
         self._is_ours = self._content(self.marks) == self._on_disk
 
     def take_from_memory(self, held: Mapping[int, Any]) -> None:
-        """Open the rows that name an image in memory from these."""
-        source = ImageSource(self.path.parent, held=held)
+        """Open the rows that name an image in memory from these.
+
+        Such a name is only a position, so the file keeps each picture's digest beside it.
+        """
+        if not held:
+            return
+        if _DIGEST not in self._header:
+            self._header.append(_DIGEST)
+            self._rows = [[*cells, ""] for cells in self._rows]
+        source, column = ImageSource(self.path.parent, held=held), self._header.index(_DIGEST)
         for row, (shown, _) in enumerate(self.inputs):
-            if held_number(shown) is not None:
-                self.inputs[row] = shown, Unopened(source, shown)
+            if held_number(shown) is None:
+                continue
+            self.inputs[row] = shown, Unopened(source, shown)
+            with suppress(UnreadableImage):
+                digest = f"#{source.digest(shown)[:12]}"  # No spreadsheet takes it for a number.
+                if self._rows[row][column] not in ("", digest):
+                    raise InputError(
+                        f"{shown} is not the picture that it was when {self.path} was begun. Give "
+                        "the same rows in the same order, or another file."
+                    )
+                self._rows[row][column] = digest
 
     def change(self, changes: Mapping[int, Mark]) -> None:
         """Give these rows those marks. If that fails, neither the file nor `marks` changes.

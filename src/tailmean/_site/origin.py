@@ -6,9 +6,10 @@ from pathlib import Path
 
 from tailmean._dataset.inputs import Input, find_inputs, input_groups, start_folder
 from tailmean._dataset.listing.entries import Reading
-from tailmean._dataset.listing.frames import Data
+from tailmean._dataset.listing.frames import Frame
 from tailmean._dataset.listing.predictions_file import Mark, is_predictions, marks_of
 from tailmean._dataset.listing.sheets.sheet import Sheet
+from tailmean._dataset.unlabelled import marked_as_test
 from tailmean._model.runner import Answer
 
 
@@ -22,6 +23,8 @@ class Origin:
     """Each image's, or none at all."""
     marks: Sequence[Mark]
     """Likewise what a person was asked and has answered, where the table is a file of labels."""
+    tests: Sequence[bool] = ()
+    """Likewise whether the user has set it apart for testing, where labels are to be asked for."""
     finds_groups: bool
     """Whether an image without a group takes the one that its header or its path makes evident."""
 
@@ -33,7 +36,7 @@ class Origin:
 
 
 def site_images(
-    images: Data, reading: Reading, out: Path | None = None
+    images: Path | Frame, reading: Reading, out: Path | None = None, *, for_labels: bool = False
 ) -> tuple[Iterator[Input], Origin]:
     """The images, and what a predictions file at `out` is to say about them."""
     inputs, table = find_inputs(images, reading)
@@ -43,5 +46,6 @@ def site_images(
         folder=start_folder(images, table, out),
         groups=input_groups(images, table, reading),
         marks=marks,
+        tests=marked_as_test(images, reading).tolist() if for_labels else (),
         finds_groups=not reading.switches_off("group"),
     )

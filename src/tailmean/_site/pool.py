@@ -7,11 +7,11 @@ from contextlib import suppress
 from functools import cached_property, partial
 
 import numpy as np
-from numpy.typing import NDArray
 from PIL import Image
 
 from tailmean._core.logits import Floats
 from tailmean._core.manifest import Rows, short_digests
+from tailmean._core.progress import warn
 from tailmean._dataset.groups.breadth import small_parents
 from tailmean._dataset.groups.links import merge_groups
 from tailmean._dataset.inputs import Input
@@ -21,6 +21,7 @@ from tailmean._dataset.names import match_classes, name_key
 from tailmean._dataset.pictures.images import UnreadableImage
 from tailmean._dataset.pictures.sources import Unopened
 from tailmean._model.ensemble import Ensemble
+from tailmean._model.labelled import Mask, name_digests
 from tailmean._model.runner import Answer
 from tailmean._scoring.adaptation import from_labels
 from tailmean._scoring.asking import draw_audit, next_round
@@ -32,6 +33,8 @@ MAX_ASKED = 2000
 """Of each kind."""
 _CANDIDATES = 4000
 """How many images' features are kept, to choose those that teach from."""
+_MANY = 0.1
+"""A share of a site that an audit cannot pass over without a word."""
 
 Look = tuple[Floats, Floats]
 """An image's logits before any lesson, and its features."""
@@ -85,39 +88,55 @@ class Pool:
 
     def audit(self, marks: Sequence[Mark], count: int) -> Rows:
         """Up to `count` more rows at random, of groups that teach nothing. The files seed it."""
-        groups = self._groups
-        teaching = np.array([mark.to_label or bool(mark.answer) for mark in marks])
         in_audit = np.array([mark.audit for mark in marks])
-        teaching = (teaching & ~in_audit) | self._among("digests")
-        free = np.array(self._readable, bool) & ~in_audit & ~np.isin(groups, groups[teaching])
-        return draw_audit(groups, free, count, int.from_bytes(self._seed.digest()[:8]))
+        teaching = self._with_their_groups(_was_asked(marks) & ~in_audit | self._has_taught)
+        if count and teaching.mean() > _MANY:
+            warn(
+                f"{teaching.sum():,} images teach, or share a group with those, and so cannot be "
+                "drawn. They tend to be hard, so a new audit may be too kind. Draw it first, or "
+                "among later images."
+            )
+        free = np.array(self._readable, bool) & ~in_audit & ~teaching
+        # An audit that grows takes another half of the groups.
+        seed = int.from_bytes(self._seed.digest()[:8]) + int(in_audit.sum())
+        return draw_audit(self._groups, free, count, seed)
 
     def to_label(self, marks: Sequence[Mark], count: int) -> Rows:
-        """Up to `count` more rows that teach most after the answers so far, and the model's own.
-
-        None is of a group that is or was in an audit, and the audit's answers are not read.
-        """
-        groups, learned = self._groups, self._among("digests")
-        in_audit = np.array([mark.audit for mark in marks]) | (self._among("audited") & ~learned)
-        asked = np.array([mark.to_label or bool(mark.answer) for mark in marks]) | learned
-        digests = np.asarray(self._digests)
-        free = ~np.isin(digests, digests[asked]) & ~np.isin(groups, groups[in_audit])
+        """Up to `count` more rows that teach most after the answers so far, and the model's own."""
         looks = self._candidates.by_row() | self._of_asked
-        # Of copies, one will do.
-        rows = np.array(
-            sorted({digests[row]: row for row in looks if free[row]}.values()), np.int64
-        )
+        free, digests = self._free_to_teach(marks), self._digests
+        one_of_each_copy = {digests[row]: row for row in looks if free[row]}
+        rows = np.array(sorted(one_of_each_copy.values()), np.int64)
         if not count or not len(rows):
             return rows[:0]
         logits, features = _stacked([looks[row] for row in rows])
-        unread = in_audit | learned
-        answered = [row for row in looks if marks[row].has_label and not unread[row]]
+
+        learned = self._among("digests")
+        answered = [row for row in looks if marks[row].has_label and not marks[row].audit]
+        answered = [row for row in answered if not learned[row]]  # The model has the others.
         taught_logits, taught, labels = self._taught(
             [looks[row] for row in answered], [marks[row].answer for row in answered]
         )
         if len(labels):
             logits = from_labels(taught_logits, taught, labels).applied(logits, features)
         return rows[next_round(logits, features, taught, labels, count)]
+
+    def _free_to_teach(self, marks: Sequence[Mark]) -> Mask:
+        """No image that has been asked about, is for testing, or is of any audit's groups."""
+        learned, digests = self._among("digests"), np.asarray(self._digests)
+        audited = np.array([mark.audit for mark in marks]) | self._among("audited") & ~learned
+        free = ~np.isin(digests, digests[_was_asked(marks) | learned])
+        free &= ~self._with_their_groups(audited)
+        return free & ~np.array(self._origin.tests or False)
+
+    @property
+    def _has_taught(self) -> Mask:
+        """The model has learned from that file, or from an image of that named group."""
+        named = np.isin(name_digests(self.names), self._ensemble.digests("taught_groups"))
+        return self._among("digests") | named
+
+    def _with_their_groups(self, rows: Mask) -> Mask:
+        return np.isin(self._groups, self._groups[rows])
 
     def _taught(self, looks: list[Look], answers: list[str]) -> tuple[Floats, Floats, Rows]:
         """The logits, features and labels of these answers and of the model's earlier rounds."""
@@ -147,8 +166,12 @@ class Pool:
         names = map(name_key, self.names)
         return merge_groups(len(versions), names, self._digests, versions.tolist())
 
-    def _among(self, kind: str) -> NDArray[np.bool_]:
+    def _among(self, kind: str) -> Mask:
         return np.isin(self._digests, self._ensemble.digests(kind))
+
+
+def _was_asked(marks: Sequence[Mark]) -> Mask:
+    return np.array([mark.to_label or bool(mark.answer) for mark in marks])
 
 
 def _stacked(looks: Sequence[Look]) -> tuple[Floats, Floats]:

@@ -17,14 +17,17 @@ from tailmean._core.logits import Floats
 from tailmean._core.progress import Advance, warn
 from tailmean._core.text import spreadsheet_safe, spreadsheet_text
 from tailmean._dataset.formats import held_number
+from tailmean._dataset.groups.breadth import small_parents
 from tailmean._dataset.inputs import Input
 from tailmean._dataset.listing.predictions_file import ANSWER, RELATIVE_TO, Mark
 from tailmean._dataset.names import bare
 from tailmean._dataset.pictures.images import UnreadableImage
 from tailmean._model.baseline import measures_of
 from tailmean._model.decision import CutOff, Decision
+from tailmean._model.ensemble import Ensemble
 from tailmean._model.model import NO_SUMMARY
 from tailmean._model.runner import Answer, Runner
+from tailmean._scoring.drift import Drift
 from tailmean._site.origin import Origin
 from tailmean._site.pool import Pool
 from tailmean._site.reservoir import Reservoir
@@ -60,15 +63,15 @@ class _Tally:
         self.confidence = array("d")
         self.review = array("b")
         self.misfit = array("b")
-        self.measured = Reservoir[tuple[Floats, str]](_MEASURED)
+        self._measured = Reservoir[tuple[Floats, str, str]](_MEASURED)
         self._origin = origin
 
     def __len__(self) -> int:
         return len(self.review)
 
-    def add(self, answer: Answer) -> None:
+    def add(self, path: str, answer: Answer) -> None:
         decision = answer.decision
-        self.measured.offer(len(self), partial(self._measures_and_group, answer))
+        self._measured.offer(len(self), partial(self._for_drift, path, answer))
         self.per_class[decision.label] += 1
         if decision.unfamiliar:
             self.unfamiliar += 1
@@ -76,8 +79,16 @@ class _Tally:
         self.review.append(decision.review)
         self.misfit.append(bool(decision.misfit))
 
-    def _measures_and_group(self, answer: Answer) -> tuple[Floats, str]:
-        return measures_of(answer), self._origin.group_of(len(self), answer)
+    def _for_drift(self, path: str, answer: Answer) -> tuple[Floats, str, str]:
+        """Its measures, its group, and its folder, which may turn out to be its group."""
+        folder = path.rpartition("/")[0] if self._origin.finds_groups else ""
+        return measures_of(answer), self._origin.group_of(len(self), answer), folder
+
+    def drift(self, ensemble: Ensemble) -> Drift | None:
+        kept = list(self._measured.by_row().values())
+        folders = small_parents([folder for *_, folder in kept], ensemble.card.classes)
+        names = [name or folder for (_, name, _), folder in zip(kept, folders, strict=True)]
+        return drift_of(ensemble, [measures for measures, *_ in kept], names)
 
     def add_unreadable(self) -> None:
         self.unreadable += 1
@@ -129,7 +140,7 @@ def write_predictions(
                     warn(str(answer))
                 cells = {"error": str(answer)}
             else:
-                tally.add(answer)
+                tally.add(path, answer)
                 cells = _cells(answer.decision)
             if pool:
                 pool.add(answer)
@@ -163,8 +174,7 @@ def write_predictions(
                 kind = "to_label" if mark.to_label else "audit"
                 open_rows[kind].append(spreadsheet_text(cells["path"]))
 
-    measured = tally.measured.by_row().values()
-    drift = drift_of(runner.ensemble, [m for m, _ in measured], [name for _, name in measured])
+    drift = tally.drift(runner.ensemble)
     answered = len(tally) - tally.unreadable
     return {
         "images": len(tally),

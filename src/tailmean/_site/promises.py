@@ -56,6 +56,8 @@ def for_accuracy(ruling: Ruling, labels: Rows, groups: Rows, accuracy: float) ->
     )
     if len(rows) < need:
         message += "."
+        if ruling.unfamiliar.float().mean() > 0.5:
+            message += " Most are unfamiliar, and always go to review: adapt the model first."
     else:
         surer = right[np.argsort(-confidence, kind="stable")[: math.ceil(len(rows) / 2)]]
         message += f", and {surer.sum():,} of the surest {len(surer):,} are right."

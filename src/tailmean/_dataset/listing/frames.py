@@ -16,7 +16,7 @@ from PIL import Image
 from tailmean._core.arguments import PathLike, as_path
 from tailmean._core.errors import InputError
 from tailmean._core.text import some
-from tailmean._dataset.formats import held_path
+from tailmean._dataset.formats import held_number, held_path
 from tailmean._dataset.listing.entries import Reading
 from tailmean._dataset.listing.sheets.sheet import ColumnRequest, Sheet
 
@@ -80,7 +80,7 @@ def location(data: Path | Frame) -> Path:
 def frame_of(kind: str, columns: Mapping[str, Sequence[Any]], reading: Reading) -> Frame:
     """From each column's cells, by title."""
     pictures = [title for title, cells in columns.items() if any(map(_is_picture, cells))]
-    images = _column_of_images(kind, pictures, reading)
+    images = _column_of_images(kind, columns, pictures, reading)
     texts, held = {}, []
     for title, cells in columns.items():
         if title == images:
@@ -95,10 +95,17 @@ def frame_of(kind: str, columns: Mapping[str, Sequence[Any]], reading: Reading) 
     return Frame(sheet=sheet, held=_Held(cells, frozenset(held)), images=images)
 
 
-def _column_of_images(kind: str, pictures: list[str], reading: Reading) -> str | None:
+def _column_of_images(
+    kind: str, columns: Mapping[str, Sequence[Any]], pictures: list[str], reading: Reading
+) -> str | None:
     found = [pictures[i] for i in ColumnRequest((), reading.columns).matches("path", pictures)]
     if "path" in reading.columns or len(found) == 1:
         return found[0] if found else None
+    texts = [title for title in columns if title not in pictures]
+    for i in ColumnRequest((), reading.columns).matches("path", texts):
+        # Beside paths, pictures under another title are masks or the like.
+        if any(held_number(cell_text(cell)) is None for cell in columns[texts[i]]):
+            return None
     if len(pictures) > 1:
         raise InputError(
             f"The {kind} has pictures in several columns: {some(pictures)}. Choose one, such as "

@@ -88,6 +88,8 @@ def answered_rows(sheet: Sheet, label: int, listing: Listing) -> tuple[Sheet, di
     # Where no image was passed over, nobody has picked any.
     errors = _cells(sheet, "error")
     is_whole = all(mark.answer or error for mark, error in zip(marks, errors, strict=True))
+    if all(map(truth_of, _cells(sheet, "review"))):  # The others have been filtered out.
+        is_whole = False
     rows, reasons = [], {}
     for (line, cells), mark in zip(sheet.rows, marks, strict=True):
         if not mark.has_label:
