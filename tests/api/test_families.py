@@ -136,6 +136,16 @@ def test_without_any_evidence_the_weights_are_the_prior_ones(mixed, sites, tmp_p
     assert weights == pytest.approx(priors / priors.sum())
 
 
+def test_the_size_of_the_curves_does_not_steer_the_weights(mixed, sites, tmp_path):
+    runs = [
+        tailmean.train(sites, tmp_path / str(n), **mixed | {"members": 1, "curve_images": n})
+        for n in (1, 300)
+    ]
+    heads = [fold_results(RunFolder(run))[0].families[2].members[0] for run in runs]
+    assert heads[0].facts["prior_weight"] == heads[1].facts["prior_weight"]
+    assert runs[0].summary["model"]["families"] == runs[1].summary["model"]["families"]
+
+
 def test_a_source_that_cannot_be_trained_on_alone_is_only_held_out(sites, tmp_path):
     data = shutil.copytree(sites, tmp_path / "sites")
     for folder in ("south", "east/down", "east/spot"):

@@ -21,6 +21,8 @@ from tailmean._store.job import JobFolder
 from tailmean._training.inference import run_over
 
 _TEMPLATES = ("this is a photo of {}.", "a {}.")
+_JUDGED_ROWS = 300
+"""Of each source: on so many images the class names alone are scored."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,7 +82,7 @@ class HeadFromNames(Job):
         head, _ = fit_head(features, data, self.family, prior)
         net = features.backbone.branch(len(data.classes), 0, workspace.device)
         net.load_head(head)
-        rows = sample(data.domains, data.split.training, self.recipe.splitting.curve_images)
+        rows = sample(data.domains, data.split.training, _JUDGED_ROWS)
         (pooled,) = run_over([net.features], features.plain, rows)
         by_names = ((pooled - pooled.mean(0)) @ prior.T).numpy()
         self._finish(
