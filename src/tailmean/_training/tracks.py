@@ -23,6 +23,8 @@ from tailmean._training.taylor import taylor_terms
 
 _TAYLOR_ROWS = 128
 """Each row costs three backward passes a snapshot, and this many fill a histogram."""
+_TAYLOR_EVERY = 3
+"""One in this many of the curve's rows is taken at most, so the cost follows `curve_images`."""
 
 
 class Diverged(Exception):
@@ -167,7 +169,7 @@ class Tracks:
             return taylor_terms(lambda w: functional_call(net, dict(w), inputs)[:, 0], snapshots).T
 
         rows = self._rows["curve" if len(self._rows["curve"]) else "validation"]
-        rows = rows[:: -(-len(rows) // _TAYLOR_ROWS)]
+        rows = rows[:: max(_TAYLOR_EVERY, -(-len(rows) // _TAYLOR_ROWS))]
         return run_over([terms], self._batches.views[0], rows)[0].T
 
     def state_dict(self) -> dict[str, Tensor]:
