@@ -1,7 +1,6 @@
 import json
 import os
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 from types import SimpleNamespace
@@ -167,18 +166,6 @@ def chromium_and_options(profile):
     if os.geteuid() == 0:
         options.append("--no-sandbox")
     return chromium, options
-
-
-@pytest.fixture
-def browse(tmp_path):
-    """Chromium's document for an address."""
-    chromium, options = chromium_and_options(tmp_path / "profile")
-    return lambda address, *more: subprocess.run(
-        [chromium, *options, "--dump-dom", *more, address],
-        capture_output=True,
-        text=True,
-        timeout=120,
-    )
 
 
 @pytest.fixture(scope="module")

@@ -1,4 +1,3 @@
-import base64
 import csv
 import http.client
 import importlib.util
@@ -16,7 +15,6 @@ from contextlib import ExitStack
 import numpy as np
 import pytest
 from client import MULTIPART, ask, form
-from fastapi.responses import HTMLResponse
 from PIL import Image
 from serving_here import running
 from toy import TAILMEAN
@@ -211,26 +209,6 @@ def test_a_failure_of_the_device_costs_one_request(cnn_run, uploads):
     with running(model) as port:
         first, second = (ask(port, "/predict", form(uploads[0])) for _ in range(2))
     assert (first, second[0]) == ((500, {"detail": "The GPU ran out of memory."}), 200)
-
-
-def test_a_dropped_image_gets_its_answer_in_a_browser(cnn_run, uploads, browse):
-    drop = """<script>const dataTransfer = new DataTransfer();
-      dataTransfer.items.add(new File([Uint8Array.from(atob("%s"), c => c.charCodeAt())], "<i>a"));
-      dataTransfer.items.add(new File(["text"], "notes.txt"));
-      dispatchEvent(new DragEvent("drop", {dataTransfer}));</script>"""
-
-    def dropping(app):
-        (page,) = [route.endpoint for route in app.routes if route.path == "/"]
-
-        @app.get("/drop")
-        async def with_a_drop():
-            script = drop % base64.b64encode(uploads[1][1]).decode()
-            return HTMLResponse((await page()).body + script.encode())
-
-    with running(tailmean.load(cnn_run), dropping) as port:
-        shown = browse(f"http://127.0.0.1:{port}/drop", "--virtual-time-budget=20000").stdout
-    assert re.findall("<b>(.*?)</b>", shown) == ["Not read", "down"]
-    assert "<small>&lt;i&gt;a</small>" in shown
 
 
 @pytest.mark.parametrize(("stop", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, -15)])

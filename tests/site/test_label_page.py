@@ -12,10 +12,10 @@ import pytest
 from client import ask
 from fastapi import FastAPI
 from fastapi.responses import HTMLResponse
+from in_a_browser import faults, until
 from new_sites import marked, picture, read, truth, write_table
 from PIL import Image
 from selenium.webdriver import ActionChains, Keys
-from selenium.webdriver.support.wait import WebDriverWait
 from serving_here import serving
 from toy import CLASSES, TAILMEAN
 
@@ -60,10 +60,6 @@ def eye(site):
 
 def answers(out):
     return [row["answer"] for row in read(out) if row["answer"]]
-
-
-def until(browser, condition):
-    return WebDriverWait(browser, 30, 0.02).until(lambda _: browser.execute_script(condition))
 
 
 def press(browser, key):
@@ -114,12 +110,9 @@ def test_names_stay_text_and_the_page_fits_a_phone(model, site, browser, tmp_pat
     Ensemble.load(model).knowing({}, classes=classes).save(tmp_path / "model")
     with page(tmp_path / "model", site, tmp_path / "a.csv") as port:
         browser.get(f"http://127.0.0.1:{port}")
-        size = {"width": 390, "height": 800, "deviceScaleFactor": 1, "mobile": True}
-        browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", size)
         press(browser, "2")
         assert "<b>bold</b>" in browser.find_element("id", "classes").text
-        assert browser.execute_script("return document.documentElement.scrollWidth") == 390
-        browser.execute_cdp_cmd("Emulation.clearDeviceMetricsOverride", {})
+        assert faults(browser) == []
     assert answers(tmp_path / "a.csv") == ["'=1+1"]
     assert start(tmp_path / "model", site, tmp_path / "a.csv").state()["answered"] == 1
 

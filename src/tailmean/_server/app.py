@@ -2,11 +2,12 @@
 
 import io
 from concurrent.futures import Future
+from dataclasses import asdict
 from functools import partial
 from importlib.resources import files
 from typing import Annotated, Any
 
-from fastapi import Depends, FastAPI, HTTPException, Request
+from fastapi import Depends, FastAPI, HTTPException, Request, Response
 from fastapi.responses import HTMLResponse, JSONResponse
 from pydantic import BaseModel
 
@@ -16,6 +17,8 @@ from tailmean._model.runner import Answer, Runner
 from tailmean._server.batcher import Batcher
 from tailmean._server.uploads import REQUEST_BODY, Upload, read_uploads
 from tailmean._site.watching import Recent
+
+_PREVIEW = 128
 
 
 class Prediction(BaseModel):
@@ -62,7 +65,12 @@ async def _refuse_parameters(request: Request) -> None:
 def make_app(runner: Runner, batcher: Batcher) -> FastAPI:
     # FastAPI's own pages for the description load their scripts from another host.
     app = FastAPI(title="tailmean", version="1", docs_url=None, redoc_url=None)
-    about = {"status": "ok", "classes": runner.card.classes, "model": runner.ensemble.fingerprint}
+    about = {
+        "status": "ok",
+        "classes": runner.card.classes,
+        "model": runner.ensemble.fingerprint,
+        "audit": asdict(runner.card)["audit"],
+    }
     recent = Recent(runner.ensemble)
     strict = [Depends(_refuse_parameters)]
     refusals: dict[int | str, Any] = {
@@ -95,9 +103,22 @@ def make_app(runner: Runner, batcher: Batcher) -> FastAPI:
 
     @app.get("/health", dependencies=strict)
     async def health() -> dict[str, Any]:
-        """The classes, the model's fingerprint, and whether the latest images have drifted."""
+        """The classes, the model's fingerprint and audit, and the drift of the latest images."""
         drift = recent.drift()
         return about | {"drift": drift._asdict() if drift else None}
+
+    @app.post("/preview", include_in_schema=False)
+    def preview(uploads: Annotated[list[Upload], Depends(read_uploads)]) -> Response:
+        """For the page: a browser cannot show TIFF or DICOM."""
+        name, content = uploads[0]
+        try:
+            picture = decode_file(io.BytesIO(content), name, _PREVIEW, runner.card.scale)
+        except UnreadableImage as error:
+            raise HTTPException(422, str(error)) from error
+        picture.thumbnail((_PREVIEW, _PREVIEW))
+        small = io.BytesIO()
+        picture.save(small, "JPEG")
+        return Response(small.getvalue(), media_type="image/jpeg")
 
     @app.get("/", include_in_schema=False)
     async def page() -> HTMLResponse:
