@@ -76,4 +76,4 @@ def test_progress_is_one_bar_that_updates(cells):
 def test_an_interrupt_leaves_a_run_that_resumes_and_shows_its_table(cells):
     stopped, resumed = cells[-2:]
     assert stopped.outputs[-1].ename == "KeyboardInterrupt"
-    assert "<td>eoa</td>" in shown(resumed, "text/html")[-1]
+    assert "(eoa), saved</td>" in shown(resumed, "text/html")[-1]

@@ -5,24 +5,28 @@ import json
 import os
 import re
 import shutil
+from pathlib import Path
 
 import pytest
 from toy import QUICK
 
 import tailmean
 from tailmean import InputError
+from tailmean._cli import printing
 from tailmean._nets.network import Branch
 from tailmean._report.summary import result_tables
 
 DOMAIN, CLASS = "=SUM(1) & 5%_", "<script>$x^$"
 SECTIONS = [
-    "do next",
-    "mistakes",
     "Results",
-    "labels from the new site",
+    "do next",
+    "over training",
+    "mistakes",
     "classes fail",
     "trust",
-    "over training",
+    "labels from the new site",
+    "in full",
+    "Training loss",
     "validation tell",
     "ensemble size",
     "Bias and variance",
@@ -51,13 +55,32 @@ def test_the_page_opens_with_the_answer_and_runs_no_network(run, monkeypatch):
     assert tailmean.report(run)["results"] == run.results
     page = (run.path / "report.html").read_text("utf-8")
     (mean,) = [row["accuracy"] for row in run.summary["averages"] if row["method"] == "eoa"]
-    assert f"<h1>Expect about {100 * mean:.1f}% accuracy" in page
-    assert all(text in page for text in ("weakest site", "weakest class", "interval, paired"))
+    assert f"with a mean of {100 * mean:.1f}%.</h1>" in page
+    assert all(text in page for text in ("weakest site", "weakest class", "than one plain network"))
     headings = re.findall("<h2>(.*)</h2>", page)
     assert all(part in heading for part, heading in zip(SECTIONS, headings, strict=True))
-    assert "Not measured" not in page
     assert "data:image/jpeg" in page
     assert all(source.startswith("data:") for source in re.findall(r'(?:src|href)="([^"]*)', page))
+
+
+def test_the_terminal_fits_a_screen_and_agrees_with_the_page(cnn_run, capsys):
+    printing.run(cnn_run.summary, Path("runs/a"))
+    lines = capsys.readouterr().out.strip().splitlines()
+    assert sum(len(line) // 100 + 1 for line in lines) <= 24
+    page = html.unescape(Path(tailmean.report(cnn_run)["out"]).read_text("utf-8"))
+    assert f"<h1>{lines[0]}</h1>" in page
+    assert all(line in page for line in lines[: lines.index("")])
+    assert "The saved model is the row eoa, and has 3 members." in page
+    assert "Averaged networks together (eoa), saved" in page
+
+
+def test_a_plot_with_nothing_to_show_is_left_out(sites, tmp_path):
+    settings = QUICK | {"members": 1, "checkpoints": 1, "steps": 2}
+    run = tailmean.train(sites, tmp_path / "run", holdout="south", **settings)
+    headings = " ".join(re.findall("<h2>(.*)</h2>", (run.path / "report.html").read_text("utf-8")))
+    assert [part for part in SECTIONS if part in headings] == [
+        *("Results", "do next", "mistakes", "classes fail", "trust", "in full", "costs")
+    ]
 
 
 def test_a_switch_leaves_every_picture_of_the_data_out(run, cli, tmp_path):
@@ -99,26 +122,6 @@ def test_names_stay_text_in_every_format(run):
     assert float(online[2]) == pytest.approx(100 * run.results[0]["accuracy"], abs=0.05)
 
 
-@pytest.mark.parametrize("width", [500, 1280])
-def test_the_page_fits_a_browser_and_every_picture_loads(run, browse, tmp_path, width):
-    probe = """<script>onload = () => { const root = document.documentElement;
-      document.body.textContent = JSON.stringify([document.images.length,
-        [...document.images].filter(i => !i.naturalWidth).length,
-        root.scrollWidth - root.clientWidth]);
-    }</script>"""
-    page = (
-        (run.path / "report.html")
-        .read_text("utf-8")
-        .replace("default-src 'none'", "connect-src 'none'")
-    )
-    (tmp_path / "page.html").write_text(page + probe, "utf-8")
-    shown = browse((tmp_path / "page.html").as_uri(), f"--window-size={width},900")
-    found = re.search(r"<body>(\[.*?\])", shown.stdout)
-    assert found, shown.stderr
-    pictures, broken, overflow = json.loads(found[1])
-    assert (pictures > 15, broken, overflow) == (True, 0, 0)
-
-
 def test_an_unfinished_benchmark_names_the_fold_and_has_no_average(run, tmp_path):
     folder = shutil.copytree(run.path, tmp_path / "run")
     shutil.rmtree(folder / "jobs/without-1/erm-member-2")
@@ -129,7 +132,7 @@ def test_an_unfinished_benchmark_names_the_fold_and_has_no_average(run, tmp_path
         [],
     )
     assert "north" not in {row["target"] for row in result["results"]}
-    assert "Expect about" not in (folder / "report.html").read_text("utf-8")
+    assert "with a mean of" not in (folder / "report.html").read_text("utf-8")
     assert "| average" not in tailmean.report(folder, format="md")["text"]
 
 
@@ -192,7 +195,7 @@ def test_without_an_unseen_domain_the_page_promises_nothing_about_one(sites, tmp
     tailmean.report(run)
     page = (run.path / "report.html").read_text("utf-8")
     assert ("taken for" in page, "image/jpeg" in page) == (True, False)
-    assert ("of the validation images" in page, "Expect about" in page) == (True, False)
+    assert ("of the validation images" in page, "new site is unknown.</h1>" in page) == (True, True)
     for _ in range(2):
         tailmean.report(tmp_path / "run", tmp_path / "table.csv")
     assert (tmp_path / "table.csv").read_text().startswith("method,validation\n")

@@ -6,7 +6,7 @@ from typing import Any
 
 from tailmean._core.arguments import as_text
 from tailmean._report.html import render_tables
-from tailmean._report.summary import result_tables
+from tailmean._report.opening import main_table
 from tailmean._results.columns import logit_columns, trained_classes
 from tailmean._store.run import RunFolder
 
@@ -81,7 +81,7 @@ class Run:
 
     def _repr_html_(self) -> str | None:
         # A dry run has no results yet.
-        return render_tables(result_tables(self.summary)) if "protocol" in self.summary else None
+        return render_tables([main_table(self.summary)]) if "protocol" in self.summary else None
 
     def __fspath__(self) -> str:
         return str(self.path)

@@ -69,7 +69,7 @@ def demo(
     with _resumable():
         run = tailmean.demo(out, device=device)
     images = run.path.parent / "digits" / run.results[0]["target"]
-    _show(run.summary, as_json, lambda summary: printing.demo(summary, run.path, images))
+    _show(run.summary, as_json, lambda summary: printing.run(summary, run.path, images))
 
 
 @app.command()

@@ -13,7 +13,8 @@ from tailmean._cli import following
 from tailmean._cli.following import typed
 from tailmean._core.text import duration, percent
 from tailmean._report import scores
-from tailmean._report.summary import expectation, further_tables, own_test, result_tables
+from tailmean._report.opening import main_table, opening
+from tailmean._report.summary import adaptation_tables
 from tailmean._report.table import Table
 
 Result = dict[str, Any]
@@ -28,30 +29,21 @@ def print_table(table: Table) -> None:
         shown.add_row(*map(Text, row))
     print(f"\n{table.title}")
     Console(width=10_000).print(shown)  # A wide table wraps in the terminal; no figure is cut.
-    print(table.note)
+    if table.note:
+        print(table.note)
 
 
 def run(summary: Result, path: Path, images: Path = Path("NEW_IMAGES")) -> None:
-    if "expected" in summary:
-        print("", *expectation(summary), sep="\n")
-    for table in (*result_tables(summary), *further_tables(summary)):
+    """It fits a screen. The report has the rest."""
+    print("", *opening(summary), sep="\n")
+    for table in (main_table(summary), *adaptation_tables(summary)):
         print_table(table)
-    for line in own_test(summary):
-        print(line)
-    print(f"Report: {typed(path / 'report.html')}")
+    print(f"\nReport: {typed(path / 'report.html')}")
     if "model" in summary:
-        print(f"Saved:  {typed(path / 'model')} ({summary['model']['combiner']})")
+        print(f"Saved:  {typed(path / 'model')}")
         print(f"Next:   {following.predict(path, images)}")
     else:
         print(f"Next:   {following.report(path)}")
-
-
-def demo(summary: Result, path: Path, images: Path) -> None:
-    print(
-        "\nonline is one plain network, and sma the same with its weights averaged along training."
-        "\nensemble is the plain networks together, and eoa the averaged ones."
-    )
-    run({key: value for key, value in summary.items() if key != "expected"}, path, images)
 
 
 def dry_run(summary: Result) -> None:

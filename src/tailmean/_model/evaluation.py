@@ -119,6 +119,7 @@ class Evaluation:
         per_split = {}
         if dataset.marks:
             per_split = self._accuracy_by(SPLIT_NAMES, labelled.marks[labelled.new])
+        group_names, named = self._named_groups(dataset.group_names)
         certain = knows_its_training(self.model)
         learned = int(labelled.learned.sum())
         return {
@@ -126,7 +127,10 @@ class Evaluation:
             "auroc": float(np.mean(aurocs)) if aurocs else None,
             "per_class": self._accuracy_by(classes, self.labels),
             "per_domain": self.by(manifest.domain_names, manifest.domains),
-            "per_group": self._accuracy_by(*self._named_groups(dataset.group_names)),
+            "per_group": self._accuracy_by(group_names, named),
+            "group_sizes": {
+                n: int(size) for n, size in zip(group_names, np.bincount(named), strict=True) if n
+            },
             "by_group": self._by_group() if dataset.group_names else None,
             "per_split": per_split,
             "groups": len(np.unique(self._groups)),
@@ -134,6 +138,11 @@ class Evaluation:
             "confusion": confusion.tolist(),
             "calibration": {"error": error, "confidence": said.tolist(), "accuracy": true.tolist()},
             "left_out": labelled.left_out,
+            "skipped": [
+                problem.message
+                for problem in dataset.problems
+                if problem.kind in ("unreadable", "unsupported_format")
+            ],
             "seen_in_training": learned if certain or learned else None,
             "leaked": int(labelled.leaked.sum()),
             "without_seen": scores if certain else None,

@@ -14,7 +14,11 @@ from tailmean._results.family import FamilyResults
 from tailmean._scoring import analyses
 from tailmean._scoring.metrics import standard_error
 
-_TRACKS = {"online": "online", "sma": "averaged"}
+_TRACKS = {"online": "plain", "sma": "averaged"}
+_FEWEST_POINTS = 3
+"""Fewer make neither a curve nor a correlation."""
+_LOSS_POINTS = 50
+"""Single steps are too noisy to read."""
 
 
 def _validation(members: Sequence[Outcome], track: str) -> Floats:
@@ -25,27 +29,44 @@ def _validation(members: Sequence[Outcome], track: str) -> Floats:
 def over_training(cases: Sequence[Case[FamilyResults]]) -> Section:
     section = Section(
         "Accuracy over training",
-        "Thin lines are members. A thick line is their mean on validation and their ensemble on "
-        "the unseen domain. Where the averaged lines are steadier than the online ones, it matters "
-        "less which checkpoint is chosen. Axes do not start at zero, and unseen curves use a fixed "
-        "subset of the images.",
+        "Each thin line is one network, and a thick line is the mean of those. Where the averaged "
+        "lines are steadier than the plain ones, it matters less when training stops. The axes do "
+        "not start at zero, and an unseen domain's curves are of a fixed sample of its images.",
     )
-    for case in cases[:MAX_CHARTS]:
+    with_curves = [case for case in cases if len(case.fold.members[0].steps) >= _FEWEST_POINTS]
+    for case in with_curves[:MAX_CHARTS]:
         members = case.fold.members
-        curves: dict[str, Callable[[Sequence[Outcome], str], Floats]] = {"validation": _validation}
+        curves: dict[str, Callable[[Sequence[Outcome], str], Floats]] = {}
         if case.target:
             curves["unseen"] = case.curve
+        curves["validation"] = _validation
         for part, curve in curves.items():
-            caption = f"{case.name}: {part}" if case.target else "validation"
+            caption = f"{case.name}: {part}" if case.target else case.name
             with drawing(section.pictures, caption, "step", "accuracy (%)") as axes:
                 for track, label in _TRACKS.items():
                     steps = members[0].steps
                     colour = COLOURS[track]
-                    for member in members:
-                        axes.plot(steps, 100 * curve([member], track), colour, lw=0.6, alpha=0.45)
-                    axes.plot(
-                        steps, 100 * curve(members, track), colour, lw=2.2, marker=".", label=label
-                    )
+                    each = 100 * np.array([curve([member], track) for member in members])
+                    axes.plot(steps, each.T, colour, lw=0.8, alpha=0.55)
+                    axes.plot(steps, each.mean(0), colour, lw=2.2, label=label)
+    return section
+
+
+def training_loss(cases: Sequence[Case[FamilyResults]]) -> Section:
+    reading = "One line for each network. A loss that is still falling may gain from more steps."
+    section = Section("Training loss", reading)
+    for fold in list(dict.fromkeys(case.fold for case in cases))[:MAX_CHARTS]:
+        curves = [member.loss for member in fold.members if member.loss is not None]
+        curves = [curve for curve in curves if len(curve) >= _FEWEST_POINTS]
+        if not curves:
+            continue
+        caption = fold.fold.label
+        if len(fold.recipe.families) > 1:
+            caption += f", {fold.family.name}"
+        with drawing(section.pictures, caption, "step", "loss") as axes:
+            for curve in curves:
+                parts = np.array_split(curve, min(len(curve), _LOSS_POINTS))
+                axes.plot(*np.array([part.mean(0) for part in parts]).T, lw=1)
     return section
 
 
@@ -56,6 +77,10 @@ def _correlations(values: Sequence[float | None]) -> str:
     error = standard_error(known)
     mean = f"{np.mean(known):.2f}"
     return mean if error is None else f"{mean} ± {error:.2f}"
+
+
+def _with_figures(rows: Sequence[tuple[str, ...]]) -> tuple[tuple[str, ...], ...]:
+    return tuple(row for row in rows if set(row[1:]) != {"–"})
 
 
 def rank_correlation(cases: Sequence[Case[FamilyResults]]) -> Section:
@@ -72,17 +97,22 @@ def rank_correlation(cases: Sequence[Case[FamilyResults]]) -> Section:
         within.append((case.name, *cells))
         scores = [(case.scores(track, "validation"), case.scores(track)) for track in _TRACKS]
         across.append((case.name, *(_correlations([analyses.spearman(*pair)]) for pair in scores)))
-    header = ("unseen", "online member", "averaged member", "ensemble", "ensemble of averages")
+    header = ("unseen", "one plain", "one averaged", "plain together", "averaged together")
+    tables = [
+        Table("Within a run, over its checkpoints", header, _with_figures(within)),
+        Table("Across runs, at the chosen checkpoints", header[:3], _with_figures(across)),
+    ]
     return Section(
         "Does validation tell which model is best?",
         "Spearman correlation of validation with unseen accuracy. Near 1, the best on validation "
         "is the best on the unseen domain; near 0, choosing is a lottery. With few checkpoints or "
         "members it is noisy, and a dash means too few, or no variation.",
-        [
-            Table("Within a run, over its checkpoints", header, tuple(within)),
-            Table("Across runs, at the chosen checkpoints", header[:3], tuple(across)),
-        ],
+        [table for table in tables if table.rows],
     )
+
+
+def _of_several_members(cases: Sequence[Case[FamilyResults]]) -> list[Case[FamilyResults]]:
+    return [case for case in cases if len(case.fold.members) > 1]
 
 
 def ensemble_size(cases: Sequence[Case[FamilyResults]]) -> Section:
@@ -91,7 +121,7 @@ def ensemble_size(cases: Sequence[Case[FamilyResults]]) -> Section:
         "Each point is the mean over subsets of that many members. Where the line flattens, more "
         "members are not worth their cost.",
     )
-    for case in cases[:MAX_CHARTS]:
+    for case in _of_several_members(cases)[:MAX_CHARTS]:
         with drawing(section.pictures, case.name, "members", "accuracy (%)") as axes:
             for track, label in _TRACKS.items():
                 scores = analyses.accuracy_by_size(*case.answers(track)[1:])
@@ -107,15 +137,16 @@ def bias_and_variance(cases: Sequence[Case[FamilyResults]]) -> Section:
             f"{case.name}, {label}",
             *(f"{v:.3f}" for v in analyses.bias_variance(*case.answers(track)[1:])),
         )
-        for case in cases
+        for case in _of_several_members(cases)
         for track, label in _TRACKS.items()
     )
+    header = ("members", "loss", "bias", "variance")
     return Section(
         "Bias and variance of the unseen loss",
         "A member's mean cross-entropy is exactly the ensemble's (bias) plus how far members stray "
         "from the ensemble (variance). Ensembling removes the variance; averaging shrinks it "
         "within one run.",
-        [Table("Cross-entropy before calibration", ("members", "loss", "bias", "variance"), rows)],
+        [Table("Cross-entropy before calibration", header, rows)] if rows else [],
     )
 
 
@@ -128,8 +159,7 @@ def taylor_term(cases: Sequence[Case[FamilyResults]]) -> Section:
     for fold in list(dict.fromkeys(case.fold for case in cases))[:MAX_CHARTS]:
         found = [member.taylor for member in fold.members if member.taylor is not None]
         if not found:
-            section.reading = "Not measured. Train with --set snapshots=8 to see it."
-            break
+            continue
         values = np.concatenate(found, axis=1)
         with drawing(section.pictures, fold.fold.label, "value", "images") as axes:
             bins = np.histogram_bin_edges(values, 40).tolist()
@@ -159,6 +189,4 @@ def ablations(cases: Sequence[Case[FamilyResults]]) -> Section:
             header = (key, *(case.name for case in cases))
             title = f"Members' accuracy (%) by average_{key}"
             section.tables.append(Table(title, header, tuple(rows)))
-    if not section.tables:
-        section.reading = "Not measured. Train with --set ablate_start=0,200 or ablate_every=10,50."
     return section

@@ -6,7 +6,8 @@ from statistics import fmean
 
 from tailmean._core.text import percent
 from tailmean._report.html import Section
-from tailmean._report.summary import Summary, expectation, own_test
+from tailmean._report.opening import opening
+from tailmean._report.summary import Summary
 from tailmean._report.trust import CalibratedAnswers
 from tailmean._results.fold import FoldResults
 from tailmean._scoring.metrics import rates
@@ -23,54 +24,25 @@ def decide(
     summary: Summary, folds: Sequence[FoldResults], answers: Sequence[CalibratedAnswers]
 ) -> tuple[list[str], list[Section]]:
     """The opening lines, the most important first, and the section of next steps."""
+    lines = opening(summary)
     if not summary["complete"]:
-        missing = f"Missing: {'; '.join(summary['missing'])}. Repeat its command."
-        return ["This run is unfinished, so it has no average.", missing], []
+        return lines, []
     # The user's test images are from the sources, so they say nothing about a new site.
     unseen = [v for v in answers if v.target in folds[0].manifest.domain_names]
-    pooled = summary["protocol"] == "in-domain"
     evidence = folds[0].evidence
     sites = {v.name: float(v.right.mean()) for v in unseen}
     classes = _recalls(unseen or answers)
-    where = "at unseen domains" if unseen else "at the sources"
+    where = "at unseen domains" if unseen else "at the training sites"
     validation = fmean(fold.validation("eoa") or 0 for fold in folds)
-    if pooled:
-        mean = percent(fmean(v.right.mean() for v in answers))
-        lines = [f"On new images from the same domains, the accuracy was {mean}%."]
-    elif summary["protocol"] != "train":
-        lines = [_measured(sites)]
-    else:
-        lines = expectation(summary)
-        if not unseen:
-            lines.append(
-                f"The model is right on {percent(summary.get('model', {}).get('validation'))}% of "
-                "the validation images, which come from the domains that it trained on."
-            )
-        if not unseen and summary["expected"]:
-            sites = evidence.sites
-            classes = evidence.classes
-            where = "at held-out sources"
-    lines += own_test(summary)
+    if not unseen and summary.get("expected"):
+        sites, classes, where = evidence.sites, evidence.classes, "at sites that were left out"
     if len(sites) > 1:
         site, accuracy = _weakest(sites)
         lines.append(f"The weakest site is {site}, at {accuracy}% when unseen.")
     name, recall = _weakest(classes)
-    lines.append(f"The weakest class is {name}: {recall}% of it is found {where}.")
-    gains = [row for row in summary["differences"] if row["against"] == "online"]
-    if gains:
-        lines.append(_gain(gains[0], folds[0].mixed))
+    lines.append(f"The weakest class is {name}: {recall}% of its images are found {where}.")
     steps = _steps(summary, validation, sites, classes)
     return lines, [Section("What to do next", "", steps=steps)]
-
-
-def _measured(sites: Mapping[str, float]) -> str:
-    if len(sites) == 1:
-        ((name, accuracy),) = sites.items()
-        return f"At {name}, the accuracy was {percent(accuracy)}%. Another domain may be harder."
-    return (
-        f"At unseen domains, the accuracy ranged from {percent(min(sites.values()))} to "
-        f"{percent(max(sites.values()))}%. Its mean was {percent(fmean(sites.values()))}%."
-    )
 
 
 def _recalls(answers: Sequence[CalibratedAnswers]) -> dict[str, float]:
@@ -84,19 +56,6 @@ def _recalls(answers: Sequence[CalibratedAnswers]) -> dict[str, float]:
 def _weakest(scores: Mapping[str, float]) -> tuple[str, str]:
     name = min(scores, key=scores.__getitem__)
     return name, percent(scores[name])
-
-
-def _gain(row: Summary, mixed: bool) -> str:
-    plain = "one plain member of each family" if mixed else "one plain model"
-    low, high = (100 * end for end in row["interval"])
-    verb = "gains" if row["gain"] >= 0 else "loses"
-    line = (
-        f"{row['method']} {verb} {abs(100 * row['gain']):.1f} points against {plain} "
-        f"(95% interval, paired: {low:+.1f} to {high:+.1f})."
-    )
-    if row["within_noise"]:
-        line += " That is within noise."
-    return line
 
 
 def _steps(

@@ -9,7 +9,8 @@ from sklearn.metrics import roc_curve
 from tailmean._core.text import percent
 from tailmean._dataset.names import name_key
 from tailmean._model.evaluation import Evaluation
-from tailmean._report.figures import draw_confusion, drawing
+from tailmean._report.confusion import add_confusion
+from tailmean._report.figures import drawing
 from tailmean._report.html import Section, render
 from tailmean._report.mistakes import gallery, surest_mistakes
 from tailmean._report.scores import class_tables, part_tables, verdict
@@ -17,7 +18,7 @@ from tailmean._report.summary import Summary
 from tailmean._report.table import Table
 
 _CURVES = 4
-_PAIRS = 10
+_LISTED = 50
 
 
 def evaluation_page(
@@ -55,6 +56,7 @@ def evaluation_page(
         Section("Where it fails", "Accuracy in each part of the data.", part_tables(result)),
         _charts(evaluation, result),
         gallery(manifest, wrong, images),
+        _skipped(result, images),
         Section(
             "What was measured",
             "The model's fingerprint changes with any weight or setting, and the data's with any "
@@ -66,17 +68,29 @@ def evaluation_page(
     return render(name, about, lines, sections)
 
 
+def _skipped(result: Summary, with_names: bool) -> Section:
+    section = Section("Files that were skipped", "They could not be read, and are in no figure.")
+    rows = tuple((message,) for message in result["skipped"][:_LISTED])
+    if rows and with_names:
+        note = f"The first {_LISTED}. --json lists all." if len(result["skipped"]) > _LISTED else ""
+        section.tables.append(Table("Skipped", ("file and cause",), rows, note))
+    return section
+
+
 def _without_names(result: Summary, groups: Iterable[str]) -> Summary:
     """Groups are numbered from the weakest, so that even their order says nothing."""
-    scores = sorted(result["per_group"].values())
-    per_group = {f"group {number}": score for number, score in enumerate(scores, 1)}
+    scores = sorted(
+        (score, result["group_sizes"][name]) for name, score in result["per_group"].items()
+    )
+    per_group = {f"group {number}": score for number, (score, _) in enumerate(scores, 1)}
+    sizes = {f"group {number}": size for number, (_, size) in enumerate(scores, 1)}
     private = set(map(name_key, groups))
     per_domain = {}
     # A lone domain is named after its folder or its table.
     if len(result["per_domain"]) > 1:
         for number, (name, score) in enumerate(result["per_domain"].items(), 1):
             per_domain[f"domain {number}" if name_key(name) in private else name] = score
-    return {**result, "per_group": per_group, "per_domain": per_domain}
+    return {**result, "per_group": per_group, "group_sizes": sizes, "per_domain": per_domain}
 
 
 def _charts(evaluation: Evaluation, result: Summary) -> Section:
@@ -87,7 +101,7 @@ def _charts(evaluation: Evaluation, result: Summary) -> Section:
         f"model is too sure: confidence is {percent(calibration['error'])} points off on average.",
     )
     counts = np.array(result["confusion"])
-    draw_confusion(section.pictures, "Confusion", counts, classes)
+    add_confusion(section, "Confusion", counts, classes)
     with drawing(
         section.pictures, "Calibration", "confidence (%)", "accuracy (%)", square=True
     ) as axes:
@@ -103,10 +117,5 @@ def _charts(evaluation: Evaluation, result: Summary) -> Section:
         ) as axes:
             for _, i in sorted(aurocs)[:_CURVES]:
                 alarms, hits, _ = roc_curve(evaluation.labels == i, evaluation.logs[:, i])
-                axes.plot(alarms, hits, label=f" {classes[i][:24]}")
-    np.fill_diagonal(counts, 0)
-    pairs = sorted(np.argwhere(counts).tolist(), key=lambda pair: -counts[*pair])[:_PAIRS]
-    rows = tuple((classes[i], classes[j], f"{counts[i, j]:,}") for i, j in pairs)
-    if rows:
-        section.tables.append(Table("Most often confused", ("true", "taken for", "images"), rows))
+                axes.plot(alarms, hits, label=f" {classes[i]}")
     return section

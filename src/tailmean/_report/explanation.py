@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageChops, ImageFilter
 
 from tailmean._core.manifest import Manifest
 from tailmean._dataset.pictures.sources import ImageSource
@@ -13,6 +13,18 @@ from tailmean._report.scores import opening, vote_table
 from tailmean._report.summary import Summary
 
 _SIDE = 448
+_ORANGE, _YELLOW = (255, 90, 0), (255, 235, 60)
+
+
+def overlay(picture: Image.Image, shares: np.ndarray) -> Image.Image:
+    """The picture in middle greys, so that only the `shares` of its regions give it a colour."""
+    heat = Image.fromarray((255 * shares).astype(np.uint8))
+    heat = heat.resize(picture.size, Image.Resampling.BICUBIC)
+    marked = picture.convert("L").point(lambda level: 64 + level // 2).convert("RGB")
+    marked.paste(_ORANGE, mask=heat.point(lambda level: level * 2 // 3))
+    inside = heat.point(lambda level: 255 if level > 127 else 0)
+    marked.paste(_YELLOW, mask=ImageChops.subtract(inside, inside.filter(ImageFilter.MinFilter(5))))
+    return marked
 
 
 def explanation_page(result: Summary, picture: Image.Image, manifest: Manifest | None) -> str:
@@ -21,14 +33,13 @@ def explanation_page(result: Summary, picture: Image.Image, manifest: Manifest |
         (max(1, round(picture.width * scale)), max(1, round(picture.height * scale)))
     )
     falls = np.array(result["regions"], np.float32).clip(min=0)
-    heat = Image.fromarray((255 * falls / max(falls.max(), 1e-9)).astype(np.uint8))
-    dark = shown.convert("L").point(lambda value: value // 4).convert("RGB")
-    marked = Image.composite(shown, dark, heat.resize(shown.size, Image.Resampling.BICUBIC))
+    marked = overlay(shown, falls / max(falls.max(), 1e-9))
     sections = [
         Section(
             "The regions that decided",
-            "Each region was hidden in turn. The brighter it is, the more the label's score fell "
-            f"without it: by up to {falls.max():.2f} in log odds.",
+            "Each region was hidden in turn. The more orange it is, the more the label's score "
+            f"fell without it: by up to {falls.max():.2f} in log odds. A line runs round the "
+            "regions that had at least half of that effect.",
             pictures=[
                 Picture("The image", photograph(shown, _SIDE)),
                 Picture(f"What speaks for {result['label']}", photograph(marked, _SIDE)),

@@ -3,36 +3,30 @@
 import base64
 import io
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 import matplotlib as mpl
-import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from PIL import Image
 
 from tailmean._core.errors import InputError
-from tailmean._core.manifest import Rows
 from tailmean._dataset.pictures.sources import ImageSource
 
 COLOURS = {"online": "#c8641e", "sma": "#1f63b5"}
-_NAMED_CLASSES = 20
-_COUNTED_CLASSES = 10
-"""The most classes whose names, and whose counts, a confusion matrix has room for."""
 _STYLE = {
     "text.parse_math": False,  # A name with dollar signs is not a formula.
     "svg.fonttype": "none",  # The browser draws the text, and has fonts for every script.
     "svg.hashsalt": "tailmean",
-    "font.size": 9,
-    "axes.titlesize": 9.5,
+    "font.size": 11,
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.grid": True,
     "grid.alpha": 0.25,
     "legend.frameon": False,
-    "legend.fontsize": 8,
+    "legend.fontsize": 10,
 }
 
 
@@ -66,22 +60,6 @@ def thumbnail(caption: str, source: ImageSource, path: str) -> Picture:
     return picture
 
 
-def draw_confusion(into: list[Picture], caption: str, counts: Rows, classes: Sequence[str]) -> None:
-    """`counts` are [true, predicted]."""
-    shares = counts / counts.sum(1, keepdims=True).clip(min=1)
-    with drawing(into, caption, "predicted", "true", square=True) as axes:
-        axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, interpolation="none")
-        axes.grid(False)
-        if len(classes) <= _NAMED_CLASSES:
-            short = [name if len(name) < 13 else f"{name[:11]}…" for name in classes]
-            axes.set_xticks(range(len(classes)), short, rotation=90)
-            axes.set_yticks(range(len(classes)), short)
-        if len(classes) <= _COUNTED_CLASSES:
-            for i, j in np.argwhere(counts):
-                colour = "white" if shares[i, j] > 0.55 else "black"
-                axes.text(j, i, str(counts[i, j]), ha="center", va="center", size=6, color=colour)
-
-
 @contextmanager
 def drawing(
     into: list[Picture], caption: str, x: str, y: str, *, square: bool = False
@@ -91,7 +69,7 @@ def drawing(
         warnings.filterwarnings("ignore", "Glyph .* missing")
         figure = Figure(figsize=(3.7, 3.5 if square else 2.7))
         # Fixed margins: automatic layout would draw everything twice.
-        left, bottom = (0.3, 0.3) if square else (0.18, 0.17)
+        left, bottom = (0.2, 0.2) if square else (0.2, 0.19)
         axes = figure.add_axes((left, bottom, 0.97 - left, 0.97 - bottom))
         axes.set(xlabel=x, ylabel=y)
         yield axes

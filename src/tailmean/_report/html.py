@@ -20,7 +20,10 @@ class Section:
 
 
 def render(name: str, about: str, answer: Sequence[str], sections: Sequence[Section]) -> str:
-    """`answer` opens the page, with its first line as the heading."""
+    """`answer` opens the page, with its first line as the heading. Empty sections go."""
+    sections = [
+        section for section in sections if section.tables or section.pictures or section.steps
+    ]
     return _template("page.html").render(name=name, about=about, answer=answer, sections=sections)
 
 

@@ -10,6 +10,7 @@ from tailmean._jobs.job import Job
 from tailmean._methods.table import METHODS
 from tailmean._report.figures import drawing
 from tailmean._report.html import Section
+from tailmean._report.opening import PLAIN_NAMES, main_method, main_table
 from tailmean._report.summary import (
     Summary,
     adaptation_curves,
@@ -24,16 +25,25 @@ from tailmean._report.table import Table
 from tailmean._results.fold import FoldResults
 
 
-def results(summary: Summary, folds: Sequence[FoldResults], method: str) -> Section:
-    reading = "Higher is better, and all methods are scored on the same images."
-    if folds:
-        meanings = "; ".join(f"{name} is {METHODS[name].meaning}" for name in folds[0].names)
-        reading += f" {meanings}."
-    section = Section("Results", reading, result_tables(summary))
-    section.tables += difference_tables(summary)
+def results(summary: Summary, folds: Sequence[FoldResults]) -> Section:
+    reading = (
+        "A plain network is one as its training left it. An averaged network has the mean of its "
+        "weights along that training. All rows are scored on the same images."
+    )
+    if folds and folds[0].mixed:
+        reading += " With several families, one network stands for one of each family."
+    others = [name for name in folds[0].names if name not in PLAIN_NAMES] if folds else []
+    reading += "".join(f" {name} is {METHODS[name].meaning}." for name in others)
+    section = Section("Results", reading, [main_table(summary)])
     if folds and summary["protocol"] == "single-source":
-        section.tables.insert(0, matrix(summary, folds[0].objective, method))
+        section.tables.append(matrix(summary, folds[0].objective, main_method(summary)))
     return section
+
+
+def results_in_full(summary: Summary) -> Section:
+    reading = "Each method at each domain. n is the number of models behind a row's mean."
+    tables = result_tables(summary) if summary["results"] else []
+    return Section("The results in full", reading, [*tables, *difference_tables(summary)])
 
 
 def adaptation(summary: Summary) -> list[Section]:
@@ -53,9 +63,9 @@ def families(summary: Summary, fold: FoldResults) -> Section:
     ]
     return Section(
         "The families",
-        f"Unlike networks make unlike mistakes: {'; '.join(backbones)}. Weights come from the "
-        "sources alone: from validation, and from holding each out in turn where there are "
-        "several. In the results, one model is one member of each family that has a weight.",
+        f"Unlike networks make unlike mistakes: {'; '.join(backbones)}. A family is one kind of "
+        "network. Its weight comes from the training sites alone: from validation, and from "
+        "leaving each site out in turn where there are several.",
         family_tables(summary),
     )
 
@@ -70,6 +80,9 @@ def members_and_methods(folds: Sequence[FoldResults]) -> Section:
         unseen = [("unseen", target) for target in fold.fold.targets]
         parts = [("training", None), ("validation", None), *unseen]
         rows = []
+        for method in fold.names:
+            means = [fold.mean_accuracy(method, *part) for part in parts]
+            rows.append((method, *map(percent, (means[0], fold.validation(method), *means[2:]))))
         for family in [f for f in fold.families if f.has_trajectories] or [fold.lead]:
             tracks = (family.predictors("online"), family.predictors("sma"))
             for member, *both in zip(family.members, *tracks, strict=True):
@@ -78,9 +91,6 @@ def members_and_methods(folds: Sequence[FoldResults]) -> Section:
                 for label, predictor in zip(("", ", averaged"), both, strict=True):
                     scores = (percent(fold.accuracy(predictor, *part)) for part in parts)
                     rows.append((f"{name}{own}{label}", *scores))
-        for method in fold.names:
-            means = [fold.mean_accuracy(method, *part) for part in parts]
-            rows.append((method, *map(percent, (means[0], fold.validation(method), *means[2:]))))
         header = ("", "training", "validation", *fold.fold.targets)
         note = "" if fold.mixed else depends_on(fold.refuted)
         section.tables.append(Table(f"Accuracy (%), {fold.fold.label}", header, tuple(rows), note))
@@ -120,6 +130,7 @@ def costs(folds: Sequence[FoldResults]) -> Section:
     header = ("method", "training, per fold", "ms per image", "tuned parameters (millions)")
     return Section(
         "What each method costs",
-        "An average comes free with its member's training. An ensemble runs a frozen trunk once.",
+        "An average comes free with its member's training. Members may share a frozen first part "
+        "of the network, the trunk, which then runs once for all of them.",
         [Table("Cost", header, tuple(rows), note)],
     )

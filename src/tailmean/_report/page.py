@@ -6,6 +6,7 @@ from pathlib import Path
 from tailmean._report import averaging, decision, overview, trust
 from tailmean._report.cases import by_family, make_cases
 from tailmean._report.html import Section, render
+from tailmean._report.opening import main_method
 from tailmean._report.summary import Summary
 from tailmean._report.table import Table
 from tailmean._results.fold import FoldResults
@@ -25,31 +26,33 @@ def run_page(run: RunFolder, folds: Sequence[FoldResults], summary: Summary, ima
     shown = [
         fold for fold in folds if fold.complete and fold.objective == recipe.losses.objectives[0]
     ]
-    method = summary.get("model", {}).get("combiner", "eoa")
     cases = make_cases(shown, run.protocol)
-    answers = [trust.CalibratedAnswers(case, method) for case in cases]
-    opening, sections = decision.decide(summary, shown, answers)
-    if answers:
-        sections.append(trust.mistakes(answers, images and not run.no_images.exists()))
-    sections += [overview.results(summary, shown, method), *overview.adaptation(summary)]
+    answers = [trust.CalibratedAnswers(case, main_method(summary)) for case in cases]
+    opening, steps = decision.decide(summary, shown, answers)
+    sections = [overview.results(summary, shown), *steps]
+    trained = by_family(cases)
+    if trained:
+        sections.append(averaging.over_training(trained))
     if cases:
+        sections.append(trust.mistakes(answers, images and not run.no_images.exists()))
         sections += [trust.by_class(answers), trust.confidence(answers)]
-        if shown[0].mixed:
-            sections.append(overview.families(summary, shown[0]))
-        if run.protocol in ("single-source", "train"):
-            sections.append(overview.members_and_methods(shown))
-        if trained := by_family(cases):
-            analyses = [averaging.over_training]
-            if cases[0].target:
-                analyses += [averaging.rank_correlation, averaging.ensemble_size]
-                analyses += [averaging.bias_and_variance]
-            analyses += [averaging.taylor_term, averaging.ablations]
-            sections += [analysis(trained) for analysis in analyses]
+    sections += [*overview.adaptation(summary), overview.results_in_full(summary)]
+    if cases and shown[0].mixed:
+        sections.append(overview.families(summary, shown[0]))
+    if cases and run.protocol in ("single-source", "train"):
+        sections.append(overview.members_and_methods(shown))
+    if trained:
+        analyses = [averaging.training_loss]
+        if cases[0].target:
+            analyses += [averaging.rank_correlation, averaging.ensemble_size]
+            analyses += [averaging.bias_and_variance]
+        analyses += [averaging.taylor_term, averaging.ablations]
+        sections += [analysis(trained) for analysis in analyses]
+    if cases:
         sections.append(overview.costs(shown))
     about = (
         f"{run.manifest.root.name} · {run.protocol} · {len(run.manifest):,} images · preset "
-        f"{recipe.preset} · {Path(recipe.lead.encoder.backbone).name} · "
-        f"{recipe.lead.ensembling.members} members · {recipe.losses.objectives[0]}"
+        f"{recipe.preset}"
     )
     return render(run.path.name, about, opening, sections)
 

@@ -19,6 +19,8 @@ def verdict(result: Summary) -> list[str]:
         lines.append(f"Left out {not_new(learned, result['leaked'])}.")
     else:
         lines.append("The model has learned from none of these files.")
+    if result["skipped"]:
+        lines.append("Some files could not be read, and are in no figure.")
     if result["groups"] < result["images"]:
         lines.append(f"Intervals resample {result['groups']:,} groups, not the images.")
     if whole := result["by_group"]:
@@ -45,7 +47,7 @@ def _score(scores: Summary, unit: str) -> str:
 
 def class_tables(result: Summary) -> list[Table]:
     """Of the images, and of whole groups where the data has them."""
-    listed = ", ".join(f"{name} ({count})" for name, count in result["left_out"].items())
+    listed = ", ".join(f"{name} ({size})" for name, size in result["left_out"].items())
     note = f"Left out, as no one class of the model matches: {listed}." if listed else ""
     tables = [_class_table("By class (%)", result, "images", note)]
     if whole := result["by_group"]:
@@ -85,9 +87,14 @@ def part_tables(result: Summary) -> list[Table]:
         if part == "group" and len(scores) > _LISTED:
             note = f"The {_LISTED} weakest of {len(scores):,}. --json lists all."
             scores = sorted(scores, key=lambda item: item[1])[:_LISTED]
-        if scores:
-            rows = tuple((name, percent(score)) for name, score in scores)
-            tables.append(Table(f"By {part} (%)", (part, "accuracy"), rows, note))
+        if scores and part == "group":
+            rows = tuple(
+                (name, f"{result['group_sizes'][name]:,}", percent(score)) for name, score in scores
+            )
+            tables.append(Table("By group (%)", ("group", "images", "accuracy"), rows, note))
+        elif scores:
+            pairs = tuple((name, percent(score)) for name, score in scores)
+            tables.append(Table(f"By {part} (%)", (part, "accuracy"), pairs))
     return tables
 
 

@@ -4,10 +4,9 @@ from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
-from tailmean._core.text import HOW_TO_AUDIT, count, percent
+from tailmean._core.text import count, percent
 from tailmean._report.table import Table
 from tailmean._scoring.metrics import METRICS
-from tailmean._scoring.mixing import COVERAGE
 
 Summary = Mapping[str, Any]
 _KEPT = {"mirror": "left and right", "turn": "which way is up", "colour": "colour"}
@@ -32,49 +31,10 @@ def whole(summary: Summary) -> Summary:
     return {**summary, **{key: [r for r in summary[key] if not r["family"]] for key in keys}}
 
 
-def expectation(summary: Summary) -> list[str]:
-    """What `train` says about a new site: what it measured at one, or else a range, or nothing."""
-    saved = summary.get("model", {}).get("combiner")
-    own_test = (summary["test"] or {}).get("target")
-    lines = []
-    for row in whole(summary)["results"]:
-        if row["method"] == saved and row["target"] != own_test:
-            low, high = map(percent, row["interval"])
-            lines.append(
-                f"At {row['target']}, which it never saw, the model is right on "
-                f"{percent(row['accuracy'])}% of {count(row['images'])} (95% interval: {low} to "
-                f"{high}%)."
-            )
-    if lines:
-        return [*lines, f"Another site may be easier or harder. {HOW_TO_AUDIT}"]
-    if not (expected := summary["expected"]):
-        return [
-            "The accuracy at a new site is unknown. Validation images come from the training "
-            f"sites, so expect less than on them. {HOW_TO_AUDIT}"
-        ]
-    low, high = (f"{100 * value:.0f}" for value in expected["interval"])
-    return [
-        f"At a new site, the accuracy may be anywhere from {low} to {high}%. That is a "
-        f"{COVERAGE:.0%} interval from holding out the sources in turn, and a site that is unlike "
-        f"them all can fall below it. {HOW_TO_AUDIT}"
-    ]
-
-
 def with_interval(share: float | None, interval: Sequence[float] | None) -> str:
     if not interval:
         return percent(share)
     return f"{percent(share)} ({percent(interval[0])} to {percent(interval[1])})"
-
-
-def own_test(summary: Summary) -> list[str]:
-    """One line, if the user's split has test images."""
-    if not (test := summary.get("test")):
-        return []
-    low, high = map(percent, test["interval"])
-    return [
-        f"On your {test['images']:,} test images: {percent(test['accuracy'])}% accuracy (95% "
-        f"interval: {low} to {high}%), {percent(test['balanced_accuracy'])}% balanced."
-    ]
 
 
 def difference_tables(summary: Summary) -> list[Table]:
@@ -108,7 +68,7 @@ def adaptation_curves(summary: Summary, metric: str) -> dict[str, dict[int, floa
     for row in found:
         if row[metric] is None:
             continue
-        name = _column(summary, row)
+        name = column_of(summary, row)
         if row["objective"] != found[0]["objective"]:
             name += f" ({row['objective']})"
         curves.setdefault(name, {})[row["shots"]] = row[metric]
@@ -180,7 +140,7 @@ def family_tables(summary: Summary) -> list[Table]:
 
 def _table(summary: Summary, metric: str) -> Table:
     results = summary["results"]
-    cells = {(row["objective"], row["method"], _column(summary, row)): row for row in results}
+    cells = {(row["objective"], row["method"], column_of(summary, row)): row for row in results}
     columns = list(dict.fromkeys(column for _, _, column in cells))
     averages = {(row["objective"], row["method"]): row for row in summary["averages"]}
     validation = summary.get("validation", {})
@@ -248,7 +208,7 @@ def notes(summary: Summary) -> list[str]:
         found.append(unfinished(summary))
     if any(row["stderr"] is not None for row in summary["results"]):
         unit = "splits" if summary["protocol"] == "in-domain" else "members"
-        found.append(f"± is the standard error over n {unit}.")
+        found.append(f"± is the standard error over the {unit}.")
     left_out = {(r["target"], *item) for r in summary["results"] for item in r["left_out"].items()}
     if left_out:
         listed = ", ".join(f"{name} in {target} ({n})" for target, name, n in sorted(left_out))
@@ -266,7 +226,7 @@ def notes(summary: Summary) -> list[str]:
 def _leaks(summary: Summary) -> list[str]:
     found = []
     leaks = dict.fromkeys(
-        f"{count(row['leaked'])} of {_column(summary, row)}"
+        f"{count(row['leaked'])} of {column_of(summary, row)}"
         for row in summary["results"]
         if row.get("leaked")
     )
@@ -281,7 +241,7 @@ def _leaks(summary: Summary) -> list[str]:
     return found
 
 
-def _column(summary: Summary, row: Summary) -> str:
+def column_of(summary: Summary, row: Summary) -> str:
     """The heading that a row of the results stands under."""
     if summary["protocol"] == "single-source":
         return f"{row['sources'][0]} → {row['target']}"

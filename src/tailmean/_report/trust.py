@@ -7,7 +7,8 @@ import numpy as np
 from tailmean._core.logits import Floats
 from tailmean._core.text import percent
 from tailmean._report.cases import MAX_CHARTS, Case
-from tailmean._report.figures import draw_confusion, drawing
+from tailmean._report.confusion import add_confusion
+from tailmean._report.figures import drawing
 from tailmean._report.html import Section
 from tailmean._report.mistakes import MISTAKES, gallery, surest_mistakes
 from tailmean._report.table import Table
@@ -42,7 +43,7 @@ def by_class(answers: Sequence[CalibratedAnswers]) -> Section:
     for v in answers[:MAX_CHARTS]:
         classes = v.fold.classes
         counts = analyses.confusion(v.predicted, v.labels, len(classes))
-        draw_confusion(section.pictures, v.name, counts, classes)
+        add_confusion(section, f"Confusion: {v.name}", counts, classes)
     return section
 
 

@@ -92,7 +92,10 @@ def _about_the_model(fold: FoldResults, results: Sequence[Row]) -> dict[str, Any
             "combiner": saved,
             "validation": fold.validation(saved),
             "unseen": {t: fold.mean_accuracy(saved, "unseen", t) for t in fold.fold.targets},
-            "families": [{"name": s.name, "weight": s.weight} for s in predictor.shares],
+            "families": [
+                {"name": s.name, "weight": s.weight, "networks": len(s.predictor.parts)}
+                for s in predictor.shares
+            ],
         }
     return about
 

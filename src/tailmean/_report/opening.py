@@ -1,0 +1,160 @@
+"""What a run found, in plain words. The page and the terminal both open with it."""
+
+from statistics import fmean
+
+from tailmean._core.text import HOW_TO_AUDIT, count, percent
+from tailmean._report.summary import Summary, cell, column_of, notes, unfinished, whole
+from tailmean._report.table import Table
+from tailmean._scoring.mixing import COVERAGE
+
+PLAIN_NAMES = {
+    "online": "One plain network",
+    "sma": "One averaged network",
+    "ensemble": "Plain networks together",
+    "eoa": "Averaged networks together",
+}
+_MOST_COLUMNS = 4
+"""Of single domains, in the table that is to fit a screen."""
+
+
+def main_method(summary: Summary) -> str:
+    """The one that `train` saves."""
+    return summary.get("model", {}).get("combiner", "eoa")
+
+
+def opening(summary: Summary) -> list[str]:
+    """The first line is the answer."""
+    if not summary["complete"]:
+        return [unfinished(summary), "Repeat its command to finish it."]
+    lines = _at_a_new_site(summary) if summary["protocol"] == "train" else _measured(summary)
+    return [*lines, *_own_test(summary), *_the_model(summary), *_gain(summary)]
+
+
+def _at_a_new_site(summary: Summary) -> list[str]:
+    """What `train` says about a new site: what it measured at one, or else a range, or nothing."""
+    saved = main_method(summary)
+    own_test = (summary["test"] or {}).get("target")
+    lines = []
+    for row in whole(summary)["results"]:
+        if row["method"] == saved and row["target"] != own_test:
+            low, high = map(percent, row["interval"])
+            lines.append(
+                f"At {row['target']}, which it never saw, the model is right on "
+                f"{percent(row['accuracy'])}% of {count(row['images'])} (95% interval: {low} to "
+                f"{high}%)."
+            )
+    if lines:
+        return [*lines, f"Another site may be easier or harder. {HOW_TO_AUDIT}"]
+    if not (expected := summary["expected"]):
+        return [
+            "The accuracy at a new site is unknown.",
+            f"Expect less than at the training sites. {HOW_TO_AUDIT}",
+        ]
+    low, high = (f"{100 * value:.0f}" for value in expected["interval"])
+    return [
+        f"At a new site, the accuracy may be anywhere from {low} to {high}%.",
+        f"That is a {COVERAGE:.0%} interval, from leaving out each training site in turn. A site "
+        f"that is unlike them all can fall below it. {HOW_TO_AUDIT}",
+    ]
+
+
+def _measured(summary: Summary) -> list[str]:
+    rows = [row for row in whole(summary)["results"] if row["method"] == "eoa"]
+    scores = [row["accuracy"] for row in rows if row["objective"] == rows[0]["objective"]]
+    if summary["protocol"] == "in-domain":
+        answer = f"On new images from the same domains, the accuracy was {percent(scores[0])}%."
+    elif len(scores) == 1:
+        answer = (
+            f"At {rows[0]['target']}, which it never saw, the accuracy was {percent(scores[0])}%."
+        )
+    else:
+        answer = (
+            f"At domains that it never saw, the accuracy ranged from {percent(min(scores))} to "
+            f"{percent(max(scores))}%, with a mean of {percent(fmean(scores))}%."
+        )
+    return [answer, "That is the row eoa, which is what train would save."]
+
+
+def _own_test(summary: Summary) -> list[str]:
+    """One line, if the user's split has test images."""
+    if not (test := summary.get("test")):
+        return []
+    low, high = map(percent, test["interval"])
+    return [
+        f"On your {test['images']:,} test images: {percent(test['accuracy'])}% accuracy (95% "
+        f"interval: {low} to {high}%), {percent(test['balanced_accuracy'])}% balanced."
+    ]
+
+
+def _the_model(summary: Summary) -> list[str]:
+    if not (model := summary.get("model")):
+        return []
+    networks = count(sum(family["networks"] for family in model["families"]), "member")
+    line = f"The saved model is the row {model['combiner']}, and has {networks}."
+    if model["validation"] is not None:
+        line += (
+            f" It is right on {percent(model['validation'])}% of the validation images, which "
+            "come from the training sites."
+        )
+    return [line]
+
+
+def _gain(summary: Summary) -> list[str]:
+    row = next((row for row in summary["differences"] if row["against"] == "online"), None)
+    if row is None:
+        return []
+    interval = "95% interval: {:+.1f} to {:+.1f}".format(*(100 * end for end in row["interval"]))
+    if row["within_noise"]:
+        return [f"It is not clearly better or worse than one plain network ({interval} points)."]
+    side = "better" if row["gain"] > 0 else "worse"
+    return [
+        f"It is {abs(100 * row['gain']):.1f} points {side} than one plain network ({interval})."
+    ]
+
+
+def method_title(summary: Summary, method: str) -> str:
+    """For a person: its name, after a few plain words where it has some."""
+    title = f"{PLAIN_NAMES[method]} ({method})" if method in PLAIN_NAMES else method
+    is_saved = summary["protocol"] == "train" and method == main_method(summary)
+    return f"{title}, saved" if is_saved else title
+
+
+def main_table(summary: Summary) -> Table:
+    """Each method's accuracy, narrow enough for a terminal."""
+    results, averages = whole(summary)["results"], whole(summary)["averages"]
+    cells = {(row["objective"], row["method"], column_of(summary, row)): row for row in results}
+    means = {(row["objective"], row["method"]): row for row in averages}
+    columns = list(dict.fromkeys(column for *_, column in cells))
+    # The user's own test images have a column too, and no part in the mean.
+    domains = len(columns) - 1 if summary.get("test") else len(columns)
+    with_mean = bool(means) and domains > 1
+    if with_mean and len(columns) > _MOST_COLUMNS:
+        columns = []
+    validation = summary.get("validation", {})
+    keys = list(dict.fromkeys(key[:2] for key in cells)) or [("", name) for name in validation]
+
+    header = ["", *columns]
+    if with_mean:
+        header.append("mean")
+    if means:
+        header.append("balanced")
+    if validation:
+        header.append("validation")
+    rows = []
+    for objective, method in keys:
+        title = method_title(summary, method)
+        if len({objective for objective, _ in keys}) > 1:
+            title += f", {objective}"
+        row = [title, *(cell(cells.get((objective, method, column))) for column in columns)]
+        if with_mean:
+            row.append(cell(means.get((objective, method))))
+        if means:
+            row.append(cell(means.get((objective, method)), "balanced_accuracy"))
+        if validation:
+            row.append(percent(validation.get(method)))
+        rows.append(tuple(row))
+    remarks = ["Balanced accuracy counts each class equally."] if means else []
+    main = next((i for i, key in enumerate(keys) if key[1] == main_method(summary)), None)
+    return Table(
+        "Accuracy (%)", tuple(header), tuple(rows), " ".join(remarks + notes(summary)), main
+    )
