@@ -4,6 +4,7 @@
 python run.py demo        any tailmean command
 python run.py test        the tests; further words go to pytest
 python run.py lint        ruff, mypy and import-linter
+python run.py docs        the manual as a site in build/site, with its links checked
 """
 
 from __future__ import annotations
@@ -60,11 +61,13 @@ def main() -> int:
             "PyTorch is no longer built for Intel Macs. On Apple silicon, use an arm64 Python."
         )
     task, *rest = sys.argv[1:] or ["--help"]
-    set_up("[dev]" if task in ("test", "lint") else "")
+    set_up("[dev]" if task in ("test", "lint", "docs") else "")
     if task == "test":
         return call(["python", "-m", "pytest", *SIDE_BY_SIDE, *rest], ROOT)
     if task == "lint":
         return int(any([call(words, ROOT) for words in LINTERS]))  # noqa: C419 (run them all)
+    if task == "docs":
+        return call(["mkdocs", "build"], ROOT)
     return call(["tailmean", task, *rest])
 
 
