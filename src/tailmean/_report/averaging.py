@@ -17,6 +17,8 @@ from tailmean._scoring.metrics import standard_error
 _TRACKS = {"online": "plain", "sma": "averaged"}
 _FEWEST_POINTS = 3
 """Fewer make neither a curve nor a correlation."""
+_LONG_CURVE = 10
+"""From so many checkpoints on, the climb at the start is cut off: it would flatten the rest."""
 _LOSS_POINTS = 50
 """Single steps are too noisy to read."""
 
@@ -38,17 +40,22 @@ def over_training(cases: Sequence[Case[FamilyResults]]) -> Section:
         members = case.fold.members
         curves: dict[str, Callable[[Sequence[Outcome], str], Floats]] = {}
         if case.target:
-            curves["unseen"] = case.curve
-        curves["validation"] = _validation
-        for part, curve in curves.items():
-            caption = f"{case.name}: {part}" if case.target else case.name
+            curves[f"{case.name}: unseen"] = case.curve
+            curves[f"{case.name}: validation at the training sites"] = _validation
+        else:
+            curves[case.name] = _validation
+        steps = members[0].steps
+        for caption, curve in curves.items():
             with drawing(section.pictures, caption, "step", "accuracy (%)") as axes:
+                lowest = 100.0
                 for track, label in _TRACKS.items():
-                    steps = members[0].steps
                     colour = COLOURS[track]
                     each = 100 * np.array([curve([member], track) for member in members])
                     axes.plot(steps, each.T, colour, lw=0.8, alpha=0.55)
                     axes.plot(steps, each.mean(0), colour, lw=2.2, label=label)
+                    lowest = min(lowest, each[:, len(steps) // 2 :].min())
+                if len(steps) >= _LONG_CURVE:
+                    axes.set_ylim(bottom=lowest - 5)
     return section
 
 

@@ -22,6 +22,10 @@ def main_method(summary: Summary) -> str:
     return summary.get("model", {}).get("combiner", "eoa")
 
 
+def _row(method: str) -> str:
+    return f'the row "{PLAIN_NAMES.get(method, method)}"'
+
+
 def opening(summary: Summary) -> list[str]:
     """The first line is the answer."""
     if not summary["complete"]:
@@ -72,7 +76,7 @@ def _measured(summary: Summary) -> list[str]:
             f"At domains that it never saw, the accuracy ranged from {percent(min(scores))} to "
             f"{percent(max(scores))}%, with a mean of {percent(fmean(scores))}%."
         )
-    return [answer, "That is the row eoa, which is what train would save."]
+    return [answer, f"That is {_row('eoa')}, which is what train would save."]
 
 
 def _own_test(summary: Summary) -> list[str]:
@@ -90,7 +94,7 @@ def _the_model(summary: Summary) -> list[str]:
     if not (model := summary.get("model")):
         return []
     networks = count(sum(family["networks"] for family in model["families"]), "member")
-    line = f"The saved model is the row {model['combiner']}, and has {networks}."
+    line = f"The saved model is {_row(model['combiner'])}, and has {networks}."
     if model["validation"] is not None:
         line += (
             f" It is right on {percent(model['validation'])}% of the validation images, which "
