@@ -1,6 +1,6 @@
 """Test the claims of "Ensemble of Averages" on PACS. It resumes, and prints Markdown.
 
-    python benchmarks/claims.py PACS OUT           # a ResNet-18 at 96 px, for two CPU cores
+    python benchmarks/claims.py PACS OUT           # a short run on a sample, for two CPU cores
     python benchmarks/claims.py PACS OUT --full    # the paper's protocol, for a GPU
 
 A claim holds if its 95% interval lies on the paper's side, and fails if it lies on the other.
@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import stdtrit
+from subset import write_subset
 
 import tailmean
 from tailmean._core.allocator import keep_freed_memory
@@ -23,23 +24,38 @@ from tailmean._scoring import analyses
 from tailmean._scoring.intervals import paired_gain
 from tailmean._store.run import RunFolder
 
-FULL: dict[str, Any] = {"preset": "paper", "ablate_start": (0, 1000), "ablate_every": (10, 100)}
+FULL: dict[str, Any] = {
+    "preset": "paper",
+    "ablate_start": (0, 1000),
+    "ablate_every": (10, 100),
+    "snapshots": 10,
+}
 SMALL = FULL | {
-    "backbone": "resnet18.tv_in1k",
-    "image_size": 96,
     "members": 3,
     "trials": 1,
-    "batch_size": 8,
-    "steps": 600,
-    "checkpoint_every": 100,
-    "average_start": 50,
-    "validation_share": 0.05,  # Every average is validated, which would cost more than training.
-    "ablate_start": (200,),
-    "ablate_every": (20,),
+    "batch_size": 4,
+    "steps": 150,
+    "checkpoint_every": 50,
+    "average_start": 40,
+    "validation_share": 0.07,  # Every average is validated, which would cost more than training.
+    "curve_images": 40,
+    "ablate_start": (90,),
+    "ablate_every": (10,),
+    "snapshots": 3,
 }
+SMALL_IMAGES = 300
+"""Of each domain. Scoring all of PACS would take a CPU longer than this training does."""
 LITTLE = 1.0
 """In points: what counts as not mattering."""
+WEAK = 0.5
+"""A rank correlation below this is no guide."""
+NARROW = 0.25
+"""The second-order term counts as small below this share of the logit's deviation."""
 METHODS = ("online", "sma", "ensemble", "eoa")
+
+Measure = Callable[[Case, str, list[int]], Any]
+"""Of one track of some of a case's members: a number, or one for each image."""
+Verdict = Callable[[float, float], str]
 
 
 class Estimate(NamedTuple):
@@ -61,53 +77,91 @@ def over_runs(values: Sequence[float] | np.ndarray, unit: str = "runs") -> Estim
     return Estimate(mean, mean - reach, mean + reach, over)
 
 
-def right(case: Case, method: str) -> np.ndarray:
-    return case.fold.right(method, case.target)[0]
-
-
-def right_without_one(case: Case, track: str) -> np.ndarray:
-    """As `right`, for the ensembles that lack one member."""
-    rows, logits, labels = case.answers(track)
-    return ((logits.sum(0) - logits).argmax(-1) == labels).mean(0)[np.argsort(rows)]
-
-
-def over_images(cases: Sequence[Case], difference: Callable[[Case], np.ndarray]) -> Estimate:
-    """In points. An ensemble is one model, so only the choice of test images can be varied."""
+def over_seeds(cases: Sequence[Case], measure: Callable[[Case, list[int]], Any]) -> Estimate:
+    """The mean over the cases. Its interval is the jackknife's, which leaves out one member of one
+    case at a time, and so works for ensembles too. A measure of each image adds their variance."""
+    whole, variance, freedom = [], 0.0, 0
+    for case in cases:
+        members = list(range(len(case.fold.members)))
+        whole.append(measure(case, members))
+        if len(members) > 1:
+            less = [np.mean(measure(case, [m for m in members if m != out])) for out in members]
+            variance += (len(members) - 1) * np.var(less) / len(cases) ** 2
+            freedom += len(members) - 1
+    mean = float(np.mean([np.mean(each) for each in whole]))
+    reach = stdtrit(freedom, 0.975) * np.sqrt(variance) if freedom else np.inf
+    if np.ndim(whole[0]) == 0:
+        return Estimate(mean, mean - reach, mean + reach, "seeds")
     groups = [case.fold.right("eoa", case.target)[1] for case in cases]
-    gain, low, high = paired_gain([difference(case) for case in cases], groups)
-    return Estimate(100 * gain, 100 * low, 100 * high, "images")
+    _, low, high = paired_gain([each / 100 for each in whole], groups)
+    reach = np.hypot(reach, 100 * (high - low) / 2)
+    return Estimate(mean, mean - reach, mean + reach, "seeds, images")
 
 
-def lead(case: Case, first: str, second: str) -> np.ndarray:
-    return right(case, first) - right(case, second)
+def answers(case: Case, track: str, members: list[int]) -> tuple[np.ndarray, np.ndarray]:
+    """The logits [member, row, class] and the labels, in the order of the manifest."""
+    rows, logits, labels = case.answers(track)
+    order = np.argsort(rows)
+    return logits[members][:, order], labels[order]
 
 
-def accuracies(cases: Sequence[Case], method: str) -> np.ndarray:
-    return 100 * np.concatenate([case.scores(method) for case in cases])
+def alone(case: Case, track: str, members: list[int]) -> np.ndarray:
+    """For each image, the percentage of the members that are right."""
+    logits, labels = answers(case, track, members)
+    return 100 * (logits.argmax(-1) == labels).mean(0)
 
 
-def jumps(cases: Sequence[Case], track: str) -> np.ndarray:
-    """Each run's mean change of unseen accuracy between checkpoints, in its second half."""
-    curves = [case.curve([member], track) for case in cases for member in case.fold.members]
-    return np.array([100 * np.abs(np.diff(c[(len(c) - 1) // 2 :])).mean() for c in curves])
+def together(case: Case, track: str, members: list[int]) -> np.ndarray:
+    logits, labels = answers(case, track, members)
+    return 100.0 * (logits.sum(0).argmax(-1) == labels)
 
 
-def correlations(cases: Sequence[Case], track: str) -> np.ndarray:
-    """Each run's, of validation with unseen accuracy. A constant curve ranks nothing."""
-    pairs = [
-        (member.tracks[track].validation_curve, case.curve([member], track))
-        for case in cases
-        for member in case.fold.members
-    ]
-    return np.array([analyses.spearman(*pair) or 0.0 for pair in pairs])
+def ensembling_gain(case: Case, track: str, members: list[int]) -> np.ndarray:
+    return together(case, track, members) - alone(case, track, members)
 
 
-def variances(cases: Sequence[Case], track: str) -> np.ndarray:
-    return np.array([analyses.bias_variance(*case.answers(track)[1:])[2] for case in cases])
+def last_members_gain(case: Case, track: str, members: list[int]) -> np.ndarray:
+    fewer = [together(case, track, [m for m in members if m != out]) for out in members]
+    return together(case, track, members) - np.mean(fewer, 0)
+
+
+def jumps(case: Case, track: str, members: list[int]) -> float:
+    """The mean change of unseen accuracy between checkpoints, in the second half of a run."""
+    curves = np.array([case.curve([case.fold.members[m]], track) for m in members])
+    return 100 * np.abs(np.diff(curves[:, (curves.shape[1] - 1) // 2 :])).mean()
+
+
+def ensembles_correlation(case: Case, track: str, members: list[int]) -> float:
+    """Of validation with unseen accuracy, over checkpoints. A constant curve ranks nothing."""
+    outcomes = [case.fold.members[m] for m in members]
+    validation = np.mean([each.tracks[track].validation_curve for each in outcomes], 0)
+    return analyses.spearman(validation, case.curve(outcomes, track)) or 0.0
+
+
+def correlation(case: Case, track: str, members: list[int]) -> float:
+    return float(np.mean([ensembles_correlation(case, track, [m]) for m in members]))
+
+
+def correlation_across_runs(case: Case) -> float:
+    return analyses.spearman(case.scores("sma", "validation"), case.scores("sma")) or 0.0
+
+
+def variance_of_loss(case: Case, track: str, members: list[int]) -> float:
+    return analyses.bias_variance(*answers(case, track, members))[2]
+
+
+def taylor_share(case: Case, members: list[int]) -> float:
+    """The root mean square of the second-order term, over the deviation of the logit."""
+    logits, terms = np.concatenate([case.fold.members[m].taylor for m in members], axis=1)
+    return float(np.sqrt(np.mean(terms**2)) / logits.std())
 
 
 def positive(low: float, high: float) -> str:
     return "Held" if low > 0 else "**Failed**" if high < 0 else "Not shown"
+
+
+def below(limit: float) -> Verdict:
+    return lambda low, high: positive(limit - high, limit - low)
 
 
 def little(low: float, high: float) -> str:
@@ -116,41 +170,50 @@ def little(low: float, high: float) -> str:
     return "**Failed**" if max(low, -high) > LITTLE else "Not shown"
 
 
-def claims(
-    cases: Sequence[Case],
-) -> Iterator[tuple[str, str, str, Estimate, Callable[[float, float], str]]]:
+def claims(cases: Sequence[Case]) -> Iterator[tuple[str, str, str, Estimate, Verdict]]:
     """The claim, its measure, the paper's figure, ours, and the rule for its verdict."""
 
-    def gain(measure: Callable[[Sequence[Case], str], np.ndarray], a: str, b: str) -> Estimate:
-        return over_runs(measure(cases, a) - measure(cases, b))
+    def of(measure: Measure, track: str) -> Estimate:
+        return over_seeds(cases, lambda case, members: measure(case, track, members))
+
+    def gain(measure: Measure, a: str, b: str) -> Estimate:
+        return over_seeds(cases, lambda case, m: measure(case, a, m) - measure(case, b, m))
 
     rows = (
         ("1. The average beats the online model", "`sma` − `online`", "+3.1",
-         gain(accuracies, "sma", "online")),
+         gain(alone, "sma", "online")),
         ("2. It is steadier", "Points between checkpoints, `online` − `sma`", "Figure 1",
          gain(jumps, "online", "sma")),
         ("3. Validation ranks it better", "Spearman, `sma` − `online`", "+0.57 on TerraIncognita",
-         gain(correlations, "sma", "online")),
+         gain(correlation, "sma", "online")),
+        ("3. And its ensemble", "Spearman, `eoa` − `ensemble`", "+0.41 on TerraIncognita",
+         gain(ensembles_correlation, "sma", "online")),
         ("4. EoA beats the ensemble", "`eoa` − `ensemble`", "+1.0",
-         over_images(cases, lambda c: lead(c, "eoa", "ensemble"))),
-        ("4. EoA beats the average", "`eoa` − `sma`", "+1.1",
-         over_images(cases, lambda c: lead(c, "eoa", "sma"))),
+         gain(together, "sma", "online")),
+        ("4. EoA beats the average", "`eoa` − `sma`", "+1.1", of(ensembling_gain, "sma")),
         ("5. Ensembles gain with size", "`ensemble` − `online`", "+3.2",
-         over_images(cases, lambda c: lead(c, "ensemble", "online"))),
+         of(ensembling_gain, "online")),
         ("5. The last member still adds", "`ensemble` − the same without one", "Figure 3",
-         over_images(cases, lambda c: right(c, "ensemble") - right_without_one(c, "online"))),
+         of(last_members_gain, "online")),
         # That an ensemble gains the variance of the loss is an identity. What can fail is that
         # averaged members have less of it, and so gain less accuracy from an ensemble.
         ("5. Averages vary less", "Variance of the loss, `online` − `sma`", "Section 3.2",
-         over_runs(variances(cases, "online") - variances(cases, "sma"), "domains")),
+         gain(variance_of_loss, "online", "sma")),
         ("5. So they gain less", "(`ensemble` − `online`) − (`eoa` − `sma`)", "+2.1",
-         over_images(cases, lambda c: lead(c, "ensemble", "online") - lead(c, "eoa", "sma"))),
+         gain(ensembling_gain, "online", "sma")),
     )  # fmt: skip
     yield from ((*row, positive) for row in rows)
-    for track in cases[0].fold.members[0].tracks:
+    first = cases[0].fold.members[0]
+    for track in first.tracks:
         if "=" in track:
             claim = f"6. The {'start' if track.startswith('start') else 'frequency'} matters little"
-            yield claim, f"`{track}` − `sma`", "Section 2.3", gain(accuracies, track, "sma"), little
+            yield claim, f"`{track}` − `sma`", "Section 2.3", gain(alone, track, "sma"), little
+    across = over_runs([correlation_across_runs(case) for case in cases], "domains")
+    claim = "7. Validation cannot rank separate runs"
+    yield claim, "Spearman over the members, `sma`", "Appendix C.6", across, below(WEAK)
+    if first.taylor is not None:
+        claim, measure = "8. An average acts as an ensemble", "Second-order term ÷ logit"
+        yield claim, measure, "Figure 4", over_seeds(cases, taylor_share), below(NARROW)
 
 
 def print_tables(run: tailmean.Run) -> None:
@@ -179,7 +242,10 @@ def main() -> None:
     options = parser.parse_args()
     settings = (FULL if options.full else SMALL) | parse_assignments(options.set)
     keep_freed_memory()
-    print_tables(tailmean.benchmark(options.data, options.out, device=options.device, **settings))
+    data = options.data
+    if not options.full:
+        data = write_subset(data, options.out.with_name(f"{options.out.name}-sample"), SMALL_IMAGES)
+    print_tables(tailmean.benchmark(data, options.out, device=options.device, **settings))
 
 
 if __name__ == "__main__":
