@@ -42,7 +42,7 @@ Preset = Annotated[str | None, Option(help=f"{', '.join(PRESETS)}.")]
 Backbone = Annotated[
     str | None, Option(help="A timm name, facebook/dinov2-small, or a weights file or folder.")
 ]
-Members = Annotated[int | None, Option(help="Networks in the ensemble.")]
+Members = Annotated[int | None, Option(help="Networks of each family in the ensemble.")]
 Steps = Annotated[int | None, Option(help="Training steps per network.")]
 ImageSize = Annotated[int | None, Option(help="Pixels a side.")]
 BatchSize = Annotated[int | None, Option(help="Images per source domain and step.")]

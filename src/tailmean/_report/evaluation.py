@@ -73,7 +73,7 @@ def _skipped(result: Summary, with_names: bool) -> Section:
     rows = tuple((message,) for message in result["skipped"][:_LISTED])
     if rows and with_names:
         note = f"The first {_LISTED}. --json lists all." if len(result["skipped"]) > _LISTED else ""
-        section.tables.append(Table("Skipped", ("file and cause",), rows, note))
+        section.tables.append(Table("Skipped", ("what was skipped, and why",), rows, note))
     return section
 
 

@@ -47,7 +47,7 @@ def explanation_page(result: Summary, picture: Image.Image, manifest: Manifest |
         ),
         Section(
             "The families",
-            "As each would answer alone, before any adaptation.",
+            "A family is one kind of network. Each answers alone here, before any adaptation.",
             [vote_table(result)],
         ),
     ]

@@ -113,5 +113,5 @@ def opening(result: Summary) -> list[str]:
     if result["unfamiliar"]:
         lines.append("This image is unlike the training images, so do not trust that label.")
     if len({each["label"] for each in result["families"]}) > 1:
-        lines.append("Its families disagree.")
+        lines.append("Its kinds of network, the families, give different answers.")
     return lines
