@@ -1,4 +1,4 @@
-"""Peak memory of a fit on 10,000 small arrays, beside that of `train` on the same files.
+"""Peak memory of a fit on 10,000 small arrays, beside that of a fit on the same files.
 
     python benchmarks/in_memory.py FOLDER
 
@@ -29,10 +29,14 @@ def measure(way: str, folder: Path) -> None:
 
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["TAILMEAN_CACHE"] = scratch
-        if way == "files":
-            tailmean.train(folder, Path(scratch, "run"), **SETTINGS)
+        out = Path(scratch, "run")
+        if way == "train":
+            tailmean.train(folder, out, **SETTINGS)
+        elif way == "paths":
+            paths = sorted(folder.glob("*/*.png"))
+            tailmean.Classifier(out=out, **SETTINGS).fit(paths, [p.parent.name for p in paths])
         else:
-            tailmean.Classifier(out=Path(scratch, "run"), **SETTINGS).fit(*made_up())
+            tailmean.Classifier(out=out, **SETTINGS).fit(*made_up())
     print(f"{way}: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:.0f} MiB")
 
 
@@ -42,7 +46,7 @@ def main(folder: Path) -> None:
         (folder / f"class-{label}").mkdir(parents=True, exist_ok=True)
         Image.fromarray(image).save(folder / f"class-{label}/{number}.png")
     print(f"The arrays themselves: {images.nbytes / 2**20:.0f} MiB", flush=True)
-    for way in ("files", "arrays"):
+    for way in ("train", "paths", "arrays"):
         command = [sys.executable, __file__, str(folder), way]
         subprocess.run(command, check=True, env=os.environ | {"OMP_NUM_THREADS": "1"})
 

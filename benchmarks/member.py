@@ -1,6 +1,6 @@
 """One member of the `paper` preset against the baseline and the bare network.
 
-speed.py and gpu.py use it. By itself: python benchmarks/member.py
+gpu.py uses it. By itself: python benchmarks/member.py
 """
 
 import json
