@@ -74,7 +74,7 @@ def test_one_source_is_enough_to_drop_a_family(three, sites, tmp_path):
     run = tailmean.train(
         sites / "east", tmp_path / "run", **three | {"families": "blind", "twin": {}}
     )
-    assert run.summary["model"]["families"] == [{"name": "main", "weight": 1.0}]
+    assert run.summary["model"]["families"] == [{"name": "main", "weight": 1.0, "networks": 2}]
     assert run.summary["expected"] is None
 
 

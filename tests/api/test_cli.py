@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from new_sites import fill_in
 from toy import QUICK, flags
 
 import tailmean
@@ -80,7 +81,7 @@ def test_each_verb_prints_its_result(cli, vit_run, sites, tmp_path):
     run = shutil.copytree(vit_run.path, tmp_path / "run")
     predicted = cli("predict", run, sites / "south")
     assert predicted.out.startswith("path,label,confidence,agreement")
-    assert "Label these 20 to find out" in predicted.err
+    assert "To find out, label a random sample" in predicted.err
     assert "Estimated accuracy" not in predicted.err
     assert "on 36 images" in cli("evaluate", run, sites).out
     assert "images/s" in cli("collapse", run, "--out", tmp_path / "soup").out
@@ -115,9 +116,11 @@ def test_the_command_that_predict_prints_works_twice(
         table.write_text(f"scan,who\n{rows}")
     for _ in range(2):
         said = cli("predict", cnn_run.path, *given, "--out", "../out/p.csv", "--to-label", 6).err
+        fill_in(Path("../out/p.csv"))
         adapted = cli(*following(said), "--json")
         assert adapted.status == 0, adapted.err
         assert json.loads(adapted.out)["images"] == 6
+        Path("../out/p.csv").unlink()  # With its answers, it would not be replaced.
     assert given[-1] in following(said)
 
 

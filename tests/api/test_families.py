@@ -99,7 +99,9 @@ def test_each_image_is_decoded_once_and_a_stopped_mixture_resumes(
         with pytest.raises(KeyboardInterrupt):
             tailmean.train(sites, tmp_path / "run", holdout="south", **mixed)
     run = tailmean.train(sites, tmp_path / "run", holdout="south", **mixed)
-    assert (len(opened), set(opened.values())) == (108, {1})
+    assert len(opened) == 108
+    # The baseline for drift measures a bounded sample of the sources again.
+    assert {(path.startswith("south"), n) for path, n in opened.items()} == {(True, 1), (False, 2)}
     assert (tensor_files(run.path), run.summary) == (
         tensor_files(mixed_run.path),
         mixed_run.summary,
@@ -123,7 +125,8 @@ def test_train_says_what_to_expect_before_the_validation_score(sites, tmp_path, 
     out = cli("train", sites, "--out", tmp_path / "run", *flags(QUICK | {"held_out": 4})).out
     expected = json.loads((tmp_path / "run/results.json").read_text())["expected"]
     assert expected["interval"][0] < expected["accuracy"] < expected["interval"][1]
-    assert out.index(f"expect about {100 * expected['accuracy']:.0f}%") < out.index("validation")
+    low, high = (f"{100 * end:.0f}" for end in expected["interval"])
+    assert out.index(f"anywhere from {low} to {high}%") < out.index("validation")
 
 
 def test_without_any_evidence_the_weights_are_the_prior_ones(mixed, sites, tmp_path):

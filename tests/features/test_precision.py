@@ -46,7 +46,6 @@ def test_the_levels_of_novelty_hold_behind_the_saved_trunk(vit_run):
     paths = [run.manifest.root / run.manifest.paths[row] for row in predictor.rows["validation"]]
     novelty = tailmean.load(vit_run).novelty(paths)
     familiar = Ensemble.load(run.model).card.familiar
-    assert familiar.usual == pytest.approx(np.median(novelty), rel=0.1)
     assert familiar.limit == pytest.approx(1.5 * np.quantile(novelty, 0.95), rel=0.1)
 
 

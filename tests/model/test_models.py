@@ -90,8 +90,7 @@ def test_the_table_marks_unreadable_and_uncertain_rows(cnn_run, sites, tmp_path)
     assert [row["review"] for row in good] == ["true"] * 9 + ["false"] * 27
     assert all(row["confidence"] == row[f"p_{row['label']}"] for row in good)
     assert {round(3 * float(row["agreement"]), 3) for row in good} <= {0, 1, 2, 3}
-    (eoa,) = [row for row in cnn_run.results if row["method"] == "eoa"]
-    assert (summary["unreadable"], summary["estimated_accuracy"]) == (1, eoa["estimated_accuracy"])
+    assert (summary["unreadable"], summary["estimated_accuracy"]) == (1, None)
 
 
 def test_predictions_never_replace_another_file(cnn_run, sites, tmp_path):

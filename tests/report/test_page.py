@@ -70,7 +70,7 @@ def test_the_terminal_fits_a_screen_and_agrees_with_the_page(cnn_run, capsys):
     page = html.unescape(Path(tailmean.report(cnn_run)["out"]).read_text("utf-8"))
     assert f"<h1>{lines[0]}</h1>" in page
     assert all(line in page for line in lines[: lines.index("")])
-    assert "Averaged networks together&#34;, and has 3 members." in page
+    assert 'is the row "Averaged networks together", and has 3 members.' in page
     assert "Averaged networks together (eoa), saved" in page
 
 

@@ -15,15 +15,12 @@ def test_one_value_has_no_standard_error():
     assert (standard_error([0.5]), standard_error([1.0, 3.0])) == (None, 1.0)
 
 
-def test_calibration_undoes_overconfidence_and_estimates_accuracy():
+def test_calibration_undoes_overconfidence():
     rng = np.random.default_rng(0)
     honest = rng.normal(0, 2, (8000, 4))
     labels = (honest + rng.gumbel(size=honest.shape)).argmax(1)
     calibration = calibrate(3 * honest, labels)
     assert calibration.temperature == pytest.approx(3, rel=0.05)
-    accuracy = (honest.argmax(1) == labels).mean()
-    assert calibration.estimate(3 * honest) == pytest.approx(accuracy, abs=1e-3)
-    assert calibration.estimate(honest) < accuracy
 
 
 def test_perfect_validation_does_not_make_the_model_certain():
