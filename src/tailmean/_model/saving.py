@@ -143,9 +143,7 @@ def _baseline(
     measures[:, drift.NOVELTY] = [novelties.get(row, np.nan) for row in rows.tolist()]
     measures[:, drift.LABEL] = [labels.get(row, np.nan) for row in rows.tolist()]
     sites = np.searchsorted(sources, manifest.domains[rows])
-    # A group is numbered by its first row here, so that test images leave no trace in the model.
-    _, first, groups = np.unique(manifest.groups[rows], return_index=True, return_inverse=True)
-    return Baseline(measures=measures, groups=first[groups], sites=sites, sizes=sizes)
+    return Baseline(measures=measures, groups=manifest.groups[rows], sites=sites, sizes=sizes)
 
 
 def lead_features(
