@@ -7,6 +7,7 @@ import shutil
 import numpy as np
 import pytest
 from PIL import Image
+from safetensors.numpy import load_file
 from sklearn import metrics
 from toy import CLASSES, QUICK, model_weights, picture
 
@@ -65,7 +66,11 @@ def test_split_folders_are_honoured_as_a_column_is(sites, tmp_path):
         tailmean.train(d, tmp_path / f"run-{d.stem}", **QUICK) for d in (tmp_path / "data", table)
     )
     assert folders.summary["test"]["accuracy"] == column.summary["test"]["accuracy"]
-    assert model_weights(folders) == model_weights(column)
+    first, second = (
+        load_file(run.path / "model" / model_weights(run)) for run in (folders, column)
+    )
+    del first["memory/baseline_groups"], second["memory/baseline_groups"]  # The table has groups.
+    np.testing.assert_equal(first, second)
 
 
 def test_a_patient_on_both_sides_is_a_warning(sites, tmp_path):
