@@ -1,9 +1,12 @@
+import enum
 import inspect
 import json
 import re
 import shutil
+from functools import partial
 from pathlib import Path
 
+import pandas
 import pytest
 import torch
 from toy import QUICK, flags, model_weights, tensor_files
@@ -11,6 +14,7 @@ from toy import QUICK, flags, model_weights, tensor_files
 import tailmean
 from tailmean import InputError
 from tailmean._store.job import JobFolder
+from tailmean._training.identity import values_digest
 
 pytestmark = pytest.mark.usefixtures("no_page")
 MANUAL = (Path(__file__).parents[2] / "docs" / "objectives.md").read_text("utf-8")
@@ -146,6 +150,52 @@ def test_another_weight_is_another_run(make, sites, tmp_path):
     assert tailmean.train(sites, run, objectives=make(0.1), **SHORT).summary == run.summary
     with pytest.raises(InputError, match="or its arguments"):
         tailmean.train(sites, run, objectives=make(100), **SHORT)
+
+
+class Options:
+    def __init__(self, weight):
+        self.weight = weight
+
+
+class Learned(tailmean.Objective):
+    def __init__(self, weight):
+        super().__init__()
+        self.weight = torch.nn.Parameter(torch.tensor(weight))
+        self.head = torch.nn.Linear(2, 2)
+
+
+def in_a_list(weight):
+    weights = [weight]
+
+    class Made(tailmean.Objective):
+        def forward(self, net, batch, step):
+            terms = [super().forward(net, batch, step)]
+            terms.append(weights[0] * net(batch.inputs).square().mean())
+            return sum(terms)
+
+    return Made
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        in_a_list,
+        Learned,
+        lambda weight: Weighted(Options(weight)),
+        lambda weight: Weighted(pandas.Series([weight])),
+        lambda weight: Weighted(partial(max, weight)),
+        lambda weight: Weighted(enum.Enum("Mode", "A B")(1 if weight < 1 else 2)),
+        lambda weight: Weighted((lambda a, b: a - b) if weight < 1 else (lambda a, b: a + b)),
+    ],
+)
+def test_a_value_counts_wherever_it_is_kept(make):
+    assert values_digest(make(0.1)) == values_digest(make(0.1)) != values_digest(make(100.0))
+
+
+def test_a_variable_that_is_named_like_an_attribute_does_not_count(monkeypatch):
+    before = values_digest(Weighted)
+    monkeypatch.setitem(globals(), "mean", 0.93)
+    assert values_digest(Weighted) == before
 
 
 def test_arguments_from_the_command_line_are_those_of_an_instance(sites, cli, tmp_path):

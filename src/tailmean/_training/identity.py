@@ -1,13 +1,13 @@
 """What tells two objectives of one name apart: the values that their code can see."""
 
-import dataclasses
+import copyreg
+import dis
 import inspect
-from argparse import Namespace
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from functools import partial
+from itertools import pairwise
 from pathlib import PurePath
-from types import CodeType, FunctionType, SimpleNamespace
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -20,22 +20,22 @@ from tailmean._training.objective import Objective
 _PLAIN = (bool, int, float, complex, str, bytes, PurePath, np.generic, type(None))
 _OF_EVERY_MODULE = frozenset(vars(nn.Module()))
 _ABOUT_A_CLASS = ("__module__", "__doc__", "__firstlineno__", "__slotnames__")
-_DEEPEST = 8
+_LIBRARIES = ("torch", "numpy", "tailmean", "copyreg", "pandas")
+_DEEPEST = 40
 
 
 def values_digest(given: type[Objective] | Objective) -> str:
-    """Of an instance's attributes, and of its class's, with what the methods close over.
-
-    Parameters are left out, since they start at random. So are objects of unknown kinds.
-    """
+    """Of an instance's arguments and attributes, and of its class's attributes, with what the
+    methods close over. Parameters are left out, since they may start at random."""
     kind = given if isinstance(given, type) else type(given)
     classes = kind.__mro__[: kind.__mro__.index(Objective)]
     attributes = [{k: v for k, v in vars(c).items() if k not in _ABOUT_A_CLASS} for c in classes]
     seen = [attributes, None if given is kind else given]
-    return checksum(repr(_described(seen, 0)).encode())
+    return checksum(repr(_described(seen, 0, {})).encode())
 
 
-def _described(value: Any, depth: int) -> Any:
+def _described(value: Any, depth: int, known: dict[int, tuple[Any, Any]]) -> Any:
+    """`known` holds each object with its description, so that none is walked twice."""
     if isinstance(value, _PLAIN):
         return value
     if depth > _DEEPEST or isinstance(value, nn.Parameter):
@@ -44,8 +44,12 @@ def _described(value: Any, depth: int) -> Any:
         return checksum(value.detach().cpu().double().numpy().tobytes())
     if isinstance(value, np.ndarray) and not value.dtype.hasobject:
         return checksum(value.tobytes())
-    parts = sorted(_parts(value), key=lambda part: str(part[0]))
-    return type(value).__name__, [(name, _described(each, depth + 1)) for name, each in parts]
+    if id(value) not in known:
+        known[id(value)] = value, None  # What it is where it refers to itself.
+        parts = sorted(_parts(value), key=lambda part: str(part[0]))
+        described = [(name, _described(each, depth + 1, known)) for name, each in parts]
+        known[id(value)] = value, checksum(repr((type(value).__name__, described)).encode())
+    return known[id(value)][1]
 
 
 def _parts(value: Any) -> Iterator[tuple[Any, Any]]:
@@ -60,33 +64,38 @@ def _parts(value: Any) -> Iterator[tuple[Any, Any]]:
         yield from (*own.items(), *value.named_buffers(recurse=False), *value.named_children())
     elif isinstance(value, FunctionType):
         yield from _seen_by(value)
-    elif isinstance(value, partial):
-        yield from enumerate((value.func, value.args, value.keywords))
     elif isinstance(value, staticmethod | classmethod):
         yield "function", value.__func__
-    elif inspect.isclass(value) or inspect.isbuiltin(value):
+    elif inspect.isclass(value) or inspect.isbuiltin(value) or isinstance(value, ModuleType):
         yield "name", value.__name__
-    elif dataclasses.is_dataclass(value):
-        yield from ((field.name, getattr(value, field.name)) for field in dataclasses.fields(value))
-    elif isinstance(value, SimpleNamespace | Namespace):
-        yield from vars(value).items()
+    else:
+        with suppress(Exception):  # An open file or a lock has no state that pickle would keep.
+            reduce = copyreg.dispatch_table.get(type(value))
+            state = reduce(value) if reduce else value.__reduce_ex__(4)
+            yield "state", state
 
 
 def _seen_by(function: FunctionType) -> Iterator[tuple[str, Any]]:
-    """Its names and constants, its defaults, and the variables around it that it reads."""
+    """Its names, constants and operators, its defaults, and the variables that it reads."""
     yield "name", function.__name__
-    if (function.__module__ or "").partition(".")[0] in ("torch", "numpy", "tailmean"):
+    if (function.__module__ or "").partition(".")[0] in _LIBRARIES:
         return
     codes = list(_nested(function.__code__))
-    names = [name for code in codes for name in code.co_names]
-    constants = [c for code in codes for c in code.co_consts if isinstance(c, int | float)]
-    yield "code", (sorted(names), constants, function.__defaults__, function.__kwdefaults__)
-    around = {name: function.__globals__[name] for name in names if name in function.__globals__}
+    steps = [step for code in codes for step in dis.get_instructions(code)]
+    names = sorted(name for code in codes for name in code.co_names)
+    constants = [s.argval for s in steps if s.opname in ("LOAD_CONST", "LOAD_SMALL_INT")]
+    operators = [s.argrepr or s.opname for s in steps if s.opname.endswith(("_OP", "_NEGATIVE"))]
+    constants = [each for each in constants if not isinstance(each, CodeType)]
+    yield "code", (names, constants, operators, function.__defaults__, function.__kwdefaults__)
+
+    read = {step.argval for step in steps if step.opname == "LOAD_GLOBAL"}
+    around = {name: value for name, value in function.__globals__.items() if name in read}
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         with suppress(ValueError):  # It has no value yet.
             around[name] = cell.cell_contents
+    logs = [step.argval for step, following in pairwise(steps) if following.argval == "append"]
     for name, value in around.items():
-        if not (isinstance(value, list) and "append" in names):  # Such a list is a log.
+        if not (isinstance(value, list) and name in logs):  # Training itself changes a log.
             yield f"variable {name}", value
 
 

@@ -57,6 +57,12 @@ class Objective(nn.Module):
     _device = torch.device("cpu")
     _kernels: AbstractContextManager[Any] = nullcontext()
 
+    def __new__(cls, *arguments: Any, **keywords: Any) -> Self:
+        """An instance remembers its arguments, which are part of its run's identity."""
+        instance = super().__new__(cls)
+        vars(instance)["_arguments"] = arguments, keywords
+        return instance
+
     def setup(self, net: Branch, example: Tensor, domains: int) -> None:
         """Called before the first step, to make parameters, buffers or optimizers that depend on
         the network, on one `example` input [1, ...] or on the number of source domains."""
