@@ -52,6 +52,8 @@ def test_a_search_that_was_killed_ends_with_the_same_table_as_its_export(sites, 
         assert [row | {"selection": rule} for row in back["results"]] == rows
         assert {(row["saw_target"], row["n"]) for row in rows} == {(rule == "oracle", 2)}
         assert ("have seen the target" in back["text"]) == (rule == "oracle")
+        table = tailmean.report(tmp_path / "killed", selection=rule, format="csv")["text"]
+        assert ("SAM (saw the target)" in table) == (rule == "oracle")
 
     # The records are those of the runs, and the oracle reads the last of them.
     run = RunFolder(tmp_path / "whole/trial-1/draw-1")

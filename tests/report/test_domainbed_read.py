@@ -42,6 +42,10 @@ def test_tables_equal_domainbeds_own(shared, selection):
         expected.append([title, *(tuple(re.split(r" {2,}", line.strip())) for line in lines)])
     sweep = read_sweep(shared / "domainbed_sweep" / "runs", selection)
     first = 2 * SELECTIONS.index(selection)
+    if selection == "oracle":
+        expected = [
+            [*t[:2], *((f"{r[0]} (saw the target)", *r[1:]) for r in t[2:])] for t in expected
+        ]
     assert [[t.title, t.header, *t.rows] for t in sweep.tables] == expected[first : first + 2]
     assert (sweep.unfinished, sweep.complete) == ([], True)
     assert len(_read_runs(shared / "domainbed_sweep" / "runs")[0]) == 200

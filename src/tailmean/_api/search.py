@@ -75,7 +75,8 @@ def search(
         Any of "training-domain", "leave-one-out" and "oracle". By default all three. The second
         needs three domains, and also trains without each pair of them.
     device, ray, config, skip_unreadable, columns, root, layout, group_pattern, **settings
-        As for `train`. The preset is `fast` unless you name another of one family.
+        As for `train`. The preset is `fast` unless you name another, and only its main family
+        is trained.
 
     Returns
     -------
@@ -96,7 +97,7 @@ def search(
         if rule not in RULES:
             raise unknown("selection", rule, RULES)
     common = _common_settings(given_settings(config, settings), [each.key for each in parsed])
-    first_seed = common.get("seed", 0) * trials
+    first_seed = common.get("seed", 0) * _MOST  # No two seeds share a trial.
     plan = {(t, d): drawn(parsed, first_seed + t, d) for t in range(trials) for d in range(draws)}
     for own in plan.values():
         resolve(_joined(common, own))
@@ -149,7 +150,7 @@ def _common_settings(given: Settings, ranged: list[str]) -> Settings:
                 f"A search trains one network for each draw and objective, and sets '{key}' "
                 "itself. Leave it out."
             )
-    return {"preset": "fast"} | given | _FIXED
+    return {"preset": "fast", "methods": ()} | given | _FIXED
 
 
 def _joined(common: Settings, own: Settings) -> Settings:

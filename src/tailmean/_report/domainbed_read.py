@@ -190,7 +190,9 @@ def _table(
     for algorithm, cells in grid.items():
         means = [100 * _summary(cell)[0] for cell in cells if cell]
         average = f"{sum(means) / len(means):.1f}" if all(cells) else _MISSING
-        rows.append((algorithm, *map(_text, cells), average))
+        # A CSV file has no notes, so the rows themselves say it.
+        name = f"{algorithm} (saw the target)" if _ORACLE in notes else algorithm
+        rows.append((name, *map(_text, cells), average))
     sizes = sorted({len(cell) for cells in grid.values() for cell in cells})
     sentences = []
     if trials := " or ".join(str(size) for size in sizes if size):
