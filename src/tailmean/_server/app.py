@@ -107,7 +107,7 @@ def make_app(runner: Runner, batcher: Batcher) -> FastAPI:
         drift = recent.drift()
         return about | {"drift": drift._asdict() if drift else None}
 
-    @app.post("/preview", include_in_schema=False)
+    @app.post("/preview", dependencies=strict, include_in_schema=False)
     def preview(uploads: Annotated[list[Upload], Depends(read_uploads)]) -> Response:
         """For the page: a browser cannot show TIFF or DICOM."""
         name, content = uploads[0]
