@@ -14,6 +14,7 @@ import tailmean
 from tailmean import InputError
 from tailmean._cli import printing
 from tailmean._nets.network import Branch
+from tailmean._report.opening import opening
 from tailmean._report.summary import result_tables
 
 DOMAIN, CLASS = "=SUM(1) & 5%_", "<script>$x^$"
@@ -61,6 +62,16 @@ def test_the_page_opens_with_the_answer_and_runs_no_network(run, monkeypatch):
     assert all(part in heading for part, heading in zip(SECTIONS, headings, strict=True))
     assert "data:image/jpeg" in page
     assert all(source.startswith("data:") for source in re.findall(r'(?:src|href)="([^"]*)', page))
+
+
+@pytest.mark.usefixtures("no_page")
+def test_a_benchmark_opens_with_the_method_that_train_would_save(sites, tmp_path):
+    run = tailmean.benchmark(
+        sites, tmp_path / "a", holdout="south", combiner="best_member", **QUICK
+    )
+    (row,) = (row for row in run.results if row["method"] == "best_member")
+    answer, which, *_ = opening(run.summary)
+    assert (f"{100 * row['accuracy']:.1f}%" in answer, "best_member" in which) == (True, True)
 
 
 def test_the_terminal_fits_a_screen_and_agrees_with_the_page(cnn_run, capsys):

@@ -11,7 +11,9 @@ from tailmean._report.table import Table
 
 _MOST_CLASSES = 10
 """In a table that still fits a phone. More become a picture."""
-_PAIRS = 10
+_MOST_NAMED = 40
+"""In a picture's caption."""
+_PAIRS = 20
 
 
 def add_confusion(section: Section, title: str, counts: Rows, classes: Sequence[str]) -> None:
@@ -20,7 +22,11 @@ def add_confusion(section: Section, title: str, counts: Rows, classes: Sequence[
     if len(classes) <= _MOST_CLASSES:
         section.tables.append(_matrix(title, counts, shares, classes))
         return
-    with drawing(section.pictures, title, "predicted class", "true class", square=True) as axes:
+    caption = title
+    if len(classes) <= _MOST_NAMED:
+        caption += f" ({'; '.join(f'{i} is {name}' for i, name in enumerate(classes))})"
+    with drawing(section.pictures, caption, "predicted class", "true class", square=True) as axes:
+        axes.locator_params(integer=True)
         axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, interpolation="none")
         axes.grid(False)
     wrong = counts - np.diag(np.diag(counts))

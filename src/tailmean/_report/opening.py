@@ -18,8 +18,17 @@ _MOST_COLUMNS = 4
 
 
 def main_method(summary: Summary) -> str:
-    """The one that `train` saves."""
-    return summary.get("model", {}).get("combiner", "eoa")
+    """The one that `train` saves, or would save."""
+    compared = next((row["method"] for row in summary["differences"]), "eoa")
+    return summary.get("model", {}).get("combiner", compared)
+
+
+def _plain_network(summary: Summary) -> str:
+    return "one plain network of each family" if _is_mixed(summary) else "one plain network"
+
+
+def _is_mixed(summary: Summary) -> bool:
+    return any(sum(map(bool, fold["weights"].values())) > 1 for fold in summary["evidence"])
 
 
 def _row(method: str) -> str:
@@ -63,7 +72,8 @@ def _at_a_new_site(summary: Summary) -> list[str]:
 
 
 def _measured(summary: Summary) -> list[str]:
-    rows = [row for row in whole(summary)["results"] if row["method"] == "eoa"]
+    method = main_method(summary)
+    rows = [row for row in whole(summary)["results"] if row["method"] == method]
     scores = [row["accuracy"] for row in rows if row["objective"] == rows[0]["objective"]]
     if summary["protocol"] == "in-domain":
         answer = f"On new images from the same domains, the accuracy was {percent(scores[0])}%."
@@ -76,7 +86,7 @@ def _measured(summary: Summary) -> list[str]:
             f"At domains that it never saw, the accuracy ranged from {percent(min(scores))} to "
             f"{percent(max(scores))}%, with a mean of {percent(fmean(scores))}%."
         )
-    return [answer, f"That is {_row('eoa')}, which is what train would save."]
+    return [answer, f"That is {_row(method)}, which is what train would save."]
 
 
 def _own_test(summary: Summary) -> list[str]:
@@ -108,11 +118,16 @@ def _gain(summary: Summary) -> list[str]:
     if row is None:
         return []
     interval = "95% interval: {:+.1f} to {:+.1f}".format(*(100 * end for end in row["interval"]))
+    plain = _plain_network(summary)
     if row["within_noise"]:
-        return [f"It is not clearly better or worse than one plain network ({interval} points)."]
+        return [
+            f"On the unseen images it is not clearly better or worse than {plain} ({interval} "
+            "points)."
+        ]
     side = "better" if row["gain"] > 0 else "worse"
     return [
-        f"It is {abs(100 * row['gain']):.1f} points {side} than one plain network ({interval})."
+        f"On the unseen images it is {abs(100 * row['gain']):.1f} points {side} than {plain} "
+        f"({interval})."
     ]
 
 
@@ -158,6 +173,8 @@ def main_table(summary: Summary) -> Table:
             row.append(percent(validation.get(method)))
         rows.append(tuple(row))
     remarks = ["Balanced accuracy counts each class equally."] if means else []
+    if _is_mixed(summary):
+        remarks.append("One network stands for one of each family.")
     main = next((i for i, key in enumerate(keys) if key[1] == main_method(summary)), None)
     return Table(
         "Accuracy (%)", tuple(header), tuple(rows), " ".join(remarks + notes(summary)), main

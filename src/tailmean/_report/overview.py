@@ -31,7 +31,7 @@ def results(summary: Summary, folds: Sequence[FoldResults]) -> Section:
         "weights along that training. All rows are scored on the same images."
     )
     if folds and folds[0].mixed:
-        reading += " With several families, one network stands for one of each family."
+        reading += " A family is one kind of network."
     others = [name for name in folds[0].names if name not in PLAIN_NAMES] if folds else []
     reading += "".join(f" {name} is {METHODS[name].meaning}." for name in others)
     section = Section("Results", reading, [main_table(summary)])

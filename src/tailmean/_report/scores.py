@@ -107,11 +107,13 @@ def vote_table(result: Summary) -> Table:
 
 
 def opening(result: Summary) -> list[str]:
-    lines = [
-        f"The model says {result['label']}, with a confidence of {percent(result['confidence'])}%."
-    ]
+    guess = f"{result['label']}, with a confidence of {percent(result['confidence'])}%"
+    lines = [f"The model says {guess}."]
     if result["unfamiliar"]:
-        lines.append("This image is unlike the training images, so do not trust that label.")
+        lines = [
+            "This image is unlike the training images, so do not trust the model here.",
+            f"Its guess is {guess}.",
+        ]
     if len({each["label"] for each in result["families"]}) > 1:
         lines.append("Its kinds of network, the families, give different answers.")
     return lines
