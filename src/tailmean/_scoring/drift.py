@@ -11,8 +11,8 @@ from tailmean._core.logits import Floats
 from tailmean._core.manifest import Rows
 
 MEASURES = (
-    ("lower brightness (darker)", "higher brightness"),  # The mean.
-    ("lower brightness (darker)", "higher brightness"),  # The highlights.
+    ("lower brightness (darker)", "higher brightness"),
+    ("dimmer highlights", "brighter highlights"),
     ("lower contrast", "higher contrast"),
     ("lower sharpness (blurred)", "higher sharpness, or more noise"),  # Of the finest detail.
     ("lower sharpness (blurred)", "higher sharpness, or more noise"),  # Of coarser detail.
