@@ -43,12 +43,16 @@ SMALL = FULL | {
     "ablate_every": (10,),
     "snapshots": 3,
 }
+WITHOUT_EXTRAS = {"ablate_start": (), "ablate_every": (), "snapshots": 0}
+"""The further averages and the Taylor term add half to a short run, so only its first has them."""
 SMALL_IMAGES = 300
 """Of each domain. Scoring all of PACS would take a CPU longer than this training does."""
 LITTLE = 1.0
 """In points: what counts as not mattering."""
 WEAK = 0.5
 """A rank correlation below this is no guide."""
+RANKED = 6
+"""The fewest members whose ranks say something."""
 NARROW = 0.25
 """The second-order term counts as small below this share of the logit's deviation."""
 METHODS = ("online", "sma", "ensemble", "eoa")
@@ -78,18 +82,20 @@ def over_runs(values: Sequence[float] | np.ndarray, unit: str = "runs") -> Estim
 
 
 def over_seeds(cases: Sequence[Case], measure: Callable[[Case, list[int]], Any]) -> Estimate:
-    """The mean over the cases. Its interval is the jackknife's, which leaves out one member of one
-    case at a time, and so works for ensembles too. A measure of each image adds their variance."""
-    whole, variance, freedom = [], 0.0, 0
-    for case in cases:
-        members = list(range(len(case.fold.members)))
-        whole.append(measure(case, members))
-        if len(members) > 1:
-            less = [np.mean(measure(case, [m for m in members if m != out])) for out in members]
-            variance += (len(members) - 1) * np.var(less) / len(cases) ** 2
-            freedom += len(members) - 1
-    mean = float(np.mean([np.mean(each) for each in whole]))
-    reach = stdtrit(freedom, 0.975) * np.sqrt(variance) if freedom else np.inf
+    """The mean over the cases. Its interval is the jackknife's, which works for ensembles too.
+
+    A member has the same seed in every case, and so is left out of all at once. A measure of each
+    image adds their variance.
+    """
+    members = list(range(len(cases[0].fold.members)))
+    whole = [measure(case, members) for case in cases]
+    mean, reach = float(np.mean([np.mean(each) for each in whole])), np.inf
+    if len(members) > 2:  # An ensemble of one member less must still be an ensemble.
+        less = [
+            np.mean([np.mean(measure(case, [m for m in members if m != out])) for case in cases])
+            for out in members
+        ]
+        reach = stdtrit(len(members) - 1, 0.975) * np.sqrt((len(members) - 1) * np.var(less))
     if np.ndim(whole[0]) == 0:
         return Estimate(mean, mean - reach, mean + reach, "seeds")
     groups = [case.fold.right("eoa", case.target)[1] for case in cases]
@@ -132,7 +138,8 @@ def jumps(case: Case, track: str, members: list[int]) -> float:
 
 
 def ensembles_correlation(case: Case, track: str, members: list[int]) -> float:
-    """Of validation with unseen accuracy, over checkpoints. A constant curve ranks nothing."""
+    """Of the members' mean validation accuracy with the ensemble's unseen accuracy, over the
+    checkpoints. A constant curve ranks nothing."""
     outcomes = [case.fold.members[m] for m in members]
     validation = np.mean([each.tracks[track].validation_curve for each in outcomes], 0)
     return analyses.spearman(validation, case.curve(outcomes, track)) or 0.0
@@ -142,8 +149,9 @@ def correlation(case: Case, track: str, members: list[int]) -> float:
     return float(np.mean([ensembles_correlation(case, track, [m]) for m in members]))
 
 
-def correlation_across_runs(case: Case) -> float:
-    return analyses.spearman(case.scores("sma", "validation"), case.scores("sma")) or 0.0
+def correlations_across_runs(cases: Sequence[Case]) -> list[float]:
+    found = [analyses.spearman(c.scores("sma", "validation"), c.scores("sma")) for c in cases]
+    return [each for each in found if each is not None]
 
 
 def variance_of_loss(case: Case, track: str, members: list[int]) -> float:
@@ -176,8 +184,8 @@ def claims(cases: Sequence[Case]) -> Iterator[tuple[str, str, str, Estimate, Ver
     def of(measure: Measure, track: str) -> Estimate:
         return over_seeds(cases, lambda case, members: measure(case, track, members))
 
-    def gain(measure: Measure, a: str, b: str) -> Estimate:
-        return over_seeds(cases, lambda case, m: measure(case, a, m) - measure(case, b, m))
+    def gain(measure: Measure, a: str, b: str, some: Sequence[Case] = cases) -> Estimate:
+        return over_seeds(some, lambda case, m: measure(case, a, m) - measure(case, b, m))
 
     rows = (
         ("1. The average beats the online model", "`sma` − `online`", "+3.1",
@@ -204,20 +212,27 @@ def claims(cases: Sequence[Case]) -> Iterator[tuple[str, str, str, Estimate, Ver
     )  # fmt: skip
     yield from ((*row, positive) for row in rows)
     first = cases[0].fold.members[0]
+    with_extras = [
+        case for case in cases if case.fold.members[0].tracks.keys() == first.tracks.keys()
+    ]
     for track in first.tracks:
         if "=" in track:
             claim = f"6. The {'start' if track.startswith('start') else 'frequency'} matters little"
-            yield claim, f"`{track}` − `sma`", "Section 2.3", gain(alone, track, "sma"), little
-    across = over_runs([correlation_across_runs(case) for case in cases], "domains")
+            found = gain(alone, track, "sma", with_extras)
+            yield claim, f"`{track}` − `sma`", "Section 2.3", found, little
+    across = over_runs(correlations_across_runs(cases), "domains")
+    # With few members, noise alone would make the correlation weak.
+    verdict = below(WEAK) if len(cases[0].fold.members) >= RANKED else lambda *_: "Too few runs"
     claim = "7. Validation cannot rank separate runs"
-    yield claim, "Spearman over the members, `sma`", "Appendix C.6", across, below(WEAK)
+    yield claim, "Spearman over the members, `sma`", "Appendix C.6", across, verdict
     if first.taylor is not None:
         claim, measure = "8. An average acts as an ensemble", "Second-order term ÷ logit"
-        yield claim, measure, "Figure 4", over_seeds(cases, taylor_share), below(NARROW)
+        yield claim, measure, "Figure 4", over_seeds(with_extras, taylor_share), below(NARROW)
 
 
-def print_tables(run: tailmean.Run) -> None:
-    cases = by_family(make_cases(fold_results(RunFolder(run)), "leave-one-out"))
+def print_tables(*runs: tailmean.Run) -> None:
+    folds = [fold for run in runs for fold in fold_results(RunFolder(run))]
+    cases = by_family(make_cases(folds, "leave-one-out"))
     print(f"| | {' | '.join(c.name for c in cases)} | Mean |\n|---|{'--:|' * (len(cases) + 1)}")
     rows = {f"`{m}`": [np.mean(case.scores(m)) for case in cases] for m in METHODS}
     for track in METHODS[:2]:
@@ -242,10 +257,17 @@ def main() -> None:
     options = parser.parse_args()
     settings = (FULL if options.full else SMALL) | parse_assignments(options.set)
     keep_freed_memory()
-    data = options.data
-    if not options.full:
-        data = write_subset(data, options.out.with_name(f"{options.out.name}-sample"), SMALL_IMAGES)
-    print_tables(tailmean.benchmark(data, options.out, device=options.device, **settings))
+    data, out, device = options.data, options.out, options.device
+    if options.full:
+        print_tables(tailmean.benchmark(data, out, device=device, **settings))
+        return
+    sample, runs = write_subset(data, out / "sample", SMALL_IMAGES), []
+    for domain in sorted(path.name for path in data.iterdir()):
+        runs.append(
+            tailmean.benchmark(sample, out / domain, holdout=domain, device=device, **settings)
+        )
+        settings |= WITHOUT_EXTRAS
+    print_tables(*runs)
 
 
 if __name__ == "__main__":
