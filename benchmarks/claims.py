@@ -1,6 +1,6 @@
 """Test the claims of "Ensemble of Averages" on PACS. It resumes, and prints Markdown.
 
-    python benchmarks/claims.py PACS OUT           # a short run on a sample, for two CPU cores
+    python benchmarks/claims.py PACS OUT           # a short run, for two CPU cores
     python benchmarks/claims.py PACS OUT --full    # the paper's protocol, for a GPU
 
 A claim holds if its 95% interval lies on the paper's side, and fails if it lies on the other.
@@ -34,19 +34,18 @@ SMALL = FULL | {
     "members": 3,
     "trials": 1,
     "batch_size": 4,
-    "steps": 150,
-    "checkpoint_every": 50,
-    "average_start": 40,
-    "validation_share": 0.07,  # Every average is validated, which would cost more than training.
+    "steps": 300,
+    "checkpoint_every": 60,
+    "validation_share": 0.01,  # Every average is validated, which would cost more than training.
     "curve_images": 40,
-    "ablate_start": (90,),
+    "ablate_start": (0,),
     "ablate_every": (10,),
     "snapshots": 3,
 }
 WITHOUT_EXTRAS = {"ablate_start": (), "ablate_every": (), "snapshots": 0}
 """The further averages and the Taylor term add half to a short run, so only its first has them."""
 SMALL_IMAGES = 300
-"""Of each domain. Scoring all of PACS would take a CPU longer than this training does."""
+"""Of the unseen domain. Scoring all of it would take a CPU as long as this training does."""
 LITTLE = 1.0
 """In points: what counts as not mattering."""
 WEAK = 0.5
@@ -261,8 +260,9 @@ def main() -> None:
     if options.full:
         print_tables(tailmean.benchmark(data, out, device=device, **settings))
         return
-    sample, runs = write_subset(data, out / "sample", SMALL_IMAGES), []
+    runs = []
     for domain in sorted(path.name for path in data.iterdir()):
+        sample = write_subset(data, out / f"{domain}-sample", SMALL_IMAGES, only=domain)
         runs.append(
             tailmean.benchmark(sample, out / domain, holdout=domain, device=device, **settings)
         )
