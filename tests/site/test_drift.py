@@ -9,7 +9,7 @@ from PIL import Image, ImageFilter
 from serving_here import running
 
 import tailmean
-from tailmean._scoring.drift import MEASURES, Baseline, judge
+from tailmean._scoring.drift import CONFIDENCE, MEASURES, NOVELTY, Baseline, judge
 
 
 def blurred(pixels):
@@ -107,3 +107,16 @@ def test_one_large_group_does_not_hide_a_drift():
     shifted[:, -1] = np.nan
     assert judge(baseline, shifted, np.minimum(np.arange(100), 40)).drifted
     assert judge(baseline, shifted, np.arange(100) % 6) is None
+
+
+@pytest.mark.parametrize(
+    ("of_sources", "shift", "drifted"),
+    [(True, -3, False), (True, 3, True), (False, -3, True), (False, 3, True)],
+)
+def test_lower_novelty_is_drift_at_a_new_site_but_not_at_a_source(of_sources, shift, drifted):
+    then, now = np.random.default_rng(0).normal(size=(2, 100, len(MEASURES)))
+    now[:, NOVELTY] += shift
+    if of_sources:
+        then[:, CONFIDENCE] = np.nan
+    groups = np.arange(100)
+    assert judge(Baseline.of_one_site(then, groups), now, groups).drifted is drifted

@@ -78,6 +78,11 @@ class Baseline:
         sites = np.zeros(len(groups), np.int64)
         return cls(measures=measures, groups=groups, sites=sites, sizes=np.array([len(groups)]))
 
+    @property
+    def is_of_sources(self) -> bool:
+        """Whether training made it. Only `adapt` and `calibrate` record the confidence."""
+        return bool(np.isnan(self.measures[:, CONFIDENCE]).all())
+
 
 class Drift(NamedTuple):
     drifted: bool
@@ -124,6 +129,9 @@ def _against(baseline: Baseline, rows: Rows, measures: Floats, groups: Rows) -> 
         gaps = np.bincount(np.unique(values, return_inverse=True)[1], np.r_[then, -now])
         if column != LABEL:  # Classes have no order.
             gaps = gaps.cumsum()
+        if column == NOVELTY and baseline.is_of_sources:
+            # A source's own training images are always less novel than its validation images.
+            gaps = gaps.clip(0)
         gap = gaps[np.abs(gaps).argmax()]
         worth = 1 / (_overlap(then, baseline.groups[known]) + _overlap(now, groups[present]))
         chance = 2 * np.exp(-2 * worth * max(abs(gap) - _TOLERANCE, 0) ** 2)
