@@ -34,8 +34,8 @@ SMALL = FULL | {
     "members": 3,
     "trials": 1,
     "batch_size": 4,
-    "steps": 300,
-    "checkpoint_every": 60,
+    "steps": 500,
+    "checkpoint_every": 100,
     "validation_share": 0.01,  # Every average is validated, which would cost more than training.
     "curve_images": 40,
     "ablate_start": (0,),
