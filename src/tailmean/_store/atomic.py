@@ -13,7 +13,7 @@ from typing import IO, Any
 
 from tailmean._core.errors import InputError
 
-FORMAT = 3
+FORMAT = 4
 """Of run and model folders."""
 
 TEMPORARY = ".tailmean-tmp"
