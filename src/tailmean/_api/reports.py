@@ -7,8 +7,8 @@ from tailmean._api import outputs
 from tailmean._core.arguments import PathLike, as_path
 from tailmean._core.errors import InputError, unknown
 from tailmean._core.progress import warn
+from tailmean._domainbed.read import is_sweep, read_sweep
 from tailmean._report import formats
-from tailmean._report.domainbed_read import is_sweep, read_sweep
 from tailmean._report.summary import further_tables, result_tables, side_by_side, unfinished
 from tailmean._store.run import RunFolder
 
@@ -94,7 +94,7 @@ def _is_own_page(out: Path, run: RunFolder) -> bool:
 
 
 def _ours(run: RunFolder, out: Path | None, format: str, images: bool) -> dict[str, Any]:
-    from tailmean._report.domainbed_write import write_records
+    from tailmean._domainbed.write import write_records
     from tailmean._report.page import run_page, write_page
     from tailmean._results.fold import fold_results
     from tailmean._results.summary import summarise

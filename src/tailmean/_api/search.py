@@ -16,9 +16,10 @@ from tailmean._core.ranges import drawn, parse_ranges
 from tailmean._core.settings import TABLES, Settings, resolve
 from tailmean._dataset.folds import PAIRS
 from tailmean._dataset.listing.frames import Table, as_data, location
-from tailmean._report import domainbed_write, formats
-from tailmean._report.domainbed_read import read_sweep
-from tailmean._report.domainbed_select import RULES
+from tailmean._domainbed import write as domainbed
+from tailmean._domainbed.read import read_sweep
+from tailmean._domainbed.select import RULES
+from tailmean._report import formats
 from tailmean._results.fold import fold_results
 from tailmean._store.run import RunFolder
 from tailmean._store.search import SearchFolder
@@ -129,9 +130,9 @@ def search(
             if "leave-one-out" in rules:
                 pairs = replace(request, protocol=PAIRS, out=folder.run(trial, draw, pairs=True))
                 finished.append((_trained(pairs), draw))
-        domainbed_write.clear(folder.records)
+        domainbed.clear(folder.records)
         for run, draw in finished:
-            domainbed_write.write_trajectories(run, fold_results(run), folder.records, draw)
+            domainbed.write_trajectories(run, fold_results(run), folder.records, draw)
 
     sweeps = {rule: read_sweep(folder.records, rule) for rule in rules}
     return {

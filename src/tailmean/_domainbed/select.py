@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tailmean._report.domainbed_records import Record
+from tailmean._domainbed.records import Record
 
 
 class Cell(NamedTuple):

@@ -4,7 +4,7 @@ import re
 import pytest
 
 from tailmean._core.errors import InputError
-from tailmean._report.domainbed_read import _read_runs, is_sweep, read_sweep
+from tailmean._domainbed.read import _read_runs, is_sweep, read_sweep
 
 SELECTIONS = ("training-domain", "leave-one-out", "oracle")
 

@@ -10,8 +10,8 @@ import numpy as np
 from tailmean._core.errors import InputError, unknown
 from tailmean._core.text import percent
 from tailmean._dataset.known import KNOWN
-from tailmean._report.domainbed_records import RECORDS, Record, UnusableRun, read_run, run_folders
-from tailmean._report.domainbed_select import RULES, Cell, count_domains, select
+from tailmean._domainbed.records import RECORDS, Record, UnusableRun, read_run, run_folders
+from tailmean._domainbed.select import RULES, Cell, count_domains, select
 from tailmean._report.table import Table
 
 # Column headings, and the order of the data sets, from DomainBed's datasets.py.

@@ -15,8 +15,8 @@ from tailmean._core.manifest import Rows
 from tailmean._core.settings import settings_of
 from tailmean._dataset.known import recognise
 from tailmean._dataset.split import domainbed_holdout
+from tailmean._domainbed.records import DOMAINS, EVERY_CHECKPOINT, OURS, RECORDS
 from tailmean._methods.table import METHODS
-from tailmean._report.domainbed_records import DOMAINS, EVERY_CHECKPOINT, OURS, RECORDS
 from tailmean._results.fold import FoldResults
 from tailmean._results.predictor import Predictor
 from tailmean._store import atomic

@@ -1,0 +1,1 @@
+"""DomainBed's records: its sweeps read into tables, and our results written as its own."""
