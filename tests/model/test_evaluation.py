@@ -69,7 +69,10 @@ def test_split_folders_are_honoured_as_a_column_is(sites, tmp_path):
     first, second = (
         load_file(run.path / "model" / model_weights(run)) for run in (folders, column)
     )
-    del first["memory/baseline_groups"], second["memory/baseline_groups"]  # The table has groups.
+    # Only the table has groups.
+    first, second = (
+        {k: v for k, v in each.items() if "group" not in k} for each in (first, second)
+    )
     np.testing.assert_equal(first, second)
 
 
@@ -302,19 +305,66 @@ def test_the_test_split_is_no_part_of_the_unseen_average(sites, tmp_path):
     assert run.summary["differences"][0]["gain"] == pytest.approx(south[3] - south[0])
 
 
+def patients(table, paths, labels, ids):
+    table.parent.mkdir(exist_ok=True)
+    rows = (f"{path},{label},{id}" for path, label, id in zip(paths, labels, ids, strict=True))
+    table.write_text("\n".join(["path,label,patient", *rows]))
+    return table
+
+
 def test_each_group_is_also_scored_as_a_whole(cnn_run, sites, tmp_path):
     paths = sorted(sites.glob("south/*/*"))
-    # Five patients of one class each, of whom the last is mislabelled, and one of two classes.
+    # Six patients of one class each, of whom the last is mislabelled.
     labels = [path.parent.name for path in paths[:30]] + ["across"] * 6
-    labels[0] = "down"
-    rows = [
-        f"{p},{label},p{i // 6}" for i, (p, label) in enumerate(zip(paths, labels, strict=True))
-    ]
-    (tmp_path / "a.csv").write_text("\n".join(["path,label,patient", *rows]))
-    whole = tailmean.evaluate(cnn_run, tmp_path / "a.csv")["by_group"]
-    model = tailmean.load(cnn_run)
-    answers = model.predict_proba(paths).reshape(6, 6, 3).mean(1).argmax(1)[1:]
-    assert (whole["groups"], whole["mixed"]) == (5, 1)
-    assert whole["accuracy"] == np.mean(answers == [0, 1, 1, 2, 0])
-    assert [each["images"] for each in whole["classes"].values()] == [2, 2, 1]
+    table = patients(tmp_path / "a.csv", paths, labels, [f"p{i // 6}" for i in range(36)])
+    whole = tailmean.evaluate(cnn_run, table)["by_group"]
+    answers = tailmean.load(cnn_run).predict_proba(paths).reshape(6, 6, 3).mean(1).argmax(1)
+    assert (whole["groups"], whole["mixed"]) == (6, 0)
+    assert whole["accuracy"] == np.mean(answers == [0, 0, 1, 1, 2, 0])
+    assert [each["images"] for each in whole["classes"].values()] == [3, 2, 1]
     assert tailmean.evaluate(cnn_run, sites / "south")["by_group"] is None
+
+
+def test_a_group_has_each_class_that_any_of_its_images_has(cnn_run, sites, cli, tmp_path):
+    paths = sorted(sites.glob("south/*/*"))
+    labels = [path.parent.name for path in paths]
+    labels[0] = labels[6] = labels[12] = labels[18] = "spot"
+    table = patients(tmp_path / "a.csv", paths, labels, [f"p{i // 6}" for i in range(36)])
+    whole = tailmean.evaluate(cnn_run, table)["by_group"]
+    assert (whole["groups"], whole["mixed"], whole["accuracy"]) == (6, 4, None)
+    gets = tailmean.load(cnn_run).predict_proba(paths).argmax(1).reshape(6, 6) == 2
+    spot = whole["classes"]["spot"]
+    assert (spot["images"], spot["sensitivity"]) == (6, gets.any(1).mean())
+    last = cli("evaluate", cnn_run.path, table).out.split("Whole groups have no accuracy")[1]
+    assert "differ in class in 4 of 6" in last
+
+
+def test_the_page_opens_with_the_images_that_no_figure_counts(cnn_run, sites, tmp_path):
+    data = shutil.copytree(sites / "south", tmp_path / "data")
+    for old, new in (("down", "upright"), ("spot", "blob")):
+        (data / old).rename(data / new)
+    tailmean.evaluate(cnn_run, data, tmp_path / "a.html")
+    assert "<h1>No figure counts 24 of 36 images," in (tmp_path / "a.html").read_text("utf-8")
+
+
+@pytest.mark.parametrize("first", [1, 4_000_001])
+def test_a_training_patient_is_known_in_the_test_set_alone(sites, tmp_path, first):
+    def table(name, site, numbers):
+        paths = sorted(sites.glob(f"{site}/*/*"))
+        ids = [f"P{first + number}" for number in numbers for _ in range(2)]
+        return patients(tmp_path / name / "list.csv", paths, [p.parent.name for p in paths], ids)
+
+    settings = QUICK | {"members": 1, "steps": 2}
+    run = tailmean.train(table("train", "east", range(18)), tmp_path / "run", **settings)
+    model = shutil.copytree(run.path / "model", tmp_path / "model")
+    returning = [number if number % 3 == 0 else 100 + number for number in range(18)]
+    result = tailmean.evaluate(model, table("test", "north", returning))
+    assert (result["images"], result["seen_in_training"], result["leaked"]) == (24, 0, 12)
+
+    # The same numbers with other classes: a site that counts anew, unless they are no count.
+    elsewhere = table("spain", "south", np.random.default_rng(0).permutation(18))
+    if first == 1:
+        assert tailmean.evaluate(model, elsewhere)["leaked"] == 0
+    else:
+        with pytest.raises(InputError, match="36 images of groups that the model learned from"):
+            tailmean.evaluate(model, elsewhere)

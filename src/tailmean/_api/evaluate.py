@@ -117,9 +117,7 @@ def evaluate(
         from tailmean._report.evaluation import evaluation_page
 
         with outputs.writing(path) as file:
-            file.write(
-                evaluation_page(evaluation, result, dataset.group_names.values(), images=images)
-            )
+            file.write(evaluation_page(evaluation, result, images=images))
     return result
 
 
@@ -135,7 +133,6 @@ def read_for(
         dataset.manifest,
         marks=dataset.marks,
         reasons=dataset.reasons,
-        group_names=dataset.group_names,
         aliases=names,
         is_table=is_table,
     )

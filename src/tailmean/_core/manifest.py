@@ -36,6 +36,8 @@ class Manifest:
     """Rows that share a number stay on one side of a split: a patient, an object or copies."""
     classes: tuple[str, ...]
     domain_names: tuple[str, ...]
+    group_names: tuple[str, ...] = ()
+    """Each row's patient or object, or "". Empty if none has one. Not part of the identity."""
     splits: tuple[int, ...] = ()
     """The user's own split: `TRAIN`, `VALIDATION` or `TEST` for each row. Empty without one."""
     gaps: tuple[Sequence[int], ...] = ()

@@ -47,6 +47,8 @@ def count(number: int, noun: str = "image") -> str:
 
 def not_new(learned: int, leaked: int) -> str:
     """The images that no score of a saved model counts."""
+    if leaked and not learned:
+        return f"{count(leaked)} of groups that the model learned from"
     words = f"{count(learned)} that the model learned from"
     if leaked:
         words += f", and {leaked:,} that share a group or a picture with those"

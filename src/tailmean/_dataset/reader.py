@@ -82,6 +82,8 @@ def read_dataset(
     named = NamedGroups(manifest, opened.entries, patients, reading)
     likeness = find_likeness(manifest, [found.sketch for found in opened.fingerprints], pictures)
     manifest = replace(manifest, groups=_groups(named.numbers, pictures, likeness.versions))
+    if any(named.names):
+        manifest = replace(manifest, group_names=tuple(named.names))
 
     marks = tuple(entry.split for entry in opened.entries)
     if set(marks) == {TRAIN}:

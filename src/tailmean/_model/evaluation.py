@@ -1,6 +1,6 @@
 """Score a model on those images of labelled data that are new to it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -17,9 +17,11 @@ from tailmean._dataset.reader import Dataset
 from tailmean._model.labelled import Labelled, Mask, as_labelled, knows_its_training
 from tailmean._model.model import Model, runner_of
 from tailmean._scoring import analyses
-from tailmean._scoring.diagnostics import class_rates, operating_point
+from tailmean._scoring.diagnostics import class_rates, operating_point, rates_of_one
 from tailmean._scoring.intervals import share_interval
 from tailmean._scoring.metrics import METRICS, rates
+
+_OTHER_IDS = " If the ids are equal but the patients are not, put their site's name before each id."
 
 
 def to_score(labelled: Labelled) -> Labelled:
@@ -45,12 +47,13 @@ def require_new(labelled: Labelled) -> None:
     if labelled.new.all():
         return
     left_out = not_new(labelled.learned.sum(), labelled.leaked.sum())
+    other_ids = _OTHER_IDS if labelled.leaked.any() and not labelled.learned.any() else ""
     if not labelled.new.any():
         raise InputError(
             f"Nothing is left to score. The data holds only {left_out}. Give images that it was "
-            "neither trained nor adapted on."
+            f"neither trained nor adapted on.{other_ids}"
         )
-    say(f"Note: Left out {left_out}.")
+    say(f"Note: Left out {left_out}.{other_ids}")
 
 
 def for_threshold(labelled: Labelled, positive: int) -> Mask:
@@ -119,7 +122,7 @@ class Evaluation:
         per_split = {}
         if dataset.marks:
             per_split = self._accuracy_by(SPLIT_NAMES, labelled.marks[labelled.new])
-        group_names, named = self._named_groups(dataset.group_names)
+        group_names, named = self._named_groups()
         certain = knows_its_training(self.model)
         learned = int(labelled.learned.sum())
         return {
@@ -131,7 +134,7 @@ class Evaluation:
             "group_sizes": {
                 n: int(size) for n, size in zip(group_names, np.bincount(named), strict=True) if n
             },
-            "by_group": self._by_group() if dataset.group_names else None,
+            "by_group": self._by_group() if manifest.group_names else None,
             "per_split": per_split,
             "groups": len(np.unique(self._groups)),
             "classes": dict(zip(classes, each, strict=True)),
@@ -148,28 +151,35 @@ class Evaluation:
             "without_seen": scores if certain else None,
         }
 
-    def _by_group(self) -> dict[str, Any] | None:
-        """Each group gets one answer, from the mean of its images' probabilities.
+    def _by_group(self) -> dict[str, Any]:
+        """Every group, as a whole.
 
-        A group whose images have different labels has no one right answer, and is only counted.
+        Where each has one class, it gets one answer, from the mean of its images' probabilities.
+        Otherwise no one answer is right, and there is no accuracy: a group has each class that any
+        of its images has, and gets each class that any of them gets.
         """
-        _, firsts, places = np.unique(self._groups, return_index=True, return_inverse=True)
-        labels = self.labels[firsts]
-        is_mixed = np.bincount(places, self.labels != labels[places]) > 0
-        if is_mixed.all():
-            return None
-        sums = np.zeros((len(firsts), self.logs.shape[1]))
-        np.add.at(sums, places, np.exp(self.logs))
-        means = (sums / np.bincount(places)[:, None])[~is_mixed]
-        labels = labels[~is_mixed]
-        each = np.arange(len(labels))
-        return {
-            "groups": len(labels),
-            **{key: metric.score(means, labels) for key, metric in METRICS.items()},
-            "interval": share_interval(means.argmax(1) == labels, each),
-            "classes": dict(zip(self.model.classes, class_rates(means, labels, each), strict=True)),
-            "mixed": int(is_mixed.sum()),
-        }
+        _, places, sizes = np.unique(self._groups, return_inverse=True, return_counts=True)
+        shape, each = (len(sizes), self.logs.shape[1]), np.arange(len(sizes))
+        has = np.zeros(shape, bool)
+        has[places, self.labels] = True
+        mixed = int((has.sum(1) > 1).sum())
+        if mixed:
+            gets, highest = np.zeros(shape, bool), np.full(shape, -np.inf)
+            gets[places, self.logs.argmax(1)] = True
+            np.maximum.at(highest, places, self.logs)
+            scores: dict[str, Any] = dict.fromkeys([*METRICS, "interval"])
+            classes = [
+                rates_of_one(*columns, each)
+                for columns in zip(has.T, gets.T, highest.T, strict=True)
+            ]
+        else:
+            means, labels = np.zeros(shape), has.argmax(1)
+            np.add.at(means, places, np.exp(self.logs) / sizes[places, None])
+            scores = {key: metric.score(means, labels) for key, metric in METRICS.items()}
+            scores["interval"] = share_interval(means.argmax(1) == labels, each)
+            classes = class_rates(means, labels, each)
+        by_name = dict(zip(self.model.classes, classes, strict=True))
+        return {"groups": len(sizes), **scores, "classes": by_name, "mixed": mixed}
 
     def at_sensitivity(self, positive: int, wanted: float, chosen: Mask) -> dict[str, Any]:
         """The threshold that finds the `wanted` share of a class among the `chosen` rows."""
@@ -189,12 +199,12 @@ class Evaluation:
         """Under each name that is not empty, given each row's number among them."""
         return {names[i]: rate for i, rate in rates(self.right, numbers).items() if names[i]}
 
-    def _named_groups(self, group_names: Mapping[str, str]) -> tuple[list[str], Rows]:
+    def _named_groups(self) -> tuple[list[str], Rows]:
         """The declared groups, each in its first spelling, and each row's number among them."""
         spellings: dict[str, str] = {}
         named = []
         for row in self.rows:
-            name = group_names.get(self.manifest.paths[row], "")
+            name = self.manifest.group_names[row] if self.manifest.group_names else ""
             named.append(spellings.setdefault(name_key(name), name))
         names, numbers = np.unique(np.array(named, dtype=object), return_inverse=True)
         return names.tolist(), numbers

@@ -1,6 +1,5 @@
 """Labelled data as one model sees it: which of its classes each row has, and which rows are new."""
 
-import hashlib
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -16,6 +15,7 @@ from tailmean._dataset.formats import split_reference
 from tailmean._dataset.listing.entries import AUDIT, SAMPLED
 from tailmean._dataset.names import match_classes, name_key
 from tailmean._dataset.rewritten import possible_classes
+from tailmean._model.known_groups import known_rows
 from tailmean._model.model import NO_SUMMARY, Model, runner_of
 
 Mask = NDArray[np.bool_]
@@ -63,7 +63,6 @@ def as_labelled(
     *,
     marks: Sequence[int] = (),
     reasons: Sequence[int] = (),
-    group_names: Mapping[str, str] | None = None,
     aliases: Mapping[str, str] | None = None,
     is_table: bool = False,
 ) -> Labelled:
@@ -80,8 +79,7 @@ def as_labelled(
         )
     learned = _learned(model, manifest)
     # Rows of any class count here: a patient is known whatever the label of the image was.
-    names = name_digests([(group_names or {}).get(path, "") for path in manifest.paths])
-    known = learned | np.isin(names, runner_of(model).ensemble.digests("taught_groups"))
+    known = learned | known_rows(runner_of(model).ensemble, manifest, labels)
     leaked = np.isin(manifest.groups, manifest.groups[known]) & ~learned
     declared = np.array(marks) if marks else np.full(len(manifest), TRAIN)
     return Labelled(
@@ -94,12 +92,6 @@ def as_labelled(
         only_validated=(learned & ~_fitted(model, manifest, declared))[rows],
         left_out=left_out,
     )
-
-
-def name_digests(names: Sequence[str]) -> Rows:
-    """Eight bytes for each group's name, by which a model knows it again. 0 for no name."""
-    digests = {name: hashlib.sha256(name_key(name).encode()).hexdigest() for name in set(names)}
-    return short_digests(digests[name] if name else "0" * 16 for name in names)
 
 
 def knows_its_training(model: Model) -> bool:

@@ -15,6 +15,7 @@ from tailmean._features.pixels import Pictures, Resize
 from tailmean._jobs.job import Job
 from tailmean._jobs.soup import why_no_soup
 from tailmean._jobs.workspace import Workspace
+from tailmean._model import known_groups
 from tailmean._model.baseline import as_memory
 from tailmean._model.ensemble import Card, Ensemble, FamilyCard, Outputs, Weights, family_weights
 from tailmean._model.familiar import novelty, summarise
@@ -105,7 +106,7 @@ def _remembering(
     novelties = dict(zip(validation.tolist(), novelty(new, centres).tolist(), strict=True))
     baseline = _baseline(manifest, ensemble.card.resize, split, predictor, novelties)
     digests = short_digests(manifest.digests)
-    seen = digests[np.r_[split.training, split.validation, split.leaked_validation]]
+    seen = np.r_[split.training, split.validation, split.leaked_validation]
     fitted = [
         cast(Job, outcome.job).data(workspace).split.training for outcome, _ in predictor.parts
     ]
@@ -114,8 +115,9 @@ def _remembering(
     validated = np.setdiff1d(digests[split.validation], digests[np.concatenate(fitted)])
     memory = {
         "centres": centres,
-        "digests": torch.from_numpy(np.unique(seen)),
+        "digests": torch.from_numpy(np.unique(digests[seen])),
         "validated": torch.from_numpy(validated),
+        **known_groups.of_training(manifest, seen, fold.classes),
         **as_memory(baseline),
     }
     return ensemble.knowing(memory, familiar=familiar)

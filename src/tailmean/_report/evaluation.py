@@ -21,15 +21,13 @@ _CURVES = 4
 _LISTED = 50
 
 
-def evaluation_page(
-    evaluation: Evaluation, result: Summary, groups: Iterable[str], *, images: bool
-) -> str:
-    """Without `images` it names no file and none of the `groups`: either may name a patient."""
+def evaluation_page(evaluation: Evaluation, result: Summary, *, images: bool) -> str:
+    """Without `images` it names no file and no group: either may name a patient."""
     manifest, classes, logs = evaluation.manifest, evaluation.model.classes, evaluation.logs
     data = manifest.root.name
     if not images:
         data = "the data"
-        result = _without_names(result, groups)
+        result = _without_names(result, manifest.group_names)
     lines = verdict(result)
     for part, verb in (("domain", "right"), ("class", "found")):
         if len(scores := result[f"per_{part}"]) > 1:
@@ -84,7 +82,7 @@ def _without_names(result: Summary, groups: Iterable[str]) -> Summary:
     )
     per_group = {f"group {number}": score for number, (score, _) in enumerate(scores, 1)}
     sizes = {f"group {number}": size for number, (_, size) in enumerate(scores, 1)}
-    private = set(map(name_key, groups))
+    private = set(map(name_key, set(groups)))
     per_domain = {}
     # A lone domain is named after its folder or its table.
     if len(result["per_domain"]) > 1:

@@ -2,7 +2,7 @@
 
 import shlex
 
-from tailmean._core.text import not_new, percent
+from tailmean._core.text import count, not_new, percent, some
 from tailmean._report.summary import Summary, with_interval
 from tailmean._report.table import Table
 
@@ -11,7 +11,7 @@ _LISTED = 20
 
 def verdict(result: Summary) -> list[str]:
     """The most important first."""
-    lines = [_score(result, "images")]
+    lines = [*_unscored(result), _score(result, "images")]
     learned = result["seen_in_training"]
     if learned is None:
         lines.append("This model cannot tell whether it was trained on any of them.")
@@ -24,7 +24,7 @@ def verdict(result: Summary) -> list[str]:
     if result["groups"] < result["images"]:
         lines.append(f"Intervals resample {result['groups']:,} groups, not the images.")
     if whole := result["by_group"]:
-        lines.append(f"With one answer for each group: {_score(whole, 'groups')}")
+        lines.append(_whole_groups(whole))
     if point := result["operating_point"]:
         sensitivity = with_interval(point["sensitivity"], point["sensitivity_interval"])
         specificity = with_interval(point["specificity"], point["specificity_interval"])
@@ -35,6 +35,32 @@ def verdict(result: Summary) -> list[str]:
             "check it on others."
         )
     return lines
+
+
+def _unscored(result: Summary) -> list[str]:
+    """An accuracy says nothing about the classes that it leaves out, so they come before it."""
+    if not (classes := result["left_out"]):
+        return []
+    images = sum(classes.values())
+    total = images + result["images"] + (result["seen_in_training"] or 0) + result["leaked"]
+    return [
+        f"No figure counts {images:,} of {count(total)}, whose classes the model lacks.",
+        f"No one class of the model matches {some(list(classes))}, so it cannot be right on those "
+        "images. If only the names differ, add --alias theirs=ours.",
+    ]
+
+
+def _whole_groups(whole: Summary) -> str:
+    if not whole["mixed"]:
+        return f"With one answer for each group: {_score(whole, 'groups')}"
+    present = {name: each for name, each in whole["classes"].items() if each["images"]}
+    name = min(present, key=lambda name: present[name]["sensitivity"])
+    found = with_interval(present[name]["sensitivity"], present[name]["interval"])
+    return (
+        f"Whole groups have no accuracy, since the images differ in class in {whole['mixed']:,} of "
+        f"{whole['groups']:,}. The class that is found least often is {name}: in {found}% of the "
+        f"{count(present[name]['images'], 'group')} with it."
+    )
 
 
 def _score(scores: Summary, unit: str) -> str:
@@ -53,7 +79,10 @@ def class_tables(result: Summary) -> list[Table]:
     if whole := result["by_group"]:
         note = "A group's answer follows the mean of its images' probabilities."
         if whole["mixed"]:
-            note += f" Left out, as their images have different labels: {whole['mixed']:,}."
+            note = (
+                "A group has each class that any of its images has, and gets each class that any "
+                "of them gets."
+            )
         tables.append(_class_table("By class, for whole groups (%)", whole, "groups", note))
     return tables
 

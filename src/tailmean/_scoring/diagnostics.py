@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from sklearn.metrics import multilabel_confusion_matrix, roc_auc_score, roc_curve
+from sklearn.metrics import roc_auc_score, roc_curve
 
 from tailmean._core.logits import Floats
 from tailmean._core.manifest import Rows
@@ -15,24 +15,24 @@ def class_rates(
 ) -> list[dict[str, Any]]:
     """Each class against the rest, from log-probabilities. A rate of no images is None."""
     predicted = logs.argmax(1)
-    found = []
-    counts = multilabel_confusion_matrix(labels, predicted, labels=np.arange(logs.shape[1]))
-    for i, ((rejected, alarms), (missed, hit)) in enumerate(counts.astype(int).tolist()):
-        mine = labels == i
-        interval = None
-        if mine.any():
-            interval = share_interval(predicted[mine] == i, groups[mine], exact=exact)
-        found.append(
-            {
-                "images": hit + missed,
-                "sensitivity": hit / (hit + missed) if mine.any() else None,
-                "specificity": None if mine.all() else rejected / (rejected + alarms),
-                "precision": hit / (hit + alarms) if hit + alarms else None,
-                "auroc": float(roc_auc_score(mine, logs[:, i])) if 0 < mine.mean() < 1 else None,
-                "interval": interval,
-            }
-        )
-    return found
+    return [
+        rates_of_one(labels == i, predicted == i, logs[:, i], groups, exact=exact)
+        for i in range(logs.shape[1])
+    ]
+
+
+def rates_of_one(
+    has: np.ndarray, gets: np.ndarray, scores: Floats, groups: Rows, *, exact: bool = False
+) -> dict[str, Any]:
+    """Of one class, from which rows have it, which get it, and the model's score for it."""
+    return {
+        "images": int(has.sum()),
+        "sensitivity": float(gets[has].mean()) if has.any() else None,
+        "specificity": None if has.all() else float((~gets[~has]).mean()),
+        "precision": float(has[gets].mean()) if gets.any() else None,
+        "auroc": float(roc_auc_score(has, scores)) if 0 < has.mean() < 1 else None,
+        "interval": share_interval(gets[has], groups[has], exact=exact) if has.any() else None,
+    }
 
 
 def operating_point(

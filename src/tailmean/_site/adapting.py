@@ -13,7 +13,7 @@ from tailmean._core.logits import Floats
 from tailmean._core.manifest import Rows
 from tailmean._model.ensemble import Ensemble, Outputs, Weights
 from tailmean._model.familiar import centres_of
-from tailmean._model.labelled import name_digests
+from tailmean._model.known_groups import with_taught
 from tailmean._scoring.adaptation import cross_validated, from_labels, without_labels
 from tailmean._scoring.calibration import fit_temperature
 from tailmean._site.taught import Taught
@@ -29,8 +29,7 @@ def with_labels(ensemble: Ensemble, new: Taught, group_names: Sequence[str] = ()
     taught = new.added_to(earlier)
     memory = {**_lesson(ensemble, taught), **taught.as_memory()}
     memory["digests"] = torch.tensor(np.union1d(ensemble.digests(), new.digests))
-    named = name_digests([name for name in group_names if name])
-    memory["taught_groups"] = torch.tensor(np.union1d(ensemble.digests("taught_groups"), named))
+    memory |= with_taught(ensemble, group_names, new.digests.numpy())
     if hasattr(ensemble.memory, "validated"):
         memory["validated"] = torch.tensor(np.setdiff1d(ensemble.memory.validated, new.digests))
     # Only labels show that images are of the model's classes, and so make them familiar.

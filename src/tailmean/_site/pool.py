@@ -21,7 +21,8 @@ from tailmean._dataset.names import match_classes, name_key
 from tailmean._dataset.pictures.images import UnreadableImage
 from tailmean._dataset.pictures.sources import Unopened
 from tailmean._model.ensemble import Ensemble
-from tailmean._model.labelled import Mask, name_digests
+from tailmean._model.known_groups import known_by_id
+from tailmean._model.labelled import Mask
 from tailmean._model.runner import Answer
 from tailmean._scoring.adaptation import from_labels
 from tailmean._scoring.asking import draw_audit, next_round
@@ -132,7 +133,7 @@ class Pool:
     @property
     def _has_taught(self) -> Mask:
         """The model has learned from that file, or from an image of that named group."""
-        named = np.isin(name_digests(self.names), self._ensemble.digests("taught_groups"))
+        named = known_by_id(self._ensemble, self.names)
         return self._among("digests") | named
 
     def _with_their_groups(self, rows: Mask) -> Mask:

@@ -29,6 +29,7 @@ from tailmean._store.locks import locked
 _LOCK = ".tailmean-lock"
 _LIBRARIES = ("tailmean", "torch", "timm", "numpy", "pillow", "scikit-learn")
 _GROUPING_FLAGS = ("columns", "layout", "group_pattern")
+_OPTIONAL = ("group_names", "splits", "gaps")
 _NUMBERS = ("labels", "domains", "groups")
 
 
@@ -308,7 +309,7 @@ def _version(name: str) -> str:
 def _columns(manifest: Manifest) -> dict[str, list[Any]]:
     columns = {f.name: getattr(manifest, f.name) for f in dataclasses.fields(manifest)}
     del columns["root"], columns["scale"], columns["held"]
-    columns = {key: v for key, v in columns.items() if len(v) or key not in ("splits", "gaps")}
+    columns = {key: v for key, v in columns.items() if len(v) or key not in _OPTIONAL}
     return {key: v.tolist() if key in _NUMBERS else list(v) for key, v in columns.items()}
 
 
@@ -316,6 +317,7 @@ def fingerprint(manifest: Manifest) -> str:
     """Of content, labels and order. Paths are left out, so that data may move."""
     columns = _columns(manifest)
     del columns["paths"]
+    columns.pop("group_names", None)
     if len(manifest.domain_names) == 1:  # A lone domain is named after its folder.
         del columns["domain_names"]
     return hashlib.sha256(json.dumps(columns, sort_keys=True).encode()).hexdigest()
