@@ -79,7 +79,8 @@ def read_weights(file: Path) -> Weights:
         return {key: tensor for shard in shards for key, tensor in shard.items()}
     from timm.models import load_state_dict
 
-    return load_state_dict(str(file))  # Tensors only: it runs no pickled code.
+    # Before 1.0.26, timm's default lets a file run its pickled code.
+    return load_state_dict(str(file), weights_only=True)
 
 
 def read_json(file: Path) -> dict[str, Any]:
