@@ -6,7 +6,9 @@ import os
 import re
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 from toy import QUICK
 
@@ -14,6 +16,7 @@ import tailmean
 from tailmean import InputError
 from tailmean._cli import printing
 from tailmean._nets.network import Branch
+from tailmean._report.decision import decide
 from tailmean._report.opening import opening
 from tailmean._report.summary import result_tables
 
@@ -62,6 +65,24 @@ def test_the_page_opens_with_the_answer_and_runs_no_network(run, monkeypatch):
     assert all(part in heading for part, heading in zip(SECTIONS, headings, strict=True))
     assert "data:image/jpeg" in page
     assert all(source.startswith("data:") for source in re.findall(r'(?:src|href)="([^"]*)', page))
+
+
+def test_the_advice_compares_a_site_with_its_own_fold_and_finds_its_weak_class(run):
+    def answers(site, validation, found):
+        """Of 50 images of each class."""
+        fold = SimpleNamespace(
+            classes=("cat", "dog"), manifest=manifest, validation=lambda _: validation
+        )
+        right = np.concatenate([np.arange(50) < each for each in found])
+        labels = np.repeat([0, 1], 50)
+        return SimpleNamespace(name=site, target=site, fold=fold, labels=labels, right=right)
+
+    manifest = SimpleNamespace(domain_names=("north", "south"))
+    # Over both sites, cat is the weaker class, and the mean validation score is 86%.
+    both = [answers("north", 0.98, (45, 20)), answers("south", 0.74, (22, 50))]
+    lines, (section,) = decide(run.summary, [each.fold for each in both], both)
+    assert "dog: 40.0% of its 50 images are found at north" in lines[-1]
+    assert "north lost 33 points, from 98.0% on validation to 65.0%" in section.steps[0]
 
 
 @pytest.mark.usefixtures("no_page")

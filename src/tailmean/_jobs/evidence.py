@@ -1,6 +1,5 @@
 """Rehearsals, which hold out the sources in turn: the jobs that they take, and what they show."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -13,7 +12,6 @@ from tailmean._dataset.split import fold_labels
 from tailmean._jobs.auditions import Audition
 from tailmean._jobs.job import Job
 from tailmean._jobs.member import member_jobs
-from tailmean._scoring.metrics import rates
 from tailmean._scoring.mixing import HeldOutSource, expectation, fit_weights, spread
 from tailmean._store.run import RunFolder
 
@@ -23,13 +21,13 @@ class Evidence:
     """Each family's weight, by name, and the accuracy to expect with its interval, if known.
     A family that was dropped has the weight 0.
 
-    `sites` and `classes` give the accuracy on each source, and on each class, while held out.
+    `held_out` has, for each source while it was held out, each image's class and whether its
+    answer was right.
     """
 
     weights: dict[str, float]
     expected: tuple[float, float, float] | None
-    sites: dict[str, float]
-    classes: dict[str, float]
+    held_out: dict[str, tuple[np.ndarray, np.ndarray]]
 
 
 def rehearsal_jobs(fold: Fold, recipe: Recipe) -> dict[tuple[str, ...], list[Job]]:
@@ -84,15 +82,13 @@ def weigh(run: RunFolder, audition: Audition) -> Evidence:
     sources = held_out_sources(run, audition.fold, recipe, families)
     priors = [audition.weight(run, family) for family in families]
     weights = fit_weights(list(sources.values()), priors)
-    recalls = defaultdict(list)
-    for source in sources.values():
-        for label, recall in rates(source.right(weights), source.labels).items():
-            recalls[source.classes[label]].append(recall)
     by_name = {family.name: 0.0 for family in recipe.families}
     by_name |= {family.name: weight for family, weight in zip(families, weights, strict=True)}
     return Evidence(
         weights=by_name,
         expected=expectation(list(sources.values()), weights) if sources else None,
-        sites={name: float(source.right(weights).mean()) for name, source in sources.items()},
-        classes={name: float(np.mean(each)) for name, each in recalls.items()},
+        held_out={
+            name: (np.array(source.classes)[source.labels], source.right(weights))
+            for name, source in sources.items()
+        },
     )

@@ -29,12 +29,18 @@ def _validation(members: Sequence[Outcome], track: str) -> Floats:
 
 
 def over_training(cases: Sequence[Case[FamilyResults]]) -> Section:
-    section = Section(
-        "Accuracy over training",
-        "Each thin line is one network, and a thick line is the mean of those. Where the averaged "
-        "lines are steadier than the plain ones, it matters less when training stops. The axes do "
-        "not start at zero, and an unseen domain's curves are of a fixed sample of its images.",
+    reading = (
+        "Each thin line is one network, with a dot at the checkpoint that validation chose, and a "
+        "thick line is their mean. Where the averaged lines are steadier than the plain ones, it "
+        "matters less when training stops. The axes do not start at zero, and an unseen domain's "
+        "curves are of a fixed sample of its images."
     )
+    if any(len(case.fold.recipe.families) > 1 for case in cases):
+        reading += (
+            " Each chart is of one family alone. The results above join the families, so they can "
+            "lie above or below every line here."
+        )
+    section = Section("Accuracy over training", reading)
     with_curves = [case for case in cases if len(case.fold.members[0].steps) >= _FEWEST_POINTS]
     for case in with_curves[:MAX_CHARTS]:
         members = case.fold.members
@@ -53,7 +59,10 @@ def over_training(cases: Sequence[Case[FamilyResults]]) -> Section:
                     each = 100 * np.array([curve([member], track) for member in members])
                     axes.plot(steps, each.T, colour, lw=0.8, alpha=0.55)
                     axes.plot(steps, each.mean(0), colour, lw=2.2, label=label)
-                    lowest = min(lowest, each[:, len(steps) // 2 :].min())
+                    chosen = [member.tracks[track].step for member in members]
+                    dots = [np.interp(at, steps, own) for at, own in zip(chosen, each, strict=True)]
+                    axes.plot(chosen, dots, "o", color=colour, ms=4)
+                    lowest = min(lowest, each[:, len(steps) // 2 :].min(), *dots)
                 if len(steps) >= _LONG_CURVE:
                     axes.set_ylim(bottom=lowest - 5)
     return section

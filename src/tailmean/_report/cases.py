@@ -68,7 +68,9 @@ def by_family(cases: Sequence[Case[FoldResults]]) -> list[Case[FamilyResults]]:
     """For the analyses of trajectories, which are each family's own."""
     return [
         Case(
-            each, case.target, f"{case.name}, {each.family.name}" if case.fold.mixed else case.name
+            each,
+            case.target,
+            f"{case.name}, {each.family.name} alone" if case.fold.mixed else case.name,
         )
         for case in cases
         for each in case.fold.families

@@ -1,16 +1,16 @@
 """How a run's page opens: what to expect at a new site, what is weakest, and what to do next."""
 
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from statistics import fmean
+from collections.abc import Sequence
+from typing import NamedTuple
 
-from tailmean._core.text import percent
+import numpy as np
+
+from tailmean._core.text import count, percent
 from tailmean._report.html import Section
-from tailmean._report.opening import opening
+from tailmean._report.opening import main_method, opening
 from tailmean._report.summary import Summary
 from tailmean._report.trust import CalibratedAnswers
 from tailmean._results.fold import FoldResults
-from tailmean._scoring.metrics import rates
 
 _GAP = 0.1
 """A difference in accuracy that is worth acting on."""
@@ -20,6 +20,33 @@ _ADAPT = (
 )
 
 
+class _Site(NamedTuple):
+    """The answers at one place. Both arrays have a row for each image."""
+
+    name: str
+    classes: np.ndarray
+    right: np.ndarray
+    validation: float | None
+    """The accuracy at the training sites, in the fold that this site was scored in."""
+
+    @property
+    def accuracy(self) -> float:
+        return float(self.right.mean())
+
+    @property
+    def loss(self) -> float:
+        return 0.0 if self.validation is None else self.validation - self.accuracy
+
+
+class _Recall(NamedTuple):
+    share: float
+    images: int
+    name: str
+    site: str
+    balanced: float
+    """The mean share over the classes of that site."""
+
+
 def decide(
     summary: Summary, folds: Sequence[FoldResults], answers: Sequence[CalibratedAnswers]
 ) -> tuple[list[str], list[Section]]:
@@ -27,55 +54,65 @@ def decide(
     lines = opening(summary)
     if not summary["complete"]:
         return lines, []
+    method = main_method(summary)
     # The user's test images are from the sources, so they say nothing about a new site.
-    unseen = [v for v in answers if v.target in folds[0].manifest.domain_names]
-    evidence = folds[0].evidence
-    sites = {v.name: float(v.right.mean()) for v in unseen}
-    classes = _recalls(unseen or answers)
-    where = "at unseen domains" if unseen else "at the training sites"
-    validation = fmean(fold.validation("eoa") or 0 for fold in folds)
+    unseen = [_site(v, method) for v in answers if v.target in folds[0].manifest.domain_names]
+    when = "when unseen"
     if not unseen and summary.get("expected"):
-        sites, classes, where = evidence.sites, evidence.classes, "at sites that were left out"
-    if len(sites) > 1:
-        site, accuracy = _weakest(sites)
-        lines.append(f"The weakest site is {site}, at {accuracy}% when unseen.")
-    name, recall = _weakest(classes)
-    lines.append(f"The weakest class is {name}: {recall}% of its images are found {where}.")
-    steps = _steps(summary, validation, sites, classes)
-    return lines, [Section("What to do next", "", steps=steps)]
+        validation, held_out = folds[0].validation(method), folds[0].evidence.held_out
+        unseen = [_Site(name, *each, validation) for name, each in held_out.items()]
+        when = "when left out of a trial run"
+    if len(unseen) > 1:
+        site = min(unseen, key=lambda site: site.accuracy)
+        lines.append(f"The weakest site is {site.name}, at {percent(site.accuracy)}% {when}.")
+    weakest = _weakest_class(unseen or [_pooled([_site(v, method) for v in answers])])
+    where = f"at {weakest.site}, {when}" if unseen else "at the training sites"
+    lines.append(
+        f"The weakest class is {weakest.name}: {percent(weakest.share)}% of its "
+        f"{count(weakest.images)} are found {where}."
+    )
+    return lines, [Section("What to do next", "", steps=_steps(summary, unseen, when, weakest))]
 
 
-def _recalls(answers: Sequence[CalibratedAnswers]) -> dict[str, float]:
-    found = defaultdict(list)
-    for v in answers:
-        for label, recall in rates(v.right, v.labels).items():
-            found[v.fold.classes[label]].append(recall)
-    return {name: fmean(each) for name, each in found.items()}
+def _site(answers: CalibratedAnswers, method: str) -> _Site:
+    fold = answers.fold
+    classes = np.array(fold.classes)[answers.labels]
+    return _Site(answers.name, classes, answers.right, fold.validation(method))
 
 
-def _weakest(scores: Mapping[str, float]) -> tuple[str, str]:
-    name = min(scores, key=scores.__getitem__)
-    return name, percent(scores[name])
+def _pooled(parts: Sequence[_Site]) -> _Site:
+    classes = np.concatenate([part.classes for part in parts])
+    return _Site("", classes, np.concatenate([part.right for part in parts]), None)
 
 
-def _steps(
-    summary: Summary, validation: float, sites: Mapping[str, float], classes: Mapping[str, float]
-) -> list[str]:
+def _weakest_class(sites: Sequence[_Site]) -> _Recall:
+    """At any one site, since a mean over sites would hide where it fails."""
+    recalls = []
+    for site in sites:
+        each = {name: site.right[site.classes == name] for name in sorted(set(site.classes))}
+        balanced = float(np.mean([right.mean() for right in each.values()]))
+        recalls += [
+            _Recall(float(right.mean()), len(right), name, site.name, balanced)
+            for name, right in each.items()
+        ]
+    return min(recalls, key=lambda recall: (recall.share, -recall.images))
+
+
+def _steps(summary: Summary, unseen: Sequence[_Site], when: str, weakest: _Recall) -> list[str]:
     steps = []
-    if not sites:
+    if not unseen:
         steps.append(
             "Before you ship to another site, evaluate on labelled images from it. Nothing here "
             "measures a change of site."
         )
-    elif validation - min(sites.values()) > _GAP:
+    elif (site := max(unseen, key=lambda site: site.loss)).loss > _GAP:
         steps.append(
-            f"Do not ship on the validation score of {percent(validation)}%: an unseen site lost "
-            f"{100 * (validation - min(sites.values())):.0f} points. Each new site needs a check."
+            f"Do not ship on a validation score: {site.name} lost {100 * site.loss:.0f} points, "
+            f"from {percent(site.validation)}% on validation to {percent(site.accuracy)}% {when}. "
+            "Each new site needs a check."
         )
-    if fmean(classes.values()) - min(classes.values()) > _GAP:
-        steps.append(
-            f"See the mistakes below, run check --labels, and add more of {_weakest(classes)[0]}."
-        )
+    if weakest.balanced - weakest.share > _GAP:
+        steps.append(f"See the mistakes below, run check --labels, and add more of {weakest.name}.")
     if summary["protocol"] != "train":
         steps.append("A benchmark saves no model. Run train on all domains for one.")
     return [*steps, _ADAPT]

@@ -27,8 +27,9 @@ from tailmean._results.fold import FoldResults
 
 def results(summary: Summary, folds: Sequence[FoldResults]) -> Section:
     reading = (
-        "A plain network is one as its training left it. An averaged network has the mean of its "
-        "weights along that training. All rows are scored on the same images."
+        "A plain network has the weights of one step of its training, and an averaged network the "
+        "mean of its weights up to a step. Each is taken at the checkpoint where it did best on "
+        "validation, which need not be the last. All rows are scored on the same images."
     )
     if folds and folds[0].mixed:
         reading += " A family is one kind of network."
