@@ -7,7 +7,7 @@ from PIL import Image
 from toy import QUICK
 
 import tailmean
-from tailmean._report.explanation import overlay
+from tailmean._report.explanation import colour_shares, overlay
 
 NAMES = {"across": "Lymphocyte_typical", "down": "Lymphocyte_atypical", "spot": "Monocyte"}
 EXTRAS = {"snapshots": 2, "ablate_start": (0,), "shots": (0, 2)}
@@ -41,6 +41,9 @@ def test_the_page_of_train(trained, browser):
     text = shown(browser, trained.path / "report.html")
     assert "A: Lymphocyte_atypical" in text
     assert "B: Lymphocyte_typical" in text
+    assert all(
+        part in text for part in ("main alone: unseen", "The results above join the families")
+    )
 
 
 @pytest.mark.parametrize(("protocol", "extras"), [("leave-one-out", EXTRAS), ("single-source", {})])
@@ -70,6 +73,15 @@ def test_the_page_of_explain(trained, table, sites, browser):
     out = table.with_name("explain.html")
     tailmean.explain(trained, sites / "south/spot/00.png", out)
     assert "The more orange it is" in shown(browser, out)
+
+
+def test_a_blank_image_is_not_painted(trained, table, browser):
+    Image.new("RGB", (50, 50), (128,) * 3).save(blank := table.with_name("blank.png"))
+    out = table.with_name("blank.html")
+    regions = np.array(tailmean.explain(trained, blank, out)["regions"])
+    assert "none is marked" in shown(browser, out)
+    assert colour_shares(regions + 1e-6).max() < 1 / 255
+    assert colour_shares(np.array([-1.0, 1, 4])).tolist() == [0, 0.25, 1]
 
 
 @pytest.mark.parametrize("level", [0, 255])

@@ -14,6 +14,27 @@ from tailmean._report.summary import Summary
 
 _SIDE = 448
 _ORANGE, _YELLOW = (255, 90, 0), (255, 235, 60)
+_FULL_COLOUR = 0.5
+"""The least effect on the log odds that is painted in full."""
+_NO_EFFECT = 0.01
+
+
+def colour_shares(effects: np.ndarray) -> np.ndarray:
+    """From 0 to 1, for any map of effects on the log odds. Small effects stay pale.
+
+    A scale that followed the largest effect alone would paint the noise of rounding in full.
+    """
+    return effects.clip(min=0) / max(effects.max(), _FULL_COLOUR)
+
+
+def _reading(largest: float) -> str:
+    if largest < _NO_EFFECT:
+        return "No one region speaks for the label, so none is marked."
+    return (
+        "The more orange it is, the more the label's score fell without it: by up to "
+        f"{largest:.2f} in log odds. A line runs round the regions, if any, whose effect is over "
+        f"{max(largest, _FULL_COLOUR) / 2:.2f}."
+    )
 
 
 def overlay(picture: Image.Image, shares: np.ndarray) -> Image.Image:
@@ -32,14 +53,12 @@ def explanation_page(result: Summary, picture: Image.Image, manifest: Manifest |
     shown = picture.resize(
         (max(1, round(picture.width * scale)), max(1, round(picture.height * scale)))
     )
-    falls = np.array(result["regions"], np.float32).clip(min=0)
-    marked = overlay(shown, falls / max(falls.max(), 1e-9))
+    falls = np.array(result["regions"], np.float32)
+    marked = overlay(shown, colour_shares(falls))
     sections = [
         Section(
             "The regions that decided",
-            "Each region was hidden in turn. The more orange it is, the more the label's score "
-            f"fell without it: by up to {falls.max():.2f} in log odds. A line runs round the "
-            "regions that had at least half of that effect.",
+            f"Each region was hidden in turn. {_reading(falls.max())}",
             pictures=[
                 Picture("The image", photograph(shown, _SIDE)),
                 Picture(f"What speaks for {result['label']}", photograph(marked, _SIDE)),
