@@ -3,8 +3,15 @@ site_dir: build/site
 strict: true
 use_directory_urls: false
 theme:
-  name: readthedocs
-  highlightjs: false # It would be fetched from another host.
+  name: material
+  font: false # It would be fetched from another host.
+  features: [navigation.sections, navigation.footer, toc.integrate, content.code.copy]
+extra:
+  generator: false
+extra_css: [manual.css]
+markdown_extensions:
+  - pymdownx.superfences
+  - toc: { permalink: true }
 exclude_docs: "*.py"
 hooks: [docs/root_pages.py]
 validation:
@@ -19,6 +26,8 @@ plugins:
         python:
           paths: [src]
           options:
+            extensions: [docs/shared_lines.py]
+            docstring_section_style: list
             docstring_style: numpy
             heading_level: 3
             show_root_heading: true
