@@ -20,6 +20,7 @@ from tailmean import InputError, TailmeanError
 from tailmean._features.augment import AUGMENTATIONS
 from tailmean._features.batches import Batches
 from tailmean._model.ensemble import Ensemble
+from tailmean._model.model import runner_of
 from tailmean._results.fold import fold_results
 from tailmean._store.run import RunFolder
 from tailmean._training.objective import Objective
@@ -256,7 +257,14 @@ def test_real_pacs_images_with_the_default_backbone(shared, tmp_path):
     (main,) = [r for r in run.summary["results"] if (r["method"], r["family"]) == ("eoa", "main")]
     assert main["accuracy"] > 0.85
     pytest.importorskip("onnxruntime")
-    assert tailmean.export(run, tmp_path / "model.onnx")["max_difference"] <= 0.15
+    import onnxruntime
+
+    tailmean.export(run, tmp_path / "model.onnx")
+    model, paths = tailmean.load(run), sorted(tmp_path.glob("pacs/art_painting/*/*"))
+    pixels = np.stack([runner_of(model).card.resize(tailmean.read_image(p)) for p in paths])
+    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
+    (exported,) = session.run(["probabilities"], {"images": pixels})
+    np.testing.assert_allclose(exported, model.predict_proba(paths), rtol=0, atol=0.005)
 
 
 def test_int8_is_refused_for_a_convolutional_trunk(sites, backbones, tmp_path):
