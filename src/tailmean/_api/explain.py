@@ -49,7 +49,7 @@ def explain(
     data : path, DataFrame or Dataset, optional
         Where the run's training data now is, if it has moved.
     device : str, optional
-        "cpu", "cuda", "cuda:N" or "mps". The default is a GPU where there is one.
+        "cpu", "cuda", "cuda:N" or "mps". The default is a CUDA device if there is one.
 
     Returns
     -------

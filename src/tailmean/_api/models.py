@@ -22,7 +22,7 @@ def load(model: PathLike, *, device: str | None = None) -> Model:
     model : path or Model
         A run folder, a model folder, or a loaded model that is to move to `device`.
     device : str, optional
-        "cpu", "cuda", "cuda:N" or "mps". The default is a GPU where there is one.
+        "cpu", "cuda", "cuda:N" or "mps". The default is a CUDA device if there is one.
 
     Returns
     -------

@@ -68,7 +68,7 @@ def predict(
     group_pattern : str, optional
         A regular expression whose first bracket finds an image's group in its file's name.
     device : str, optional
-        "cpu", "cuda", "cuda:N" or "mps". The default is a GPU where there is one.
+        "cpu", "cuda", "cuda:N" or "mps". The default is a CUDA device if there is one.
 
     Returns
     -------

@@ -18,7 +18,7 @@ from tailmean._api.run_data import data_to_go_on
 from tailmean._core.arguments import PathLike
 from tailmean._core.cores import usable_cores, with_threads
 from tailmean._core.errors import InputError, TailmeanError
-from tailmean._core.hardware import choose_devices, memory_advice
+from tailmean._core.hardware import choose_devices, memory_advice, without_tf32
 from tailmean._core.job import Fold
 from tailmean._core.manifest import Manifest
 from tailmean._core.progress import warn
@@ -97,6 +97,7 @@ def estimate_only(request: Request) -> Run:
 
 
 @memory_advice()
+@without_tf32()
 def carry_out(request: Request) -> Run:
     planned = _plan(request)
     workspace, recipe = planned.workspace, planned.recipe

@@ -24,7 +24,7 @@ def serve(
     port : int, default=8000
         0 takes a free one.
     device : str, optional
-        "cpu", "cuda", "cuda:N" or "mps". The default is a GPU where there is one.
+        "cpu", "cuda", "cuda:N" or "mps". The default is a CUDA device if there is one.
 
     Returns
     -------

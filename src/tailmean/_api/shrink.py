@@ -11,7 +11,7 @@ from tailmean._api.data import labelled
 from tailmean._api.run_data import data_of, run_of
 from tailmean._core.arguments import PathLike, as_path
 from tailmean._core.errors import InputError, unknown
-from tailmean._core.hardware import choose_devices, memory_advice
+from tailmean._core.hardware import choose_devices, memory_advice, without_tf32
 from tailmean._core.manifest import Manifest
 from tailmean._core.progress import say, warn
 from tailmean._core.settings import typed
@@ -39,6 +39,7 @@ Scores = list[dict[str, Any]]
 
 
 @memory_advice()
+@without_tf32()
 def collapse(
     model: PathLike,
     out: PathLike,

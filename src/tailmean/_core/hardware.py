@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from typing import Any
 
 import torch
 
@@ -13,10 +14,13 @@ _FAILED = r"CUDA (driver )?error|cuDNN|CUDNN_|CUBLAS_|\bMPS\b|NVIDIA driver"
 
 
 def choose_devices(name: str | None) -> list[torch.device]:
-    """The devices that `name` stands for. `auto` and `cuda` are every visible GPU."""
+    """The devices that `name` stands for. `auto` and `cuda` are every visible CUDA device.
+
+    Apple's GPU is used only when it is named, since its results have never been checked.
+    """
     choices = {"auto": ["cpu"], "cpu": ["cpu"]}
     if torch.backends.mps.is_available():
-        choices |= {"auto": ["mps"], "mps": ["mps"]}
+        choices["mps"] = ["mps"]
     if torch.cuda.is_available():
         gpus = [f"cuda:{i}" for i in range(torch.cuda.device_count())]
         choices |= {"auto": gpus, "cuda": gpus} | {gpu: [gpu] for gpu in gpus}
@@ -55,11 +59,25 @@ def memory_advice() -> Iterator[None]:
 
 
 @contextmanager
+def without_tf32() -> Iterator[None]:
+    """Recent NVIDIA GPUs would round a float32 convolution's inputs to ten bits."""
+    if not torch.cuda.is_available():
+        yield
+        return
+    convolutions: Any = torch.backends.cudnn.conv
+    before, convolutions.fp32_precision = convolutions.fp32_precision, "ieee"
+    try:
+        yield
+    finally:
+        convolutions.fp32_precision = before
+
+
+@contextmanager
 def borrowing(device: torch.device) -> Iterator[None]:
     """Torch set up for training on `device`, and afterwards as the caller had it."""
     before = torch.backends.cudnn.benchmark
     gpus = [device] if device.type == "cuda" else []
-    with torch.random.fork_rng(gpus), ExitStack() as stack:
+    with torch.random.fork_rng(gpus), ExitStack() as stack, without_tf32():
         if device.type == "cuda":
             stack.enter_context(torch.cuda.device(device))
             stack.callback(setattr, torch.backends.cudnn, "benchmark", before)

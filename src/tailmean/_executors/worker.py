@@ -10,7 +10,7 @@ from typing import Any, Self
 
 from tailmean._core.allocator import keep_freed_memory
 from tailmean._core.cores import with_threads
-from tailmean._core.hardware import choose_devices, memory_advice
+from tailmean._core.hardware import choose_devices, memory_advice, without_tf32
 from tailmean._jobs.workspace import Workspace
 from tailmean._store import shards
 from tailmean._store.run import RunFolder
@@ -50,6 +50,7 @@ _current: dict[tuple[SharedFolders, str], Workspace] = {}
 
 
 @memory_advice()
+@without_tf32()
 def work(folders: SharedFolders, item: Work, device: str, threads: int, node: str = "") -> Any:
     os.environ.update(TAILMEAN_NODE=node, TAILMEAN_CACHE_GB=str(folders.cache_limit / 1e9))
     if (folders, device) not in _current:

@@ -15,7 +15,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from tailmean._core.hardware import memory_advice
+from tailmean._core.hardware import memory_advice, without_tf32
 from tailmean._core.manifest import Manifest, Rows
 from tailmean._core.progress import progress, warn
 from tailmean._dataset.groups.clues import evident_name
@@ -83,6 +83,7 @@ class Runner:
         )
 
     @memory_advice()
+    @without_tf32()
     @torch.no_grad()
     def outputs(self, pixels: NDArray[np.uint8]) -> Outputs:
         """For one batch [N, size, size, 3], on the CPU."""
