@@ -35,7 +35,7 @@ from tailmean._core.presets import PRESETS
 ROOT = Path(__file__).resolve().parents[1]
 _LAST_START_SECONDS = 540
 _TOLERANCE = 0.02
-"""As in the GPU tests. Recent GPUs convolve in TF32, which has ten bits of precision."""
+"""As in the GPU tests."""
 _IMAGES = 48
 
 
