@@ -14,12 +14,13 @@ from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
 import tailmean
 from tailmean import InputError
+from tailmean._core.architecture import Architecture
 from tailmean._core.recipe import Encoder
-from tailmean._features.pixels import share_one_picture
+from tailmean._core.resize import share_one_picture
 from tailmean._nets.build import Backbone, build, create
 from tailmean._nets.encoders.backbones import embed_texts, load_backbone
 from tailmean._nets.fast import fast_trunk, for_inference
-from tailmean._nets.network import Architecture, batchnorms
+from tailmean._nets.network import batchnorms
 
 transformers = pytest.importorskip("transformers")
 

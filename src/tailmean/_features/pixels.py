@@ -1,62 +1,24 @@
-"""The one way from an image to the square of bytes that a network sees."""
+"""A manifest's images, decoded and resized."""
 
 import statistics
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
 from typing import TypeVar
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from PIL import Image
 
+from tailmean._core import threads
 from tailmean._core.manifest import Manifest, Rows
+from tailmean._core.resize import Resize
 from tailmean._dataset.pictures.sources import ImageSource
-from tailmean._nets.network import Architecture
 
 T = TypeVar("T")
 R = TypeVar("R")
 _SAMPLE = 8
-
-
-@dataclass(frozen=True)
-class Resize:
-    """The whole picture, squeezed to a square: nothing at its edges is cropped away."""
-
-    size: int
-    interpolation: str
-
-    @classmethod
-    def of(cls, architecture: Architecture) -> "Resize":
-        """To the picture that this network is handed."""
-        return cls(architecture.picture_size or architecture.image_size, architecture.interpolation)
-
-    def __call__(self, image: Image.Image) -> NDArray[np.uint8]:
-        method = Image.Resampling[self.interpolation.upper()]
-        return np.asarray(image.resize((self.size, self.size), method))
-
-
-def share_one_picture(architectures: Sequence[Architecture]) -> list[Architecture]:
-    """The same networks, each set to take the largest one's picture and to resample it.
-
-    So a model has one input, which gives the same answers in Python and in ONNX, and no family
-    sees a picture that was enlarged after its detail had gone.
-    """
-    if not architectures:
-        return []
-    largest = max(architectures, key=lambda each: each.image_size)
-    return [
-        replace(
-            each,
-            picture_size=0 if each.image_size == largest.image_size else largest.image_size,
-            interpolation=largest.interpolation,
-        )
-        for each in architectures
-    ]
 
 
 class Pictures:
@@ -106,10 +68,5 @@ class Pictures:
 
 
 def in_threads(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
-    """Pillow decodes and resizes without the interpreter lock. A job keeps to its share."""
-    listed = list(items)
-    threads = min(torch.get_num_threads(), 16, len(listed)) or 1
-    share = -(-len(listed) // threads) or 1
-    parts = [listed[i : i + share] for i in range(0, len(listed), share)]
-    with ThreadPoolExecutor(threads) as pool:
-        return [r for part in pool.map(lambda part: [work(i) for i in part], parts) for r in part]
+    """A job keeps to its share of the cores."""
+    return threads.in_threads(work, items, torch.get_num_threads())

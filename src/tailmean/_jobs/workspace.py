@@ -7,17 +7,18 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from tailmean._core.architecture import Architecture
 from tailmean._core.job import Fold
 from tailmean._core.manifest import Manifest, Rows
 from tailmean._core.progress import Advance
 from tailmean._core.recipe import Encoder, Family, Splitting
+from tailmean._core.resize import Resize, share_one_picture
 from tailmean._dataset.split import FoldData, fold_data
-from tailmean._features.pixels import Pictures, Resize, share_one_picture
+from tailmean._features.pixels import Pictures
 from tailmean._features.precision import with_chosen_precision
 from tailmean._features.store import FeatureStore
 from tailmean._nets.build import Backbone
 from tailmean._nets.encoders.backbones import load_backbone
-from tailmean._nets.network import Architecture
 from tailmean._store.run import RunFolder
 
 _DECODED_BYTES = 128 << 20

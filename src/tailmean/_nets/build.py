@@ -9,13 +9,13 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from tailmean._core.architecture import Architecture
 from tailmean._core.errors import InputError
 from tailmean._core.recipe import SMALL_CNN
 from tailmean._nets.compact import Thin
 from tailmean._nets.encoders import transformers_models, vit
 from tailmean._nets.encoders.small_cnn import small_cnn
 from tailmean._nets.network import (
-    Architecture,
     Branch,
     Normalise,
     Parts,

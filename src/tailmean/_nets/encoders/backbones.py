@@ -11,6 +11,7 @@ from pathlib import Path
 
 from torch import Tensor
 
+from tailmean._core.architecture import Architecture
 from tailmean._core.arguments import as_path
 from tailmean._core.errors import InputError, TailmeanError
 from tailmean._core.recipe import SMALL_CNN, Encoder
@@ -26,7 +27,6 @@ from tailmean._nets.encoders.checkpoint import (
     read_weights,
     weights_file,
 )
-from tailmean._nets.network import Architecture
 
 _SIGLIP = "google/siglip2-base-patch16-224"
 _KNOWN_BY_WEIGHTS = (_SIGLIP, *(f"facebook/dinov2-{size}" for size in ("small", "base", "large")))

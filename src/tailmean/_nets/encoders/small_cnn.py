@@ -7,8 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from tailmean._core.architecture import Architecture
 from tailmean._nets.network import (
-    Architecture,
     Branch,
     Normalise,
     StandardiseChannels,

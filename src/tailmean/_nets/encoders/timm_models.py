@@ -16,6 +16,7 @@ from timm.models.resnet import ResNet
 from timm.models.vision_transformer import VisionTransformer
 from torch import nn
 
+from tailmean._core.architecture import Architecture
 from tailmean._core.errors import InputError
 from tailmean._nets.encoders import hub, vit
 from tailmean._nets.encoders.checkpoint import (
@@ -26,7 +27,7 @@ from tailmean._nets.encoders.checkpoint import (
     read_weights,
 )
 from tailmean._nets.encoders.converted import USUAL_SIZE
-from tailmean._nets.network import Architecture, Parts
+from tailmean._nets.network import Parts
 
 _CHOICES = (
     "Valid choices: a timm name (such as resnet50.a1_in1k), a repository of the Hugging Face hub "

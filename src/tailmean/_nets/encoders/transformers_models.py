@@ -12,10 +12,10 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
+from tailmean._core.architecture import Architecture
 from tailmean._core.errors import InputError, TailmeanError, missing_extra
 from tailmean._nets.encoders.checkpoint import Checkpoint, Preprocessing, Pretrained, Weights
 from tailmean._nets.encoders.converted import no_preprocessor
-from tailmean._nets.network import Architecture
 
 PREFIX = "transformers/"
 """Of an architecture's name. The name of the model's class follows."""

@@ -1,0 +1,48 @@
+"""A network's shape as plain values, which a run and a model store."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+_OPTIONAL = {
+    "picture_size",
+    "stages",
+    "standardise",
+    "cut_relatives",
+    "compact",
+    "summarise",
+    "revision",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Architecture:
+    """All that is needed to rebuild a network without its backbone's source."""
+
+    name: str
+    """A timm architecture, `transformers/` and a model's class, `small-cnn`, or `pixels`."""
+    options: dict[str, Any]
+    """What that network is built with. It is plain JSON."""
+    image_size: int
+    mean: Sequence[float]
+    std: Sequence[float]
+    interpolation: str
+    tuned_blocks: int
+    trunk_precision: str = "float32"
+    picture_size: int = 0
+    """Of the picture that it is handed, where that is another family's and not `image_size`."""
+    stages: int = 0
+    """How many of a ResNet's or a ConvNeXt's stages are used. 0 is all."""
+    standardise: bool = False
+    cut_relatives: bool = False
+    """Whether a relative of the plain ViT is cut into blocks. In format 1 it was not."""
+    compact: bool = False
+    """Whether a ViT trunk's tokens are thinned and packed, as in `_nets/compact.py`."""
+    summarise: bool = False
+    """Whether a ViT trunk's tokens come after summaries of its patches: see `_nets/summaries.py`."""
+    revision: str = ""
+    """The commit of the hub's repository that the weights came from."""
+
+    def stored(self) -> dict[str, Any]:
+        """Without the fields that are off, so that caches keep their keys as fields are added."""
+        return {key: value for key, value in vars(self).items() if value or key not in _OPTIONAL}
