@@ -57,7 +57,7 @@ def test_a_search_that_was_killed_ends_with_the_same_table_as_its_export(sites, 
 
     # The records are those of the runs, and the oracle reads the last of them.
     run = RunFolder(tmp_path / "whole/trial-1/draw-1")
-    assert run.recipe.losses.sam_rho == whole["draws"][3]["settings"]["sam_rho"]
+    assert run.recipe.losses.arguments["sam_rho"] == whole["draws"][3]["settings"]["sam_rho"]
     mine = [
         r
         for r in records_of(tmp_path / "whole/runs")

@@ -6,6 +6,7 @@ import pytest
 from tailmean import InputError
 from tailmean._core.job import Fold
 from tailmean._core.settings import (
+    PLAIN_NAMES,
     SETTINGS,
     parse_assignments,
     read_settings_file,
@@ -46,6 +47,10 @@ def test_a_settings_file_is_read_with_or_without_a_bom(tmp_path, encoding):
         ({"mine": {"backbone": "a"}}, "families=cnn,mine"),
         ({"mine.seed": 1}, "Unknown setting 'mine.seed'"),
         ({"alias": {"a": "b"}}, "Did you mean 'aliases'"),
+        ({"validate_every_class": False}, "no longer a setting"),
+        ({"sam_ro": 1}, "Did you mean 'sam_rho'"),
+        ({"fish_step": 2}, "at most 1"),
+        ({"arguments.fish_step": 2}, "at most 1"),
         ({"members": 0}, "at least 1"),
         ({"members": 2.5}, "whole number"),
         ({"members": True}, "whole number"),
@@ -77,7 +82,13 @@ def test_numbers_may_be_spelt_in_any_usual_way():
 def test_a_recipe_survives_its_flat_form():
     recipe = resolve({"preset": "best", "seed": 3, "cnn.steps": 9})
     assert recipe_of(settings_of(recipe)) == recipe
-    assert settings_of(resolve({"preset": "paper"})).keys() == SETTINGS.keys()
+    assert settings_of(resolve({"preset": "paper"})).keys() >= SETTINGS.keys()
+
+
+def test_a_built_in_objectives_argument_needs_no_table():
+    plain = resolve({"sam_rho": "0.1", "arguments": {"weight": 2}})
+    assert plain.losses.arguments == {"weight": 2, "sam_rho": 0.1}
+    assert resolve({"arguments.sam_rho": "0.1", "arguments.weight": 2}) == plain
 
 
 def test_assignments_take_lists_flags_and_aliases():
@@ -164,7 +175,7 @@ def test_a_family_of_ones_own_starts_from_the_preset():
 
 def test_every_setting_is_documented():
     page = (Path(__file__).parents[2] / "docs" / "settings.md").read_text("utf-8")
-    assert [name for name in SETTINGS if f"`{name}`" not in page] == []
+    assert [name for name in PLAIN_NAMES if f"`{name}`" not in page] == []
 
 
 def test_a_settings_file_in_another_encoding_says_how_to_save_it(tmp_path):

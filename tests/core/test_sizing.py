@@ -1,7 +1,7 @@
 import pytest
 
 import tailmean
-from tailmean._core.sizing import cnn_settings
+from tailmean._core.sizing import sized_settings
 from tailmean._store.run import RunFolder
 
 
@@ -10,8 +10,8 @@ from tailmean._store.run import RunFolder
     [(50, 32, 120, 96), (640, 150, 200, 96), (640, 256, 200, 128), (10**6, 2000, 400, 96)],
 )
 def test_the_length_and_the_size_follow_the_data(images, side, steps, size):
-    chosen = cnn_settings(images, side, 1)
-    assert (chosen["cnn.steps"], chosen["cnn.image_size"]) == (steps, size)
+    chosen = sized_settings(images, side, 1)
+    assert (chosen["steps"], chosen["image_size"]) == (steps, size)
 
 
 @pytest.mark.parametrize("other", [{"probe": False}, {"tuned_blocks": 2}])
@@ -28,3 +28,15 @@ def test_a_run_keeps_them_and_typed_settings_come_first(tuned, backbones, sites,
     cnn = RunFolder(first).recipe.families[1]
     assert (cnn.training.steps, cnn.encoder.image_size, cnn.sampling.batch_size) == (2, 96, 8)
     assert tailmean.train(sites, first, **settings).summary == first.summary
+
+
+@pytest.mark.usefixtures("no_page")
+def test_a_setting_decides_which_family_is_sized_and_not_its_name(
+    tuned, backbones, sites, tmp_path
+):
+    settings = {key: value for key, value in tuned.items() if key != "batch_size"}
+    settings |= {"families": "cnn,mine", "steps": 2, "members": 1}
+    for name, sized in (("cnn", False), ("mine", True)):
+        settings[name] = {"backbone": backbones["convnext"], "sized_by_data": sized}
+    _, cnn, mine = RunFolder(tailmean.train(sites, tmp_path / "run", **settings)).recipe.families
+    assert (cnn.sampling.batch_size, mine.sampling.batch_size) == (16, 8)

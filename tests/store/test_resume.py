@@ -317,6 +317,23 @@ def test_a_format_3_run_opens_whole_and_a_stopped_one_resumes(tmp_path):
     assert_answers_of_format_3(tailmean.load(resumed), "run")
 
 
+def test_a_format_3_run_keeps_its_split_and_its_objectives_weights(tmp_path):
+    folder = shutil.copytree(FORMAT_3, tmp_path / "copy")
+    head = json.loads((folder / "stopped/run.json").read_text())
+    given = {"validate_every_class": False, "sam_rho": 0.5}
+    head["recipe"] |= given
+    head["defaults"] = [key for key in head["defaults"] if key not in given]
+    (folder / "stopped/run.json").write_text(json.dumps(head))
+    settings = json.loads((folder / "settings.json").read_text())
+    with pytest.raises(InputError, match="sam_rho"):
+        tailmean.train(folder / "data", folder / "stopped", **settings)
+    for _ in range(2):  # The second time, it is of the current format.
+        run = tailmean.train(folder / "data", folder / "stopped", sam_rho=0.5, **settings)
+        recipe = RunFolder(run).recipe
+        assert not recipe.splitting.validate_every_class
+        assert recipe.losses.arguments == {"sam_rho": 0.5}
+
+
 @pytest.mark.parametrize("named", [{"preset": "default"}, {"preset": "fast"}])
 def test_a_stored_run_goes_on_under_each_name_of_its_preset(tmp_path, named):
     stopped = shutil.copytree(FORMAT_1 / "stopped", tmp_path / "stopped")

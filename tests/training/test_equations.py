@@ -10,7 +10,7 @@ from torch import nn
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 from tailmean._core.job import Hyperparameters
-from tailmean._core.recipe import Losses, Probing, Sampling, Training
+from tailmean._core.recipe import Probing, Sampling, Training
 from tailmean._features.batches import Batches, Sampler
 from tailmean._methods.table import METHODS
 from tailmean._nets.network import Branch
@@ -62,7 +62,7 @@ def ours(seed):
     data = SimpleNamespace(scored=scored, labels=LABELS, domains=DOMAINS, split=split)
     averages = {"sma": MovingAverage(net, START)}
     tracks = Tracks(net, averages, drawn, data, refresh=False, snapshot_steps=())
-    objective = Objective()._begin(Losses(), training, net, Inputs.example, 2)
+    objective = Objective()._begin(training, net, Inputs.example, 2)
     hyper = Hyperparameters(
         seed=seed, trial=0, draw=0, lr=LR, weight_decay=DECAY, dropout=0, augment=()
     )

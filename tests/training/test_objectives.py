@@ -7,10 +7,12 @@ import torch
 from torch import nn
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
-from tailmean._core.recipe import Losses, Training
+from tailmean._core.recipe import Training
+from tailmean._core.settings import ARGUMENTS
 from tailmean._features.batches import Batch
 from tailmean._nets.network import Branch
 from tailmean._training.objectives import OBJECTIVES, Distil
+from tailmean._training.own import arguments_of
 
 LN2, LN3 = math.log(2), math.log(3)
 # The network is the identity, and every label is 0. Domain 0 gives it 1/2 twice, and domain 1
@@ -35,7 +37,7 @@ def identity():
 
 def objective(name, net):
     return OBJECTIVES[name]()._begin(
-        Losses(), Training(label_smoothing=0, steps=100, precision="float32"), net, BATCH.inputs, 2
+        Training(label_smoothing=0, steps=100, precision="float32"), net, BATCH.inputs, 2
     )
 
 
@@ -59,6 +61,11 @@ VREX = ((RISKS[0] - RISKS[1]) / 2) ** 2
 def test_the_loss_equals_the_value_worked_out_by_hand(name, step, expected):
     net = identity()
     assert objective(name, net)(net, BATCH, step).item() == pytest.approx(expected, rel=1e-5)
+
+
+def test_each_argument_that_may_be_typed_plainly_is_one_objectives():
+    taken = [name for kind in OBJECTIVES.values() for name in arguments_of(kind, ARGUMENTS)]
+    assert sorted(taken) == sorted(ARGUMENTS)
 
 
 def test_the_optimizer_is_renewed_when_the_penalty_jumps():

@@ -20,7 +20,7 @@ from tailmean._api.train import given_settings
 from tailmean._core.arguments import PathLike
 from tailmean._core.errors import InputError
 from tailmean._core.hardware import choose_devices
-from tailmean._core.settings import SETTINGS
+from tailmean._core.settings import PLAIN_NAMES
 from tailmean._core.text import some
 from tailmean._dataset.classes import sounds_unlabelled
 from tailmean._dataset.listing.entries import Reading
@@ -101,7 +101,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
             raise AttributeError(f"'Classifier' object has no attribute '{name}'") from None
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in SETTINGS.keys() - {"preset"} or name in vars(self).get("_settings", ()):
+        if name in PLAIN_NAMES.keys() - {"preset"} or name in vars(self).get("_settings", ()):
             self._settings = self._settings | {name: value}
         else:
             super().__setattr__(name, value)

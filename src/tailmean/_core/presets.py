@@ -6,7 +6,6 @@ from tailmean._core.recipe import SMALL_CNN
 
 _FROZEN = {
     "held_out": 4,
-    "earn_weights": True,
     "members": 3,
     "trunk_precision": "auto",
     "summarise": True,
@@ -14,7 +13,6 @@ _FROZEN = {
 }
 _WHOLE = {
     "held_out": 4,
-    "earn_weights": True,
     "tuned_blocks": -1,
     "head_lr": 1.0,
     "batch_size": 32,
@@ -82,6 +80,7 @@ FAMILIES: dict[str, dict[str, Any]] = {
         "warmup": 10,
         "members": 3,
         "search": "none",
+        "sized_by_data": True,
         "max_batch": 16,
         "checkpoints": 1,  # Validation at the sources would prefer a shorter average by chance.
         "average_start_share": 1 / 3,

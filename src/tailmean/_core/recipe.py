@@ -134,6 +134,8 @@ class Training:
     """Of training steps. Scoring is always in float32."""
     compile: bool = False
     """Run training steps through `torch.compile`."""
+    sized_by_data: bool = False
+    """Take `steps`, `image_size` and `batch_size` from the data, as `sizing.py` does."""
 
     @property
     def checkpoint_steps(self) -> list[int]:
@@ -188,14 +190,15 @@ class Splitting:
     split: Literal["grouped", "domainbed"] = "grouped"
     validation_share: Annotated[float, Interval(ge=0.01, le=0.9)] = 0.2
     validate_every_class: bool = True
-    """A class whose groups are all larger than its share gives validation its smallest."""
+    """A class whose groups are all larger than its share gives validation its smallest. It is no
+    setting: only a stored run can be without it, so that it keeps the split that it began with."""
     keep_leaks: bool = False
     """Validate on and score images whose copy, or whose group, is also trained on."""
     retrain: bool = False
     """Train again on training and validation images, for as long as validation chose."""
     held_out: FewOrNone = 0
     """At most how many rehearsals a fold has. They weigh the families, and give `expected`."""
-    earn_weights: bool = False
+    earn_weights: bool = True
     """Weigh the families by their first members' validation, and drop those that earn nothing."""
     repeats: Few = 3
     """Of the in-domain protocol."""
@@ -218,21 +221,11 @@ class Watching:
 
 @dataclass(frozen=True, kw_only=True)
 class Losses:
-    """The objectives, and their weights."""
+    """The objectives, and their arguments."""
 
     objectives: tuple[str, ...] = ("erm",)
-    coral_weight: Amount = 1.0
-    irm_weight: Amount = 100.0
-    vrex_weight: Amount = 10.0
-    groupdro_eta: Amount = 0.01
-    mixup_alpha: Annotated[float, Ge(1e-6)] = 0.2
-    miro_weight: Amount = 0.01
-    dann_weight: Amount = 1.0
-    dann_lr: Amount = 1e-3
-    fish_step: Share = 0.5
-    sam_rho: Amount = 0.05
     arguments: dict[str, Any] = field(default_factory=dict)
-    """For the constructors of the user's own objectives."""
+    """Each goes to every objective whose constructor takes it."""
 
 
 @dataclass(frozen=True, kw_only=True)

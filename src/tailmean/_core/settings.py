@@ -13,12 +13,14 @@ import re
 import tomllib
 from collections.abc import Collection, Iterable, Mapping
 from functools import partial
-from typing import Any
+from typing import Annotated, Any
+
+from annotated_types import Ge
 
 from tailmean._core.arguments import as_path
 from tailmean._core.errors import InputError, unknown
 from tailmean._core.presets import FAMILIES, PRESETS
-from tailmean._core.recipe import Family, Recipe
+from tailmean._core.recipe import Amount, Family, Recipe, Share
 from tailmean._core.setting_values import convert
 
 Settings = dict[str, Any]
@@ -28,10 +30,26 @@ TABLES = ("aliases", "descriptions", "arguments")
 OF_ONE_NETWORK = frozenset(
     {"backbone", "architecture", "image_size", "tuned_blocks", "trunk_precision", "stages"}
     | {"standardise", "summarise", "augment", "member_augment", "views", "test_invariances"}
-    | {"probe", "probe_penalty", "from_names", "head_lr", "batchnorm", "lr"}
+    | {"probe", "probe_penalty", "from_names", "head_lr", "batchnorm", "lr", "sized_by_data"}
 )
 """No value of these suits unlike networks, so typed plainly they are the main family's alone."""
 
+ARGUMENTS: dict[str, Any] = {
+    "coral_weight": Amount,
+    "irm_weight": Amount,
+    "vrex_weight": Amount,
+    "groupdro_eta": Amount,
+    "mixup_alpha": Annotated[float, Ge(1e-6)],
+    "miro_weight": Amount,
+    "dann_weight": Amount,
+    "dann_lr": Amount,
+    "fish_step": Share,
+    "sam_rho": Amount,
+}
+"""Of the built-in objectives, with their limits. They may be typed without `arguments.`."""
+
+_STORED_ONLY = ("validate_every_class",)
+"""A run keeps these, and no user sets them."""
 _MAX_FILE_BYTES = 1 << 20
 _MOST_CHECKPOINTS = 20_000
 _MOST_PIXELS = 10**8
@@ -53,7 +71,11 @@ _FAMILY_GROUPS = _groups_of(Family)
 _RUN_GROUPS = _groups_of(Recipe)
 FAMILY_SETTINGS = _types_in(_FAMILY_GROUPS)
 """Those that each family has, and the type of each with its limits."""
-SETTINGS = {"preset": str, "families": tuple[str, ...]} | FAMILY_SETTINGS | _types_in(_RUN_GROUPS)
+_STORED = {"preset": str, "families": tuple[str, ...]} | FAMILY_SETTINGS | _types_in(_RUN_GROUPS)
+SETTINGS = {key: kind for key, kind in _STORED.items() if key not in _STORED_ONLY}
+PLAIN_NAMES = SETTINGS | ARGUMENTS
+"""All that a user may type without a dot."""
+_TYPES = _STORED | ARGUMENTS
 
 
 def read_settings_file(path: str | os.PathLike[str]) -> dict[str, Any]:
@@ -96,16 +118,16 @@ def typed(settings: Mapping[str, Any]) -> Settings:
         table, dot, entry = spelling.partition(".")
         if dot and table in TABLES:
             result[table] = result.get(table, {}) | convert(table, {entry: value}, SETTINGS[table])
-        elif key not in SETTINGS and not family and isinstance(value, Mapping):  # A family's table.
+        elif key not in _TYPES and not family and isinstance(value, Mapping):  # A family's table.
             result |= typed({f"{spelling}.{each}": value[each] for each in value})
-        elif not family and key not in SETTINGS:
-            raise unknown("setting", spelling, SETTINGS)
+        elif not family and key not in _TYPES:
+            raise unknown("setting", spelling, PLAIN_NAMES)
         elif family and name not in FAMILY_SETTINGS:
             if family not in FAMILIES and difflib.get_close_matches(family, SETTINGS, cutoff=0.8):
                 raise unknown("setting", family, SETTINGS)  # Such as a table named `alias`.
             raise unknown("setting", spelling, [f"{family}.{each}" for each in FAMILY_SETTINGS])
         elif value is not None:
-            result[key] = convert(key, value, SETTINGS[name])
+            result[key] = convert(key, value, _TYPES[name])
     return result
 
 
@@ -116,6 +138,12 @@ def resolve(settings: Mapping[str, Any], kept: Mapping[str, Any] | None = None) 
     goes on as it began under a release with other defaults.
     """
     given, kept = typed(settings), typed(kept or {})
+    for key in _STORED_ONLY:
+        if key in given:
+            raise InputError(
+                f"'{key}' is no longer a setting. Leave it out: a stored run still goes on as it "
+                "began."
+            )
     preset = given.get("preset", kept.get("preset", "fast" if "backbone" in given else "default"))
     if preset not in PRESETS:
         raise unknown("preset", preset, PRESETS)
@@ -158,7 +186,7 @@ def recipe_of(settings: Mapping[str, Any]) -> Recipe:
     for name in settings.get("families", ()):
         groups = _family(_own_settings(settings, name))
         families.append(Family(name=name, job_prefix=name, backbone_key=name, **groups))
-    groups = _grouped(_RUN_GROUPS, settings)
+    groups = _grouped(_RUN_GROUPS, {**settings, "arguments": _arguments(settings)})
     return Recipe(preset=settings["preset"], families=tuple(families), **groups)
 
 
@@ -178,6 +206,17 @@ def settings_of(recipe: Recipe) -> Settings:
 def key_of(family: str, name: str) -> str:
     """What a user types for this family's setting."""
     return name if family == MAIN else f"{family}.{name}"
+
+
+def _arguments(settings: Mapping[str, Any]) -> Settings:
+    """The table `arguments`, and those of the built-in objectives that were typed plainly."""
+    arguments = dict(settings.get("arguments", {}))
+    for name, kind in ARGUMENTS.items():
+        if name in settings:
+            arguments[name] = settings[name]
+        elif name in arguments:
+            arguments[name] = convert(name, arguments[name], kind)
+    return arguments
 
 
 def _own_settings(settings: Mapping[str, Any], family: str) -> Settings:
@@ -216,7 +255,7 @@ def _check_family_names(names: Collection[str], given: Collection[str]) -> None:
                 f"Every run has the family '{MAIN}', and plain settings describe it. List only "
                 "the others in 'families'."
             )
-        if name in _TAKEN_NAMES or name in SETTINGS:
+        if name in _TAKEN_NAMES or name in _TYPES:
             raise InputError(f"The name '{name}' is taken. Give the family another.")
     for key in given:
         name, dot, setting = key.rpartition(".")

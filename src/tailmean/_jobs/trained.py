@@ -25,6 +25,7 @@ from tailmean._training.averagers import averagers
 from tailmean._training.loop import Trajectory
 from tailmean._training.objective import Objective
 from tailmean._training.objectives import OBJECTIVES
+from tailmean._training.own import arguments_of
 from tailmean._training.tracks import Tracks
 
 
@@ -79,8 +80,10 @@ class Trained(Job):
         return own.kind if own else OBJECTIVES[self.objective]
 
     def _loss(self, workspace: Workspace, rows: Rows) -> Objective:
-        own = self.recipe.own_objectives.get(self.objective)
-        return own.make(self.recipe.losses.arguments) if own else self._loss_class()
+        arguments = self.recipe.losses.arguments
+        if own := self.recipe.own_objectives.get(self.objective):
+            return own.make(arguments)
+        return self._loss_class(**arguments_of(self._loss_class, arguments))
 
     def check(self, workspace: Workspace) -> None:
         if workspace.run.job(self).finished:
@@ -172,7 +175,7 @@ class Trained(Job):
         batches = features.batches(data, rows, family.sampling, self.hyper, refuted)
         seed_torch(self.hyper.seed, workspace.device)  # An objective may draw its own weights.
         objective = self._loss(workspace, rows)._begin(
-            self.recipe.losses, training, net, features.plain.example, batches.sampler.domain_count
+            training, net, features.plain.example, batches.sampler.domain_count
         )
         first_snapshot = min(family.t0 + 1, training.steps)
         snapshots = np.linspace(first_snapshot, training.steps, self.recipe.watching.snapshots)

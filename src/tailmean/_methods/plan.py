@@ -13,6 +13,7 @@ from tailmean._jobs.job import Job
 from tailmean._jobs.member import member_jobs
 from tailmean._jobs.workspace import Workspace
 from tailmean._methods.table import METHODS
+from tailmean._store.migration import is_same_code
 from tailmean._training.objectives import OBJECTIVES
 from tailmean._training.own import check_arguments
 
@@ -103,8 +104,8 @@ def new_backbones(workspace: Workspace, jobs: Sequence[Job]) -> dict[str, tuple[
     """Let each job refuse. Returns the architectures and weights that the run has yet to record."""
     for job in jobs:
         job.check(workspace)
-        # A run of format 2 knows the digest of the code alone, which comes first.
-        if job.code and not job.code.startswith(workspace.run.job(job).code or ""):
+        stored = workspace.run.job(job).code
+        if job.code and stored and not is_same_code(stored, job.code):
             raise InputError(
                 f"The code of {job.objective} has changed since {workspace.run.path} was started, "
                 "or its arguments or other values that it reads. Restore them to continue that "

@@ -7,6 +7,7 @@ from dataclasses import asdict
 from typing import Any
 
 from tailmean._core.scale import ORIGINAL
+from tailmean._core.settings import ARGUMENTS
 from tailmean._core.tensors import prefixed
 
 Json = dict[str, Any]
@@ -42,8 +43,30 @@ _ONCE_INHERITED = (
 
 def run_head(head: Json) -> Json:
     """What `run.json` holds."""
-    if head["format"] >= 3:
-        return head
+    if head["format"] < 3:
+        head = _run_of_format_3(head)
+    if head["format"] < 4:
+        head = head | _settings_of_format_4(head["recipe"], head["defaults"])
+    return head
+
+
+def _settings_of_format_4(settings: Json, defaults: list[str]) -> Json:
+    """The objectives' weights were settings, and are arguments where the user gave them."""
+    settings, defaults = dict(settings), list(defaults)
+    for name in ARGUMENTS.keys() & settings.keys():
+        value = settings.pop(name)
+        if name in defaults:
+            defaults.remove(name)
+        else:
+            settings["arguments"] = settings.get("arguments", {}) | {name: value}
+    settings["sized_by_data"] = False
+    settings |= {f"{family}.sized_by_data": family == "cnn" for family in settings["families"]}
+    never_given = [key for key in settings if key.endswith("sized_by_data")]
+    defaults = list(dict.fromkeys([*defaults, *never_given, "validate_every_class"]))
+    return {"recipe": settings, "defaults": defaults}
+
+
+def _run_of_format_3(head: Json) -> Json:
     settings, defaults = dict(head["recipe"]), list(head.get("defaults", []))
     for key, value in (_ADDED_IN_FORMAT_2 | _ADDED_IN_FORMAT_3).items():
         if key not in settings:
@@ -83,6 +106,11 @@ def model(card: Json, weights: Json) -> tuple[Json, Json]:
 def pickled_model(card: Json, weights: Json) -> tuple[Json, Json]:
     """As `model`. A pickle that names no format is of format 2."""
     return model({"format": 2, **card}, weights)
+
+
+def is_same_code(stored: str, now: str) -> bool:
+    """By the digests of a user's objective. Format 2 kept only the part before the hyphen."""
+    return stored in (now, now.partition("-")[0])
 
 
 def job_state(state: Json) -> Json:

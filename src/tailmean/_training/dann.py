@@ -17,13 +17,18 @@ class Dann(Objective):
 
     compares_domains = _needs_features = True
 
+    def __init__(self, dann_weight: float = 1.0, dann_lr: float = 1e-3) -> None:
+        super().__init__()
+        self._weight = dann_weight
+        self._lr = dann_lr
+
     def setup(self, net: Branch, example: Tensor, domains: int) -> None:
         self.discriminator = nn.Sequential(
             nn.Linear(net.head.in_features, _WIDTH), nn.ReLU(), nn.Linear(_WIDTH, domains)
         )
         # With less momentum than usual, as DomainBed has it: the opponent keeps moving.
         self.own_optimizer = torch.optim.Adam(
-            self.discriminator.parameters(), self._settings.dann_lr, betas=(0.5, 0.9)
+            self.discriminator.parameters(), self._lr, betas=(0.5, 0.9)
         )
 
     def forward(self, net: Branch, batch: Batch, step: int) -> tuple[Tensor, Tensor]:  # type: ignore[override]
@@ -38,7 +43,7 @@ class Dann(Objective):
         self.own_optimizer.zero_grad()
         told.backward(inputs=list(self.discriminator.parameters()), retain_graph=True)
         trained = [parameter for parameter in net.parameters() if parameter.requires_grad]
-        (risk - self._settings.dann_weight * told).backward(inputs=trained)
+        (risk - self._weight * told).backward(inputs=trained)
         self.own_optimizer.step()
         optimizer.step()
         return risk

@@ -14,6 +14,10 @@ class Fish(Objective):
 
     compares_domains = True
 
+    def __init__(self, fish_step: float = 0.5) -> None:
+        super().__init__()
+        self._kept = fish_step
+
     def update(self, net: Branch, batch: Batch, step: int, optimizer: Optimizer) -> Tensor:
         starts = {parameter: parameter.detach().clone() for parameter in net.parameters()}
         losses = []
@@ -22,5 +26,5 @@ class Fish(Objective):
             losses.append(super().update(net, batch.of_domain(place), step, optimizer).detach())
         with torch.no_grad():
             for parameter, start in starts.items():
-                parameter.lerp_(start, 1 - self._settings.fish_step)
+                parameter.lerp_(start, 1 - self._kept)
         return torch.stack(losses).mean()

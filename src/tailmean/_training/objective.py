@@ -12,7 +12,7 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
 from tailmean._core.errors import InputError
-from tailmean._core.recipe import Losses, Training
+from tailmean._core.recipe import Training
 from tailmean._features.batches import Batch
 from tailmean._nets.compact import as_floats
 from tailmean._nets.kernels.convolutions import fast_convolutions
@@ -52,7 +52,6 @@ class Objective(nn.Module):
     _needs_features = _needs_pretrained = _needs_two_images = False
     _fresh_optimizer_at: int | None = None
     _lr_factor = 1.0
-    _settings: Losses
     _training = Training(precision="float32")
     _device = torch.device("cpu")
     _kernels: AbstractContextManager[Any] = nullcontext()
@@ -100,10 +99,8 @@ class Objective(nn.Module):
         smoothing = self._training.label_smoothing
         return F.cross_entropy(logits, labels, reduction="none", label_smoothing=smoothing)
 
-    def _begin(
-        self, settings: Losses, training: Training, net: Branch, example: Tensor, domains: int
-    ) -> Self:
-        self._settings, self._training, self._device = settings, training, example.device
+    def _begin(self, training: Training, net: Branch, example: Tensor, domains: int) -> Self:
+        self._training, self._device = training, example.device
         self._kernels = nullcontext() if training.compile else fast_convolutions(net, self._device)
         self.setup(net, as_floats(example), domains)
         return self.to(self._device)

@@ -21,11 +21,15 @@ class Coral(Objective):
 
     compares_domains = _needs_features = _needs_two_images = True
 
+    def __init__(self, coral_weight: float = 1.0) -> None:
+        super().__init__()
+        self._weight = coral_weight
+
     def forward(self, net: Branch, batch: Batch, step: int) -> Tensor:
         features = net.features(batch.inputs)
         with torch.autocast(features.device.type, enabled=False):
             gap = coral_gap(features.float().view(len(batch.domains), -1, features.shape[1]))
-        return self.risks(net.classify(features), batch).mean() + self._settings.coral_weight * gap
+        return self.risks(net.classify(features), batch).mean() + self._weight * gap
 
 
 def coral_gap(features: Tensor) -> Tensor:
@@ -46,17 +50,17 @@ class _Annealed(Objective):
 
     compares_domains = True
     _fresh_optimizer_at: int
+    _weight: float
 
     def setup(self, net: Branch, example: Tensor, domains: int) -> None:
         self._fresh_optimizer_at = self._training.steps // 10 + 1
 
     def forward(self, net: Branch, batch: Batch, step: int) -> Tensor:
         logits = net(batch.inputs)
-        risk, (weight, penalty) = self.risks(logits, batch).mean(), self.penalty(logits, batch)
-        return risk + (weight if step >= self._fresh_optimizer_at else 1.0) * penalty
+        risk, penalty = self.risks(logits, batch).mean(), self.penalty(logits, batch)
+        return risk + (self._weight if step >= self._fresh_optimizer_at else 1.0) * penalty
 
-    def penalty(self, logits: Tensor, batch: Batch) -> tuple[float, Tensor]:
-        """Its full weight, and its value."""
+    def penalty(self, logits: Tensor, batch: Batch) -> Tensor:
         raise NotImplementedError
 
 
@@ -65,21 +69,29 @@ class Irm(_Annealed):
 
     _needs_two_images = True
 
-    def penalty(self, logits: Tensor, batch: Batch) -> tuple[float, Tensor]:
+    def __init__(self, irm_weight: float = 100.0) -> None:
+        super().__init__()
+        self._weight = irm_weight
+
+    def penalty(self, logits: Tensor, batch: Batch) -> Tensor:
         # The derivative of the loss of (scale * logits) at scale 1, in closed form.
         smoothing, classes = self._training.label_smoothing, logits.shape[1]
         hit = batch.labels[:, None] == torch.arange(classes, device=logits.device)
         target = hit * (1 - smoothing) + smoothing / classes
         derivatives = ((logits.softmax(1) - target) * logits).sum(1).view(len(batch.domains), -1)
         halves = derivatives[:, ::2].mean(1) * derivatives[:, 1::2].mean(1)
-        return self._settings.irm_weight, halves.mean()
+        return halves.mean()
 
 
 class Vrex(_Annealed):
     """Krueger et al. 2021."""
 
-    def penalty(self, logits: Tensor, batch: Batch) -> tuple[float, Tensor]:
-        return self._settings.vrex_weight, self.risks(logits, batch).var(correction=0)
+    def __init__(self, vrex_weight: float = 10.0) -> None:
+        super().__init__()
+        self._weight = vrex_weight
+
+    def penalty(self, logits: Tensor, batch: Batch) -> Tensor:
+        return self.risks(logits, batch).var(correction=0)
 
 
 class GroupDro(Objective):
@@ -88,14 +100,16 @@ class GroupDro(Objective):
     compares_domains = True
     log_weights: Tensor
 
+    def __init__(self, groupdro_eta: float = 0.01) -> None:
+        super().__init__()
+        self._eta = groupdro_eta
+
     def setup(self, net: Branch, example: Tensor, domains: int) -> None:
         self.register_buffer("log_weights", torch.zeros(domains))
 
     def forward(self, net: Branch, batch: Batch, step: int) -> Tensor:
         risks = self.risks(net(batch.inputs), batch)
-        self.log_weights.index_add_(
-            0, batch.domains, risks.detach(), alpha=self._settings.groupdro_eta
-        )
+        self.log_weights.index_add_(0, batch.domains, risks.detach(), alpha=self._eta)
         return (self.log_weights[batch.domains].softmax(0) * risks).sum()
 
 
@@ -104,8 +118,12 @@ class Mixup(Objective):
 
     compares_domains = True
 
+    def __init__(self, mixup_alpha: float = 0.2) -> None:
+        super().__init__()
+        self._alpha = mixup_alpha
+
     def forward(self, net: Branch, batch: Batch, step: int) -> Tensor:
-        count, alpha = len(batch.domains), torch.tensor(self._settings.mixup_alpha)
+        count, alpha = len(batch.domains), torch.tensor(self._alpha)
         inputs = batch.inputs.float().unflatten(0, (count, -1))
         labels = batch.labels.view(count, -1)
         cycle = torch.randperm(count).tolist()
@@ -127,6 +145,10 @@ class Miro(Objective):
     _needs_features = _needs_pretrained = True
     _lr_factor = 10.0
     _FLOOR = 1e-5
+
+    def __init__(self, miro_weight: float = 0.01) -> None:
+        super().__init__()
+        self._weight = miro_weight
 
     def setup(self, net: Branch, example: Tensor, domains: int) -> None:
         # In a tuple, so that it is neither trained nor saved.
@@ -151,7 +173,7 @@ class Miro(Objective):
         ):
             variance = F.softplus(raw) + self._FLOOR
             penalty = ((f.float() - f0).square() / variance + variance.log()).mean() / 2
-            loss = loss + self._settings.miro_weight * penalty
+            loss = loss + self._weight * penalty
         return loss
 
 

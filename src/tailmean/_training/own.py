@@ -20,6 +20,7 @@ from typing import Any
 import cloudpickle
 
 from tailmean._core.errors import InputError, unknown
+from tailmean._core.settings import ARGUMENTS
 from tailmean._store.atomic import checksum
 from tailmean._training.identity import values_digest
 from tailmean._training.objective import Objective
@@ -48,10 +49,7 @@ class OwnObjective:
         return self.given(**self.taken(arguments))
 
     def taken(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
-        if not isinstance(self.given, type):
-            return {}
-        names = inspect.signature(self.given.__init__).parameters
-        return {name: value for name, value in arguments.items() if name in names}
+        return arguments_of(self.given, arguments) if isinstance(self.given, type) else {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         """By value, since a worker may not be able to import the class's module."""
@@ -66,6 +64,12 @@ class OwnObjective:
             finally:
                 if ours:
                     cloudpickle.unregister_pickle_by_value(module)
+
+
+def arguments_of(kind: type[Objective], arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Those that its constructor takes."""
+    names = inspect.signature(kind.__init__).parameters
+    return {name: value for name, value in arguments.items() if name in names}
 
 
 def _rebuilt(content: bytes, digest: str) -> OwnObjective:
@@ -104,8 +108,8 @@ def find_objectives(given: tuple[Any, ...]) -> tuple[tuple[str, ...], dict[str, 
 
 
 def check_arguments(own: Mapping[str, OwnObjective], arguments: Mapping[str, Any]) -> None:
-    """Each class must get all that it needs, and each argument must go to some class."""
-    unused = set(arguments)
+    """Each class must get all that it needs, and each argument must be some class's."""
+    unused = arguments.keys() - ARGUMENTS.keys()
     for name, each in own.items():
         unused -= each.taken(arguments).keys()
         if not isinstance(each.given, type):

@@ -12,6 +12,10 @@ from tailmean._training.objective import Objective
 class Sam(Objective):
     """Each step follows the gradient at the worst weights within the radius `sam_rho`."""
 
+    def __init__(self, sam_rho: float = 0.05) -> None:
+        super().__init__()
+        self._radius = sam_rho
+
     def update(self, net: Branch, batch: Batch, step: int, optimizer: Optimizer) -> Tensor:
         loss = self(net, batch, step)
         loss.backward()
@@ -22,7 +26,7 @@ class Sam(Objective):
         with torch.no_grad():
             length = torch.stack([gradient.norm() for gradient in gradients.values()]).norm()
             for parameter, gradient in gradients.items():
-                parameter += gradient * (self._settings.sam_rho / (length + 1e-12))
+                parameter += gradient * (self._radius / (length + 1e-12))
         optimizer.zero_grad()
         self(net, batch, step).backward()
         with torch.no_grad():
