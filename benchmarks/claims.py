@@ -154,7 +154,7 @@ def correlations_across_runs(cases: Sequence[Case]) -> list[float]:
 
 
 def variance_of_loss(case: Case, track: str, members: list[int]) -> float:
-    return analyses.bias_variance(*answers(case, track, members))[2]
+    return analyses.bias_variance(case.fold.task, *answers(case, track, members))[2]
 
 
 def taylor_share(case: Case, members: list[int]) -> float:
@@ -235,7 +235,9 @@ def print_tables(*runs: tailmean.Run) -> None:
     print(f"| | {' | '.join(c.name for c in cases)} | Mean |\n|---|{'--:|' * (len(cases) + 1)}")
     rows = {f"`{m}`": [np.mean(case.scores(m)) for case in cases] for m in METHODS}
     for track in METHODS[:2]:
-        sizes = np.array([analyses.accuracy_by_size(*case.answers(track)[1:]) for case in cases]).T
+        sizes = np.array(
+            [analyses.accuracy_by_size(case.fold.task, *case.answers(track)[1:]) for case in cases]
+        ).T
         rows |= {f"{n} of `{track}`": list(row) for n, row in enumerate(sizes[1:-1], 2)}
     for name, row in rows.items():
         print(f"| {name} | {' | '.join(f'{100 * x:.1f}' for x in [*row, np.mean(row)])} |")

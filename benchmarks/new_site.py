@@ -21,8 +21,9 @@ from tailmean._core.text import percent
 from tailmean._model.shots import draw
 from tailmean._scoring.adaptation import without_labels
 from tailmean._scoring.asking import representatives
-from tailmean._scoring.metrics import accuracy, balanced_accuracy, rates
+from tailmean._scoring.metrics import rates
 from tailmean._store.run import RunFolder
+from tailmean._task.one_class import accuracy, balanced_accuracy
 
 DOMINANT = 0.9
 

@@ -20,9 +20,9 @@ from tailmean._dataset.folds import make_folds
 from tailmean._dataset.split import fold_labels, make_split
 from tailmean._jobs.workspace import Workspace
 from tailmean._nets.summaries import summaries_of
-from tailmean._scoring.metrics import balanced_accuracy
 from tailmean._store import shards
 from tailmean._store.run import RunFolder
+from tailmean._task.one_class import balanced_accuracy
 from tailmean._training.inference import run_over
 
 RECIPE = resolve({"preset": "fast"})

@@ -12,6 +12,7 @@ from tailmean._dataset.listing.entries import Reading
 from tailmean._dataset.reader import read_dataset
 from tailmean._dataset.split import domainbed_holdout, fold_labels, make_split
 from tailmean._features.batches import Sampler
+from tailmean._task.one_class import ONE_CLASS
 
 
 def test_the_paper_split_is_domainbeds():
@@ -95,7 +96,9 @@ def test_a_class_of_the_unseen_domain_alone_gets_no_output():
 
 def test_batches_are_balanced_over_domains_however_small_one_is():
     domains = np.repeat([0, 1, 2], [500, 3, 40])
-    sampler = Sampler(np.arange(543), np.zeros(543, int), domains, Sampling(batch_size=8))
+    sampler = Sampler(
+        ONE_CLASS, np.arange(543), np.zeros(543, int), domains, Sampling(batch_size=8)
+    )
     rows, _ = sampler.draw(seed=1, step=5)
     assert domains[rows].tolist() == [0] * 8 + [1] * 8 + [2] * 8
     assert (sampler.draw(1, 5)[0] == rows).all()
@@ -104,7 +107,9 @@ def test_batches_are_balanced_over_domains_however_small_one_is():
 
 def test_a_batch_is_bounded_with_many_domains_and_visits_them_all():
     domains = np.repeat(range(40), 5)
-    sampler = Sampler(np.arange(200), np.zeros(200, int), domains, Sampling(batch_size=32))
+    sampler = Sampler(
+        ONE_CLASS, np.arange(200), np.zeros(200, int), domains, Sampling(batch_size=32)
+    )
     draws = [sampler.draw(0, step)[0] for step in range(60)]
     assert {len(rows) for rows in draws} == {192}
     assert set(domains[np.concatenate(draws)]) == set(range(40))
@@ -114,7 +119,7 @@ def test_a_batch_is_bounded_with_many_domains_and_visits_them_all():
 def test_class_balanced_sampling_is_a_setting(balanced, share):
     labels = np.repeat([0, 1], [95, 5])
     recipe = Sampling(batch_size=4000, class_balanced=balanced)
-    rows, _ = Sampler(np.arange(100), labels, np.zeros(100, int), recipe).draw(0, 0)
+    rows, _ = Sampler(ONE_CLASS, np.arange(100), labels, np.zeros(100, int), recipe).draw(0, 0)
     assert labels[rows].mean() == pytest.approx(share, abs=0.03)
 
 

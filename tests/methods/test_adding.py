@@ -12,7 +12,7 @@ import tailmean
 
 ADDITIONS = {
     "_core/presets.py": 'FAMILIES["twin"] = {"image_size": 16}',
-    "_scoring/metrics.py": 'METRICS["half"] = Metric("Half", lambda logits, labels: 0.5)',
+    "_task/one_class.py": 'METRICS["half"] = Metric("Half", lambda logits, labels: 0.5)',
     "_training/averagers.py": """
 class Latest(MovingAverage):
     def _weight(self):
@@ -32,7 +32,7 @@ class Extra(Trained):
 """,
     "_methods/table.py": """
 from tailmean._jobs.extra import Extra
-METHODS["highest"] = _saved("the highest logits", "sma", "all", lambda logits: logits.amax(0))
+METHODS["highest"] = _saved("the highest logits", "sma", "all", lambda _, logits: logits.amax(0))
 METHODS["extra"] = Method("one more network", "sma", job=Extra)
 """,
     "_dataset/formats.py": 'TABLE_SUFFIXES |= {"rows"}',

@@ -10,16 +10,17 @@ from tailmean._scoring.mixing import (
     expectation,
     factors,
     fit_weights,
-    prior_weight_of_names,
-    spread,
     validation_loss,
 )
+from tailmean._task.one_class import ONE_CLASS
 
 
 def trial(strengths, rng, rows=300):
     labels = rng.integers(4, size=rows)
     logits = [s * np.eye(4)[labels] + rng.normal(size=(rows, 4)) for s in strengths]
-    return HeldOutSource(np.stack([each / spread(each) for each in logits]), labels)
+    return HeldOutSource(
+        ONE_CLASS, np.stack([each / ONE_CLASS.spread(each) for each in logits]), labels
+    )
 
 
 def test_weights_follow_the_evidence_and_shrink_where_there_is_little():
@@ -33,7 +34,7 @@ def test_weights_follow_the_evidence_and_shrink_where_there_is_little():
 def test_names_that_mean_nothing_have_little_say():
     rng = np.random.default_rng(0)
     knowing, blind = (
-        prior_weight_of_names(t.logits[0], t.labels) for t in (trial([9], rng), trial([0], rng))
+        ONE_CLASS.skill(t.logits[0], t.labels) for t in (trial([9], rng), trial([0], rng))
     )
     assert (knowing, blind) == pytest.approx((1, 0), abs=0.05)
     for trials in ([], [trial([2, 2, 0], rng) for _ in range(2)]):
@@ -43,7 +44,7 @@ def test_names_that_mean_nothing_have_little_say():
 
 def loss_of(strength, rows, loudness=1):
     source = trial([strength], np.random.default_rng(0), rows)
-    return validation_loss([Answers(loudness * source.logits[0], source.labels)])
+    return validation_loss(ONE_CLASS, [Answers(loudness * source.logits[0], source.labels)])
 
 
 def test_a_family_earns_by_its_loss_beside_the_leads():
@@ -66,7 +67,7 @@ def test_families_that_are_both_nearly_always_right_stay_near_equals():
 
 def test_a_louder_family_has_no_more_say():
     logits = np.random.default_rng(0).normal(size=(50, 3))
-    assert factors([0.5, 0.5], [logits, 10 * logits]) == pytest.approx([0.5, 0.05])
+    assert factors(ONE_CLASS, [0.5, 0.5], [logits, 10 * logits]) == pytest.approx([0.5, 0.05])
 
 
 @pytest.mark.parametrize("sources", [2, 4])
@@ -76,7 +77,7 @@ def test_the_interval_covers_a_further_site(sources):
         *seen, new = expit(rng.normal(1.5, 0.6, sources + 1))
         logits = [np.eye(2)[(rng.random(300) > p).astype(int)][None] for p in seen]
         _, low, high = expectation(
-            [HeldOutSource(each, np.zeros(300, int)) for each in logits], [1.0]
+            [HeldOutSource(ONE_CLASS, each, np.zeros(300, int)) for each in logits], [1.0]
         )
         covered.append(low <= new <= high)
     assert COVERAGE - 0.03 < np.mean(covered) < 0.99

@@ -14,6 +14,7 @@ from tailmean._core.recipe import Probing, Sampling, Training
 from tailmean._features.batches import Batches, Sampler
 from tailmean._methods.table import METHODS
 from tailmean._nets.network import Branch
+from tailmean._task.one_class import ONE_CLASS
 from tailmean._training.average import MovingAverage
 from tailmean._training.loop import Trajectory
 from tailmean._training.objective import Objective
@@ -49,7 +50,9 @@ def network(seed):
 
 
 def batches(seed):
-    sampler = Sampler(TRAINING, LABELS, DOMAINS, Sampling(batch_size=8, class_balanced=False))
+    sampler = Sampler(
+        ONE_CLASS, TRAINING, LABELS, DOMAINS, Sampling(batch_size=8, class_balanced=False)
+    )
     more = {"viewed": TRAINING, "augment": nn.Identity(), "device": torch.device("cpu")}
     return Batches(sampler=sampler, labels=LABELS, views=[Inputs()], seed=seed, **more)
 
@@ -61,8 +64,8 @@ def ours(seed):
     split = SimpleNamespace(validation=VALIDATION)
     data = SimpleNamespace(scored=scored, labels=LABELS, domains=DOMAINS, split=split)
     averages = {"sma": MovingAverage(net, START)}
-    tracks = Tracks(net, averages, drawn, data, refresh=False, snapshot_steps=())
-    objective = Objective()._begin(training, net, Inputs.example, 2)
+    tracks = Tracks(ONE_CLASS, net, averages, drawn, data, refresh=False, snapshot_steps=())
+    objective = Objective()._begin(ONE_CLASS, training, net, Inputs.example, 2)
     hyper = Hyperparameters(
         seed=seed, trial=0, draw=0, lr=LR, weight_decay=DECAY, dropout=0, augment=()
     )
@@ -119,7 +122,7 @@ def test_losses_choices_averages_and_their_ensemble_are_the_papers(monkeypatch):
             torch.testing.assert_close(logits[f"{track}/unseen"], expected, rtol=0, atol=1e-10)
         members.append((logits["sma/unseen"], chosen["sma"][1]))
     found, expected = zip(*members, strict=True)
-    ensemble = METHODS["eoa"].combiner(3, 3)(torch.stack(found)).softmax(1)
+    ensemble = METHODS["eoa"].combiner(3, 3, ONE_CLASS)(torch.stack(found)).softmax(1)
     torch.testing.assert_close(
         ensemble, (sum(expected) / 3).softmax(1), rtol=0, atol=1e-10
     )  # Eq. 2.

@@ -11,6 +11,7 @@ from tailmean._core.recipe import Training
 from tailmean._core.settings import ARGUMENTS
 from tailmean._features.batches import Batch
 from tailmean._nets.network import Branch
+from tailmean._task.one_class import ONE_CLASS
 from tailmean._training.objectives import OBJECTIVES, Distil
 from tailmean._training.own import arguments_of
 
@@ -37,7 +38,7 @@ def identity():
 
 def objective(name, net):
     return OBJECTIVES[name]()._begin(
-        Training(label_smoothing=0, steps=100, precision="float32"), net, BATCH.inputs, 2
+        ONE_CLASS, Training(label_smoothing=0, steps=100, precision="float32"), net, BATCH.inputs, 2
     )
 
 

@@ -2,6 +2,7 @@ import numpy as np
 import torch
 from sklearn.linear_model import LogisticRegression
 
+from tailmean._task.one_class import ONE_CLASS
 from tailmean._training.probe import fit_probe, fit_ridge
 
 
@@ -11,7 +12,7 @@ def accuracy_with(prior_of):
     centres, labels = 0.3 * torch.randn(4, 100, generator=generator), np.arange(1012) % 4
     x = centres[labels] + torch.randn(1012, 100, generator=generator)
     weight, bias, _ = fit_probe(
-        x[:12], labels[:12], np.zeros(12, int), 4, 0, prior=prior_of(centres)
+        ONE_CLASS, x[:12], labels[:12], np.zeros(12, int), 4, 0, prior=prior_of(centres)
     )
     return ((x @ weight.T + bias).argmax(1).numpy() == labels)[12:].mean()
 
@@ -26,7 +27,7 @@ def test_the_probe_is_scikit_learns_logistic_regression():
     rng = np.random.default_rng(0)
     labels = rng.integers(3, size=200)
     x = (7 * (np.eye(3, 5)[labels] + rng.normal(size=(200, 5))) + 3).astype(np.float32)
-    weight, bias, _ = fit_probe(torch.from_numpy(x), labels, np.zeros(200, int), 3, 0.1)
+    weight, bias, _ = fit_probe(ONE_CLASS, torch.from_numpy(x), labels, np.zeros(200, int), 3, 0.1)
     theirs = LogisticRegression(C=1 / (0.1 * 200 * x.var(0).mean()), tol=1e-8, max_iter=999)
     ours = (torch.from_numpy(x) @ weight.T + bias).softmax(1)
     np.testing.assert_allclose(ours, theirs.fit(x, labels).predict_proba(x), atol=5e-3)
@@ -40,7 +41,7 @@ def test_the_ridge_probe_is_a_sum_of_balanced_ridge_regressions():
     labels, domains = rng.choice(3, 200, p=[0.6, 0.3, 0.1]), np.arange(200) // 150
     features = (rng.normal(size=(200, 2, 5)) + labels[:, None, None]) * np.arange(1, 6)
     weight, bias = fit_ridge(
-        torch.tensor(features).float(), labels, domains, 3, class_balanced=True
+        ONE_CLASS, torch.tensor(features).float(), labels, domains, 3, class_balanced=True
     )
     found = features.reshape(200, -1) @ weight.numpy().T + bias.numpy()
 

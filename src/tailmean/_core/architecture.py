@@ -39,7 +39,7 @@ class Architecture:
     compact: bool = False
     """Whether a ViT trunk's tokens are thinned and packed, as in `_nets/compact.py`."""
     summarise: bool = False
-    """Whether a ViT trunk's tokens come after summaries of its patches: see `_nets/summaries.py`."""
+    """Whether a ViT trunk's tokens follow summaries of its patches: see `_nets/summaries.py`."""
     revision: str = ""
     """The commit of the hub's repository that the weights came from."""
 

@@ -10,6 +10,7 @@ from tailmean._core.hardware import seed_torch
 from tailmean._core.manifest import Rows
 from tailmean._core.recipe import Sampling
 from tailmean._features.cache import RowCache, to_device
+from tailmean._task.task import Task
 
 
 @dataclass(frozen=True)
@@ -19,7 +20,7 @@ class Batch:
     inputs: torch.Tensor
     """[image, ...] pixels in 0..255, or a frozen trunk's outputs."""
     labels: torch.Tensor
-    """[image] class indices."""
+    """[image] in the task's form: class indices."""
     domains: torch.Tensor
     """[domains in this batch] positions among the sources."""
     rows: Rows
@@ -37,12 +38,13 @@ class Batch:
 class Sampler:
     """Draws with replacement, so a domain smaller than a batch is no special case."""
 
-    def __init__(self, rows: Rows, labels: Rows, domains: Rows, sampling: Sampling) -> None:
+    def __init__(
+        self, task: Task, rows: Rows, labels: Rows, domains: Rows, sampling: Sampling
+    ) -> None:
         self._pools = [rows[domains[rows] == d] for d in np.unique(domains[rows])]
         self._cumulative = []
         for pool in self._pools:
-            counts = np.bincount(labels[pool])
-            weights = 1 / counts[labels[pool]] if sampling.class_balanced else np.ones(len(pool))
+            weights = task.balance(labels[pool]) if sampling.class_balanced else np.ones(len(pool))
             self._cumulative.append(np.cumsum(weights))
         self.domain_count = len(self._pools)
         self._size = sampling.batch_size

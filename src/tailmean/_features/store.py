@@ -27,6 +27,7 @@ from tailmean._nets.build import Backbone
 from tailmean._nets.fast import fast_trunk, precision_on, trunk_batch
 from tailmean._nets.summaries import SUMMARIES
 from tailmean._store import atomic
+from tailmean._task.table import task_of
 
 _SMALL_BYTES = 64 << 20
 """A copy of this much costs nothing, and saves opening a file for each tiny picture."""
@@ -61,7 +62,7 @@ class FeatureStore:
         cache: Path,
         device: torch.device,
     ) -> None:
-        self.backbone, self.device = backbone, device
+        self.backbone, self.device, self.task = backbone, device, task_of(manifest)
         self._augmenting = augmenting = family.augmenting
         self._manifest, self.pictures = manifest, pictures
         architecture, size = backbone.architecture, pictures.resize.size
@@ -170,7 +171,7 @@ class FeatureStore:
                 trunk.prefix_tokens, self._augmenting, sampling.batch_size, summaries
             )
         return Batches(
-            sampler=Sampler(rows, data.labels, data.domains, sampling),
+            sampler=Sampler(self.task, rows, data.labels, data.domains, sampling),
             labels=data.labels,
             views=[view for view, s in zip(self.views, self._styles, strict=True) if s in styles],
             viewed=self.viewed(data.fold),

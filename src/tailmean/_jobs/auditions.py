@@ -13,6 +13,8 @@ from tailmean._jobs.job import Job
 from tailmean._jobs.member import Member, member_jobs
 from tailmean._scoring.mixing import Answers, earned_weight, validation_loss
 from tailmean._store.run import RunFolder
+from tailmean._task.table import task_of
+from tailmean._task.task import Task
 
 _LEAST_PRIOR = 0.1
 """A family that is not judged stays in the model, whatever its class names are worth."""
@@ -39,8 +41,9 @@ class Audition:
         _, labels = fold_labels(run.manifest, self.fold)
         outcome = own.outcome()
         parts = ["validation", "shifted"] if self._shift_keeps_classes(run) else ["validation"]
-        losses = _loss(outcome, labels, parts), _loss(leads.outcome(), labels, parts)
-        return earned_weight(*losses, len(outcome.rows["validation"]), prior)
+        task = task_of(run.manifest)
+        loss, leads_loss = (_loss(task, each, labels, parts) for each in (outcome, leads.outcome()))
+        return earned_weight(loss, leads_loss, len(outcome.rows["validation"]), prior)
 
     def _shift_keeps_classes(self, run: RunFolder) -> bool:
         """It changes colours, so not where the sources or some family's settings depend on them."""
@@ -54,9 +57,10 @@ class Audition:
         return [family for family in self.recipe.families if self.weight(run, family)]
 
 
-def _loss(outcome: Outcome, labels: Rows, parts: list[str]) -> float:
+def _loss(task: Task, outcome: Outcome, labels: Rows, parts: list[str]) -> float:
     logits = outcome.tracks["sma"].logits
-    return validation_loss([Answers(logits[part], labels[outcome.rows[part]]) for part in parts])
+    answers = [Answers(logits[part], labels[outcome.rows[part]]) for part in parts]
+    return validation_loss(task, answers)
 
 
 def auditions_before(run: RunFolder, job: Job) -> list[Audition]:

@@ -14,7 +14,6 @@ from tailmean._dataset.split import sample
 from tailmean._jobs.job import Job
 from tailmean._jobs.workspace import Workspace
 from tailmean._nets.build import PIXELS
-from tailmean._scoring.calibration import fit_temperature
 from tailmean._store.job import JobFolder
 from tailmean._training.inference import run_over
 from tailmean._training.tracks import Diverged
@@ -59,7 +58,7 @@ class Classical(Job):
             member.to(workspace.device)
         # An SVM has margins and no probabilities. Validation sets their scale.
         (margins,) = run_over([members["svm"]], plain, data.split.validation)
-        scale = fit_temperature(margins.numpy(), data.labels[data.split.validation])
-        members["svm"].get_buffer("sharpness").div_(scale)
+        calibration = workspace.task.calibrate(margins.numpy(), data.labels[data.split.validation])
+        members["svm"].get_buffer("sharpness").div_(calibration.temperature)
         weights = {k: v for n, m in members.items() for k, v in prefixed(n, m.state_dict()).items()}
         self._finish(workspace, folder, members, weights)

@@ -138,11 +138,13 @@ def _measure(workspace: Workspace, job: Job) -> _Speed:
     if device.type == "cpu" and plain.example.dtype == torch.uint8:
         count = min(count, max(2, _TIMED_PIXEL_BYTES // plain.row_bytes))
     inputs = plain.example.repeat_interleave(count, 0)
-    zeros = torch.zeros(count, dtype=torch.long, device=device)
+    rows = data.split.training[:1].repeat(count)
+    labels = torch.from_numpy(data.labels[rows]).to(device)
+    domains = torch.zeros(1, dtype=torch.long, device=device)
     sampling = replace(family.sampling, batch_size=count)
     augment = features.batches(data, data.split.training, sampling, job.hyper).augment
     training = replace(family.training, compile=False)
-    objective = Objective()._begin(job.recipe.losses, training, net, plain.example, 1)
+    objective = Objective()._begin(workspace.task, training, net, plain.example, 1)
     trained = for_training(net, training)
     optimizer = torch.optim.Adam(net.parameters(), fused=True)
     kept_bytes = 0
@@ -153,9 +155,7 @@ def _measure(workspace: Workspace, job: Job) -> _Speed:
         return tensor
 
     def train() -> None:
-        objective(
-            trained, Batch(augment(inputs), zeros, zeros[:1], data.split.training), 1
-        ).backward()
+        objective(trained, Batch(augment(inputs), labels, domains, rows), 1).backward()
 
     def score() -> None:
         with fast_convolutions(scorer, device):

@@ -12,8 +12,9 @@ from tailmean._dataset.split import fold_labels
 from tailmean._jobs.auditions import Audition
 from tailmean._jobs.job import Job
 from tailmean._jobs.member import member_jobs
-from tailmean._scoring.mixing import HeldOutSource, expectation, fit_weights, spread
+from tailmean._scoring.mixing import HeldOutSource, expectation, fit_weights
 from tailmean._store.run import RunFolder
+from tailmean._task.table import task_of
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ def held_out_sources(
     run: RunFolder, fold: Fold, recipe: Recipe, families: Sequence[Family]
 ) -> dict[str, HeldOutSource]:
     """By name. It reads the labels of the fold's sources alone."""
-    manifest = run.manifest
+    manifest, task = run.manifest, task_of(run.manifest)
     sources = {}
     for held, jobs in rehearsals_of(families, fold, recipe).items():
         if any(run.job(job).state()["status"] != "done" for job in jobs):
@@ -67,11 +68,11 @@ def held_out_sources(
         rows = outcomes[0].rows["unseen"]
         classes, labels = fold_labels(manifest, jobs[0].fold)
         averages = [outcome.tracks["sma"].logits for outcome in outcomes]
-        logits = np.stack([each["unseen"] / spread(each["validation"]) for each in averages])
+        logits = np.stack([each["unseen"] / task.spread(each["validation"]) for each in averages])
         for name in held:
-            keep = np.isin(rows, manifest.rows_of(name)) & (labels[rows] >= 0)
+            keep = np.isin(rows, manifest.rows_of(name)) & task.known(labels[rows])
             if keep.any():
-                sources[name] = HeldOutSource(logits[:, keep], labels[rows[keep]], classes)
+                sources[name] = HeldOutSource(task, logits[:, keep], labels[rows[keep]], classes)
     return sources
 
 

@@ -16,7 +16,6 @@ from tailmean._jobs.job import Job
 from tailmean._jobs.probe import fit_head
 from tailmean._jobs.workspace import Workspace
 from tailmean._nets.encoders.backbones import embed_texts
-from tailmean._scoring.mixing import prior_weight_of_names
 from tailmean._store.job import JobFolder
 from tailmean._training.inference import run_over
 
@@ -90,5 +89,5 @@ class HeadFromNames(Job):
             folder,
             {"sma": net},
             prefixed("sma", net.state_dict()),
-            prior_weight=prior_weight_of_names(by_names, data.labels[rows]),
+            prior_weight=max(0.0, workspace.task.skill(by_names, data.labels[rows])),
         )

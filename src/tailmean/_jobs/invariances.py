@@ -50,14 +50,15 @@ class Invariances(Job):
 
     def _refuted(self, workspace: Workspace) -> list[str]:
         data, pretrained = self.data(workspace), self.family.encoder.pretrained
+        strata = workspace.task.strata(data.labels)
         per_class = max(_PER_CLASS, _IMAGES // len(data.classes))
         if pretrained:
-            rows = sample(data.labels, data.split.training, per_class)
+            rows = sample(strata, data.split.training, per_class)
             describe, colour = self._by_features(workspace, rows)
         else:  # Pixels show less than features do, and cost less.
-            rows = sample(data.labels, data.split.training, 3 * per_class)
+            rows = sample(strata, data.split.training, 3 * per_class)
             describe, colour = self._by_pixels(workspace, rows)
-        plain, labels = self._over(workspace, rows, describe), data.labels[rows]
+        plain, labels = self._over(workspace, rows, describe), strata[rows]
 
         mirrored = self._over(workspace, rows, lambda x: describe(x.flip(2)))
         turned = self._over(workspace, rows, lambda x: describe(x.rot90(1, (1, 2))))

@@ -48,6 +48,7 @@ def averages_of(members: Sequence[Job], workspace: Workspace) -> list[dict[str, 
         raise Diverged("all of its members diverged")
     if members[0].recipe.combining.guard_combiners:
         data = members[0].data(workspace)
-        behind = lagging_members([f.outcome() for f in folders], data.labels, data.domains)
+        outcomes = [folder.outcome() for folder in folders]
+        behind = lagging_members(workspace.task, outcomes, data.labels, data.domains)
         folders = [folder for folder, lags in zip(folders, behind, strict=True) if not lags]
     return [under("sma", folder.tensors("weights")) for folder in folders]

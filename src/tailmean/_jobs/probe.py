@@ -94,6 +94,7 @@ def fit_head(
     known = (data.labels[rows], data.domains[rows], len(data.classes))
     balanced = family.sampling.class_balanced
     weight, bias, penalty = fit_probe(
+        features.task,
         over_views(net.features),
         *known,
         family.probing.probe_penalty,
@@ -103,6 +104,6 @@ def fit_head(
     head = {"weight": weight, "bias": bias}
     if isinstance(net, ProbedBranch):
         summaries = over_views(lambda tokens: summaries_of(tokens).clone())
-        weight, bias = fit_ridge(summaries, *known, class_balanced=balanced)
+        weight, bias = fit_ridge(features.task, summaries, *known, class_balanced=balanced)
         head |= {"probe_weight": weight, "probe_bias": bias}
     return head, penalty

@@ -15,7 +15,6 @@ from tailmean._jobs.member import averages_of, member_jobs
 from tailmean._jobs.workspace import Workspace
 from tailmean._nets.fast import for_inference
 from tailmean._nets.network import Branch
-from tailmean._scoring.metrics import domain_mean_accuracy
 from tailmean._store.job import JobFolder
 from tailmean._training import soup
 from tailmean._training.inference import refreshed, run_over
@@ -53,7 +52,8 @@ class Soup(Job):
 
         def validate(weights: Mapping[str, Tensor]) -> float:
             (logits,) = run_over([for_inference(network(weights))], features.plain, rows)
-            return domain_mean_accuracy(logits.numpy(), data.labels[rows], data.domains[rows])
+            known = data.labels[rows], data.domains[rows]
+            return workspace.task.selection_score(logits.numpy(), *known)
 
         if self.recipe.combining.soup == "greedy":
             members = [members[i] for i in soup.greedy(members, validate)]

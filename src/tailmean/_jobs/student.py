@@ -119,7 +119,7 @@ class Student(Trained):
             on_validation = torch.stack(run_over(teachers, plain, data.split.validation))
             validation.append(on_validation.mean(0).numpy())
         weights = weigh(workspace.run, self._audition).weights
-        scales = factors([weights[name] for name in taught], validation)
+        scales = factors(workspace.task, [weights[name] for name in taught], validation)
         logits = torch.zeros(len(workspace.manifest), len(data.classes))
         for scale, of_family in zip(scales, taught.values(), strict=True):
             logits[rows] += scale * of_family

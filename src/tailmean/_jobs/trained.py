@@ -175,11 +175,12 @@ class Trained(Job):
         batches = features.batches(data, rows, family.sampling, self.hyper, refuted)
         seed_torch(self.hyper.seed, workspace.device)  # An objective may draw its own weights.
         objective = self._loss(workspace, rows)._begin(
-            training, net, features.plain.example, batches.sampler.domain_count
+            workspace.task, training, net, features.plain.example, batches.sampler.domain_count
         )
         first_snapshot = min(family.t0 + 1, training.steps)
         snapshots = np.linspace(first_snapshot, training.steps, self.recipe.watching.snapshots)
         tracks = Tracks(
+            workspace.task,
             net,
             averagers(net, family, self.recipe),
             batches,

@@ -20,6 +20,7 @@ from tailmean._features.store import FeatureStore
 from tailmean._nets.build import Backbone
 from tailmean._nets.encoders.backbones import load_backbone
 from tailmean._store.run import RunFolder
+from tailmean._task.table import task_of
 
 _DECODED_BYTES = 128 << 20
 
@@ -51,6 +52,7 @@ class Workspace:
         """`trains_on` is the workers' device, where that is another than this process's."""
         self._trains_on = trains_on or device
         self.run, self.manifest, self.cache, self.device = run, manifest, cache, device
+        self.task = task_of(manifest)
         self._stores: dict[str, FeatureStore] = {}
         self._pictures: dict[Resize, Pictures] = {}
         self.embeddings: dict[str, torch.Tensor] = {}

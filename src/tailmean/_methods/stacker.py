@@ -3,9 +3,10 @@
 import math
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.utils import parameters_to_vector
+
+from tailmean._task.on_tensors import OnTensors
 
 _HIDDEN, _STEPS, _BATCH = 64, 300, 512
 _SPREAD = 0.05
@@ -15,8 +16,9 @@ _SPREAD = 0.05
 class Stacker(nn.Module):
     """A perceptron over all members' probabilities. It starts as their mean."""
 
-    def __init__(self, members: int, classes: int, *, hidden: bool) -> None:
+    def __init__(self, task: OnTensors, members: int, classes: int, *, hidden: bool) -> None:
         super().__init__()
+        self._task = task
         width = max(_HIDDEN, classes) if hidden else classes
         self.first = nn.Linear(members * classes, width)
         self.second = nn.Linear(width, classes) if hidden else None
@@ -29,7 +31,7 @@ class Stacker(nn.Module):
         self._gain = 4 + math.log(classes)  # So that a unanimous answer starts out as a sure one.
 
     def forward(self, logits: Tensor) -> Tensor:
-        x = self.first(logits.softmax(-1).transpose(0, 1).flatten(1))
+        x = self.first(self._task.probabilities(logits).transpose(0, 1).flatten(1))
         return self._gain * (x if self.second is None else self.second(x.relu()))
 
     @torch.enable_grad()
@@ -43,5 +45,6 @@ class Stacker(nn.Module):
             rows = torch.randperm(len(labels), generator=generator)[:_BATCH]
             optimizer.zero_grad()
             moved = (parameters_to_vector(self.parameters()) - start).square().sum()
-            (F.cross_entropy(self(logits[:, rows]), labels[rows]) + pull * moved).backward()
+            loss = self._task.losses(self(logits[:, rows]), labels[rows]).mean()
+            (loss + pull * moved).backward()
             optimizer.step()

@@ -18,32 +18,36 @@ from tailmean._jobs.job import Job
 from tailmean._jobs.soup import Soup
 from tailmean._jobs.student import Student
 from tailmean._methods.stacker import Stacker
+from tailmean._task.on_tensors import OnTensors
+from tailmean._task.one_class import ONE_CLASS
+from tailmean._task.task import Task
 from tailmean._training.averagers import AVERAGERS
 
+Formula = Callable[[OnTensors, Tensor], Tensor]
 
-def mean_logits(logits: Tensor) -> Tensor:
+
+def mean_logits(task: OnTensors, logits: Tensor) -> Tensor:
     """Eq. 2 of the Ensemble of Averages, before its softmax."""
     return logits.mean(0)
 
 
-def mean_probabilities(logits: Tensor) -> Tensor:
-    return logits.softmax(-1).mean(0).clamp(min=1e-12).log()
+def mean_probabilities(task: OnTensors, logits: Tensor) -> Tensor:
+    return task.logits_of(task.probabilities(logits).mean(0))
 
 
-def vote(logits: Tensor) -> Tensor:
+def vote(task: OnTensors, logits: Tensor) -> Tensor:
     """The mean probability, worth less than one vote, breaks ties."""
-    classes = torch.arange(logits.shape[-1], device=logits.device)
-    votes = (logits.argmax(-1, keepdim=True) == classes).float().sum(0)
-    return (votes + 0.5 * logits.softmax(-1).mean(0)).clamp(min=1e-12).log()
+    votes = task.votes(logits).sum(0) + 0.5 * task.probabilities(logits).mean(0)
+    return task.logits_of(votes, logits.shape[0] + 0.5)
 
 
 class _Formula(nn.Module):
-    def __init__(self, formula: Callable[[Tensor], Tensor]) -> None:
+    def __init__(self, task: OnTensors, formula: Formula) -> None:
         super().__init__()
-        self._formula = formula
+        self._task, self._formula = task, formula
 
     def forward(self, logits: Tensor) -> Tensor:
-        return self._formula(logits)
+        return self._formula(self._task, logits)
 
 
 @dataclass(frozen=True)
@@ -55,19 +59,21 @@ class Method:
     """Which of a job's tracks it reads. None is all of them."""
     takes: Literal["all", "each", "best"] = "all"
     """The members together, the mean score of each alone, or the best on validation."""
-    formula: Callable[[Tensor], Tensor] = mean_logits
-    learner: Callable[[int, int], Stacker] | None = None
-    """In place of a formula: made for (members, classes), and fitted on validation."""
+    formula: Formula = mean_logits
+    learner: Callable[[OnTensors, int, int], Stacker] | None = None
+    """In place of a formula: made for (task, members, classes), and fitted on validation."""
     job: type[Job] | None = None
     """The job that it reads in place of the members."""
     always: bool = False
     savable: bool = False
     """Whether `combiner` may name it."""
 
-    def combiner(self, members: int, classes: int) -> nn.Module:
+    def combiner(self, members: int, classes: int, task: Task = ONE_CLASS) -> nn.Module:
+        if not self.learner:
+            return _Formula(task.on_tensors, self.formula)
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(0)
-            return self.learner(members, classes) if self.learner else _Formula(self.formula)
+            return self.learner(task.on_tensors, members, classes)
 
 
 _saved = partial(Method, savable=True)

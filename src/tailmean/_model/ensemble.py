@@ -16,20 +16,19 @@ from annotated_types import MinLen
 from pydantic import ConfigDict, PositiveFloat, TypeAdapter
 from torch import Tensor, nn
 
-from tailmean._core.architecture import Architecture
 from tailmean._core.errors import InputError
 from tailmean._core.manifest import Rows
 from tailmean._core.recipe import SMALL_CNN
-from tailmean._core.resize import Resize
 from tailmean._core.scale import Scale
 from tailmean._core.tensors import prefixed, under
+from tailmean._features.pixels import Resize
 from tailmean._methods.table import METHODS
 from tailmean._model.familiar import Familiar, novelty
 from tailmean._nets.build import NoRandomWeights, build
 from tailmean._nets.classical import KINDS
 from tailmean._nets.compact import as_floats
 from tailmean._nets.fast import for_inference, in_float32
-from tailmean._nets.network import place
+from tailmean._nets.network import Architecture, place
 from tailmean._store import atomic, migration
 from tailmean._store import model as model_folder
 

@@ -140,7 +140,7 @@ def ensemble_size(cases: Sequence[Case[FamilyResults]]) -> Section:
     for case in _of_several_members(cases)[:MAX_CHARTS]:
         with drawing(section.pictures, case.name, "members", "accuracy (%)") as axes:
             for track, label in _TRACKS.items():
-                scores = analyses.accuracy_by_size(*case.answers(track)[1:])
+                scores = analyses.accuracy_by_size(case.fold.task, *case.answers(track)[1:])
                 sizes = range(1, len(scores) + 1)
                 axes.plot(sizes, 100 * np.array(scores), COLOURS[track], marker="o", label=label)
             axes.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
@@ -151,7 +151,7 @@ def bias_and_variance(cases: Sequence[Case[FamilyResults]]) -> Section:
     rows = tuple(
         (
             f"{case.name}, {label}",
-            *(f"{v:.3f}" for v in analyses.bias_variance(*case.answers(track)[1:])),
+            *(f"{v:.3f}" for v in analyses.bias_variance(case.fold.task, *case.answers(track)[1:])),
         )
         for case in _of_several_members(cases)
         for track, label in _TRACKS.items()

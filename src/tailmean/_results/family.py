@@ -53,7 +53,7 @@ class FamilyResults(Scores):
         """The members that enter no ensemble with a fixed formula."""
         if not (self.recipe.combining.guard_combiners and self.members):
             return []
-        behind = lagging_members(self.members, self.labels, self.manifest.domains)
+        behind = lagging_members(self.task, self.members, self.labels, self.manifest.domains)
         return list(compress(self.members, behind))
 
     def _make(self, name: str) -> list[Predictor]:

@@ -73,8 +73,9 @@ class FoldResults(Scores):
         """The share of images on which the families' ensembles of averages are not unanimous."""
         each = {results.family.name: results.predictors("eoa")[0] for results in self.families}
         rows, places = _common(each, part)
-        answers = np.stack([p.logits[part][places[name]].argmax(1) for name, p in each.items()])
-        return float(np.ptp(answers, axis=0)[self.scored(rows, target)].astype(bool).mean())
+        logits = np.stack([p.logits[part][places[name]] for name, p in each.items()])
+        differ = np.ptp(self.task.answers(logits), axis=0) > 0
+        return float(differ[self.scored(rows, target)].mean())
 
     def _make(self, name: str) -> list[Predictor]:
         if name in self._of_own_job:
@@ -109,7 +110,7 @@ class FoldResults(Scores):
 
     def _mix(self, each: Mapping[str, Predictor]) -> Predictor:
         weights = [self.evidence.weights[name] for name in each]
-        scaled = factors(weights, [p.logits["validation"] for p in each.values()])
+        scaled = factors(self.task, weights, [p.logits["validation"] for p in each.values()])
         shares = list(map(Share, each, weights, scaled, each.values()))
         rows, logits = {}, {}
         for part in PARTS:

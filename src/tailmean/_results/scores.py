@@ -16,9 +16,9 @@ from tailmean._jobs.job import Job
 from tailmean._methods.stacker import Stacker
 from tailmean._methods.table import METHODS
 from tailmean._results.predictor import Part, Predictor, combined, stacked
-from tailmean._scoring.calibration import Calibration, calibrate
-from tailmean._scoring.metrics import accuracy, domain_mean_accuracy
 from tailmean._store.run import RunFolder
+from tailmean._task.table import task_of
+from tailmean._task.task import Calibration
 
 
 class Scores(ABC):
@@ -29,7 +29,7 @@ class Scores(ABC):
 
     def __init__(self, run: RunFolder, fold: Fold, objective: str, recipe: Recipe) -> None:
         self.fold, self.objective, self.recipe = fold, objective, recipe
-        self.manifest = run.manifest
+        self.manifest, self.task = run.manifest, task_of(run.manifest)
         self.classes, self.labels = fold_labels(self.manifest, fold)
         self.unfinished: list[Job] = []
         self.diverged: dict[Job, str] = {}
@@ -61,7 +61,7 @@ class Scores(ABC):
     def _make(self, name: str) -> list[Predictor]: ...
 
     def _combine(self, parts: Sequence[Part], name: str) -> Predictor:
-        combiner = METHODS[name].combiner(len(parts), len(self.classes))
+        combiner = METHODS[name].combiner(len(parts), len(self.classes), self.task)
         if isinstance(combiner, Stacker):
             labels = torch.from_numpy(self.labels[parts[0][0].rows["validation"]])
             guarded = self.recipe.combining.guard_combiners
@@ -79,7 +79,7 @@ class Scores(ABC):
 
     def scored(self, rows: Rows, target: str | None) -> np.ndarray:
         """Which of `rows` count towards the target's score. None is every target."""
-        known = self.labels[rows] >= 0
+        known = self.task.known(self.labels[rows])
         if target is None or self.fold.repeat is not None:
             return known
         return known & np.isin(rows, target_rows(self.manifest, self.fold, target))
@@ -97,14 +97,14 @@ class Scores(ABC):
             logits, labels = self.unseen(predictor, target)
             rows = predictor.rows["unseen"]
             rows = rows[self.scored(rows, target)]
-            each.append((logits.argmax(1) == labels)[np.argsort(rows)])
+            each.append(self.task.right(logits, labels)[np.argsort(rows)])
         return np.mean(each, axis=0), self.manifest.groups[np.sort(rows)]
 
     def accuracy(self, predictor: Predictor, part: str, target: str | None = None) -> float:
         if part == "unseen":
-            return accuracy(*self.unseen(predictor, target))
+            return self.task.criterion(*self.unseen(predictor, target))
         rows = predictor.rows[part]
-        return domain_mean_accuracy(
+        return self.task.selection_score(
             predictor.logits[part], self.labels[rows], self.manifest.domains[rows]
         )
 
@@ -123,5 +123,6 @@ class Scores(ABC):
             (predictor,) = self.predictors("eoa")
         if id(predictor) not in self._calibrations:
             labels = self.labels[predictor.rows["validation"]]
-            self._calibrations[id(predictor)] = calibrate(predictor.logits["validation"], labels)
+            logits = predictor.logits["validation"]
+            self._calibrations[id(predictor)] = self.task.calibrate(logits, labels)
         return self._calibrations[id(predictor)]

@@ -11,25 +11,29 @@ from tailmean._methods.table import METHODS
 from tailmean._results.fold import FoldResults
 from tailmean._results.scores import Scores
 from tailmean._scoring.intervals import paired_gain, share_interval
-from tailmean._scoring.metrics import METRICS, standard_error
+from tailmean._scoring.metrics import standard_error
 from tailmean._store import atomic
 from tailmean._store.run import RunFolder
+from tailmean._task.table import task_of
+from tailmean._task.task import Task
 
 Row = dict[str, Any]
 
 
 def summarise(run: RunFolder, folds: Sequence[FoldResults]) -> dict[str, Any]:
     finished = [fold for fold in folds if fold.complete]
-    complete = len(finished) == len(folds)
+    complete, task = len(finished) == len(folds), task_of(run.manifest)
     results: list[Row] = [row | {"family": None} for row in _rows(finished)]
     mixed = [fold for fold in finished if fold.mixed]
     for family in run.recipe.families:
         own = [each for fold in mixed for each in fold.families if each.family.name == family.name]
         results += [row | {"family": family.name} for row in _rows(own)]
     targets = _averaged(run, {row["target"] for row in results})
+    averaged = [row for row in results if row["target"] in targets]
     summary = {
         "complete": complete,
         "protocol": run.protocol,
+        "task": task.name,
         "missing": list(dict.fromkeys(fold.fold.label for fold in folds if not fold.complete)),
         "diverged": [f"{job.label}: {why}" for fold in folds for job, why in fold.diverged.items()],
         "lagging": [
@@ -40,7 +44,7 @@ def summarise(run: RunFolder, folds: Sequence[FoldResults]) -> dict[str, Any]:
         ],
         "leaked_validation": len({row for fold in folds for row in fold.split.leaked_validation}),
         "results": results,
-        "averages": _averages([r for r in results if r["target"] in targets]) if complete else [],
+        "averages": _averages(task, averaged) if complete else [],
         "differences": _differences(finished, targets) if complete else [],
         "evidence": [_evidence(fold) for fold in mixed],
     }
@@ -81,7 +85,8 @@ def _about_the_model(fold: FoldResults, results: Sequence[Row]) -> dict[str, Any
     for row in results:
         is_test_split = row["target"] not in fold.manifest.domain_names
         if is_test_split and row["method"] == saved and not row["family"]:
-            about["test"] = {key: row[key] for key in ("target", "images", *METRICS, "interval")}
+            keys = ("target", "images", *fold.task.metrics, "interval")
+            about["test"] = {key: row[key] for key in keys}
     # Rehearsals are of averaged members, which say nothing of a forest or of one best network.
     if not METHODS[saved].job and METHODS[saved].takes != "best":
         about["expected"] = _expected(fold)
@@ -153,8 +158,8 @@ def _row(
     folds: Sequence[Scores],
 ) -> dict[str, Any]:
     pairs = [(fold, predictor) for fold in folds for predictor in fold.predictors(method)]
-    scores = {}
-    for key, metric in METRICS.items():
+    task, scores = folds[0].task, {}
+    for key, metric in task.metrics.items():
         each = [[metric.score(*f.unseen(p, target)) for p in f.predictors(method)] for f in folds]
         # Members of one repeat share its test images, so the repeat is the unit.
         scores[key] = each[0] if len(folds) == 1 else [float(np.mean(e)) for e in each]
@@ -163,6 +168,7 @@ def _row(
     manifest = first.manifest
     pooled = first.fold.repeat is not None
     rows = predictor.rows["unseen"] if pooled else target_rows(manifest, first.fold, target)
+    left_out = rows[~task.known(first.labels[rows])]
     right = [fold.right(method, target) for fold in folds]
     error = standard_error(scores["accuracy"])
     if error and len(folds) > 1:
@@ -180,15 +186,13 @@ def _row(
         "n": len(scores["accuracy"]),
         "images": int(first.scored(predictor.rows["unseen"], target).sum()),
         "leaked": first.leaked(target),
-        "left_out": dict(
-            Counter(manifest.classes[i] for i in manifest.labels[rows[first.labels[rows] < 0]])
-        ),
+        "left_out": dict(Counter(manifest.classes[i] for i in manifest.labels[left_out])),
         "validation": float(np.mean(validation)) if validation else None,
         "training": float(np.mean([fold.accuracy(p, "training") for fold, p in pairs])),
     }
 
 
-def _averages(results: list[dict[str, Any]]) -> list[dict[str, Any]]:
+def _averages(task: Task, results: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """Over unseen domains, for the methods that have all of them."""
     groups = defaultdict(list)
     for row in results:
@@ -206,7 +210,7 @@ def _averages(results: list[dict[str, Any]]) -> list[dict[str, Any]]:
                     "method": method,
                     "objective": objective,
                     "family": family,
-                    **{key: float(np.mean([row[key] for row in rows])) for key in METRICS},
+                    **{key: float(np.mean([row[key] for row in rows])) for key in task.metrics},
                     "stderr": standard_error(members) if size > 1 else rows[0]["stderr"],
                 }
             )

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from tailmean._core.logits import Floats
 from tailmean._core.manifest import Rows
+from tailmean._task.one_class import ONE_CLASS
 
 _PARTS = 20
 _PENALTY = 0.5
@@ -84,10 +85,10 @@ def without_labels(logits: Floats, features: Floats) -> Correction:
     from sklearn.preprocessing import normalize
 
     # The fewer classes are predicted at all, the more of the leaning is what the site really has.
-    strength = _CENTRING * (len(np.unique(logits.argmax(1))) - 1) / (logits.shape[1] - 1)
+    strength = _CENTRING * (len(np.unique(ONE_CLASS.answers(logits))) - 1) / (logits.shape[1] - 1)
     centred = logits
     for _ in range(3):
-        answers = centred.argmax(1)
+        answers = ONE_CLASS.answers(centred)
         shares = 1 / (np.bincount(answers)[answers] + 1)
         centred = logits - strength * np.average(logits, 0, shares)
     near = kneighbors_graph(normalize(features - features.mean(0) / 2), _NEIGHBOURS)

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from itertools import combinations
 
 import numpy as np
-from scipy.special import log_softmax
 from scipy.stats import rankdata
 
 from tailmean._core.logits import Floats
 from tailmean._core.manifest import Rows
+from tailmean._task.task import Task
 
 _SUBSETS = 20
 
@@ -21,7 +21,7 @@ def spearman(first: Sequence[float] | Floats, second: Sequence[float] | Floats) 
     return float(np.corrcoef(rankdata(first), rankdata(second))[0, 1])
 
 
-def accuracy_by_size(logits: Floats, labels: Rows) -> list[float]:
+def accuracy_by_size(task: Task, logits: Floats, labels: Rows) -> list[float]:
     """For each ensemble size, the mean over subsets of the members in [member, row, class]."""
     rng = np.random.default_rng(0)
     members = len(logits)
@@ -31,22 +31,18 @@ def accuracy_by_size(logits: Floats, labels: Rows) -> list[float]:
             subsets = [list(subset) for subset in combinations(range(members), size)]
         else:
             subsets = [rng.permutation(members)[:size].tolist() for _ in range(_SUBSETS)]
-        result.append(float(np.mean([logits[s].sum(0).argmax(1) == labels for s in subsets])))
+        result.append(float(np.mean([task.right(logits[s].sum(0), labels) for s in subsets])))
     return result
 
 
-def bias_variance(logits: Floats, labels: Rows) -> tuple[float, float, float]:
-    """The members' mean loss, the loss of the softmax of their mean logits, and the mean KL
-    divergence from that to a member. The first is exactly the sum of the others."""
-    centre = log_softmax(logits.mean(0, dtype=np.float64), axis=-1)
-    rows = np.arange(len(labels))
-    losses = []
-    divergences = []
-    for member in logits:
-        logs = log_softmax(member.astype(np.float64), axis=-1)
-        losses.append(-logs[rows, labels].mean())
-        divergences.append((np.exp(centre) * (centre - logs)).sum(-1).mean())
-    return float(np.mean(losses)), float(-centre[rows, labels].mean()), float(np.mean(divergences))
+def bias_variance(task: Task, logits: Floats, labels: Rows) -> tuple[float, float, float]:
+    """The members' mean loss, the loss of their mean logits, and the gap between the two.
+
+    The gap is exactly the mean KL divergence from the probabilities of those logits to a member's.
+    """
+    loss = float(np.mean([task.losses(member.astype(np.float64), labels) for member in logits]))
+    bias = float(task.losses(logits.mean(0, dtype=np.float64), labels).mean())
+    return loss, bias, max(loss - bias, 0.0)
 
 
 def confusion(predicted: Rows, labels: Rows, classes: int) -> Rows:

@@ -6,19 +6,21 @@ import numpy as np
 
 from tailmean._core.logits import Outcome
 from tailmean._core.manifest import Rows
-from tailmean._scoring.metrics import domain_mean_accuracy
+from tailmean._task.task import Task
 
 _POINTS = 0.1
 _SIGMAS = 3.0
 _FEWEST_IMAGES = 50
 
 
-def lagging_members(members: Sequence[Outcome], labels: Rows, domains: Rows) -> list[bool]:
+def lagging_members(
+    task: Task, members: Sequence[Outcome], labels: Rows, domains: Rows
+) -> list[bool]:
     """By their averages. `labels` and `domains` are by manifest row."""
     scores = []
     for member in members:
         rows, logits = member.rows["validation"], member.tracks["sma"].logits["validation"]
-        scores.append(domain_mean_accuracy(logits, labels[rows], domains[rows]))
+        scores.append(task.selection_score(logits, labels[rows], domains[rows]))
     return lagging(scores, np.unique(domains[rows], return_counts=True)[1].tolist())
 
 

@@ -9,7 +9,7 @@ import scipy  # Its parts load on first use, which keeps the command line quick 
 
 from tailmean._core.logits import Floats
 from tailmean._core.manifest import Rows
-from tailmean._scoring.metrics import balanced_accuracy
+from tailmean._task.task import Task
 
 _PULL = 4.0
 """Towards the prior weights. The evidence against it grows with the number of held-out sources."""
@@ -32,30 +32,24 @@ _LEAST_EARNED = 0.2
 class HeldOutSource:
     """One source, as seen by one member of each family that never trained on it."""
 
+    task: Task
     logits: Floats
-    """[family, row, class], each family's divided by its `spread`."""
+    """[family, row, class], each family's divided by its spread."""
     labels: Rows
     classes: Sequence[str] = ()
 
+    def mixed(self, weights: Sequence[float] | Floats) -> Floats:
+        return np.tensordot(weights, self.logits, 1)
+
     def right(self, weights: Sequence[float]) -> np.ndarray:
-        return np.tensordot(weights, self.logits, 1).argmax(1) == self.labels
+        return self.task.right(self.mixed(weights), self.labels)
 
 
-def spread(logits: Floats) -> float:
-    """A family's scale, so that none has more say for being louder."""
-    return max(float(logits.astype(np.float64).std(-1).mean()), 1e-6)
-
-
-def factors(weights: Sequence[float], validation: Sequence[Floats]) -> list[float]:
-    """What multiplies each family's logits. Their sum is on the first family's scale."""
-    spreads = [spread(logits) for logits in validation]
+def factors(task: Task, weights: Sequence[float], validation: Sequence[Floats]) -> list[float]:
+    """What multiplies each family's logits. Their sum is on the first family's scale, and none has
+    more say for being louder."""
+    spreads = [task.spread(logits) for logits in validation]
     return [w / sum(weights) * spreads[0] / s for w, s in zip(weights, spreads, strict=True)]
-
-
-def prior_weight_of_names(logits: Floats, labels: Rows) -> float:
-    """Of a family that brings the class names: how far they alone are above chance, up to 1."""
-    chance = 1 / len(np.unique(labels))
-    return max(0.0, (balanced_accuracy(logits, labels) - chance) / max(1 - chance, 1e-6))
 
 
 class Answers(NamedTuple):
@@ -65,19 +59,18 @@ class Answers(NamedTuple):
     labels: Rows
 
 
-def validation_loss(parts: Sequence[Answers]) -> float:
+def validation_loss(task: Task, parts: Sequence[Answers]) -> float:
     """The cross-entropy at its best temperature. Parts count alike, and so do their classes."""
     parts = [part for part in parts if len(part.labels)]
     logits = np.concatenate([part.logits for part in parts]).astype(np.float64)
-    logits /= spread(logits)
+    logits /= task.spread(logits)
     labels = np.concatenate([part.labels for part in parts])
-    shares = [1 / np.bincount(part.labels)[part.labels] for part in parts]
+    shares = [task.balance(part.labels) for part in parts]
     importance = np.concatenate([each / each.sum() for each in shares])
     doubt = max(_DOUBT, 1 / (len(labels) + 2))
 
     def loss(log_sharpness: float) -> float:
-        logs = scipy.special.log_softmax(np.exp(log_sharpness) * logits, axis=1)
-        losses = -(1 - doubt) * logs[np.arange(len(labels)), labels] - doubt * logs.mean(1)
+        losses = task.losses(np.exp(log_sharpness) * logits, labels, doubt)
         return float(np.average(losses, weights=importance))
 
     return scipy.optimize.minimize_scalar(loss, bounds=(-4, 4), method="bounded").fun
@@ -104,11 +97,8 @@ def fit_weights(sources: Sequence[HeldOutSource], priors: Sequence[float]) -> li
         sharpness = np.exp(parameters[families:])
         total = -_PULL * prior @ logs
         for source, sharp in zip(sources, sharpness, strict=True):
-            mixed = scipy.special.log_softmax(
-                sharp * np.tensordot(np.exp(logs), source.logits, 1), axis=1
-            )
-            losses = -mixed[np.arange(len(source.labels)), source.labels]
-            shares = 1 / np.bincount(source.labels)[source.labels]
+            losses = source.task.losses(sharp * source.mixed(np.exp(logs)), source.labels)
+            shares = source.task.balance(source.labels)
             # In logarithms: halving a small loss says as much as halving a large one.
             total += np.log(np.average(losses, weights=shares) + 1 / len(losses))
         return total

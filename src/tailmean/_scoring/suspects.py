@@ -4,11 +4,11 @@ import warnings
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.special import log_softmax
 from sklearn.linear_model import LogisticRegression
 
 from tailmean._core.logits import Floats
 from tailmean._core.manifest import Rows
+from tailmean._task.one_class import ONE_CLASS
 
 _PARTS = 5
 _MOST_FITTED = 20_000
@@ -42,7 +42,7 @@ def out_of_fold(features: Sequence[Floats], labels: Rows, groups: Rows) -> Float
                 logs[out] = -np.log(classes)
                 logs[np.ix_(out, known)] = probe.predict_log_proba(x[out]).clip(min=-50)
         trusted = margins(logs, labels) > -1
-    return log_softmax(logs, axis=1)
+    return ONE_CLASS.log_probabilities(logs)
 
 
 def margins(logs: Floats, labels: Rows) -> Floats:

@@ -6,7 +6,6 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Self
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
@@ -18,6 +17,8 @@ from tailmean._nets.compact import as_floats
 from tailmean._nets.kernels.convolutions import fast_convolutions
 from tailmean._nets.kernels.precision import step_precision
 from tailmean._nets.network import Branch
+from tailmean._task.one_class import ONE_CLASS
+from tailmean._task.task import Task
 
 
 class Objective(nn.Module):
@@ -52,6 +53,7 @@ class Objective(nn.Module):
     _needs_features = _needs_pretrained = _needs_two_images = False
     _fresh_optimizer_at: int | None = None
     _lr_factor = 1.0
+    _task: Task = ONE_CLASS
     _training = Training(precision="float32")
     _device = torch.device("cpu")
     _kernels: AbstractContextManager[Any] = nullcontext()
@@ -96,11 +98,12 @@ class Objective(nn.Module):
             return super().__call__(*arguments, **more)
 
     def _losses(self, logits: Tensor, labels: Tensor) -> Tensor:
-        smoothing = self._training.label_smoothing
-        return F.cross_entropy(logits, labels, reduction="none", label_smoothing=smoothing)
+        return self._task.on_tensors.losses(logits, labels, self._training.label_smoothing)
 
-    def _begin(self, training: Training, net: Branch, example: Tensor, domains: int) -> Self:
-        self._training, self._device = training, example.device
+    def _begin(
+        self, task: Task, training: Training, net: Branch, example: Tensor, domains: int
+    ) -> Self:
+        self._task, self._training, self._device = task, training, example.device
         self._kernels = nullcontext() if training.compile else fast_convolutions(net, self._device)
         self.setup(net, as_floats(example), domains)
         return self.to(self._device)

@@ -75,10 +75,8 @@ class Irm(_Annealed):
 
     def penalty(self, logits: Tensor, batch: Batch) -> Tensor:
         # The derivative of the loss of (scale * logits) at scale 1, in closed form.
-        smoothing, classes = self._training.label_smoothing, logits.shape[1]
-        hit = batch.labels[:, None] == torch.arange(classes, device=logits.device)
-        target = hit * (1 - smoothing) + smoothing / classes
-        derivatives = ((logits.softmax(1) - target) * logits).sum(1).view(len(batch.domains), -1)
+        slopes = self._task.on_tensors.slopes(logits, batch.labels, self._training.label_smoothing)
+        derivatives = (slopes * logits).sum(1).view(len(batch.domains), -1)
         halves = derivatives[:, ::2].mean(1) * derivatives[:, 1::2].mean(1)
         return halves.mean()
 
@@ -125,7 +123,7 @@ class Mixup(Objective):
     def forward(self, net: Branch, batch: Batch, step: int) -> Tensor:
         count, alpha = len(batch.domains), torch.tensor(self._alpha)
         inputs = batch.inputs.float().unflatten(0, (count, -1))
-        labels = batch.labels.view(count, -1)
+        labels = batch.labels.unflatten(0, (count, -1))
         cycle = torch.randperm(count).tolist()
         pairs = list(zip(cycle, cycle[1:] + cycle[:1], strict=True))
         shares = torch.distributions.Beta(alpha, alpha).sample((count,)).tolist()
@@ -196,8 +194,9 @@ class Distil(Objective):
         return torch.stack([teacher(batch.inputs) for teacher in self._teachers]).mean(0)
 
     def forward(self, net: Branch, batch: Batch, step: int) -> Tensor:
-        target = (self._taught(batch) / self._TEMPERATURE).softmax(1)
-        return F.cross_entropy(net(batch.inputs) / self._TEMPERATURE, target) * self._TEMPERATURE**2
+        taught = self._taught(batch) / self._TEMPERATURE
+        loss = self._task.on_tensors.taught_loss(net(batch.inputs) / self._TEMPERATURE, taught)
+        return loss * self._TEMPERATURE**2
 
 
 OBJECTIVES: dict[str, type[Objective]] = {

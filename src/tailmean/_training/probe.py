@@ -6,6 +6,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from tailmean._core.manifest import Rows
+from tailmean._task.task import Task
 
 # For features of unit variance, strongest first.
 PENALTIES = (1.0, 0.3, 0.1, 0.03, 0.01, 0.003)
@@ -19,6 +20,7 @@ _SMOOTHING = 0.1
 
 
 def fit_probe(
+    task: Task,
     features: Tensor,
     labels: Rows,
     domains: Rows,
@@ -36,23 +38,29 @@ def fit_probe(
     mean = features.mean(0)
     scale = (features - mean).square().mean().sqrt().clamp(min=1e-12)
     x, y = (features - mean) / scale, torch.from_numpy(labels)
-    importance = _importance(labels, domains, classes, class_balanced)
+    importance = _importance(task, labels, domains, class_balanced)
     if prior is not None:
         prior = prior - prior.mean(0)
         prior = prior / (x @ prior.T).std().clamp(min=1e-12)
-    penalty = penalty or _choose_penalty(x, y, domains, importance, classes, prior)
-    weight, bias = _solve(x, y, importance, penalty, _start(x, classes, prior), prior)
+    penalty = penalty or _choose_penalty(task, x, y, domains, importance, classes, prior)
+    weight, bias = _solve(task, x, y, importance, penalty, _start(x, classes, prior), prior)
     return weight / scale, bias - weight / scale @ mean, penalty
 
 
 def fit_ridge(
-    features: Tensor, labels: Rows, domains: Rows, classes: int, *, class_balanced: bool = False
+    task: Task,
+    features: Tensor,
+    labels: Rows,
+    domains: Rows,
+    classes: int,
+    *,
+    class_balanced: bool = False,
 ) -> tuple[Tensor, Tensor]:
     """The weight and the bias of a sum of ridge regressions, one on each part of `features`
     [row, part, width]. Its logits are as loud as those of a network with smoothed labels."""
-    importance = _importance(labels, domains, classes, class_balanced).double()
+    importance = _importance(task, labels, domains, class_balanced).double()
     importance /= importance.sum()
-    targets = F.one_hot(torch.from_numpy(labels), classes).double()
+    targets = task.on_tensors.targets(torch.from_numpy(labels), classes).double()
     targets -= importance @ targets
     penalty = min(_RIDGE_PENALTY, 10 / classes)  # More classes need more of the faint directions.
     weights = []
@@ -66,16 +74,16 @@ def fit_ridge(
     weight = torch.cat(weights, 1).float()
     logits = features.flatten(1) @ weight.T
     bias = -importance.float() @ logits
-    smoothed = torch.full((classes,), _SMOOTHING / classes)
-    smoothed[0] += 1 - _SMOOTHING
-    gain = smoothed.log().std() / (logits + bias).std(1).mean().clamp(min=1e-6)
+    gain = task.on_tensors.gain(logits + bias, _SMOOTHING)
     return gain * weight, gain * bias
 
 
-def _importance(labels: Rows, domains: Rows, classes: int, class_balanced: bool) -> Tensor:
+def _importance(task: Task, labels: Rows, domains: Rows, class_balanced: bool) -> Tensor:
     """[row] It sums to one in each domain."""
-    cells = domains * classes + labels
-    shares = 1 / np.bincount(cells)[cells] if class_balanced else np.ones(len(labels))
+    shares = np.ones(len(labels))
+    if class_balanced:
+        for domain in np.unique(domains):
+            shares[domains == domain] = task.balance(labels[domains == domain])
     return torch.from_numpy(shares / np.bincount(domains, shares)[domains]).float()
 
 
@@ -86,7 +94,13 @@ def _start(x: Tensor, classes: int, prior: Tensor | None) -> Tensor:
 
 
 def _choose_penalty(
-    x: Tensor, y: Tensor, domains: Rows, importance: Tensor, classes: int, prior: Tensor | None
+    task: Task,
+    x: Tensor,
+    y: Tensor,
+    domains: Rows,
+    importance: Tensor,
+    classes: int,
+    prior: Tensor | None,
 ) -> float:
     """By accuracy on a source domain that the probe did not see. Validation images of the same
     domains would choose too little."""
@@ -101,16 +115,22 @@ def _choose_penalty(
         out = torch.from_numpy(np.isin(domains, present[part::_MAX_HELD_OUT]))
         solution = _start(x, classes, prior)
         for i, penalty in enumerate(penalties):
-            layer = _solve(x[~out], y[~out], importance[~out], penalty, solution, prior)
-            right = F.linear(x[out], *layer).argmax(1) == y[out]
-            accuracy[i] += float((right * importance[out]).sum())
+            layer = _solve(task, x[~out], y[~out], importance[~out], penalty, solution, prior)
+            right = task.right(F.linear(x[out], *layer).numpy(), y[out].numpy())
+            accuracy[i] += float((torch.from_numpy(right) * importance[out]).sum())
     # The strongest that is nearly best: tuning makes up for a stiff probe, not for a loose one.
-    return penalties[int((accuracy >= accuracy.max() - _NEARLY * len(present)).argmax())]
+    return penalties[np.flatnonzero(accuracy >= accuracy.max() - _NEARLY * len(present))[0]]
 
 
 @torch.enable_grad()
 def _solve(
-    x: Tensor, y: Tensor, importance: Tensor, penalty: float, solution: Tensor, prior: Tensor | None
+    task: Task,
+    x: Tensor,
+    y: Tensor,
+    importance: Tensor,
+    penalty: float,
+    solution: Tensor,
+    prior: Tensor | None,
 ) -> tuple[Tensor, Tensor]:
     """Logistic regression's weight and bias. It starts from `solution`, and updates it."""
     solution.requires_grad_()
@@ -132,7 +152,7 @@ def _solve(
 
     def loss() -> Tensor:
         optimizer.zero_grad()
-        value = F.cross_entropy(F.linear(x, *layer()), y, reduction="none") @ importance
+        value = task.on_tensors.losses(F.linear(x, *layer()), y) @ importance
         value = value + penalty / 2 * solution[own, :-1].square().sum()
         if prior is not None:  # Where the prior is always right, its multiple would have no end.
             value = value + _PRIOR_PENALTY / 2 * solution[-1, 0].square()

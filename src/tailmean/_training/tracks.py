@@ -5,7 +5,6 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 from torch.func import functional_call
 
@@ -15,7 +14,7 @@ from tailmean._features.batches import Batches
 from tailmean._nets.fast import for_inference
 from tailmean._nets.kernels.convolutions import fast_convolutions
 from tailmean._nets.network import Branch
-from tailmean._scoring.metrics import domain_mean_accuracy, rates
+from tailmean._task.task import Task
 from tailmean._training.average import MovingAverage
 from tailmean._training.inference import refreshed, run_over
 from tailmean._training.swad import Swad
@@ -36,6 +35,7 @@ class Tracks:
 
     def __init__(
         self,
+        task: Task,
         net: Branch,
         averages: Mapping[str, MovingAverage],
         batches: Batches,
@@ -49,6 +49,7 @@ class Tracks:
         """`chosen` gives each track's step beforehand, and then nothing is validated. Without
         `online`, only the averages are tracks."""
         self._net, self._averages, self._batches, self._rows = net, averages, batches, data.scored
+        self._task = task
         self._labels = data.labels[data.split.validation]
         self._domains = data.domains[data.split.validation]
         self._refresh, self._snapshot_steps, self._chosen = refresh, set(snapshot_steps), chosen
@@ -71,7 +72,8 @@ class Tracks:
         # SWAD moves only once it has seen the online model's loss.
         (online, *_) = self._validate([n for n in self.names if n != "swad"], step)
         if isinstance(swad, Swad):
-            swad.checkpoint(float(F.cross_entropy(online, torch.from_numpy(self._labels))))
+            losses = self._task.on_tensors.losses(online, torch.from_numpy(self._labels))
+            swad.checkpoint(float(losses.mean()))
             self._validate(["swad"], step)
 
     def _validate(self, names: list[str], step: int) -> list[Tensor]:
@@ -82,7 +84,7 @@ class Tracks:
         for name, net, logits, curve in zip(names, nets, validation, curves, strict=True):
             if not logits.isfinite().all():
                 raise Diverged(f"its outputs were not finite at step {step}")
-            accuracy = domain_mean_accuracy(logits.numpy(), self._labels, self._domains)
+            accuracy = self._task.selection_score(logits.numpy(), self._labels, self._domains)
             # Of equally good checkpoints the last is kept: it has averaged the most. One from
             # before its averaging starts is no average, and yields to any later one.
             kept = int(self._kept.get(f"step/{name}", 0))
@@ -93,8 +95,8 @@ class Tracks:
             self._append(
                 f"logits/{name}/validation_curve", torch.tensor(accuracy, dtype=torch.float64)
             )
-            each = rates(logits.numpy().argmax(1) == self._labels, self._domains)
-            by_domain = torch.tensor(list(each.values()), dtype=torch.float64)
+            each = self._task.by_domain(logits.numpy(), self._labels, self._domains)
+            by_domain = torch.tensor(each, dtype=torch.float64)
             self._append(f"logits/{name}/domain_curves", by_domain)
             if len(curve):
                 self._append(f"logits/{name}/unseen_curve", curve.clamp(-6e4, 6e4).half())
@@ -106,7 +108,7 @@ class Tracks:
 
     def _kept_accuracy(self, name: str) -> float:
         logits = self._kept[f"logits/{name}/validation"].numpy()
-        return domain_mean_accuracy(logits, self._labels, self._domains)
+        return self._task.selection_score(logits, self._labels, self._domains)
 
     def _current(self, name: str) -> Any:
         if name == "online":
