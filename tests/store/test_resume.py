@@ -324,14 +324,14 @@ def test_a_format_3_run_keeps_its_split_and_its_objectives_weights(tmp_path):
     head["recipe"] |= given
     head["defaults"] = [key for key in head["defaults"] if key not in given]
     (folder / "stopped/run.json").write_text(json.dumps(head))
+    shutil.rmtree(folder / "stopped/jobs")  # They validated on 6 images, of every class.
     settings = json.loads((folder / "settings.json").read_text())
     with pytest.raises(InputError, match="sam_rho"):
         tailmean.train(folder / "data", folder / "stopped", **settings)
     for _ in range(2):  # The second time, it is of the current format.
         run = tailmean.train(folder / "data", folder / "stopped", sam_rho=0.5, **settings)
-        recipe = RunFolder(run).recipe
-        assert not recipe.splitting.validate_every_class
-        assert recipe.losses.arguments == {"sam_rho": 0.5}
+        assert len(run.logits(part="validation")["path"]) == 4
+        assert RunFolder(run).recipe.losses.arguments == {"sam_rho": 0.5}
 
 
 @pytest.mark.parametrize("named", [{"preset": "default"}, {"preset": "fast"}])
