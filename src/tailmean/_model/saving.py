@@ -9,9 +9,10 @@ import torch
 
 from tailmean._core.errors import TailmeanError
 from tailmean._core.manifest import Manifest, Rows, short_digests
+from tailmean._core.resize import Resize
 from tailmean._core.tensors import under
 from tailmean._dataset.split import Split, sample
-from tailmean._features.pixels import Pictures, Resize
+from tailmean._features.pixels import Pictures
 from tailmean._jobs.job import Job
 from tailmean._jobs.soup import why_no_soup
 from tailmean._jobs.workspace import Workspace
