@@ -1,9 +1,8 @@
 """Locks that the system drops when their process dies."""
 
 import errno
-import fcntl
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from tailmean._core.errors import InputError
@@ -16,16 +15,23 @@ _UNSUPPORTED = (errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOLCK, err
 def locked(file: Path, busy: str | None = None) -> Iterator[None]:
     """If another process has it, this is refused with the message `busy`, or else it waits.
 
-    Lustre and NFS may be mounted without locks. The work then goes on without one.
+    Lustre and NFS may be mounted without locks. The work then goes on without one, since a file
+    that stands in for a lock would outlive a kill.
     """
-    with file.open("a") as opened:
+    import filelock
+
+    lock = filelock.FileLock(
+        file, blocking=not busy, fallback_to_soft=False, preserve_lock_file=True
+    )
+    with ExitStack() as stack:
         try:
-            fcntl.flock(opened, fcntl.LOCK_EX | (fcntl.LOCK_NB if busy else 0))
-        except BlockingIOError:
+            stack.enter_context(lock)
+        except filelock.Timeout:
             raise InputError(busy) from None
         except OSError as error:
             if error.errno not in _UNSUPPORTED:
                 raise
+            file.touch()  # Callers take the file as a mark that its folder is ours.
             if busy:
                 warn(f"{file.parent} cannot be locked. Run only one command on it at a time.")
         yield
