@@ -1,7 +1,10 @@
 """Users' names, made safe for the places that they are printed in."""
 
+import csv
+import io
 import re
 from collections.abc import Iterable
+from typing import IO
 
 HOW_TO_AUDIT = "To find out, label a random sample with tailmean label, or with predict --audit 60."
 
@@ -17,6 +20,14 @@ def spreadsheet_safe(cell: str) -> str:
 def spreadsheet_text(cell: str) -> str:
     """The inverse of `spreadsheet_safe`."""
     return cell[1:] if cell.startswith("'") and spreadsheet_safe(cell[1:]) == cell else cell
+
+
+def write_row(file: IO[str], cells: Iterable[str]) -> None:
+    """One row of a CSV file, ended by a line feed."""
+    # A writer quotes only the line breaks that are in its own line ending, so it is given both.
+    row = io.StringIO()
+    csv.writer(row, lineterminator="\r\n").writerow(cells)
+    file.write(row.getvalue().removesuffix("\r\n") + "\n")
 
 
 def percent(fraction: float | None, error: float | None = None) -> str:

@@ -1,11 +1,10 @@
 """Tables as Markdown, LaTeX and CSV. Whatever a name holds, it stays text."""
 
-import csv
 import io
 import re
 from collections.abc import Callable, Sequence
 
-from tailmean._core.text import spreadsheet_safe
+from tailmean._core.text import spreadsheet_safe, write_row
 from tailmean._report.table import Table
 
 _LATEX_MARK = "% Written by tailmean"
@@ -71,7 +70,6 @@ def latex(tables: Sequence[Table]) -> str:
 def comma_separated(tables: Sequence[Table]) -> str:
     """A mean and its error get a column each, so that both are numbers."""
     text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
     for number, table in enumerate(tables):
         columns: list[Sequence[str]] = []
         for i, (name, *cells) in enumerate(zip(table.header, *table.rows, strict=True)):
@@ -83,9 +81,9 @@ def comma_separated(tables: Sequence[Table]) -> str:
             else:
                 columns.append([name, *cells])
         if number > 0:
-            writer.writerow([])
-        lines = zip(*columns, strict=True)
-        writer.writerows([spreadsheet_safe("" if c == "–" else c) for c in line] for line in lines)
+            write_row(text, [])
+        for line in zip(*columns, strict=True):
+            write_row(text, [spreadsheet_safe("" if cell == "–" else cell) for cell in line])
     return text.getvalue()
 
 

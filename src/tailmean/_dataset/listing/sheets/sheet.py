@@ -86,7 +86,7 @@ def require_small(file: Path, size: int | None = None) -> None:
 def text_of(file: Path) -> str:
     require_small(file)
     try:
-        text = file.read_text("utf-8-sig")
+        text = file.read_bytes().decode("utf-8-sig")
     except UnicodeDecodeError as error:
         cause = f"byte {error.start:,} is not UTF-8, so it has another encoding or is not text"
     else:

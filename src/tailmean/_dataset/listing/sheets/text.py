@@ -31,7 +31,7 @@ def read_text(file: Path, request: ColumnRequest) -> Sheet:
     if not text.strip():
         raise InputError(f"'{file}' has no header row: it is empty.")
     # str.splitlines would also break at form feeds and U+2028, which may stand inside a cell.
-    lines = list(islice(StringIO(text), HEADER_WITHIN))
+    lines = list(islice(StringIO(text, newline=""), HEADER_WITHIN))
     split = {delimiter: [_cells(line, delimiter) for line in lines] for delimiter in _DELIMITERS}
     # A title such as "Image list by class" is words between spaces too.
     plain = {"", *ROLES, *map(bare, request.named.values())}
@@ -48,7 +48,7 @@ def read_text(file: Path, request: ColumnRequest) -> Sheet:
         raise InputError(f"'{file}' has no header row within its first {HEADER_WITHIN} lines.")
     first_line = next(filter(str.strip, lines))
     if not any(map(request.rank, rows)) and len(_listed(first_line)) == 2:
-        records = ((n, _listed(line)) for n, line in enumerate(StringIO(text), 1))
+        records = ((n, _listed(line)) for n, line in enumerate(StringIO(text, newline=""), 1))
         return Sheet(file, ["path", "label"], tidy_rows(file, ["path", "label"], records))
     line, header = find_header(file, rows, request)
     return Sheet(file, header, tidy_rows(file, header, _records(file, text, delimiter, line)), line)
@@ -75,7 +75,7 @@ def _records(file: Path, text: str, delimiter: str, above: int) -> Iterator[Row]
     taken: list[str] = []
 
     def feed() -> Iterator[str]:
-        for line in islice(StringIO(text), above, None):
+        for line in islice(StringIO(text, newline=""), above, None):
             taken.append(line)
             yield line
 
@@ -87,7 +87,7 @@ def _records(file: Path, text: str, delimiter: str, above: int) -> Iterator[Row]
             if len(taken) > 1:
                 # Lenient parsing lets an unclosed quote swallow the rows below it.
                 padded = re.sub(r'" +(?=[,;|\t\r\n]|$)', '"', "".join(taken))
-                list(read(StringIO(padded), strict=True))
+                list(read(StringIO(padded, newline=""), strict=True))
             yield line, cells
             line += len(taken)
             taken.clear()
