@@ -43,7 +43,7 @@ def writable(out: Any, what: str, mark: bytes, *inputs: Any) -> Path:
     if path.is_dir():
         raise InputError(f"--out {path} is a folder. Give a file name.")
     require_suitable(path, what)
-    existing = next(folder for folder in path.absolute().parents if folder.exists())
+    existing = next(folder for folder in path.resolve().parents if folder.exists())
     if not existing.is_dir():
         raise InputError(f"Cannot write --out {path}: {existing} is a file.")
     if not path.exists():
@@ -67,7 +67,8 @@ def writable(out: Any, what: str, mark: bytes, *inputs: Any) -> Path:
 
 
 def require_suitable(path: Path, what: str) -> None:
-    """Refuse a name that a run or a model owns, or that promises another format."""
+    """Refuse a name that is read-only, is a run's or a model's, or promises another format."""
+    atomic.changeable(path)
     _require_unowned(path)
     _require_suffix(path, what, SUFFIXES[what])
 
@@ -103,7 +104,7 @@ def _require_suffix(path: Path, what: str, suitable: tuple[str, ...]) -> None:
 @contextmanager
 def writing(out: Path, encoding: str | None = "utf-8") -> Iterator[IO[Any]]:
     """A file that `writable` has passed, with a hidden receipt that will show any edit."""
-    with atomic.replacing(out, encoding) as file:
+    with atomic.replacing(atomic.changeable(out), encoding) as file:
         yield file
         file.flush()
         new = receipts.digest(Path(file.name))

@@ -63,6 +63,19 @@ def replacing(
             os.close(folder)
 
 
+def changeable(path: Path) -> Path:
+    """The file to replace for a name that a user gave: the one that a link leads to.
+
+    A rename asks only the folder for leave, so a read-only file is refused here.
+    """
+    real = Path(os.path.realpath(path))
+    if real.is_symlink():
+        raise InputError(f"--out {path} is a link that leads back to itself. Give another name.")
+    if real.exists() and not (real.stat().st_mode & 0o222 and os.access(real, os.W_OK)):
+        raise InputError(f"--out {path} is read-only. Make it writable, or give another name.")
+    return real
+
+
 def _create(like: Path, name: str, flags: int) -> int:
     """Open a new file with the group and the mode of `like`, or the usual ones without it."""
     try:

@@ -38,4 +38,5 @@ def back_up(file: Path) -> Path:
 
 
 def _receipt(file: Path) -> Path:
+    file = file.resolve()  # One receipt, under whichever name the file is reached.
     return file.with_name(f".{file.name[:200]}.tailmean")
