@@ -10,9 +10,9 @@ from tailmean._server.listening import Server, listen
 
 
 @contextmanager
-def serving(app):
-    with listen("127.0.0.1", 0) as listener:
-        server = Server(app)
+def serving(app, port=0, names=()):
+    with listen("127.0.0.1", port) as listener:
+        server = Server(app, names)
         thread = threading.Thread(target=server.run, args=([listener],))
         thread.start()
         try:
@@ -23,10 +23,10 @@ def serving(app):
 
 
 @contextmanager
-def running(model, change=lambda app: None):
+def running(model, change=lambda app: None, port=0):
     runner = runner_of(model)
     with batching(runner) as batcher:
         app = make_app(runner, batcher)
         change(app)
-        with serving(app) as port:
+        with serving(app, port) as port:
             yield port

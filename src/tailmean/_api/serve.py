@@ -1,17 +1,24 @@
 """The verb that puts a model behind a URL."""
 
 import importlib.util
+import re
+from collections.abc import Sequence
 from typing import Any
 
 from tailmean._api.models import load
 from tailmean._core.arguments import PathLike, as_count, as_text
-from tailmean._core.errors import missing_extra
+from tailmean._core.errors import InputError, missing_extra
 from tailmean._core.progress import say, warn
 from tailmean._model.model import runner_of
 
 
 def serve(
-    model: PathLike, *, host: str = "127.0.0.1", port: int = 8000, device: str | None = None
+    model: PathLike,
+    *,
+    host: str = "127.0.0.1",
+    port: int = 8000,
+    allow_host: str | Sequence[str] | None = None,
+    device: str | None = None,
 ) -> dict[str, Any]:
     """Answer `POST /predict` over HTTP until the process is stopped. It needs the `serve` extra.
 
@@ -23,6 +30,9 @@ def serve(
         The address to listen on. The server has no password and no TLS.
     port : int, default=8000
         0 takes a free one.
+    allow_host : str or list of str, optional
+        The names by which a proxy or a client may address the server, besides `localhost` and its
+        addresses. Without any, a server whose `host` is on the network answers to every name.
     device : str, optional
         "cpu", "cuda", "cuda:N" or "mps". The default is a CUDA device if there is one.
 
@@ -40,18 +50,30 @@ def serve(
     require_server("serve")
     from tailmean._server.app import make_app
     from tailmean._server.batcher import batching
+    from tailmean._server.guard import name_in
     from tailmean._server.listening import Server, listen
 
+    names = set()
+    for given in allow_host if isinstance(allow_host, list | tuple) else filter(None, [allow_host]):
+        name = name_in(as_text(given, "--allow-host"))
+        if not re.fullmatch(r"[\w.:-]+", name):
+            raise InputError(
+                f"--allow-host takes one name, such as model.example.org, not '{given}'."
+            )
+        names.add(name)
     runner = runner_of(load(model, device=device))
     with listen(host, port) as listener, batching(runner) as batcher:
         address, port = listener.getsockname()[:2]
         url = f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
-        if not address.startswith(("127.", "::1")):
+        is_local = address.startswith(("127.", "::1"))
+        if is_local and host not in (address, "localhost"):
+            names.add(name_in(host))
+        if not is_local:
             warn(
                 "Anyone who reaches this address can use the model: it has no password and no TLS."
             )
         say(f"Serving at {url} until Ctrl-C.")
-        Server(make_app(runner, batcher)).run([listener])
+        Server(make_app(runner, batcher), names if is_local or names else None).run([listener])
     return {"url": url}
 
 

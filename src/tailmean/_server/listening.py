@@ -1,11 +1,14 @@
 """The socket, and the server that answers on it."""
 
 import socket
+from collections.abc import Collection
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import uvicorn
 from starlette.types import ASGIApp
 
 from tailmean._core.errors import InputError
+from tailmean._server.guard import Guard
 from tailmean._server.limits import Limits
 
 _LAST_ANSWERS_SECONDS = 60
@@ -26,17 +29,31 @@ def listen(host: str, port: int) -> socket.socket:
 
 
 class Server(uvicorn.Server):
-    """Runs `app` within the limits on uploads, and waits for none of them when it stops."""
+    """Runs `app` within the limits on uploads, and waits for none of them when it stops.
 
-    def __init__(self, app: ASGIApp) -> None:
+    `names` are as for `Guard`.
+    """
+
+    def __init__(self, app: ASGIApp, names: Collection[str] | None = ()) -> None:
         self._limits = Limits(app)
         config = uvicorn.Config(
-            self._limits,
+            Guard(self._limits, names),
             log_config=None,
             access_log=False,
             timeout_graceful_shutdown=_LAST_ANSWERS_SECONDS,
         )
         super().__init__(config)
+
+    def run(self, sockets: list[socket.socket] | None = None) -> None:
+        """In a thread of its own, since the caller's may run an event loop, as in a notebook."""
+        with self.capture_signals(), ThreadPoolExecutor(1) as thread:
+            serving = thread.submit(super().run, sockets)
+            try:
+                while not serving.done():
+                    wait([serving], 0.2)  # On Windows no signal ends a wait.
+            finally:
+                self.should_exit = True
+            serving.result()
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         self._limits.stop_receiving()
