@@ -120,10 +120,12 @@ def test_images_in_memory_are_shown_for_labelling(cnn_run, tmp_path):
     site = as_data(pd.DataFrame({"image": [picture(1, 2, 0)]}), "images", Reading())
     for _ in range(2):
         runner = runner_of(tailmean.load(cnn_run))
-        _, labelling = start_labelling(runner, site, tmp_path / "a.csv", Reading(), 0, 1)
-        np.testing.assert_array_equal(labelling.picture(0), picture(1, 2, 0))
+        labelling = start_labelling(runner, site, tmp_path / "a.csv", Reading(), 0, 1)
+        np.testing.assert_array_equal(
+            labelling.picture(labelling.state()["open"]), picture(1, 2, 0)
+        )
     other = as_data(pd.DataFrame({"image": [picture(1, 2, 1)]}), "images", Reading())
-    with pytest.raises(InputError, match="is not the picture that it was"):
+    with pytest.raises(InputError, match="labels of other images"):
         start_labelling(runner, other, tmp_path / "a.csv", Reading(), 0, 1)
 
 

@@ -112,4 +112,4 @@ def test_a_picture_that_does_not_fit_goes_to_review_from_any_source(
 def test_the_columns_do_not_depend_on_the_share_to_review(cnn_run, sites, tmp_path, share):
     tailmean.predict(cnn_run, sites / "east/down", tmp_path / "out.csv", review=share)
     header = list(read(tmp_path / "out.csv")[0])
-    assert header[4:] == ["error", "novelty", "unfamiliar", "review", "answer"]
+    assert header[4:] == ["error", "novelty", "unfamiliar", "review", "answer", "picture_digest"]

@@ -49,7 +49,7 @@ def test_the_answers_are_the_rows_of_predict(port, cnn_run, uploads, tmp_path):
     with (tmp_path / "out.csv").open() as file:
         rows = list(csv.DictReader(file))
     *good, cut, empty = body["predictions"]
-    assert (status, list(cut)) == (200, [*list(rows[0])[:-1], "probabilities"])
+    assert (status, list(cut)) == (200, [*list(rows[0])[:-2], "probabilities"])
     for ours, row in zip(good, rows, strict=True):
         assert ours["path"] == ours["label"] == row["label"]
         assert all(str(ours[key]).lower() == row[key] for key in ("unfamiliar", "review"))

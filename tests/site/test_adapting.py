@@ -33,7 +33,7 @@ def test_images_of_something_else_are_unfamiliar_and_go_to_review(model, tmp_pat
     np.savez(folder / "other.npz", images=strangers(10))
     summary = tailmean.predict(model, folder, tmp_path / "out.csv")
     rows = read(tmp_path / "out.csv")
-    assert list(rows[0])[4:] == ["error", "novelty", "unfamiliar", "review", "answer"]
+    assert list(rows[0])[4:-1] == ["error", "novelty", "unfamiliar", "review", "answer"]
     strange = np.array(["other.npz" in row["path"] for row in rows])
     novelty = tailmean.load(model).novelty(folder)
     np.testing.assert_allclose([float(row["novelty"]) for row in rows], novelty, atol=1e-6)

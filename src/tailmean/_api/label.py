@@ -7,30 +7,30 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import compress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import IO, Any, TypeVar
 
 import numpy as np
 
 from tailmean._api import outputs
 from tailmean._api.data import how_to_read
 from tailmean._api.models import load
-from tailmean._api.predict import PREDICTIONS_MARK, count_images
+from tailmean._api.predict import PREDICTIONS_MARK
 from tailmean._api.serve import require_server
 from tailmean._core.arguments import PathLike, as_count, as_path
-from tailmean._core.errors import InputError
 from tailmean._core.progress import progress, say
-from tailmean._dataset.formats import held_number
-from tailmean._dataset.inputs import Input, find_inputs
 from tailmean._dataset.listing.entries import Reading
 from tailmean._dataset.listing.frames import Frame, Table, as_data, location
-from tailmean._dataset.pictures.sources import Unopened
+from tailmean._dataset.listing.predictions_file import Mark
+from tailmean._model.labelled import Mask
 from tailmean._model.model import runner_of
 from tailmean._model.runner import Runner
+from tailmean._site import relisting
 from tailmean._site.labelling import Labelling
-from tailmean._site.labels_file import LabelsFile
-from tailmean._site.origin import site_images
+from tailmean._site.labels_file import LabelsFile, only_writer
+from tailmean._site.origin import Origin, site_images
 from tailmean._site.pool import MAX_ASKED, Pool
 from tailmean._site.predictions import Asked, write_predictions
+from tailmean._store import atomic, receipts
 
 T = TypeVar("T")
 _LOOKED_AT = 2000
@@ -74,8 +74,8 @@ def label(
     Returns
     -------
     dict
-        `out`; how many images are `answered`, and how many of those `unsure`; and the `total` that
-        was asked for.
+        `out`; how many images are `answered`, and how many of those `unsure`; the `total` that
+        was asked for; and how many labels there are `to_learn` from, and how many `audited`.
 
     Examples
     --------
@@ -91,92 +91,134 @@ def label(
     from tailmean._server.label_app import make_label_app
     from tailmean._server.listening import Server, listen
 
-    with listen("127.0.0.1", port) as listener:
+    path = as_path(out, "out")
+    if _is_begun(path):
+        outputs.require_suitable(path, "predictions")
+    else:
+        outputs.writable(path, "predictions", PREDICTIONS_MARK, location(images))
+    with only_writer(path), listen("127.0.0.1", port) as listener:
         runner = runner_of(load(model, device=device))
-        path, labelling = start_labelling(runner, images, out, reading, to_label, audit)
+        labelling = start_labelling(runner, images, path, reading, to_label, audit)
 
-        def finish() -> None:
+        def stop() -> None:
             server.should_exit = True
 
-        server = Server(make_label_app(labelling, finish))
+        server = Server(make_label_app(labelling, stop))
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         say(f"Label at {url} until you press Finish, or Ctrl-C. Each answer is saved in {path}.")
         if sys.stderr.isatty():
             threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
         server.run([listener])
-    state = labelling.state()
-    return {"out": str(path), **{key: state[key] for key in ("answered", "unsure", "total")}}
+    return {"out": str(path), **labelling.summary()}
+
+
+def _is_begun(path: Path) -> bool:
+    return path.is_file() and path.stat().st_size > 0
 
 
 def start_labelling(
-    runner: Runner, images: Path | Frame, out: PathLike, reading: Reading, to_label: int, audit: int
-) -> tuple[Path, Labelling]:
+    runner: Runner, images: Path | Frame, path: Path, reading: Reading, to_label: int, audit: int
+) -> Labelling:
     """Write the file of labels, or go on with it."""
-    path, pool = as_path(out, "out"), None
-    resumes = path.is_file() and path.stat().st_size > 0
-    if resumes:
-        outputs.require_suitable(path, "predictions")
-    else:
-        outputs.writable(path, "predictions", PREDICTIONS_MARK, location(images))
-        pool = _write_file(runner, images, path, reading, max(_LOOKED_AT, 2 * (to_label + audit)))
-    # The file has its own columns for paths and groups.
-    switched_off = {role: title for role, title in reading.columns.items() if not title}
-    file = LabelsFile(path, replace(reading, columns=switched_off))
-    if isinstance(images, Frame):
-        file.take_from_memory(images.held)
-    if resumes:
-        _require_same_site(file, images, reading)
-        marked_to_label = sum(mark.to_label for mark in file.marks)
-        if marked_to_label < to_label or sum(mark.audit for mark in file.marks) < audit:
-            pool = Pool(runner.ensemble, file.origin)
-            with progress("Predicting", len(file.inputs)) as advance:
-                for done, (_, answer) in enumerate(runner.stream(pool.watch(file.inputs)), 1):
-                    pool.add(answer)
-                    advance(done)
-    return path, Labelling(file, runner.card, pool, to_label, audit)
-
-
-def _write_file(
-    runner: Runner, images: Path | Frame, path: Path, reading: Reading, most: int
-) -> Pool:
-    inputs, origin = site_images(images, reading, path, for_labels=True)
-    total = count_images(images, origin)
-    kept = np.random.default_rng(0).permutation(total) < most
-    if origin.marks:
-        kept |= [any(mark) for mark in origin.marks]
-    if not kept.all():
-        say(f"Note: The file lists {kept.sum():,} of the {total:,} images, drawn at random.")
-
-    def sample(entries: Sequence[T]) -> list[T]:
-        return list(compress(entries, kept))
-
-    table = origin.table and replace(origin.table, rows=sample(origin.table.rows))
-    origin = replace(
-        origin,
-        table=table,
-        groups=sample(origin.groups),
-        marks=sample(origin.marks),
-        tests=sample(origin.tests),
+    site = _Site(runner, images, reading, path, max(_LOOKED_AT, 2 * (to_label + audit)))
+    file, pool = site.resume() if _is_begun(path) else site.begin()
+    has_too_few = (
+        sum(mark.to_label for mark in file.marks) < to_label
+        or sum(mark.audit for mark in file.marks) < audit
     )
-    pool = Pool(runner.ensemble, origin)
-    with outputs.writing(path) as file, progress("Predicting", int(kept.sum())) as advance:
-        write_predictions(runner, compress(inputs, kept), origin, file, Asked(), pool, advance)
-    return pool
+    if pool is None and has_too_few:
+        pool = Pool(runner.ensemble, file.origin)
+        with progress("Predicting", len(file.inputs)) as advance:
+            for done, (_, answer) in enumerate(runner.stream(pool.watch(file.inputs)), 1):
+                pool.add(answer)
+                advance(done)
+    return Labelling(file, runner.card, pool, to_label, audit)
 
 
-def _require_same_site(file: LabelsFile, images: Path | Frame, reading: Reading) -> None:
-    listed = set(map(_location, file.inputs)) - {None}
-    if listed.isdisjoint(map(_location, find_inputs(images, reading)[0])):
-        raise InputError(
-            f"--out {file.path} holds the labels of other images than those of '{images}'. "
-            "Give another name."
+class _Site:
+    """A site's images as they are now, of which the file at `path` lists `most` at random."""
+
+    def __init__(
+        self, runner: Runner, images: Path | Frame, reading: Reading, path: Path, most: int
+    ) -> None:
+        self._runner = runner
+        self._path = path
+        self._most = most
+        self._held = images.held if isinstance(images, Frame) else {}
+        # The file has its own columns for paths and groups.
+        switched_off = {role: title for role, title in reading.columns.items() if not title}
+        self._reading = replace(reading, columns=switched_off)
+        with progress("Counting images"):
+            inputs, self._origin = site_images(images, reading, path, for_labels=True)
+            self._inputs = list(inputs)
+
+    def begin(self) -> tuple[LabelsFile, Pool]:
+        kept = self._sample()
+        if self._origin.marks:
+            kept |= [any(mark) for mark in self._origin.marks]
+        with outputs.writing(self._path) as file:
+            pool = self._write(file, self._origin, kept)
+        return self._open(), pool
+
+    def resume(self) -> tuple[LabelsFile, Pool | None]:
+        """The file is written anew where pictures have been added, renamed or replaced."""
+        earlier = self._open()
+        unlisted = relisting.unlisted(earlier, self._inputs)
+        is_sample = len(earlier.inputs) >= _LOOKED_AT
+        if earlier.is_current and not unlisted:
+            return earlier, None
+        if earlier.is_current and is_sample and unlisted < len(self._inputs):
+            say(
+                f"Note: {self._path} lists a sample of the images that were there when it was "
+                f"begun, and lacks {unlisted:,} of the present ones. For images that came later, "
+                "give another --out."
+            )
+            return earlier, None
+
+        places = relisting.follow(earlier, self._inputs)
+        marks = list(self._origin.marks) or [Mark()] * len(self._inputs)
+        groups = list(self._origin.groups) or [""] * len(self._inputs)
+        for row, place in places.items():
+            marks[place] = earlier.marks[row]
+            groups[place] = groups[place] or earlier.origin.group_of(row, None)
+        was_listed = np.isin(np.arange(len(marks)), list(places.values()))
+        kept = was_listed if is_sample else was_listed | self._sample()
+        # No receipt may vouch for answers, or another verb would replace them.
+        with atomic.replacing(atomic.changeable(self._path), "utf-8") as opened:
+            pool = self._write(opened, replace(self._origin, marks=marks, groups=groups), kept)
+            earlier.require_saved()
+            backup = receipts.back_up(self._path)
+        say(f"Note: {self._path} lists the site's images anew. The old file is {backup}.")
+        row_at = kept.cumsum() - 1
+        rows = {row: int(row_at[place]) for row, place in places.items()}
+        file = self._open()
+        file.take_over(earlier, rows)
+        relisting.widen_audit(file, pool, list(rows.values()))
+        return file, pool
+
+    def _open(self) -> LabelsFile:
+        return LabelsFile(self._path, self._reading, self._held)
+
+    def _sample(self) -> Mask:
+        return np.random.default_rng(0).permutation(len(self._inputs)) < self._most
+
+    def _write(self, file: IO[str], origin: Origin, kept: Mask) -> Pool:
+        if not kept.all():
+            say(
+                f"Note: The file lists {kept.sum():,} of the {len(kept):,} images, drawn at random."
+            )
+
+        def sample(entries: Sequence[T]) -> list[T]:
+            return list(compress(entries, kept))
+
+        origin = replace(
+            origin,
+            table=origin.table and replace(origin.table, rows=sample(origin.table.rows)),
+            groups=sample(origin.groups),
+            marks=sample(origin.marks),
+            tests=sample(origin.tests),
         )
-
-
-def _location(image: Input) -> Path | None:
-    _, opener = image
-    if not isinstance(opener, Unopened):
-        return None
-    if held_number(opener.path) is not None:
-        return Path(opener.path)
-    return (opener.source.root / opener.path).resolve()
+        pool, inputs = Pool(self._runner.ensemble, origin), sample(self._inputs)
+        with progress("Predicting", len(inputs)) as advance:
+            write_predictions(self._runner, inputs, origin, file, Asked(), pool, advance)
+        return pool

@@ -404,8 +404,12 @@ def label(
     if as_json:
         _print_json(result)
         return
+    print(f"{result['answered']:,} of {result['total']:,} images are answered.")
+    if not result["to_learn"] and not result["audited"]:
+        print("None has a label, so there is nothing to learn from or to measure on.")
+        return
     command = following.with_labels(
-        "adapt" if to_label else "evaluate",
+        "adapt" if result["to_learn"] else "evaluate",
         model,
         images,
         out,
@@ -414,7 +418,7 @@ def label(
         group_pattern=group_pattern,
         device=device,
     )
-    print(f"{result['answered']:,} of {result['total']:,} images are answered.\nNext: {command}")
+    print(f"Next: {command}")
 
 
 @app.command()
@@ -616,11 +620,14 @@ def serve(
     model: o.ModelPath,
     host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, Option(help="0 takes a free one.")] = 8000,
+    allow_host: Annotated[
+        list[str] | None, Option(metavar="NAME", help="A name that it goes by, as behind a proxy.")
+    ] = None,
     device: o.Device = None,
     as_json: o.Json = False,
 ) -> None:
     """Answer for uploaded images over HTTP, and show a page to drop them on."""
-    result = tailmean.serve(model, host=host, port=port, device=device)
+    result = tailmean.serve(model, host=host, port=port, allow_host=allow_host, device=device)
     if as_json:
         _print_json(result)
 

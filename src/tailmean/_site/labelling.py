@@ -1,6 +1,8 @@
 """One person's way through a file of labels: the audit, and then rounds of images that teach."""
 
+import hashlib
 import math
+import os
 import threading
 from typing import Any
 
@@ -8,11 +10,14 @@ import numpy as np
 from PIL import Image
 
 from tailmean._core.errors import InputError
-from tailmean._core.progress import warn
+from tailmean._core.progress import say, warn
 from tailmean._core.scale import EACH_IMAGE
+from tailmean._core.text import count
 from tailmean._dataset.listing.predictions_file import UNSURE
+from tailmean._dataset.pictures.images import UnreadableImage
 from tailmean._model.ensemble import Card
 from tailmean._site.labels_file import LabelsFile
+from tailmean._site.origin import picture_digest
 from tailmean._site.pool import Pool
 
 _ROUND = 10
@@ -33,8 +38,12 @@ class Labelling:
         self._pool = pool
         self._to_label = to_label
         self._lock = threading.Lock()
-        self._undoable: list[int] = []  # The file does not say in which order it was answered.
+        self._undoable: list[str] = []  # The file does not say in which order it was answered.
 
+        if pool and audit and to_label and pool.readable < audit + to_label:
+            audit = round(pool.readable * audit / (audit + to_label))
+            self._to_label = pool.readable - audit
+            say(f"Note: The site has only {count(pool.readable)}, so {audit:,} are for the audit.")
         missing = audit - sum(mark.audit for mark in file.marks)
         if pool and missing > 0:
             rows = pool.audit(file.marks, missing).tolist()
@@ -44,9 +53,10 @@ class Labelling:
         # In random order, so that an unfinished audit is a random sample too.
         order = np.random.default_rng(0).permutation(len(file.marks)).tolist()
         marks = file.marks
-        # The page knows an image by its place in this list, which gives nothing away.
-        self._asked = [row for row in order if marks[row].audit or marks[row].to_label]
-        self._asked.sort(key=lambda row: (not marks[row].answer, marks[row].to_label))
+        self._asked: dict[str, int] = {}
+        """Each row under its key, in the order of asking."""
+        asked = [row for row in order if marks[row].audit or marks[row].to_label]
+        self._ask(sorted(asked, key=lambda row: (not marks[row].answer, marks[row].to_label)))
         self._start_a_round_if_due()
 
     def state(self) -> dict[str, Any]:
@@ -54,46 +64,82 @@ class Labelling:
         with self._lock:
             return self._state()
 
-    def answer(self, place: int, label: int | None) -> dict[str, Any]:
-        """Give the open image the class of that index. None is "unsure"."""
+    def answer(self, key: str, label: str | None) -> dict[str, Any]:
+        """Give that image its class. None is "unsure"."""
         with self._lock:
-            if place != self._open():
-                raise InputError("That image has been answered, perhaps in another tab.")
-            if label is not None and not 0 <= label < len(self._card.classes):
-                raise InputError(f"There is no class number {label}.")
-            self._set(place, UNSURE if label is None else self._card.classes[label])
-            self._undoable.append(place)
+            if key not in self._asked:
+                raise InputError("That answer was not saved: its image is no longer asked about.")
+            if self._answer_to(key):
+                raise InputError("That answer was not saved: its image has one, from another tab.")
+            if label is not None and label not in self._card.classes:
+                raise InputError(f"That answer was not saved: there is no class '{label}'.")
+            self._set(key, UNSURE if label is None else label)
+            self._undoable.append(key)
             self._start_a_round_if_due()
             return self._state()
 
-    def undo(self, place: int) -> dict[str, Any]:
+    def undo(self, key: str) -> dict[str, Any]:
         """Take back the latest answer, which must be that image's."""
         with self._lock:
-            if place != self._latest():
-                raise InputError("That is not the latest answer, perhaps because of another tab.")
-            self._set(place, "")
+            if key != self._latest():
+                raise InputError(
+                    "That is not the latest answer: another tab or a restart came since."
+                )
+            self._set(key, "")
             self._undoable.pop()
             return self._state()
 
-    def picture(self, place: int) -> Image.Image | None:
+    def finish(self) -> None:
+        """Raises unless every image is answered, and the file holds those answers."""
+        with self._lock:
+            self._file.require_saved()
+            if self._open() is not None:
+                raise InputError("This is not finished: an image still waits for its answer.")
+
+    def summary(self) -> dict[str, int]:
+        """The counts of `state`, and how many rows of each kind have a label."""
+        state = self.state()
+        labelled = [mark for mark in self._file.marks if mark.has_label]
+        audited = sum(mark.audit for mark in labelled)
+        counts = {key: state[key] for key in ("answered", "unsure", "total")}
+        return counts | {"to_learn": len(labelled) - audited, "audited": audited}
+
+    def picture(self, key: str) -> Image.Image | None:
         """As the model sees it, but at its own size. None for any image that was not asked for."""
-        if not 0 <= place < len(self._asked):
+        if (row := self._asked.get(key)) is None:
             return None
-        _, opener = self._file.inputs[self._asked[place]]
+        shown, opener = self._file.inputs[row]
         picture = opener(self._card.scale)
-        return opener(EACH_IMAGE) if picture.info.get("misfit") else picture
+        if picture.info.get("misfit"):
+            picture = opener(EACH_IMAGE)
+        if picture_digest(opener) != self._file.digests[row]:
+            raise UnreadableImage(shown, "its file has changed. Start tailmean label again.")
+        return picture
 
-    def _answers(self) -> list[str]:
-        return [self._file.marks[row].answer for row in self._asked]
+    def _ask(self, rows: list[int]) -> None:
+        """The page knows an image by a key, which gives nothing away and outlasts a restart.
 
-    def _open(self) -> int | None:
-        return next((place for place, answer in enumerate(self._answers()) if not answer), None)
+        No other picture has that key, and neither has the same one in another file of labels.
+        """
+        file = self._file.path.resolve()
+        for row in rows:
+            key = f"{file}\0{self._file.inputs[row][0]}\0{self._file.digests[row]}"
+            key = hashlib.sha256(os.fsencode(key)).hexdigest()
+            while key in self._asked:  # A table may list an image twice.
+                key += "0"
+            self._asked[key] = row
 
-    def _latest(self) -> int | None:
+    def _answer_to(self, key: str) -> str:
+        return self._file.marks[self._asked[key]].answer
+
+    def _open(self) -> str | None:
+        return next((key for key in self._asked if not self._answer_to(key)), None)
+
+    def _latest(self) -> str | None:
         return self._undoable[-1] if self._undoable else None
 
-    def _set(self, place: int, answer: str) -> None:
-        row = self._asked[place]
+    def _set(self, key: str, answer: str) -> None:
+        row = self._asked[key]
         self._file.change({row: self._file.marks[row]._replace(answer=answer)})
 
     def _still_to_choose(self) -> int:
@@ -107,17 +153,17 @@ class Labelling:
         rows = self._pool.to_label(marks, size).tolist()
         if rows:
             self._file.change({row: marks[row]._replace(to_label=True) for row in rows})
-            self._asked += rows
+            self._ask(rows)
         if len(rows) < size:
             warn("No more images are free to learn from: the others are in the audit's groups.")
             self._to_label = 0
 
     def _state(self) -> dict[str, Any]:
-        answers, latest = self._answers(), self._latest()
+        answers, latest = list(map(self._answer_to, self._asked)), self._latest()
         return {
             "classes": list(self._card.classes),
             "open": self._open(),
-            "latest": None if latest is None else {"image": latest, "answer": answers[latest]},
+            "latest": latest and {"image": latest, "answer": self._answer_to(latest)},
             "answered": sum(map(bool, answers)),
             "unsure": answers.count(UNSURE),
             "total": len(answers) + self._still_to_choose(),

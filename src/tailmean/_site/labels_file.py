@@ -1,102 +1,125 @@
 """A file of labels that is being filled in. Each change is on disk before the call returns."""
 
-import csv
 import io
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from tailmean._core.errors import InputError, TailmeanError
 from tailmean._core.progress import say
-from tailmean._core.text import spreadsheet_safe
+from tailmean._core.text import spreadsheet_safe, write_row
 from tailmean._dataset.formats import held_number
 from tailmean._dataset.listing import predictions_file
 from tailmean._dataset.listing.entries import Reading
-from tailmean._dataset.listing.predictions_file import Mark
-from tailmean._dataset.pictures.images import UnreadableImage
+from tailmean._dataset.listing.predictions_file import DIGEST, Mark
 from tailmean._dataset.pictures.sources import ImageSource, Unopened
-from tailmean._site.origin import site_images
+from tailmean._site.origin import picture_digest, site_images
 from tailmean._site.predictions import mark_cells
 from tailmean._store import atomic, receipts
+from tailmean._store.locks import locked
 
-_DIGEST = "picture_digest"
+
+@contextmanager
+def only_writer(path: Path) -> Iterator[None]:
+    """Hold a file of labels, under whichever name it is reached."""
+    real = path.resolve()
+    busy = f"Another tailmean label is working on {path}. Use its page, or stop it."
+    with locked(real.with_name(f".{real.name[:200]}.tailmean-lock"), busy):
+        yield
 
 
 class LabelsFile:
-    """`inputs` and `marks` have an entry for each row. `origin` is as the file was opened."""
+    """`inputs`, `marks` and `digests` have an entry for each row. `origin` is as it was opened.
 
-    def __init__(self, path: Path, reading: Reading) -> None:
+    A row's digest is that of the picture which it is about. A row without one takes that of the
+    picture which it names now. `held` are the images that rows name by their place in memory.
+    """
+
+    def __init__(self, path: Path, reading: Reading, held: Mapping[int, Any]) -> None:
         self.path = path
         self._on_disk = path.read_bytes()
-        inputs, self.origin = site_images(path, reading, for_labels=True)
+        inputs, self.origin = site_images(path, reading, for_labels=True, check_pictures=False)
         table = self.origin.table
         if table is None or not self.origin.marks:
             raise InputError(f"--out {path} exists, and is no file of labels. Give another name.")
-        self.inputs = list(inputs)
+        memory = ImageSource(path.parent, held=held)
+        self.inputs = [
+            (shown, opener if held_number(shown) is None else Unopened(memory, shown))
+            for shown, opener in inputs
+        ]
         self.marks = list(self.origin.marks)
 
         self._header = [spreadsheet_safe(title) for title in table.header]
-        self._columns = {}
-        for title in mark_cells(Mark()):
-            column = predictions_file.column_of(table, title)
-            if column is None:
-                column = len(self._header)
-                self._header.append(title)
-            self._columns[title] = column
-        added = [""] * (len(self._header) - len(table.header))
-        self._rows = [[*map(spreadsheet_safe, cells), *added] for _, cells in table.rows]
-        self._is_ours = self._content(self.marks) == self._on_disk
+        self._rows = [list(map(spreadsheet_safe, cells)) for _, cells in table.rows]
+        self._columns = {
+            title: column
+            for title in [*mark_cells(Mark()), DIGEST]
+            if (column := predictions_file.column_of(table, title)) is not None
+        }
+        self._is_ours = _as_csv(self._header, self._rows) == self._on_disk
 
-    def take_from_memory(self, held: Mapping[int, Any]) -> None:
-        """Open the rows that name an image in memory from these.
+        present = [picture_digest(opener) for _, opener in self.inputs]
+        recorded = predictions_file.digests_of(table)
+        self.digests = [then or now for then, now in zip(recorded, present, strict=True)]
+        self.is_current = all(
+            now in ("", digest) for now, digest in zip(present, self.digests, strict=True)
+        )
+        """No row's name has come to stand for another picture."""
+        for row, digest in enumerate(self.digests):
+            self._put(row, {DIGEST: digest})
 
-        Such a name is only a position, so the file keeps each picture's digest beside it.
-        """
-        if not held:
-            return
-        if _DIGEST not in self._header:
-            self._header.append(_DIGEST)
-            self._rows = [[*cells, ""] for cells in self._rows]
-        source, column = ImageSource(self.path.parent, held=held), self._header.index(_DIGEST)
-        for row, (shown, _) in enumerate(self.inputs):
-            if held_number(shown) is None:
-                continue
-            self.inputs[row] = shown, Unopened(source, shown)
-            with suppress(UnreadableImage):
-                digest = f"#{source.digest(shown)[:12]}"  # No spreadsheet takes it for a number.
-                if self._rows[row][column] not in ("", digest):
-                    raise InputError(
-                        f"{shown} is not the picture that it was when {self.path} was begun. Give "
-                        "the same rows in the same order, or another file."
-                    )
-                self._rows[row][column] = digest
+    def take_over(self, earlier: "LabelsFile", rows: Mapping[int, int]) -> None:
+        """Copy the columns that only `earlier` has. `rows` gives our row for a row of theirs."""
+        titles = set(earlier._header) - {*self._header, predictions_file.RELATIVE_TO}
+        for theirs, ours in rows.items():
+            cells = zip(earlier._header, earlier._rows[theirs], strict=True)
+            self._put(ours, {title: cell for title, cell in cells if title in titles})
+        self.change({})
 
     def change(self, changes: Mapping[int, Mark]) -> None:
         """Give these rows those marks. If that fails, neither the file nor `marks` changes.
 
         No receipt vouches for the new content, so no other verb will replace it.
         """
-        if not self.path.is_file() or self.path.read_bytes() != self._on_disk:
-            raise TailmeanError(
-                f"Another program has changed {self.path}, so this answer was not saved. Stop "
-                "tailmean label, and start it again."
-            )
+        self.require_saved()
         if not self._is_ours:  # A spreadsheet's title lines and comments are not written again.
             say(f"Note: {self.path} is kept as it was in {receipts.back_up(self.path)}.")
             self._is_ours = True
         marks = [changes.get(row, mark) for row, mark in enumerate(self.marks)]
-        content = self._content(marks)
-        with atomic.replacing(self.path) as file:
+        for row, mark in enumerate(marks):
+            self._put(row, mark_cells(mark))
+        content = _as_csv(self._header, self._rows)
+        with atomic.replacing(atomic.changeable(self.path)) as file:
             file.write(content)
         self.marks, self._on_disk = marks, content
 
-    def _content(self, marks: list[Mark]) -> bytes:
-        text = io.StringIO()
-        writer = csv.writer(text, lineterminator="\n")
-        writer.writerow(self._header)
-        for cells, mark in zip(self._rows, marks, strict=True):
-            for title, cell in mark_cells(mark).items():
-                cells[self._columns[title]] = cell
-            writer.writerow(cells)
-        return text.getvalue().encode(errors="backslashreplace")
+    def require_saved(self) -> None:
+        """Refuse to go on if the file is not as it was last written, and rescue the answers."""
+        if self.path.is_file() and self.path.read_bytes() == self._on_disk:
+            return
+        rescued = self.path.with_stem(f"{self.path.stem}-{atomic.checksum(self._on_disk)[:8]}")
+        if not rescued.exists():
+            with atomic.replacing(rescued, like=self.path) as file:
+                file.write(self._on_disk)
+        raise TailmeanError(
+            f"Another program has changed {self.path}, so nothing more is saved there. The answers "
+            f"up to then are in {rescued}. Stop tailmean label, and start it again on either file."
+        )
+
+    def _put(self, row: int, cells: Mapping[str, str]) -> None:
+        """By their titles. A column that is missing is added."""
+        for title, cell in cells.items():
+            if title not in self._columns:
+                self._columns[title] = len(self._header)
+                self._header.append(title)
+                for each in self._rows:
+                    each.append("")
+            self._rows[row][self._columns[title]] = cell
+
+
+def _as_csv(header: list[str], rows: list[list[str]]) -> bytes:
+    text = io.StringIO()
+    for cells in [header, *rows]:
+        write_row(text, cells)
+    return text.getvalue().encode(errors="backslashreplace")

@@ -7,8 +7,15 @@ from pathlib import Path
 from tailmean._dataset.inputs import Input, find_inputs, input_groups, start_folder
 from tailmean._dataset.listing.entries import Reading
 from tailmean._dataset.listing.frames import Frame
-from tailmean._dataset.listing.predictions_file import Mark, is_predictions, marks_of
+from tailmean._dataset.listing.predictions_file import (
+    Mark,
+    digest_of,
+    is_predictions,
+    marks_of,
+    require_same_pictures,
+)
 from tailmean._dataset.listing.sheets.sheet import Sheet
+from tailmean._dataset.pictures.sources import ImageSource, Opener, Unopened
 from tailmean._dataset.unlabelled import marked_as_test
 from tailmean._model.runner import Answer
 
@@ -35,12 +42,29 @@ class Origin:
         return answer.picture.group
 
 
+def picture_digest(opener: Opener) -> str:
+    """As a predictions file has it."""
+    return digest_of(opener.source, opener.path) if isinstance(opener, Unopened) else ""
+
+
 def site_images(
-    images: Path | Frame, reading: Reading, out: Path | None = None, *, for_labels: bool = False
+    images: Path | Frame,
+    reading: Reading,
+    out: Path | None = None,
+    *,
+    for_labels: bool = False,
+    check_pictures: bool = True,
 ) -> tuple[Iterator[Input], Origin]:
-    """The images, and what a predictions file at `out` is to say about them."""
+    """The images, and what a predictions file at `out` is to say about them.
+
+    With `check_pictures`, a table's answers must be about the pictures that its rows name now.
+    """
     inputs, table = find_inputs(images, reading)
     marks = marks_of(table) if table is not None and is_predictions(table) else []
+    if table is not None and marks and check_pictures:
+        rows = zip(table.rows, table.files, marks, strict=True)
+        answered = [(line, file) for (line, _), file, mark in rows if mark.answer]
+        require_same_pictures(table, ImageSource(table.root, held=table.held), answered)
     return inputs, Origin(
         table=table,
         folder=start_folder(images, table, out),

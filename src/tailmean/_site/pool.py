@@ -87,7 +87,11 @@ class Pool:
         logits = self._ensemble.before_lesson(self._ensemble.unadapted(votes), features)
         return logits[0].numpy(), features[0].numpy().astype(np.float16)
 
-    def audit(self, marks: Sequence[Mark], count: int) -> Rows:
+    @property
+    def readable(self) -> int:
+        return sum(self._readable)
+
+    def audit(self, marks: Sequence[Mark], count: int, among: Mask | bool = True) -> Rows:
         """Up to `count` more rows at random, of groups that teach nothing. The files seed it."""
         in_audit = np.array([mark.audit for mark in marks])
         teaching = self._with_their_groups(_was_asked(marks) & ~in_audit | self._has_taught)
@@ -97,7 +101,7 @@ class Pool:
                 "drawn. They tend to be hard, so a new audit may be too kind. Draw it first, or "
                 "among later images."
             )
-        free = np.array(self._readable, bool) & ~in_audit & ~teaching
+        free = np.array(self._readable, bool) & ~in_audit & ~teaching & among
         # An audit that grows takes another half of the groups.
         seed = int.from_bytes(self._seed.digest()[:8]) + int(in_audit.sum())
         return draw_audit(self._groups, free, count, seed)

@@ -4,7 +4,8 @@ import csv
 import math
 import tempfile
 from array import array
-from collections.abc import Iterable, Sequence
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import repeat
@@ -15,11 +16,11 @@ from numpy.typing import NDArray
 
 from tailmean._core.logits import Floats
 from tailmean._core.progress import Advance, warn
-from tailmean._core.text import spreadsheet_safe, spreadsheet_text
+from tailmean._core.text import spreadsheet_safe, spreadsheet_text, write_row
 from tailmean._dataset.formats import held_number
 from tailmean._dataset.groups.breadth import small_parents
 from tailmean._dataset.inputs import Input
-from tailmean._dataset.listing.predictions_file import ANSWER, RELATIVE_TO, Mark
+from tailmean._dataset.listing.predictions_file import ANSWER, DIGEST, RELATIVE_TO, Mark
 from tailmean._dataset.names import bare
 from tailmean._dataset.pictures.images import UnreadableImage
 from tailmean._model.baseline import measures_of
@@ -28,7 +29,7 @@ from tailmean._model.ensemble import Ensemble
 from tailmean._model.model import NO_SUMMARY
 from tailmean._model.runner import Answer, Runner
 from tailmean._scoring.drift import Drift
-from tailmean._site.origin import Origin
+from tailmean._site.origin import Origin, picture_digest
 from tailmean._site.pool import Pool
 from tailmean._site.reservoir import Reservoir
 from tailmean._site.watching import drift_of, estimate
@@ -129,10 +130,12 @@ def write_predictions(
     rule = replace(runner.rule, cut_off=asked.cut_off)
     own = _model_columns(card.classes, asked)
     tally = _Tally(card.classes, origin)
+    digests: deque[str] = deque()
+    inputs = _noting_digests(inputs, digests)
     with tempfile.TemporaryFile(
         "w+", encoding="utf-8", errors="backslashreplace", newline=""
     ) as spool:
-        waiting = csv.DictWriter(spool, own, extrasaction="ignore")
+        waiting = csv.DictWriter(spool, [*own, DIGEST], extrasaction="ignore")
         for path, answer in runner.stream(pool.watch(inputs) if pool else inputs, rule):
             if isinstance(answer, UnreadableImage):
                 tally.add_unreadable()
@@ -144,7 +147,7 @@ def write_predictions(
                 cells = _cells(answer.decision)
             if pool:
                 pool.add(answer)
-            waiting.writerow({"path": spreadsheet_safe(path), **cells})
+            waiting.writerow({"path": spreadsheet_safe(path), DIGEST: digests.popleft(), **cells})
             advance(len(tally))
 
         review = tally.to_review(asked.review)
@@ -158,18 +161,18 @@ def write_predictions(
         is_for_labels = bool(pool) or any(mark.to_label or mark.audit for mark in marks)
         header = _header(own, is_for_labels, bool(groups), bool(origin.folder))
         titles, theirs = _carried(origin, header, card.classes)
-        writer = csv.writer(file, lineterminator="\n")
-        writer.writerow([*header, *titles])
+        write_row(file, [*header, *titles])
         spool.seek(0)
         open_rows: dict[str, list[str]] = {"to_label": [], "audit": []}
-        for row, (cells, given) in enumerate(zip(csv.DictReader(spool, own), theirs, strict=False)):
+        waited = csv.DictReader(spool, waiting.fieldnames)
+        for row, (cells, given) in enumerate(zip(waited, theirs, strict=False)):
             mark = marks[row]
             cells |= mark_cells(mark)
             cells["review"] = _truth(review[row])
             cells[RELATIVE_TO] = spreadsheet_safe(str(origin.folder))
             if groups:  # An empty cell would be read as the group above it.
                 cells["group"] = spreadsheet_safe(groups[row] or "NA")
-            writer.writerow([*(cells[name] for name in header), *given])
+            write_row(file, [*(cells[name] for name in header), *given])
             if (mark.to_label or mark.audit) and not mark.answer:
                 kind = "to_label" if mark.to_label else "audit"
                 open_rows[kind].append(spreadsheet_text(cells["path"]))
@@ -187,6 +190,12 @@ def write_predictions(
         **estimate(runner.ensemble, drift, own_labels=asked.cut_off is None),
         **open_rows,
     }
+
+
+def _noting_digests(inputs: Iterable[Input], digests: deque[str]) -> Iterator[Input]:
+    for shown, opener in inputs:
+        digests.append(picture_digest(opener))
+        yield shown, opener
 
 
 def _ask(pool: Pool, marks: list[Mark], asked: Asked) -> None:
@@ -228,7 +237,7 @@ def _header(own: list[str], is_for_labels: bool, has_groups: bool, has_folder: b
         header.append("group")
     if has_folder:
         header.append(RELATIVE_TO)
-    return header
+    return [*header, DIGEST]
 
 
 def _cells(decision: Decision) -> dict[str, str]:

@@ -1,20 +1,25 @@
 """A file that `predict` wrote, read back: what a person has answered, and where its images are."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
 from tailmean._core.errors import InputError
-from tailmean._core.text import count, spreadsheet_text
+from tailmean._core.text import count, some, spreadsheet_text
 from tailmean._dataset.listing.entries import AUDIT, OWN_CHOICE, SAMPLED, TO_LABEL, Listing
 from tailmean._dataset.listing.labels import is_missing, truth_of
 from tailmean._dataset.listing.sheets.sheet import Sheet
 from tailmean._dataset.names import bare, name_key
+from tailmean._dataset.pictures.images import UnreadableImage
+from tailmean._dataset.pictures.sources import ImageSource
 from tailmean._store import receipts
 
 RELATIVE_TO = "relative_to"
 """The title of the column that holds the folder from which each row's path starts."""
 ANSWER = "answer"
 UNSURE = "?"
+DIGEST = "picture_digest"
+"""The title of the column that ties a row to its picture, whose name may pass to another."""
 
 
 class Mark(NamedTuple):
@@ -51,6 +56,38 @@ def start_folders(sheet: Sheet) -> dict[int, str]:
     return {line: cells[column] for line, cells in sheet.rows}
 
 
+def digest_of(source: ImageSource, path: str) -> str:
+    """A cell of the column `DIGEST`. Empty for an image that cannot be opened."""
+    try:
+        return f"#{source.digest(path)[:12]}"  # No spreadsheet takes it for a number.
+    except UnreadableImage:
+        return ""
+
+
+def digests_of(sheet: Sheet) -> list[str]:
+    """One for each row. Empty where the file does not say."""
+    return _cells(sheet, DIGEST)
+
+
+def require_same_pictures(
+    sheet: Sheet, source: ImageSource, answered: Iterable[tuple[int, str]]
+) -> None:
+    """Refuse answers that were given for other pictures. `answered` holds lines and their paths."""
+    recorded = dict(zip((line for line, _ in sheet.rows), digests_of(sheet), strict=True))
+    changed = [
+        path
+        for line, path in answered
+        if recorded[line] and digest_of(source, path) not in ("", recorded[line])
+    ]
+    if changed:
+        raise InputError(
+            f"'{sheet.file}' has {count(len(changed), 'answer')} for pictures that have since been "
+            f"replaced by others of the same name: {some(changed, 3)}. Put them back, or delete "
+            "those rows. If they were renamed, repeat tailmean label, which finds them again. If "
+            f"they were only saved anew, delete the column {DIGEST}."
+        )
+
+
 def marks_of(sheet: Sheet) -> list[Mark]:
     """One for each row. A file without `answer` has the corrections in its marked rows' `label`."""
     to_label, audit = _truths(sheet, "to_label"), _truths(sheet, "audit")
@@ -61,13 +98,23 @@ def marks_of(sheet: Sheet) -> list[Mark]:
     else:
         labels = zip(_cells(sheet, "label"), to_label, strict=True)
         answers = [label if marked else "" for label, marked in labels]
-    return list(map(Mark, to_label, audit, map(_answer, answers)))
+    asked = [any(pair) for pair in zip(to_label, audit, strict=True)]
+    return list(map(Mark, to_label, audit, _answers(sheet, answers, asked)))
 
 
-def _answer(cell: str) -> str:
-    if is_missing(cell):
-        return ""
-    return UNSURE if not cell.strip("?？") else cell
+def _answers(sheet: Sheet, cells: list[str], asked: list[bool]) -> list[str]:
+    """`nan` or `null` is a class, unless a program has written it for the column's empty cells.
+
+    Then none is left empty, and that word stands where nothing was asked, or under `error` too.
+    """
+    blanks = {""}
+    if "" not in cells:
+        errors = _cells(sheet, "error")
+        guesses = zip(_cells(sheet, "label"), errors, strict=True)
+        classes = {guess for guess, error in guesses if not error}
+        unasked = {cell for cell, was in zip(cells, asked, strict=True) if not was}
+        blanks |= set(filter(is_missing, unasked.union(errors) - classes))
+    return ["" if cell in blanks else cell if cell.strip("?？") else UNSURE for cell in cells]
 
 
 def answered_rows(sheet: Sheet, label: int, listing: Listing) -> tuple[Sheet, dict[int, int]]:
@@ -79,7 +126,8 @@ def answered_rows(sheet: Sheet, label: int, listing: Listing) -> tuple[Sheet, di
     has_answers = column_of(sheet, ANSWER) is not None
     is_unmarked = not has_answers and column_of(sheet, "to_label") is None
     if is_unmarked and not receipts.is_untouched(sheet.file):
-        marks = [Mark(answer=_answer(cell)) for cell in sheet.column(label)]
+        answers = _answers(sheet, sheet.column(label), [False] * len(marks))
+        marks = [Mark(answer=answer) for answer in answers]
         message = "These are predictions without an answer column, so every label counts as true."
         listing.report("unconfirmed", sheet.file.name, message)
     if not any(mark.has_label for mark in marks):

@@ -35,6 +35,7 @@ from tailmean._dataset.listing.split_columns import (
     split_by_folder,
 )
 from tailmean._dataset.names import bare
+from tailmean._dataset.pictures.sources import ImageSource
 
 READERS: dict[str, Callable[[Path, ColumnRequest], Sheet]] = {
     **dict.fromkeys(("xlsx", "xlsm"), read_workbook),
@@ -101,11 +102,16 @@ def list_table(table: Path | Frame, reading: Reading) -> Listing:
         absent.remove("label")
     if absent:
         raise missing_columns(sheet, absent, columns, reading.root)
-    entries = _entries(sheet, columns, one_hot, listing, reading.skip_unreadable)
+    entries = _entries(sheet, columns, one_hot, listing, reading.skip_unreadable, bool(reasons))
     splits = read_splits(sheet, columns, reading.columns, [*one_hot, *groups.columns])
 
     located = _locate(sheet, [(entry.line, entry.path) for entry in entries], reading)
     listing.root = located.root
+    if reasons:
+        answered = zip((entry.line for entry in entries), located.paths, strict=True)
+        predictions_file.require_same_pictures(
+            sheet, ImageSource(located.root, held=held), answered
+        )
     for entry, path in zip(entries, located.paths, strict=True):
         if kind := formats.unsupported_type(path):
             listing.unsupported.append((path, kind))
@@ -215,12 +221,16 @@ def _entries(
     one_hot: Sequence[int],
     listing: Listing,
     skip_unlabelled: bool,
+    are_answers: bool,
 ) -> list[Entry]:
     """Each row's path as it is written, its label and its domain."""
     if one_hot:
         row_labels = labels.from_one_hot(sheet, one_hot)
     else:
-        row_labels = labels.from_column(sheet.column(columns["label"]))
+        column = sheet.column(columns["label"])
+        row_labels = labels.from_column(column)
+        if are_answers:  # Rows without one are gone by now, so `null` is a class.
+            row_labels = [own or [cell] for own, cell in zip(row_labels, column, strict=True)]
     entries, faults, unlabelled = [], [], []
     for (line, cells), found in zip(sheet.rows, row_labels, strict=True):
         row = {role: cells[i] for role, i in columns.items()}
