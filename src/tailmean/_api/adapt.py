@@ -10,7 +10,7 @@ from tailmean._api import outputs
 from tailmean._api.data import how_to_read
 from tailmean._api.evaluate import read_for
 from tailmean._api.models import load
-from tailmean._api.site_baseline import keeping_baseline
+from tailmean._api.site_sample import Site
 from tailmean._core.arguments import PathLike
 from tailmean._core.errors import InputError
 from tailmean._core.logits import Floats
@@ -110,42 +110,42 @@ def adapt(
 def _with_labels(
     model: Model, data: Path | Frame, aliases: Mapping[str, str] | None, reading: Reading
 ) -> tuple[Ensemble, dict[str, Any]]:
-    dataset, labelled = read_for(model, data, aliases, reading)
+    dataset, every = read_for(model, data, aliases, reading)
     manifest, runner = dataset.manifest, runner_of(model)
-    labelled, teaches = _usable(labelled, manifest.groups)
+    labelled, teaches = _usable(every, manifest.groups)
     groups = manifest.groups[labelled.rows]
     digests = short_digests(manifest.digests[row] for row in labelled.rows)
     _require_within_limit(
         len(np.union1d(digests[teaches], runner.ensemble.digests("taught_digests")))
     )
 
-    seen = Seen.of(runner.on_rows(manifest, labelled.rows, "Adapting"))
+    site = Site(runner, data, dataset, reading)
+    seen = site.seen(labelled.rows, "Adapting")
     teaching = seen.only(teaches).outputs
     taught = Taught.of(runner.ensemble, teaching, digests[teaches], labelled.labels[teaches])
     names = [dataset.group_names.get(manifest.paths[row], "") for row in labelled.rows[teaches]]
     ensemble = adapting.with_labels(runner.ensemble, taught, names)
 
-    before, result = seen.outputs.logits.numpy(), _UNSCORED
-    in_audit = ~teaches & labelled.new
-    if in_audit.any():
-        after = seen.by(ensemble).logits.numpy()[in_audit]
-        labels, of_audit = labelled.labels[in_audit], groups[in_audit]
-        result = _compared(model, "audit", before[in_audit], after, labels, of_audit)
-        answers = before[in_audit].argmax(1), after.argmax(1)
-        result["harm"] = audit.harm(model.classes, *answers, labels, of_audit)
-        ensemble = audit.audited(ensemble, answers[1] == labels, of_audit, digests[in_audit])
+    result = _UNSCORED
+    if (in_audit := ~teaches & labelled.new).any():
+        drawn = site.drawn(every, labelled.only(in_audit), "Auditing")
+        before, after = drawn.seen.outputs.logits.numpy(), drawn.seen.by(ensemble).logits.numpy()
+        result = _compared(model, "audit", before, after, drawn.sample)
+        answers = before.argmax(1), after.argmax(1)
+        result["harm"] = audit.harm(
+            model.classes, *answers, drawn.sample.labels, drawn.sample.groups
+        )
+        ensemble = drawn.audited(ensemble)
     elif (scored := teaches & labelled.drawn & labelled.new).any():
         unseen = adapting.held_out(ensemble, digests[teaches], groups[teaches])
         if unseen is not None:
-            logits = before.copy()
-            logits[teaches] = unseen
-            after, labels = logits[scored], labelled.labels[scored]
-            result = _compared(
-                model, "cross-validation", before[scored], after, labels, groups[scored]
-            )
+            before = seen.outputs.logits.numpy()
+            after = before.copy()
+            after[teaches] = unseen
+            sample = audit.Sample(labelled.labels[scored], groups[scored])
+            result = _compared(model, "cross-validation", before[scored], after[scored], sample)
 
-    baseline = baseline_from(seen, groups, ensemble, in_audit)
-    ensemble = keeping_baseline(ensemble, baseline, runner, data, dataset, reading)
+    ensemble = site.with_baseline(ensemble, labelled.rows)
     has_labels = ensemble.memory.lesson_classes.tolist()
     return ensemble, {
         "images": int(teaches.sum()),
@@ -198,9 +198,9 @@ def _require_within_limit(images: int) -> None:
 
 
 def _compared(
-    model: Model, scored_on: str, before: Floats, after: Floats, labels: Rows, groups: Rows
+    model: Model, scored_on: str, before: Floats, after: Floats, sample: audit.Sample
 ) -> dict[str, Any]:
-    then, now = (audit.scores(model.classes, logits, labels, groups) for logits in (before, after))
+    then, now = (audit.scores(model.classes, logits, sample) for logits in (before, after))
     helped = now["balanced_accuracy"] > then["balanced_accuracy"]
     return {"scored_on": scored_on, "before": then, "after": now, "helped": helped, "harm": None}
 
@@ -246,5 +246,5 @@ def _without_labels(
     seen = Seen.of(answers())
     ensemble = adapting.unlabelled(runner.ensemble, seen.outputs)
     groups = group_numbers(readable)
-    baseline = baseline_from(seen, groups, ensemble, np.ones(len(readable), bool))
+    baseline = baseline_from(seen, groups, ensemble, np.zeros(len(readable), bool), len(order))
     return ensemble.knowing(as_memory(baseline)), {"images": len(readable), **_UNSCORED}

@@ -4,28 +4,24 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
-import numpy as np
-import torch
-
 from tailmean._api import outputs
 from tailmean._api.data import how_to_read
 from tailmean._api.evaluate import read_for
 from tailmean._api.models import load, positive_class
-from tailmean._api.site_baseline import keeping_baseline
+from tailmean._api.site_sample import Site
 from tailmean._core.arguments import PathLike, as_fraction
 from tailmean._core.errors import InputError
-from tailmean._core.manifest import TEST, short_digests
+from tailmean._core.manifest import TEST
 from tailmean._core.progress import say
 from tailmean._core.text import count
 from tailmean._dataset.listing.entries import AUDIT
 from tailmean._dataset.listing.frames import Table, as_data
-from tailmean._model.decision import Rule
+from tailmean._model.ensemble import Promise
 from tailmean._model.evaluation import require_new
 from tailmean._model.labelled import Labelled
 from tailmean._model.model import runner_of
 from tailmean._scoring.intervals import share_interval
-from tailmean._site import audit, promises
-from tailmean._site.seen import Seen, baseline_from
+from tailmean._site import promises
 from tailmean._store import model as model_folder
 
 
@@ -48,7 +44,8 @@ def calibrate(
     """Save a model with a rule for which images go to review, from a random sample of its site.
 
     No label changes. The rule holds in the predictions file, in Python, over HTTP and in ONNX, for
-    images that are drawn as the sample was. Each group counts once.
+    images that are drawn as the sample was. It is a promise about images, however they fall into
+    groups. An audit's unsure and skipped rows count against it.
 
     Parameters
     ----------
@@ -73,8 +70,9 @@ def calibrate(
     -------
     dict
         `out`; the `rule`, with `positive`, `sensitivity` and `accuracy`; the share of the sample
-        that it sends `to_review`, and `to_review_interval`; and the `audit`: its `images`, and the
-        `accuracy` of all answers on them with its `interval`.
+        that it sends `to_review`, and `to_review_interval`; and the `audit`: its `images`,
+        `groups` and `date`, how many are `unanswered`, and the `accuracy` of all answers with its
+        `interval`.
 
     Raises
     ------
@@ -101,30 +99,29 @@ def calibrate(
     runner = runner_of(loaded)
     index = 0 if sensitivity is None else positive_class(loaded, positive, "--sensitivity")
     dataset, labelled = read_for(loaded, data, aliases, reading)
-    sample, manifest = _random_sample(labelled), dataset.manifest
-    labels, groups = sample.labels, manifest.groups[sample.rows]
+    site, kept = Site(runner, data, dataset, reading), _random_sample(labelled)
+    drawn = site.drawn(labelled, kept, "Calibrating")
 
-    seen = Seen.of(runner.on_rows(manifest, sample.rows, "Calibrating"))
-    misfit = torch.from_numpy(seen.misfit)
-    ruling = runner.rule.apply(seen.outputs, misfit)
+    ruling = drawn.seen.ruled_by(runner.ensemble)
+    answers = drawn.sample, ruling.probabilities.numpy(), ruling.unfamiliar.numpy()
+    rest = site.listed.unlearned(runner.ensemble) if site.listed else None
     if sensitivity is not None:
-        named = index, loaded.classes[index]
-        promise = promises.for_sensitivity(ruling, labels, groups, named, sensitivity)
+        name = loaded.classes[index]
+        threshold = promises.for_sensitivity(*answers, (index, name), sensitivity, rest)
+        promise = Promise(positive=name, sensitivity=sensitivity, threshold=threshold)
     elif accuracy is not None:
-        promise = promises.for_accuracy(ruling, labels, groups, accuracy)
+        threshold = promises.for_accuracy(*answers, accuracy, rest)
+        promise = Promise(accuracy=accuracy, threshold=threshold)
 
     no_soup = "A soup would lose this model's rule. Collapse the original, then calibrate."
-    ensemble = runner.ensemble.knowing({}, promise=promise, no_soup=no_soup)
-    digests = short_digests(manifest.digests[row] for row in sample.rows)
-    ensemble = audit.audited(ensemble, ruling.label.numpy() == labels, groups, digests)
-    baseline = baseline_from(seen, groups, ensemble, np.ones(len(groups), bool))
-    keeping_baseline(ensemble, baseline, runner, data, dataset, reading).save(path)
-    review = Rule.of(ensemble.card).apply(seen.outputs, misfit).review.numpy()
+    ensemble = drawn.audited(runner.ensemble.knowing({}, promise=promise, no_soup=no_soup))
+    site.with_baseline(ensemble, drawn.rows).save(path)
+    review = drawn.seen.ruled_by(ensemble).review.numpy()
     return {
         "out": str(path),
         "rule": {"positive": promise.positive, "sensitivity": sensitivity, "accuracy": accuracy},
         "to_review": float(review.mean()),
-        "to_review_interval": share_interval(review, groups, exact=True),
+        "to_review_interval": share_interval(review, drawn.sample.groups, exact=True),
         "audit": asdict(ensemble.card)["audit"],
     }
 

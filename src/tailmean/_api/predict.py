@@ -76,8 +76,9 @@ def predict(
         `out`; the counts `images`, `unreadable`, `per_class`, `to_review` and, where it was asked
         for, `review`; the share that is `unfamiliar`; any `drift`; and the paths `to_label` and
         `audit` that wait for an answer. `estimated_accuracy` and `estimate_interval` are the
-        model's audited accuracy. Where `estimate_reliable` is false they are None, and `doubt` says
-        why.
+        model's audited accuracy, if these images are shown to be close to the audited site.
+        Otherwise they are None, `estimate_reliable` is false, and `doubt` says why. `last_audit` is
+        that measurement with its date, and says nothing about these images.
 
     Examples
     --------

@@ -9,6 +9,7 @@ from tailmean._core.text import HOW_TO_AUDIT, count, percent, some
 from tailmean._report.summary import with_interval
 from tailmean._report.table import Table
 from tailmean._scoring.guarantees import CONFIDENCE
+from tailmean._site.watching import sentences
 
 _SCORED_ON = {
     "audit": ("On the audit's {}", "They were drawn at random, and taught the model nothing."),
@@ -28,20 +29,12 @@ def predictions(result: Result) -> None:
     if result["unfamiliar"]:
         say(f"{percent(result['unfamiliar'])}% are unfamiliar: unlike any training image.")
     say(f"{result['to_review']:,} are marked for review.")
+    said = sentences(result)
     if result["drift"] and result["drift"]["drifted"]:
-        warn(
-            "These images differ from those that the model was last fitted or calibrated on: "
-            f"{'; '.join(result['drift']['reasons'])}. No figure or rule from there holds here."
-        )
-    elif result["drift"]:
-        say("No drift is found from the images that the model was last fitted or calibrated on.")
-    if result["estimate_reliable"]:
-        low, high = map(percent, result["estimate_interval"])
-        accuracy = percent(result["estimated_accuracy"])
-        say(f"Its audited accuracy there was {accuracy}% (95% interval: {low} to {high}%).")
-    else:
-        how = "" if result["audit"] else HOW_TO_AUDIT
-        say(f"The accuracy on these images is unknown: {result['doubt']}. {how}".rstrip())
+        warn(said.pop(0))
+    if not result["estimate_reliable"] and not result["audit"]:
+        said.append(HOW_TO_AUDIT)
+    say(" ".join(said))
     if result["to_label"] or result["audit"]:
         say(
             f"To label: {count(len(result['to_label']), 'row')} whose to_label is true, and "
@@ -74,16 +67,22 @@ def _before_and_after(result: Result) -> Table:
         found = (with_interval(one["sensitivity"], one["interval"]) for one in each)
         rows.append((f"{name} found", f"{each[0]['images']:,}", *found))
     title, note = _SCORED_ON[result["scored_on"]]
+    if both[0]["unanswered"]:
+        note += f" {_unanswered(both[0])}"
     title = f"{title.format(count(images))} (%, with 95% intervals)"
     return Table(title, ("", "images", "before", "after"), tuple(rows), note)
+
+
+def _unanswered(audit: Result) -> str:
+    return f"{audit['unanswered']:,} of them have no answer, and count against the model."
 
 
 def calibration(result: Result) -> None:
     rule, audit = result["rule"], result["audit"]
     if rule["sensitivity"]:
         print(
-            f"On average, at most {100 * (1 - rule['sensitivity']):g}% of '{rule['positive']}' "
-            "will get another label without going to review."
+            f"On average, at most {100 * (1 - rule['sensitivity']):g}% of the images of "
+            f"'{rule['positive']}' will get another label without going to review."
         )
     else:
         print(
@@ -95,4 +94,6 @@ def calibration(result: Result) -> None:
     print(f"\nOn the sample's {count(audit['images'])} (%, with 95% intervals):")
     print(f"  sent to review: {review}")
     print(f"  accuracy of all answers: {with_interval(audit['accuracy'], audit['interval'])}")
+    if audit["unanswered"]:
+        print(f"{_unanswered(audit)} Answering them may send fewer images to review.")
     print(f"Saved: {typed(Path(result['out']))}")

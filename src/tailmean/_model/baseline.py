@@ -1,9 +1,10 @@
-"""How a model keeps its baseline for drift: ten numbers for each of a few hundred images."""
+"""How a model keeps its baseline for drift: twelve numbers for each of up to 1,000 images."""
 
 from dataclasses import fields, replace
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from tailmean._core.logits import Floats
 from tailmean._model.ensemble import Ensemble, Weights
@@ -30,11 +31,14 @@ def baseline_of(ensemble: Ensemble) -> Baseline | None:
 def measures_of(answer: Answer) -> Floats:
     """[measure] of the picture, and of what the model made of it."""
     found = drift.measure(answer.picture.pixels)
-    found[drift.NOVELTY :] = of_outputs(answer.outputs.logits[None], answer.outputs.novelty[None])
+    outputs, unfamiliar = answer.outputs, np.array([bool(answer.decision.unfamiliar)])
+    found[drift.NOVELTY :] = of_outputs(outputs.logits[None], outputs.novelty[None], unfamiliar)
     return found
 
 
-def of_outputs(logits: torch.Tensor, novelty: torch.Tensor) -> Floats:
-    """[N, 3] the measures that need a model."""
+def of_outputs(
+    logits: torch.Tensor, novelty: torch.Tensor, unfamiliar: NDArray[np.bool_]
+) -> Floats:
+    """[N, 4] the measures that need a model."""
     confidence, label = logits.softmax(-1).max(-1)
-    return torch.stack([novelty, confidence, label], 1).numpy()
+    return np.stack([novelty.numpy(), confidence.numpy(), label.numpy(), unfamiliar], 1)

@@ -68,6 +68,12 @@ class Audit:
     images: int
     accuracy: float
     interval: Sequence[float]
+    groups: int | None = None
+    unanswered: int | None = None
+    """How many of the images were skipped or unsure. They count as wrong."""
+    date: str | None = None
+    """The day on which it was scored. All three are None in an audit of format 3, which left out
+    the unanswered images."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -318,6 +324,8 @@ class Ensemble(nn.Module):
     def fingerprint(self) -> str:
         """Of all that decides its answers."""
         fields, weights = self._stored()
+        if fields["audit"]:
+            del fields["audit"]["date"]
         card = json.dumps(fields, sort_keys=True).encode()
         return atomic.checksum(card + atomic.serialise(weights))
 

@@ -1,10 +1,15 @@
-"""Whether a batch of images differs from a site's baseline, and in what."""
+"""Whether a batch of images differs from a site's baseline, or is shown to be close to it.
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import NamedTuple
+Both compare shares of the images: of each predicted class, of the unfamiliar, and beyond several
+cuts of each other measure. A gap between two shares is Cohen's h, the difference of their angles
+2 asin(sqrt(share)). Its variance is the same at any share, so a rare kind of image counts too.
+"""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
 import numpy as np
+import scipy  # Its parts load on first use.
 from numpy.typing import NDArray
 
 from tailmean._core.logits import Floats
@@ -14,22 +19,31 @@ MEASURES = (
     ("lower brightness (darker)", "higher brightness"),
     ("dimmer highlights", "brighter highlights"),
     ("lower contrast", "higher contrast"),
-    ("lower sharpness (blurred)", "higher sharpness, or more noise"),  # Of the finest detail.
-    ("lower sharpness (blurred)", "higher sharpness, or more noise"),  # Of coarser detail.
+    # Noise raises these two. So does a blur that leaves little but the rounding of the pixels.
+    ("lower sharpness (blurred)", "another texture"),  # Of the finest detail.
+    ("lower sharpness (blurred)", "another texture"),  # Of coarser detail.
     ("another colour (greener)", "another colour (redder)"),
     ("another colour (yellower)", "another colour (bluer)"),
-    ("lower novelty (more like the training images)", "higher novelty (other content)"),
+    ("less detail (blurred or faded)", "more detail, or more noise"),
+    # The images that a model has learned from are always less novel than its baseline's.
+    ("", "higher novelty (other content)"),
     ("lower confidence", "higher confidence"),
     ("another mix of predicted classes", "another mix of predicted classes"),
+    ("", "more unfamiliar images"),
 )
-"""What it means if each column of `measure` has fallen, and if it has risen. Models store these
-columns, so a change to them needs a new format."""
-NOVELTY, CONFIDENCE, LABEL = 7, 8, 9
+"""What it means if each column of `measure` has fallen, and if it has risen. A change without
+words does no harm. Models store these columns, so a change to them needs a new format."""
+NOVELTY, CONFIDENCE, LABEL, UNFAMILIAR = 8, 9, 10, 11
 FEWEST_IMAGES, FEWEST_GROUPS = 20, 10
 """With fewer, hardly any difference would show."""
+_CUTS = (0.02, 0.1, 0.25, 0.5, 0.75, 0.9, 0.98)
 _LEVEL = 0.05
+"""Half of it is for the classes, and half for all other measures."""
 _TOLERANCE = 0.05
-"""A gap between two distributions of up to this share of the images is no drift, at any size."""
+"""A gap of this much in a measure other than the class is no drift, at any size."""
+_SURE = 0.9
+"""The confidence with which a close batch is within each margin."""
+_MARGIN, _MARGIN_OF_UNFAMILIAR, _MARGIN_OF_CLASSES = 0.4, 0.3, 0.35
 
 
 def measure(pixels: NDArray[np.uint8]) -> Floats:
@@ -47,6 +61,7 @@ def measure(pixels: NDArray[np.uint8]) -> Floats:
         _detail(grey, 2) / _detail(grey, 8),
         (red.mean() - green.mean()) / (brightness + 1),
         (blue.mean() - (red.mean() + green.mean()) / 2) / (brightness + 1),
+        _detail(grey, max(2, len(grey) // 64)) / (brightness + 1),
     )
     return found
 
@@ -74,14 +89,23 @@ class Baseline:
     """[site] how many images each has in all."""
 
     @classmethod
-    def of_one_site(cls, measures: Floats, groups: Rows) -> "Baseline":
-        sites = np.zeros(len(groups), np.int64)
-        return cls(measures=measures, groups=groups, sites=sites, sizes=np.array([len(groups)]))
+    def of_one_site(cls, measures: Floats, groups: Rows, size: int = 0) -> Self:
+        """`size` is the site's, if these are not all of its images."""
+        sites, sizes = np.zeros(len(groups), np.int64), np.array([size or len(groups)])
+        return cls(measures=measures, groups=groups, sites=sites, sizes=sizes)
+
+    def source(self, site: int) -> Self:
+        rows = self.sites == site
+        return replace(
+            self, measures=self.measures[rows], groups=self.groups[rows], sites=self.sites[rows]
+        )
 
     @property
-    def is_of_sources(self) -> bool:
-        """Whether training made it. Only `adapt` and `calibrate` record the confidence."""
-        return bool(np.isnan(self.measures[:, CONFIDENCE]).all())
+    def group_size(self) -> int:
+        """How many images the group of a typical image has, in the whole of its site."""
+        _, places, sizes = np.unique(self.groups, return_inverse=True, return_counts=True)
+        stands_for = self.sizes[self.sites] / np.bincount(self.sites)[self.sites]
+        return round(1 + np.average((sizes[places] - 1) * stands_for, weights=stands_for))
 
 
 class Drift(NamedTuple):
@@ -92,63 +116,144 @@ class Drift(NamedTuple):
     """What differs, the clearest first."""
 
 
-def judge(baseline: Baseline, measures: Floats, groups: Rows) -> Drift | None:
-    """None where either has too few images. A batch that is like any one source has not drifted."""
-    if not _is_enough(groups):
-        return None
-    found = [_against(baseline, rows, measures, groups) for rows in _references(baseline)]
-    return max(found, key=lambda drift: drift.p_value, default=None)
-
-
-def _references(baseline: Baseline) -> Iterator[Rows]:
-    """The rows of all sites together, and of each alone."""
-    candidates = [np.arange(len(baseline.sites))]
-    if len(baseline.sizes) > 1:
-        candidates += [np.flatnonzero(baseline.sites == i) for i in range(len(baseline.sizes))]
-    return (rows for rows in candidates if _is_enough(baseline.groups[rows]))
-
-
-def _is_enough(groups: Rows) -> bool:
+def is_enough(groups: Rows) -> bool:
     return len(groups) >= FEWEST_IMAGES and len(np.unique(groups)) >= FEWEST_GROUPS
 
 
-def _against(baseline: Baseline, rows: Rows, measures: Floats, groups: Rows) -> Drift:
-    """A Kolmogorov-Smirnov test of each measure, with Bonferroni's correction."""
-    findings = []
-    for column, (if_lower, if_higher) in enumerate(MEASURES):
-        known = rows[~np.isnan(baseline.measures[rows, column])]
-        present = ~np.isnan(measures[:, column])
-        if not len(known) or not present.any():
+def presumed_groups(baseline: Baseline, groups: Rows, unnamed: NDArray[np.bool_]) -> Rows:
+    """`unnamed` images are taken to come one group after another, as large as the baseline's."""
+    presumed = groups.copy()
+    presumed[unnamed] = groups.max() + 1 + np.arange(unnamed.sum()) // baseline.group_size
+    return presumed
+
+
+def judge(baseline: Baseline, measures: Floats, groups: Rows) -> Drift:
+    """Each group counts once. A batch that is like any one source has not drifted."""
+    batch, cuts = Baseline.of_one_site(measures, groups), _Cuts.of(baseline, measures)
+    drift, gaps, clear = _test(baseline, batch, cuts)
+    if not drift.drifted or len(baseline.sizes) == 1:
+        return drift
+    for source in map(baseline.source, range(len(baseline.sizes))):
+        # Little can be told apart from a small source. So it must also lie nearer to the batch
+        # than to all sources together, in what the batch differs by.
+        lead = _gaps(baseline, source, cuts, by_group=True)[0][clear] / gaps[clear]
+        if np.isnan(lead).all() or np.nanmean(lead) < 0.5:
             continue
-        sites = baseline.sites[known]
-        then = _shares(baseline.groups[known])
-        then *= baseline.sizes[sites] / np.bincount(sites, then)[sites]
-        then /= then.sum()
-        now = _shares(groups[present])
-        values = np.r_[baseline.measures[known, column], measures[present, column]]
-        gaps = np.bincount(np.unique(values, return_inverse=True)[1], np.r_[then, -now])
-        if column != LABEL:  # Classes have no order.
-            gaps = gaps.cumsum()
-        if column == NOVELTY and baseline.is_of_sources:
-            # A source's own training images are always less novel than its validation images.
-            gaps = gaps.clip(0)
-        gap = gaps[np.abs(gaps).argmax()]
-        worth = 1 / (_overlap(then, baseline.groups[known]) + _overlap(now, groups[present]))
-        chance = 2 * np.exp(-2 * worth * max(abs(gap) - _TOLERANCE, 0) ** 2)
-        findings.append(
-            (min(1.0, len(MEASURES) * float(chance)), if_higher if gap > 0 else if_lower)
-        )
-    findings.sort()
-    reasons = dict.fromkeys(reason for chance, reason in findings if chance < _LEVEL)
-    return Drift(bool(reasons), findings[0][0], list(reasons))
+        own = _test(source, batch, _Cuts.of(source, measures))[0]
+        if not own.drifted:
+            return own
+    return drift
 
 
-def _shares(groups: Rows) -> Floats:
-    """Each image's weight, where all groups weigh the same. They sum to one."""
-    _, places, sizes = np.unique(groups, return_inverse=True, return_counts=True)
-    return 1 / sizes[places] / len(sizes)
+def is_close(baseline: Baseline, measures: Floats, groups: Rows, accuracy: float) -> bool:
+    """Whether every share of the batch's images is shown to be within its margin of the site's.
+
+    These are one-sided tests of equivalence. All must pass, so none pays for the others.
+    `accuracy` is the model's at that site.
+    """
+    if np.isnan(baseline.measures[:, [LABEL, UNFAMILIAR]]).all(0).any():
+        return False
+    cuts = _Cuts.of(baseline, measures)
+    gaps, errors = _gaps(baseline, Baseline.of_one_site(measures, groups), cuts, by_group=False)
+    margins = np.full(len(gaps), _MARGIN)
+    margins[cuts.columns == UNFAMILIAR] = _MARGIN_OF_UNFAMILIAR
+    margins[cuts.columns == LABEL] = _MARGIN_OF_CLASSES * _informedness(baseline, accuracy)
+    return not (cuts.harmful(gaps) + scipy.special.ndtri(_SURE) * errors > margins).any()
 
 
-def _overlap(weights: Floats, groups: Rows) -> float:
-    """One over the number of independent images that a sample is surely worth."""
-    return float(np.square(np.bincount(np.unique(groups, return_inverse=True)[1], weights)).sum())
+def _informedness(baseline: Baseline, accuracy: float) -> float:
+    """About how much of a change in the true classes shows in the predicted ones: Scott's pi."""
+    labels = baseline.measures[:, LABEL]
+    counts = np.unique(labels[~np.isnan(labels)], return_counts=True)[1]
+    by_chance = np.square(counts / counts.sum()).sum()
+    return float(1 - (1 - accuracy) / max(1 - by_chance, 1e-9))
+
+
+class _Cuts(NamedTuple):
+    """Each array is [cut]. An image is past a cut if it has that class, or a higher measure."""
+
+    columns: Rows
+    values: Floats
+
+    @classmethod
+    def of(cls, baseline: Baseline, measures: Floats) -> Self:
+        found: list[tuple[int, float]] = []
+        for column, (then, now) in enumerate(zip(baseline.measures.T, measures.T, strict=True)):
+            then, now = then[~np.isnan(then)], now[~np.isnan(now)]
+            if not len(then) or not len(now):
+                continue
+            if column == LABEL:
+                values = np.union1d(then, now)
+                values = values[1:] if len(values) == 2 else values  # Each is the other's rest.
+            elif column == UNFAMILIAR:
+                values = np.zeros(1)
+            else:
+                values = np.quantile(then, _CUTS).astype(np.float32)
+                # Where many images share the lowest value, a fall would pass no other cut.
+                values = np.unique(np.r_[np.nextafter(values[0], -np.inf), values[1:]])
+            found += [(column, value) for value in values]
+        columns, values = map(np.array, zip(*found, strict=True))
+        return cls(columns, values)
+
+    def passed(self, measures: Floats) -> Floats:
+        """[image, cut] 1, 0 or NaN."""
+        own = measures[:, self.columns]
+        past = np.where(self.columns == LABEL, own == self.values, own > self.values)
+        return np.where(np.isnan(own), np.nan, past)
+
+    def reasons(self, gaps: Floats) -> list[str]:
+        return [MEASURES[c][int(gap > 0)] for c, gap in zip(self.columns, gaps, strict=True)]
+
+    def harmful(self, gaps: Floats) -> Floats:
+        """The size of each gap, which is negative if it lies in a harmless direction."""
+        return np.where(list(map(bool, self.reasons(gaps))), np.abs(gaps), -np.abs(gaps))
+
+
+def _test(
+    baseline: Baseline, batch: Baseline, cuts: _Cuts
+) -> tuple[Drift, Floats, NDArray[np.bool_]]:
+    """With Bonferroni's correction. Also each cut's gap, and whether that is clear."""
+    gaps, errors = _gaps(baseline, batch, cuts, by_group=True)
+    of_classes = cuts.columns == LABEL
+    excess = cuts.harmful(gaps) - np.where(of_classes, 0, _TOLERANCE)
+    tests = 2 * np.where(of_classes, of_classes.sum(), (~of_classes).sum())
+    chances = np.minimum(tests * 2 * scipy.special.ndtr(-excess / errors), 1)
+    clear, reasons = chances < _LEVEL, cuts.reasons(gaps)
+    named = dict.fromkeys(reasons[i] for i in np.argsort(chances, kind="stable") if clear[i])
+    return Drift(bool(named), float(chances.min()), list(named)), gaps, clear
+
+
+def _gaps(then: Baseline, now: Baseline, cuts: _Cuts, *, by_group: bool) -> tuple[Floats, Floats]:
+    """[cut] how far the share has risen, and the standard error of that."""
+    (before, doubt), (after, more) = (_angles(each, cuts, by_group) for each in (then, now))
+    return after - before, np.sqrt(doubt + more)
+
+
+def _angles(sample: Baseline, cuts: _Cuts, by_group: bool) -> tuple[Floats, Floats]:
+    """[cut] Anscombe's angle of the share, and its variance. NaN where no image has that measure.
+
+    `by_group` weighs all groups alike, and takes each for one image. Otherwise all images weigh
+    alike, and are worth as many independent ones as would vary this much.
+    """
+    passed = cuts.passed(sample.measures)
+    known, passed = ~np.isnan(passed), np.nan_to_num(passed)
+    _, places = np.unique(sample.groups, return_inverse=True)
+    weights = known.astype(float)
+    if by_group:
+        weights /= np.maximum(_sums(places, weights), 1)[places]
+    with np.errstate(invalid="ignore", divide="ignore"):
+        of_sites = sample.sizes[sample.sites, None] / _sums(sample.sites, weights)[sample.sites]
+        weights = np.where(known, weights * of_sites, 0)
+        weights /= weights.sum(0)
+        share = (weights * passed).sum(0)
+        worth = 1 / np.square(_sums(places, weights)).sum(0)
+        if not by_group:
+            variance = np.square(_sums(places, weights * (passed - share))).sum(0)
+            measured = np.clip(share * (1 - share) / variance, worth, known.sum(0))
+            worth = np.where(variance > 1e-12, measured, worth)
+    return 2 * np.arcsin(np.sqrt((share * worth + 3 / 8) / (worth + 3 / 4))), 1 / (worth + 0.5)
+
+
+def _sums(places: Rows, values: Floats) -> Floats:
+    """[place, cut] from [image, cut]."""
+    return np.stack([np.bincount(places, column) for column in values.T], 1)

@@ -1,93 +1,160 @@
 """Thresholds for review whose promise holds at the size of the sample that chose them.
 
-Both assume only that the sample's groups and later ones are drawn alike. Each group counts once.
+Both assume that the sample's groups and later ones are drawn alike. A promise is about the rows:
+a large group counts for as many as it has, and one later group may go wrong as a whole. For a
+promise about groups, give one row for each.
+
+With groups of one size both are exact. Otherwise `large_group` stands in for the bound on a
+group's size that the proofs need, and `benchmarks/promises_kept.py` tests that.
 """
 
 import math
 
 import numpy as np
-import scipy  # Its parts load on first use, which keeps predict quick to start.
 from numpy.typing import NDArray
 
 from tailmean._core.logits import Floats
 from tailmean._core.manifest import Rows
 
+Mask = NDArray[np.bool_]
+
 CONFIDENCE = 0.9
-"""The share of samples after which a rule for accuracy keeps its promise."""
+"""The share of samples after which a rule for accuracy keeps its promise, however often a sample
+is enlarged and tried again."""
 ABOVE_ALL = 2.0
 """A threshold that no probability reaches."""
 _ROUNDING = 1e-4
 """Another device's float32 moves a probability by less than this share of it."""
 _EXACT = 1e-9
+_CANDIDATES = 20
+"""The thresholds for accuracy keep the surest 5%, 10% and so on."""
+_STAKES = np.array([0.1, 0.25, 0.5, 0.75, 1])
+_BACKING = np.array([0.1, 0.15, 0.2, 0.25, 0.3])
+"""Each bettor's share of its wealth that a wrong group would lose, and its share at the start."""
 
 
-def groups_for_sensitivity(sensitivity: float) -> int:
-    """The fewest groups with the positive class that can promise it."""
+def large_group(sizes: Floats | Rows) -> float:
+    """The size of the groups that make a share of the rows vary: a mean weighted by squares.
+
+    It is near the largest size where large groups matter. One pair among many single images
+    hardly moves it, and would double the largest.
+    """
+    squares = np.square(sizes, dtype=float)
+    return float(squares @ sizes / squares.sum()) if squares.any() else 1.0
+
+
+def worth(groups: Rows) -> float:
+    """How many independent rows these count as."""
+    return len(groups) / large_group(np.unique(groups, return_counts=True)[1])
+
+
+def needed_for_sensitivity(sensitivity: float) -> int:
+    """The fewest independent positives that can promise it."""
     return math.ceil(sensitivity / (1 - sensitivity) - _EXACT)
 
 
-def sensitivity_threshold(scores: Floats, groups: Rows, sensitivity: float) -> float:
+def worth_of_positives(groups: Rows, positive: Mask) -> float:
+    """How many independent positives these count as. A later one may be in a group of any size."""
+    if not positive.any():
+        return 0.0
+    places = np.unique(groups, return_inverse=True)[1]
+    sizes, positives = np.bincount(places), np.bincount(places, positive)
+    share = positives.sum() / sizes[positives > 0].sum()
+    return float(positives.sum() / max(large_group(positives), share * large_group(sizes)))
+
+
+def sensitivity_threshold(
+    scores: Floats, groups: Rows, positive: Mask, unsure: Mask, sensitivity: float
+) -> float | None:
     """The highest under which, on average, at most 1 - `sensitivity` of new positives fall.
 
-    `scores` are the positive images' probabilities of that class, and infinite for those that no
-    threshold would miss. It is conformal risk control (Angelopoulos et al. 2022), with the share
-    of a group's images that is missed as the loss. It needs `groups_for_sensitivity` groups.
+    None if there are too few positives. `scores` are the rows' probabilities of that class, and
+    infinite for those that no threshold would miss. An `unsure` row is taken for a positive
+    wherever it would be missed. It is conformal risk control (Angelopoulos et al. 2022), whose
+    loss is a group's missed rows less those that it may miss.
     """
-    _, places, sizes = np.unique(groups, return_inverse=True, return_counts=True)
-    allowed = (1 - sensitivity) * (len(sizes) + 1) - 1  # The next group may be missed whole.
-    order = np.argsort(scores, kind="stable")
-    missed = np.cumsum(1 / sizes[places[order]])
-    first_to_catch = order[np.searchsorted(missed, allowed + _EXACT, side="right")]
+    have = worth_of_positives(groups, positive)
+    if have < sensitivity / (1 - sensitivity) - _EXACT:
+        return None
+    allowed = positive.sum() * (1 - sensitivity - sensitivity / have)
+    rows = np.flatnonzero(positive | unsure)
+    rows = rows[np.argsort(scores[rows], kind="stable")]
+    missed = np.cumsum(np.where(positive[rows], 1, sensitivity))
+    first_to_catch = rows[np.searchsorted(missed, allowed + _EXACT, side="right")]
     return min(float(scores[first_to_catch]) * (1 - _ROUNDING), ABOVE_ALL)
 
 
-def groups_for_accuracy(accuracy: float, observed: float = 1.0) -> int:
-    """The fewest answers that can promise it, if the `observed` share of them is right.
-
-    That share must be above `accuracy`.
-    """
-    answers = math.ceil(math.log(1 - CONFIDENCE) / math.log(accuracy) - _EXACT)
-    while not _proves(round((1 - observed) * answers), answers, accuracy):
-        answers = math.ceil(1.05 * answers)
-    return answers
-
-
 def accuracy_threshold(
-    confidence: Floats, right: NDArray[np.bool_], accuracy: float
+    confidence: Floats, right: Mask, groups: Rows, accuracy: float
 ) -> float | None:
     """The lowest confidence from which answers are that often right, with `CONFIDENCE`.
 
-    None if the sample cannot show any. Its rows must be independent. This is Learn then Test
-    (Angelopoulos et al. 2021) in a fixed sequence: ever more of the surest answers face an exact
-    binomial test, until one fails. So no test pays for the others.
+    None if the sample cannot show any. Each candidate is tested by betting against its errors,
+    group by group (Waudby-Smith and Ramdas 2024). A fair bet is unlikely ever to multiply its
+    money tenfold, so the test may be repeated as labels come.
     """
-    order = np.argsort(-confidence, kind="stable")
-    surest, errors = confidence[order].astype(np.float64), np.cumsum(~right[order])
-    found = None
-    for size in _sizes_to_test(len(surest), accuracy):
-        threshold = 0.0
-        if size < len(surest):
-            # Just above the first answer that is left out, and so above all that tie with it.
-            threshold = max(surest[size - 1 : size + 1].mean(), surest[size] + 1e-6)
-        kept = int((surest >= threshold).sum())
-        if not kept:
-            continue
-        if not _proves(errors[kept - 1], kept, accuracy):
-            break
-        found = float(threshold)
-    return found
+    if not len(right):
+        return None
+    thresholds, answers, errors = _candidates(confidence, right, groups)
+    shown = _shown(_log_wealth(answers, errors, accuracy))
+    return float(thresholds[shown].min()) if shown.any() else None
 
 
-def _sizes_to_test(answers: int, accuracy: float) -> list[int]:
-    """Each is the smallest that bears one more error. The sizes between could only fail."""
-    sizes, errors = [], 0
-    for size in range(1, answers + 1):
-        if _proves(errors, size, accuracy):
-            sizes.append(size)
-            errors += 1
-    # In a large sample, one wrong label among the very surest is not to end the search.
-    return [size for size in sizes if size >= answers / 10] + [answers]
+def growth_for_accuracy(
+    confidence: Floats, right: Mask, groups: Rows, accuracy: float
+) -> float | None:
+    """How many times as many such groups would show it. None if a hundred times would not."""
+    if not len(right):
+        return None
+    log_wealth = _log_wealth(*_candidates(confidence, right, groups)[1:], accuracy)
+    for times in np.geomspace(1.05, 100, 100):
+        if _shown(times * log_wealth).any():
+            return float(times)
+    return None
 
 
-def _proves(errors: int, answers: int, accuracy: float) -> bool:
-    return bool(scipy.special.bdtr(errors, answers, 1 - accuracy) <= 1 - CONFIDENCE + _EXACT)
+def needed_for_accuracy(accuracy: float) -> int:
+    """The fewest independent answers that can promise it, if all are right."""
+    of_one = np.log1p(_STAKES * (1 - accuracy) / accuracy)
+    answers = math.ceil(math.log(1 - CONFIDENCE) / math.log(accuracy))
+    while not _shown(_kept(answers)[:, None] * of_one).any():
+        answers += 1 + answers // 1000
+    return answers
+
+
+def _kept(answers: int) -> Rows:
+    """[candidate] how many of the surest answers it keeps."""
+    return -(-answers * np.arange(1, _CANDIDATES + 1) // _CANDIDATES)
+
+
+def _candidates(confidence: Floats, right: Mask, groups: Rows) -> tuple[Floats, Floats, Floats]:
+    """The thresholds, falling to 0, and [candidate, group] the answers and errors that are kept."""
+    surest = np.r_[np.sort(confidence.astype(np.float64))[::-1], -np.inf]
+    last = surest[_kept(len(right)) - 1]
+    # Half-way to the next lower answer. Answers that tie stand or fall together.
+    left_out = surest[np.searchsorted(-surest, -last + 1e-6, side="right")]
+    thresholds = np.maximum((last + left_out) / 2, 0)
+    places, kept = np.unique(groups, return_inverse=True)[1], confidence >= thresholds[:, None]
+    answers, errors = (
+        np.stack([np.bincount(places, row) for row in each]) for each in (kept, kept & ~right)
+    )
+    return thresholds, answers, errors
+
+
+def _log_wealth(answers: Floats, errors: Floats, accuracy: float) -> Floats:
+    """[candidate, stake] after a bet on each group. Their order does not matter."""
+    most_lost = accuracy * np.array([large_group(sizes) for sizes in answers])
+    gains = ((1 - accuracy) * answers - errors) / most_lost[:, None]
+    return np.log(np.maximum(1 + gains[..., None] * _STAKES, 1e-300)).sum(1)
+
+
+def _shown(log_wealth: Floats) -> Mask:
+    """[candidate] closed testing along their sequence.
+
+    Each candidate starts with an equal share of the money. That share also backs any later one, at
+    the least wealth on the way there. So one early error does not end the search, and what backs a
+    false candidate is at most one fair bet.
+    """
+    wealth = np.exp(np.minimum(log_wealth, 100)) @ _BACKING
+    backing = [np.minimum.accumulate(wealth[last::-1]).sum() for last in range(_CANDIDATES)]
+    return np.array(backing) / _CANDIDATES >= 1 / (1 - CONFIDENCE)

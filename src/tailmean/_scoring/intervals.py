@@ -12,6 +12,9 @@ from scipy.special import betaincinv, ndtri, stdtrit
 from tailmean._core.logits import Floats
 from tailmean._core.manifest import Rows
 
+_LEAST_ALIKE = 0.3
+"""An exact interval takes two images of one group to have at least this correlation."""
+
 
 def _variance(values: Sequence[Floats], groups: Sequence[Rows]) -> tuple[float, float]:
     """Of the mean of several samples' means, and its degrees of freedom.
@@ -34,7 +37,8 @@ def share_interval(right: np.ndarray, groups: Rows, *, exact: bool = False) -> l
     """Wilson's, for as many independent images as would vary this much. `right` is in 0..1.
 
     An audit has a few dozen images and fewer errors, where that is too narrow. `exact` takes
-    Clopper and Pearson's for that many images, as Korn and Graubard (1998) do.
+    Clopper and Pearson's for that many images, as Korn and Graubard (1998) do. It also allows for
+    errors that gather in a few large groups, which such a sample has often missed.
     """
     count = len(np.unique(groups))
     if count < 2:
@@ -44,6 +48,9 @@ def share_interval(right: np.ndarray, groups: Rows, *, exact: bool = False) -> l
     worth = np.clip(share * (1 - share) / variance, 1, len(right)) if variance > 1e-12 else count
     if exact:
         if count < len(right):
+            sizes = np.unique(groups, return_counts=True)[1]
+            alike = _LEAST_ALIKE * (sizes @ sizes / len(right) - 1)
+            worth = min(worth, len(right) / (1 + alike))
             worth *= (ndtri(0.975) / stdtrit(freedom, 0.975)) ** 2
         else:
             worth = count

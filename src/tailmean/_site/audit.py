@@ -1,40 +1,70 @@
 """What a random sample of a site says about a model, and about a change to it."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import scipy  # Its parts load on first use.
-import torch
-from numpy.typing import NDArray
 
 from tailmean._core.logits import Floats
 from tailmean._core.manifest import Rows
-from tailmean._model.ensemble import Audit, Ensemble
 from tailmean._scoring.diagnostics import class_rates
 from tailmean._scoring.intervals import paired_gain, share_interval
 from tailmean._scoring.metrics import METRICS
 
+UNANSWERED, OTHER_CLASS = -1, -2
+"""In place of a label: the row was skipped or is unsure, or its class is none of the model's."""
 _CHANCE_OF_ALL, _CHANCE_OF_A_CLASS = 0.1, 0.05
 """A loss that chance gives less often than this is harm. There are many classes to test."""
 
 
-def scores(classes: Sequence[str], logits: Floats, labels: Rows, groups: Rows) -> dict[str, Any]:
-    each = class_rates(scipy.special.log_softmax(logits, axis=1), labels, groups, exact=True)
+@dataclass(frozen=True)
+class Sample:
+    """Every image that was drawn at random, whatever became of it. Both arrays are [image]."""
+
+    labels: Rows
+    """Indices into the model's classes, `UNANSWERED` or `OTHER_CLASS`."""
+    groups: Rows
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+
+def accuracy_of(answers: Rows, sample: Sample) -> dict[str, Any]:
+    """An unanswered image counts as wrong. Only the interval's upper end takes it for right."""
+    right, unanswered = answers == sample.labels, sample.labels == UNANSWERED
     return {
-        "images": len(labels),
-        **{key: metric.score(logits, labels) for key, metric in METRICS.items()},
-        "interval": share_interval(logits.argmax(1) == labels, groups, exact=True),
-        "classes": dict(zip(classes, each, strict=True)),
+        "images": len(sample),
+        "groups": len(np.unique(sample.groups)),
+        "unanswered": int(unanswered.sum()),
+        "accuracy": float(right.mean()),
+        "interval": [
+            share_interval(right, sample.groups, exact=True)[0],
+            share_interval(right | unanswered, sample.groups, exact=True)[1],
+        ],
     }
 
 
-def audited(ensemble: Ensemble, right: NDArray[np.bool_], groups: Rows, digests: Rows) -> Ensemble:
-    """The model with that result. It remembers the files, so that it never asks to learn them."""
-    interval = share_interval(right, groups, exact=True)
-    audit = Audit(images=len(right), accuracy=float(right.mean()), interval=interval)
-    files = torch.tensor(np.union1d(ensemble.digests("audited"), digests))
-    return ensemble.knowing({"audited": files}, audit=audit)
+def scores(classes: Sequence[str], logits: Floats, sample: Sample) -> dict[str, Any]:
+    """Each class's rates are of the images that have a label. Its interval allows for the rest."""
+    answers, known = logits.argmax(1), sample.labels >= 0
+    labels, groups = sample.labels[known], sample.groups[known]
+    each = class_rates(scipy.special.log_softmax(logits[known], axis=1), labels, groups)
+    unanswered = sample.labels == UNANSWERED
+    for label, rates in enumerate(each):
+        if (mine := sample.labels == label).any():
+            found = answers == label
+            worst, best = mine | (unanswered & ~found), mine | (unanswered & found)
+            rates["interval"] = [
+                share_interval(found[worst], sample.groups[worst], exact=True)[0],
+                share_interval(found[best], sample.groups[best], exact=True)[1],
+            ]
+    return {
+        **{key: metric.score(logits[known], labels) for key, metric in METRICS.items()},
+        **accuracy_of(answers, sample),
+        "classes": dict(zip(classes, each, strict=True)),
+    }
 
 
 def harm(
@@ -46,7 +76,7 @@ def harm(
     one label found all of that class.
     """
     change = (after == labels).astype(float) - (before == labels)
-    present = {classes[label]: labels == label for label in np.unique(labels)}
+    present = {classes[label]: labels == label for label in np.unique(labels[labels >= 0])}
     masks = present.values()
     _, least_gain, _ = paired_gain([change[m] for m in masks], [groups[m] for m in masks])
     if least_gain > 0:

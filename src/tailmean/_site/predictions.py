@@ -28,11 +28,10 @@ from tailmean._model.decision import CutOff, Decision
 from tailmean._model.ensemble import Ensemble
 from tailmean._model.model import NO_SUMMARY
 from tailmean._model.runner import Answer, Runner
-from tailmean._scoring.drift import Drift
 from tailmean._site.origin import Origin, picture_digest
 from tailmean._site.pool import Pool
 from tailmean._site.reservoir import Reservoir
-from tailmean._site.watching import drift_of, estimate
+from tailmean._site.watching import verdict
 
 COLUMNS = ("path", "label", "confidence", "agreement")
 _NAMED = 20
@@ -85,11 +84,11 @@ class _Tally:
         folder = path.rpartition("/")[0] if self._origin.finds_groups else ""
         return measures_of(answer), self._origin.group_of(len(self), answer), folder
 
-    def drift(self, ensemble: Ensemble) -> Drift | None:
+    def verdict(self, ensemble: Ensemble, *, own_labels: bool) -> dict[str, Any]:
         kept = list(self._measured.by_row().values())
         folders = small_parents([folder for *_, folder in kept], ensemble.card.classes)
         names = [name or folder for (_, name, _), folder in zip(kept, folders, strict=True)]
-        return drift_of(ensemble, [measures for measures, *_ in kept], names)
+        return verdict(ensemble, [measures for measures, *_ in kept], names, own_labels=own_labels)
 
     def add_unreadable(self) -> None:
         self.unreadable += 1
@@ -177,7 +176,6 @@ def write_predictions(
                 kind = "to_label" if mark.to_label else "audit"
                 open_rows[kind].append(spreadsheet_text(cells["path"]))
 
-    drift = tally.drift(runner.ensemble)
     answered = len(tally) - tally.unreadable
     return {
         "images": len(tally),
@@ -186,8 +184,7 @@ def write_predictions(
         "review": None if asked.review is None else int(review.sum()),
         "to_review": int(review.sum()),
         "unfamiliar": tally.unfamiliar / answered if card.familiar and answered else None,
-        "drift": drift._asdict() if drift else None,
-        **estimate(runner.ensemble, drift, own_labels=asked.cut_off is None),
+        **tally.verdict(runner.ensemble, drift, own_labels=asked.cut_off is None),
         **open_rows,
     }
 

@@ -1,81 +1,129 @@
-"""From a random sample of a site to a rule for review, or to how many more labels it needs."""
+"""From a random sample of a site to a threshold for review, or to what more it would need."""
 
 import math
 
 import numpy as np
 
 from tailmean._core.errors import InputError
+from tailmean._core.logits import Floats
 from tailmean._core.manifest import Rows
 from tailmean._core.text import count
-from tailmean._model.decision import Ruling
-from tailmean._model.ensemble import Promise
 from tailmean._scoring import guarantees
+from tailmean._scoring.guarantees import Mask
+from tailmean._site.audit import UNANSWERED, Sample
 
 
 def for_sensitivity(
-    ruling: Ruling, labels: Rows, groups: Rows, positive: tuple[int, str], sensitivity: float
-) -> Promise:
-    """`positive` is the class's index and its name."""
+    sample: Sample,
+    probabilities: Floats,
+    unfamiliar: Mask,
+    positive: tuple[int, str],
+    sensitivity: float,
+    site: Rows | None = None,
+) -> float:
+    """`positive` is the class's index and its name.
+
+    `site` has the group of each image that the sample could grow to, if those are known.
+    """
     index, name = positive
-    mine = labels == index
-    have, need = len(np.unique(groups[mine])), guarantees.groups_for_sensitivity(sensitivity)
-    if have < need:
-        unit = _unit(groups)
-        message = (
-            f"A sensitivity of {_level(sensitivity)} needs {count(need, unit)} with '{name}' in "
-            f"the random sample, and it has {have:,}."
-        )
-        if have:
-            in_all = math.ceil(need * len(labels) / have)
-            now = math.floor(100 * have / (have + 1)) / 100
-            message += (
-                f" At this rate that takes about {in_all:,} labels in all. These can promise "
-                f"{_level(now)}: --sensitivity {now:g}"
-            )
-        raise InputError(message)
-    is_safe = (ruling.label == index) | ruling.unfamiliar
-    scores = np.where(is_safe, np.inf, ruling.probabilities[:, index])
-    threshold = guarantees.sensitivity_threshold(scores[mine], groups[mine], sensitivity)
-    return Promise(positive=name, sensitivity=sensitivity, threshold=threshold)
-
-
-def for_accuracy(ruling: Ruling, labels: Rows, groups: Rows, accuracy: float) -> Promise:
-    """One image of each group counts, drawn at random. The unfamiliar go to review in any case."""
-    order = np.random.default_rng(0).permutation(len(groups))
-    rows = order[np.unique(groups[order], return_index=True)[1]]
-    rows = rows[~ruling.unfamiliar.numpy()[rows]]
-    confidence, right = ruling.confidence.numpy()[rows], (ruling.label.numpy() == labels)[rows]
-    threshold = guarantees.accuracy_threshold(confidence, right, accuracy)
+    mine, unsure = sample.labels == index, sample.labels == UNANSWERED
+    is_safe = (probabilities.argmax(1) == index) | unfamiliar
+    scores = np.where(is_safe, np.inf, probabilities[:, index])
+    threshold = guarantees.sensitivity_threshold(scores, sample.groups, mine, unsure, sensitivity)
     if threshold is not None:
-        return Promise(accuracy=accuracy, threshold=threshold)
+        return threshold
 
-    unit, need = _unit(groups), guarantees.groups_for_accuracy(accuracy)
+    need = guarantees.needed_for_sensitivity(sensitivity)
+    have = guarantees.worth_of_positives(sample.groups, mine)
+    groups = len(np.unique(sample.groups[mine]))
     message = (
-        f"An accuracy of {_level(accuracy)} needs {count(need, unit)} or more in the random sample "
-        f"whose answers are sure and right. It has {len(rows):,} that are familiar"
+        f"A sensitivity of {_level(sensitivity)} needs {count(need, _unit(sample))} with '{name}' "
+        f"in the random sample, and it has {groups:,}."
     )
-    if len(rows) < need:
-        message += "."
-        if ruling.unfamiliar.float().mean() > 0.5:
-            message += " Most are unfamiliar, and always go to review: adapt the model first."
+    if have < groups - 0.05:
+        message += (
+            f" The groups differ in size, so these count as {math.floor(10 * have) / 10:g} for a "
+            "promise about images."
+        )
+    if have:
+        message += f" {_what_it_takes(sample, need / have, site)}"
+    if now := math.floor(100 * have / (have + 1)) / 100:
+        message += f" These can promise {_level(now)}: --sensitivity {now:g}"
+    raise InputError(message)
+
+
+def for_accuracy(
+    sample: Sample,
+    probabilities: Floats,
+    unfamiliar: Mask,
+    accuracy: float,
+    site: Rows | None = None,
+) -> float:
+    """The unfamiliar go to review in any case."""
+    rows = ~unfamiliar
+    right = (probabilities.argmax(1) == sample.labels)[rows]
+    answers = probabilities.max(1)[rows], right, sample.groups[rows]
+    threshold = guarantees.accuracy_threshold(*answers, accuracy)
+    if threshold is not None:
+        return threshold
+
+    need, groups = guarantees.needed_for_accuracy(accuracy), len(np.unique(sample.groups[rows]))
+    message = (
+        f"An accuracy of {_level(accuracy)} needs {count(need, _unit(sample))} or more in the "
+        f"random sample whose answers are sure and right. It has {groups:,} that are familiar, and "
+        f"the model is right on {right.sum():,} of those {count(len(right))}."
+    )
+    if unanswered := int((sample.labels[rows] == UNANSWERED).sum()):
+        message += f" The {unanswered:,} without an answer count as wrong."
+    if unfamiliar.mean() > 0.5:
+        message += " Most are unfamiliar, and always go to review: adapt the model first."
+    elif times := guarantees.growth_for_accuracy(*answers, accuracy):
+        message += f" {_what_it_takes(sample, times, site)}"
     else:
-        surer = right[np.argsort(-confidence, kind="stable")[: math.ceil(len(rows) / 2)]]
-        message += f", and {surer.sum():,} of the surest {len(surer):,} are right."
-        likely = (surer.sum() + 1) / (len(surer) + 2)
-        if likely > accuracy + (1 - accuracy) / 10:
-            answers = max(guarantees.groups_for_accuracy(accuracy, likely), len(rows))
-            in_all = math.ceil(answers * len(labels) / len(surer))
-            message += f" At this rate it takes about {in_all:,} labels in all."
-        else:
-            message += " More of the same are unlikely to show it: adapt the model on more labels."
+        message += " More of the same are unlikely to show it: adapt the model on more labels."
     for level in np.arange(math.ceil(100 * accuracy) - 1, 0, -1) / 100:
-        if guarantees.accuracy_threshold(confidence, right, level) is not None:
+        if guarantees.accuracy_threshold(*answers, level) is not None:
             raise InputError(f"{message} These can promise {_level(level)}: --accuracy {level:g}")
     raise InputError(f"{message} These can promise nothing.")
 
 
-def _unit(groups: Rows) -> str:
-    return "group" if len(np.unique(groups)) < len(groups) else "image"
+def labels_for(worth: float, site: Rows) -> int | None:
+    """How many of a site's images, drawn at random, count as that many independent ones.
+
+    None if all of them do not. `site` has each image's group.
+    """
+    sizes = np.unique(site, return_counts=True)[1].astype(float)
+    labels = np.arange(1, len(site) + 1)
+    rate = labels / len(site)
+    # `large_group` of the numbers drawn from each group, by the binomial's moments.
+    pairs = rate**2 * (sizes * (sizes - 1)).sum()
+    triples = rate**3 * (sizes * (sizes - 1) * (sizes - 2)).sum()
+    enough = labels * (labels + pairs) / (labels + 3 * pairs + triples) >= worth - 1e-9
+    return int(labels[enough][0]) if enough.any() else None
+
+
+def _what_it_takes(sample: Sample, times: float, site: Rows | None) -> str:
+    """For a sample that is worth so many `times` as much."""
+    if site is None:
+        images, groups = (math.ceil(times * n) for n in (len(sample), len(set(sample.groups))))
+        of_groups = f", of {groups:,} groups" if _unit(sample) == "group" else ""
+        return f"At this rate it takes about {images:,} labels in all{of_groups}."
+    worth = times * guarantees.worth(sample.groups)
+    if labels := labels_for(worth, site):
+        labels = max(labels, math.ceil(times * len(sample)))
+        if labels <= len(site):
+            return f"At this rate it takes about {labels:,} labels in all."
+    have = len(np.unique(site))
+    need = math.ceil(have * max(worth / guarantees.worth(site), times * len(sample) / len(site)))
+    unit = "group" if have < len(site) else "image"
+    return (
+        f"At this rate the site is too small, even if all of it is labelled: it takes about "
+        f"{count(need, unit)}, and the site has {have:,} that the model has not learned from."
+    )
+
+
+def _unit(sample: Sample) -> str:
+    return "group" if len(np.unique(sample.groups)) < len(sample) else "image"
 
 
 def _level(share: float) -> str:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 import torch
@@ -10,17 +9,14 @@ from numpy.typing import NDArray
 
 from tailmean._core.logits import Floats
 from tailmean._core.manifest import Rows
-from tailmean._dataset.groups.links import group_numbers
-from tailmean._dataset.inputs import Input
-from tailmean._dataset.pictures.images import UnreadableImage
-from tailmean._features.pixels import in_threads
 from tailmean._model.baseline import of_outputs
+from tailmean._model.decision import Rule, Ruling
 from tailmean._model.ensemble import Ensemble, Outputs
-from tailmean._model.runner import Answer, Runner
+from tailmean._model.runner import Answer
 from tailmean._scoring import drift
 from tailmean._scoring.drift import Baseline
 
-BASELINE_IMAGES = 300
+BASELINE_IMAGES = 1000
 
 
 @dataclass(frozen=True)
@@ -39,6 +35,12 @@ class Seen:
         stacked = Outputs(*map(torch.stack, zip(*outputs, strict=True)))
         return cls(stacked, np.stack(pictures), np.array([bool(each) for each in misfits]))
 
+    @classmethod
+    def joined(cls, parts: Sequence["Seen"]) -> "Seen":
+        outputs = Outputs(*map(torch.cat, zip(*(part.outputs for part in parts), strict=True)))
+        pictures = np.concatenate([part.pictures for part in parts])
+        return cls(outputs, pictures, np.concatenate([part.misfit for part in parts]))
+
     def only(self, rows: NDArray[np.bool_]) -> "Seen":
         outputs = Outputs(*(each[torch.from_numpy(rows)] for each in self.outputs))
         return Seen(outputs, self.pictures[rows], self.misfit[rows])
@@ -49,37 +51,23 @@ class Seen:
         logits = ensemble.adapted(ensemble.unadapted(outputs.votes), outputs.features)
         return outputs._replace(logits=logits, novelty=ensemble.novelty(outputs.features))
 
-
-def baseline_from(seen: Seen, groups: Rows, ensemble: Ensemble, new: NDArray[np.bool_]) -> Baseline:
-    """Only the images that are `new` to the model show how it will see later ones."""
-    outputs, measures = seen.by(ensemble), seen.pictures.copy()
-    measures[new, drift.NOVELTY :] = of_outputs(outputs.logits, outputs.novelty)[new]
-    rows = np.random.default_rng(0).permutation(len(groups))[:BASELINE_IMAGES]
-    return Baseline.of_one_site(measures[rows], groups[rows])
+    def ruled_by(self, ensemble: Ensemble) -> Ruling:
+        return Rule.of(ensemble.card).apply(self.by(ensemble), torch.from_numpy(self.misfit))
 
 
-def with_whole_site(
-    baseline: Baseline, runner: Runner, inputs: Sequence[Input], names: Sequence[str]
+def baseline_from(
+    seen: Seen, groups: Rows, ensemble: Ensemble, learned: NDArray[np.bool_], size: int = 0
 ) -> Baseline:
-    """With the pictures' measures from a sample of all the site's `inputs`, which needs no network.
+    """`size` is the site's, if `seen` is a random part of it.
 
-    `names` are their groups, if they have any. Where few of them can be read, nothing changes.
+    The `learned` images do not show how sure of later ones the model will be, nor their groups how
+    novel those will seem. Their classes count, since the rest would be a chosen sample.
     """
-    rows = np.random.default_rng(0).permutation(len(inputs))[:BASELINE_IMAGES].tolist()
-    found = in_threads(partial(_measured, runner), [inputs[row] for row in rows])
-    read = {row: each for row, each in zip(rows, found, strict=True) if each is not None}
-    if len(read) <= len(baseline.groups):
-        return baseline
-    of_model = baseline.measures.copy()
-    of_model[:, : drift.NOVELTY] = np.nan
-    groups = group_numbers([names[row] if names else "" for row in read])
-    return Baseline.of_one_site(
-        np.r_[np.stack(list(read.values())), of_model], np.r_[groups, baseline.groups]
-    )
-
-
-def _measured(runner: Runner, image: Input) -> Floats | None:
-    try:
-        return drift.measure(runner.prepare(image[1]).pixels)
-    except UnreadableImage:
-        return None
+    outputs, measures = seen.by(ensemble), seen.pictures.copy()
+    unfamiliar = seen.ruled_by(ensemble).unfamiliar.numpy()
+    measures[:, drift.NOVELTY :] = of_outputs(outputs.logits, outputs.novelty, unfamiliar)
+    measures[learned, drift.CONFIDENCE] = np.nan
+    known = np.isin(groups, groups[learned])
+    measures[known, drift.NOVELTY] = measures[known, drift.UNFAMILIAR] = np.nan
+    rows = np.random.default_rng(0).permutation(len(groups))[:BASELINE_IMAGES]
+    return Baseline.of_one_site(measures[rows], groups[rows], size or len(groups))

@@ -2,53 +2,94 @@
 
 import threading
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 
 from tailmean._core.logits import Floats
+from tailmean._core.text import count, percent
 from tailmean._dataset.groups.links import group_numbers
 from tailmean._model.baseline import baseline_of, measures_of
 from tailmean._model.ensemble import Ensemble
 from tailmean._model.runner import Answer
-from tailmean._scoring.drift import FEWEST_GROUPS, FEWEST_IMAGES, NOVELTY, Drift, judge
+from tailmean._scoring import drift
+from tailmean._scoring.drift import FEWEST_GROUPS, FEWEST_IMAGES
 
 RECENT_IMAGES = 200
 
 
-def drift_of(ensemble: Ensemble, measures: Sequence[Floats], names: Sequence[str]) -> Drift | None:
-    """`names` are the images' groups. None where it cannot be judged."""
-    baseline = baseline_of(ensemble)
-    if baseline is None:
-        return None
-    return judge(baseline, np.array(measures), group_numbers(names))
+def verdict(
+    ensemble: Ensemble, measures: Sequence[Floats], names: Sequence[str], *, own_labels: bool = True
+) -> dict[str, Any]:
+    """The `drift` of a batch, and the audited accuracy unless there is a `doubt` that it holds.
 
-
-def estimate(ensemble: Ensemble, drift: Drift | None, *, own_labels: bool) -> dict[str, Any]:
-    """The audited accuracy, unless there is a `doubt` that it holds for these images.
-
-    `own_labels` says that the model's labels were not changed by a threshold.
+    `names` are the images' groups, and empty where those are unknown. `own_labels` says that the
+    model's labels were not changed by a threshold.
     """
-    audit, doubt = ensemble.card.audit, None
+    audit, baseline, groups = ensemble.card.audit, baseline_of(ensemble), group_numbers(names)
+    found, batch = None, np.array(measures, np.float32)
+    if baseline and drift.is_enough(baseline.groups) and drift.is_enough(groups):
+        groups = drift.presumed_groups(baseline, groups, np.array(names) == "")
+        found = drift.judge(baseline, batch, groups)
+
+    doubt = None
     if audit is None:
         doubt = "the model has not been audited at its site"
+    elif audit.unanswered is None:
+        doubt = "an earlier release made the audit without its unanswered rows, so calibrate again"
     elif not own_labels:
         doubt = "the audit knew nothing of --threshold"
-    elif drift is None:
+    elif baseline is None or found is None:
         doubt = (
-            f"it takes {FEWEST_IMAGES} images of {FEWEST_GROUPS} groups or more, here and in the "
-            "audit, to see whether they differ"
+            f"it takes {FEWEST_IMAGES} images of {FEWEST_GROUPS} groups or more, here and at the "
+            "audited site, to see whether they differ"
         )
-    elif drift.drifted:
-        doubt = "these images differ from those that were audited"
+    elif found.drifted:
+        doubt = "these images differ from those of the audited site"
+    elif not drift.is_close(baseline, batch, groups, audit.accuracy):
+        doubt = (
+            "they are not shown to be close to the audited site. That takes a few hundred "
+            "independent images on each side, and more where the model is often wrong"
+        )
     holds = audit if doubt is None else None
     return {
+        "drift": found._asdict() if found else None,
         "estimated_accuracy": holds.accuracy if holds else None,
         "estimate_interval": list(holds.interval) if holds else None,
         "estimate_reliable": holds is not None,
         "doubt": doubt,
+        "last_audit": asdict(audit) if audit else None,
     }
+
+
+def sentences(verdict: Mapping[str, Any]) -> list[str]:
+    """A verdict in words. If the images have drifted, the first sentence says so."""
+    said = []
+    if verdict["drift"] and verdict["drift"]["drifted"]:
+        said.append(
+            "These images differ from those that the model was last fitted or calibrated on: "
+            f"{'; '.join(verdict['drift']['reasons'])}. No figure or rule from there holds here."
+        )
+    if verdict["estimate_reliable"]:
+        said.append(
+            "These images are close to those of the audited site, in their predicted classes, "
+            "their unfamiliar share and their look."
+        )
+    else:
+        said.append(f"The accuracy on these images is unknown: {verdict['doubt']}.")
+    audit = verdict["last_audit"]
+    if audit and audit["date"]:
+        low, high = map(percent, audit["interval"])
+        which = "" if verdict["estimate_reliable"] else "other "
+        said.append(
+            f"On {audit['date']} the audited accuracy on {count(audit['images'], f'{which}image')} "
+            f"was {percent(audit['accuracy'])}% (95% interval: {low} to {high}%)."
+        )
+        if audit["unanswered"]:
+            said.append(f"{audit['unanswered']:,} of those had no answer, and count as wrong.")
+    return said
 
 
 class Recent:
@@ -60,13 +101,13 @@ class Recent:
         self._lock = threading.Lock()
 
     def add(self, answer: Answer) -> None:
-        measures = measures_of(answer)
-        # An image that is sent again, as a probe of the server's health is, counts once.
-        name = answer.picture.group or measures[:NOVELTY].tobytes().hex()
         with self._lock:
-            self._images.append((measures, name))
+            self._images.append((measures_of(answer), answer.picture.group))
 
-    def drift(self) -> Drift | None:
+    def drift(self) -> drift.Drift | None:
         with self._lock:
-            images = list(self._images)
-        return drift_of(self._ensemble, [each for each, _ in images], [name for _, name in images])
+            # An image that is sent again, as a probe of the server's health is, counts once.
+            images = {each[: drift.NOVELTY].tobytes(): (each, name) for each, name in self._images}
+        measures, names = [m for m, _ in images.values()], [n for _, n in images.values()]
+        found = verdict(self._ensemble, measures, names)["drift"]
+        return drift.Drift(**found) if found else None

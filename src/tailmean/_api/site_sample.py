@@ -1,0 +1,175 @@
+"""A site as `adapt` and `calibrate` measure it: its whole random sample, and all of its images."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import date
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from tailmean._core.manifest import TEST, Rows, short_digests
+from tailmean._core.progress import progress, say
+from tailmean._core.text import count
+from tailmean._dataset.groups.links import group_numbers, merge_groups
+from tailmean._dataset.inputs import Input
+from tailmean._dataset.listing.entries import AUDIT, SAMPLED, Reading
+from tailmean._dataset.listing.frames import Frame
+from tailmean._dataset.listing.predictions_file import UNSURE
+from tailmean._dataset.pictures.images import UnreadableImage
+from tailmean._dataset.pictures.sources import ImageSource, Unopened
+from tailmean._dataset.reader import Dataset
+from tailmean._model.baseline import as_memory
+from tailmean._model.ensemble import Audit, Ensemble
+from tailmean._model.labelled import Labelled
+from tailmean._model.runner import Answer, Runner
+from tailmean._site.audit import OTHER_CLASS, UNANSWERED, Sample, accuracy_of
+from tailmean._site.origin import Origin, site_images
+from tailmean._site.seen import BASELINE_IMAGES, Seen, baseline_from
+
+
+class Drawn(NamedTuple):
+    """A random sample, as a model sees it."""
+
+    sample: Sample
+    seen: Seen
+    digests: Rows
+    rows: Rows
+    """Of the manifest, which lacks the unanswered images."""
+
+    def audited(self, ensemble: Ensemble) -> Ensemble:
+        """The model with its result. It remembers the files, and never asks to learn them."""
+        answers = self.seen.ruled_by(ensemble).label.numpy()
+        audit = Audit(**accuracy_of(answers, self.sample), date=date.today().isoformat())
+        files = torch.tensor(np.union1d(ensemble.digests("audited"), self.digests))
+        return ensemble.knowing({"audited": files}, audit=audit)
+
+
+@dataclass(frozen=True)
+class Listed:
+    """Every row of a file of labels, with or without an answer."""
+
+    inputs: Sequence[Input]
+    origin: Origin
+    digests: Rows
+    """0 for a file that cannot be opened."""
+
+    def groups(self) -> Rows:
+        return group_numbers(self.origin.groups or [""] * len(self.inputs))
+
+    def unlearned(self, ensemble: Ensemble) -> Rows:
+        """The group of each image that an audit could grow to."""
+        groups, learned = self.groups(), np.isin(self.digests, ensemble.digests())
+        return groups[~np.isin(groups, groups[learned]) & (self.digests != 0)]
+
+
+class Site:
+    """Labelled data of a site. No image goes through the networks twice."""
+
+    def __init__(
+        self, runner: Runner, data: Path | Frame, dataset: Dataset, reading: Reading
+    ) -> None:
+        self._runner, self._dataset = runner, dataset
+        self._digests = short_digests(dataset.manifest.digests)
+        self._seen: dict[int, Seen] = {}
+        self.listed = None
+        is_chosen = any(reason != SAMPLED for reason in dataset.reasons)
+        if is_chosen or any(problem.kind == "predictions" for problem in dataset.problems):
+            found, origin = site_images(data, reading)
+            inputs = list(found)
+            self.listed = Listed(inputs, origin, np.array([_digest(each) for each in inputs]))
+
+    def seen(self, rows: Rows, text: str) -> Seen:
+        """These rows of the manifest."""
+        manifest = self._dataset.manifest
+        source = ImageSource.of(manifest)
+        images = [(manifest.paths[row], Unopened(source, manifest.paths[row])) for row in rows]
+        if errors := self._look(images, self._digests[rows], text):
+            raise errors[0]
+        return self._recall(self._digests[rows])
+
+    def drawn(self, labelled: Labelled, kept: Labelled, text: str) -> Drawn:
+        """The random sample whose rows with one of the model's classes are `kept` of `labelled`.
+
+        To leave out its other images would flatter the model, since they tend to be the hard ones.
+        """
+        manifest, is_audit = self._dataset.manifest, bool((kept.reasons == AUDIT).all())
+        other = self._of_other_classes(labelled, kept, is_audit)
+        rows = np.r_[kept.rows, other]
+        self.seen(rows, text)
+        labels = np.r_[kept.labels, np.full(len(other), OTHER_CLASS)]
+        digests, groups = self._digests[rows], manifest.groups[rows]
+        if self.listed:
+            unanswered = self._unanswered(self.listed, is_audit, text)
+            labels = np.r_[labels, np.full(len(unanswered), UNANSWERED)]
+            digests = np.r_[digests, unanswered]
+            names = dict(zip(self.listed.digests, self.listed.origin.groups, strict=False))
+            numbers = [*(groups + 1), *[0] * len(unanswered)]
+            groups = merge_groups(len(labels), numbers, map(names.get, digests), digests)
+        if len(other):
+            say(f"Note: The {count(len(other))} of other classes in the sample count as errors.")
+        return Drawn(Sample(labels, groups), self._recall(digests), digests, rows)
+
+    def with_baseline(self, ensemble: Ensemble, rows: Rows) -> Ensemble:
+        """Of all that a file of labels lists, or else of these rows of the manifest."""
+        digests, groups = self._digests[rows], self._dataset.manifest.groups[rows]
+        size = len(rows)
+        if self.listed:
+            size = len(self.listed.inputs)
+            some = np.sort(np.random.default_rng(0).permutation(size)[:BASELINE_IMAGES])
+            digests, images = self.listed.digests[some], [self.listed.inputs[i] for i in some]
+            self._look(images, digests, "Measuring the site")
+            read = np.isin(digests, list(self._seen))
+            digests, groups = digests[read], self.listed.groups()[some][read]
+        learned = np.isin(digests, ensemble.digests())
+        baseline = baseline_from(self._recall(digests), groups, ensemble, learned, size)
+        return ensemble.knowing(as_memory(baseline))
+
+    def _of_other_classes(self, labelled: Labelled, kept: Labelled, is_audit: bool) -> Rows:
+        """Rows of the manifest that were drawn as `kept` were, and are as new to the model."""
+        dataset, groups = self._dataset, self._dataset.manifest.groups
+        mine = np.ones(len(groups), bool)
+        mine[labelled.rows] = False
+        if dataset.reasons:
+            mine &= np.array(dataset.reasons) == (AUDIT if is_audit else SAMPLED)
+        if dataset.marks and not is_audit:
+            mine &= (np.array(dataset.marks) == TEST) == (kept.marks == TEST).all()
+        return np.flatnonzero(mine & ~np.isin(groups, groups[labelled.rows[~labelled.new]]))
+
+    def _unanswered(self, listed: Listed, is_audit: bool, text: str) -> Rows:
+        """The digests of the readable images that were drawn, and have no label."""
+        marks = listed.origin.marks
+        was_drawn = [mark.audit if is_audit else mark.answer == UNSURE for mark in marks]
+        known = np.r_[self._digests, self._runner.ensemble.digests()]
+        rows = np.flatnonzero(np.array(was_drawn) & ~np.isin(listed.digests, known))
+        digests = listed.digests[rows]
+        self._look([listed.inputs[row] for row in rows], digests, text)
+        return digests[np.isin(digests, list(self._seen))]
+
+    def _look(self, images: Sequence[Input], digests: Rows, text: str) -> list[UnreadableImage]:
+        """Run the model on those that it has not seen yet."""
+        pairs = zip(digests.tolist(), images, strict=True)
+        new = {digest: image for digest, image in pairs if digest and digest not in self._seen}
+        errors = []
+        with progress(text, len(new)) as advance:
+            answers = zip(new, self._runner.stream(new.values()), strict=True)
+            for done, (digest, (_, answer)) in enumerate(answers, 1):
+                if isinstance(answer, Answer):
+                    self._seen[digest] = Seen.of([answer])
+                else:
+                    errors.append(answer)
+                advance(done)
+        return errors
+
+    def _recall(self, digests: Rows) -> Seen:
+        return Seen.joined([self._seen[digest] for digest in digests.tolist()])
+
+
+def _digest(image: Input) -> int:
+    _, opener = image
+    if isinstance(opener, Unopened):
+        with suppress(UnreadableImage):
+            return int(short_digests([opener.source.digest(opener.path)])[0])
+    return 0
