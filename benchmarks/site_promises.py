@@ -23,7 +23,7 @@ from tailmean._scoring import drift
 from tailmean._scoring.asking import draw_audit
 from tailmean._scoring.intervals import share_interval
 from tailmean._site import promises
-from tailmean._site.audit import harm
+from tailmean._site.audit import Sample, harm
 from tailmean._site.seen import BASELINE_IMAGES
 
 Values = Iterator[tuple[str, float]]
@@ -65,15 +65,17 @@ def rules(site: Site) -> Values:
     for draw, new, seed in repeats(site):
         rows, rest = site.split(new, 0.5, seed)
         plain = Rule.of(site.model.card).apply(draw.outputs)
-        sample = Ruling(*(each[rows] for each in plain)), site.labels[rows], site.groups[rows]
         probabilities, labels = plain.probabilities.numpy(), plain.label.numpy()
+        drawn = Sample(site.labels[rows], site.groups[rows])
+        sample = drawn, probabilities[rows], plain.unfamiliar.numpy()[rows]
         right, compare = labels == site.labels, seed % REPEATS < BESIDE_MAPIE
         yield "Unfamiliar, and so always reviewed", plain.unfamiliar.numpy()[rest].mean()
 
         positive = int(np.random.default_rng(seed).choice(site.labels[new]))
         mine = rest[site.labels[rest] == positive]
         with suppress(InputError):  # Too few of that class.
-            promise = promises.for_sensitivity(*sample, (positive, classes[positive]), 0.95)
+            threshold = promises.for_sensitivity(*sample, (positive, classes[positive]), 0.95)
+            promise = Promise(positive=classes[positive], sensitivity=0.95, threshold=threshold)
             review = _review(site, draw, promise)
             if len(mine):
                 yield "95% sensitivity: missed", (~right & ~review)[mine].mean()
@@ -84,7 +86,8 @@ def rules(site: Site) -> Values:
                 yield from _beside("95% sensitivity", review[rest], theirs[rest], plain, rest)
 
         try:
-            review = _review(site, draw, promises.for_accuracy(*sample, 0.9))
+            threshold = promises.for_accuracy(*sample, 0.9)
+            review = _review(site, draw, Promise(accuracy=0.9, threshold=threshold))
         except InputError:
             review = np.ones(len(right), bool)
         kept = rest[~review[rest]]
@@ -157,12 +160,14 @@ def drifts(site: Site) -> Values:
     plain = measures["of the same site"]
     for draw, new, seed in repeats(site):
         rng = np.random.default_rng(seed)
-        plain[:, drift.NOVELTY :] = of_outputs(draw.outputs.logits, draw.outputs.novelty)
+        outputs = draw.outputs
+        unfamiliar = Rule.of(site.model.card).apply(outputs).unfamiliar.numpy()
+        plain[:, drift.NOVELTY :] = of_outputs(outputs.logits, outputs.novelty, unfamiliar)
         rows, rest = (rng.permutation(half) for half in site.split(new, 0.5, seed))
         rows, batch = rows[:BASELINE_IMAGES], rest[:BATCH]
-        known = plain[rows]
-        known[AUDIT:, drift.NOVELTY :] = np.nan
-        baseline = drift.Baseline.of_one_site(known, site.groups[rows])
+        if not (drift.is_enough(site.groups[rows]) and drift.is_enough(site.groups[batch])):
+            continue
+        baseline = drift.Baseline.of_one_site(plain[rows], site.groups[rows])
         for name, each in measures.items():
-            if found := drift.judge(baseline, each[batch], site.groups[batch]):
-                yield f"Drift in batches {name}", found.drifted
+            found = drift.judge(baseline, each[batch], site.groups[batch])
+            yield f"Drift in batches {name}", found.drifted

@@ -1,4 +1,6 @@
 import json
+from dataclasses import replace
+from datetime import date
 
 import numpy as np
 import pytest
@@ -10,6 +12,9 @@ from toy import CLASSES
 import tailmean
 from tailmean import InputError
 from tailmean._model.ensemble import Ensemble, Familiar
+from tailmean._scoring.drift import LABEL
+from tailmean._site import promises
+from tailmean._site.audit import Sample
 
 
 def write_faint(root, numbers):
@@ -95,6 +100,46 @@ def test_the_answers_without_review_are_as_accurate_as_promised(hard, cli, tmp_p
     assert kept.sum() > 20
 
 
+@pytest.mark.parametrize("answer", ["?", "", "giraffe"])
+def test_an_audits_rows_without_a_label_count_as_errors(hard, tmp_path, answer):
+    model, sample, _ = hard
+    out = tmp_path / "a.csv"
+    tailmean.predict(model, sample, out, audit=60, to_label=10)
+
+    def passing_over_errors(row):
+        return answer if row["audit"] == "true" and row["label"] != truth(row) else truth(row)
+
+    rows = [row for row in read(fill_in(out, passing_over_errors)) if row["audit"] == "true"]
+    wrong = sum(row["label"] != truth(row) for row in rows)
+    assert wrong > 5
+    audit = tailmean.calibrate(model, out, tmp_path / "live", accuracy=0.5)["audit"]
+    assert audit["accuracy"] == pytest.approx(1 - wrong / 60)
+    assert (audit["images"], audit["date"]) == (60, date.today().isoformat())
+    assert audit["unanswered"] == (0 if answer == "giraffe" else wrong)
+    before = tailmean.adapt(model, out, tmp_path / "adapted")["before"]
+    assert (before["accuracy"], before["interval"]) == (audit["accuracy"], audit["interval"])
+
+    live = Ensemble.load(tmp_path / "live")
+    assert live.knowing({}, audit=replace(live.card.audit, date="2001-01-01")).fingerprint == (
+        live.fingerprint
+    )
+    labels = live.memory.baseline_measures[:, LABEL]
+    assert (len(labels), labels.isnan().any()) == (177, False)
+
+
+@pytest.mark.parametrize(
+    ("patients", "advice"), [(40, "site is too small.* about 76 groups"), (900, "about 8. labels")]
+)
+def test_a_refusal_knows_how_many_patients_the_site_has(patients, advice):
+    """A quarter of the patients are positive. The small site's have all been drawn."""
+    each = 5 if patients == 40 else 1
+    groups = np.repeat(np.arange(40), each)
+    sample, probabilities = Sample((groups < 10).astype(int), groups), np.ones((len(groups), 2))
+    site = np.repeat(np.arange(patients), 5)
+    with pytest.raises(InputError, match=advice):
+        promises.for_sensitivity(sample, probabilities / 2, groups < 0, (1, "ill"), 0.95, site)
+
+
 def test_too_few_labels_say_how_many_are_needed_and_what_they_can_promise(hard, tmp_path):
     model, sample, _ = hard
     paths = sorted(sample.glob("*/*"))
@@ -104,7 +149,7 @@ def test_too_few_labels_say_how_many_are_needed_and_what_they_can_promise(hard, 
         tailmean.calibrate(model, table, tmp_path / "a", positive="across", sensitivity=0.95)
     assert not (tmp_path / "a").exists()
     tailmean.calibrate(model, table, tmp_path / "a", positive="across", sensitivity=0.9)
-    with pytest.raises(InputError, match="needs 230 groups") as refusal:
+    with pytest.raises(InputError, match="needs 446 groups") as refusal:
         tailmean.calibrate(model, table, tmp_path / "b", accuracy=0.99)
     tailmean.calibrate(model, table, tmp_path / "b", accuracy=float(str(refusal.value).split()[-1]))
 
@@ -137,7 +182,7 @@ def test_only_the_audit_calibrates_and_adapting_again_removes_the_rule(model, si
     for data, images in ((tmp_path / "b.csv", 25), (site, unlearned)):
         live = tmp_path / f"live-{images}"
         assert (
-            tailmean.calibrate(tmp_path / "new", data, live, accuracy=0.8)["audit"]["images"]
+            tailmean.calibrate(tmp_path / "new", data, live, accuracy=0.7)["audit"]["images"]
             == images
         )
     few = write_site(tmp_path / "few", range(300, 303), sideways)

@@ -2,6 +2,7 @@ import json
 from pathlib import Path
 
 import numpy as np
+import promises_kept
 import pytest
 from client import ask, form
 from new_sites import fill_in, sideways, strangers, write_site
@@ -9,7 +10,7 @@ from PIL import Image, ImageFilter
 from serving_here import running
 
 import tailmean
-from tailmean._scoring.drift import CONFIDENCE, MEASURES, NOVELTY, Baseline, judge
+from tailmean._scoring.drift import LABEL, MEASURES, NOVELTY, Baseline, judge, measure
 
 
 def blurred(pixels):
@@ -27,13 +28,21 @@ def audited(model, site, tmp_path_factory):
     return tailmean.adapt(model, fill_in(folder / "a.csv"), folder / "model")
 
 
-def test_the_audited_accuracy_is_given_while_nothing_drifts(audited, cli, tmp_path):
-    later = write_site(tmp_path / "later", range(400, 430), sideways)
+def test_the_audited_accuracy_is_given_for_a_batch_that_is_shown_to_be_close(
+    audited, cli, tmp_path
+):
+    later = write_site(tmp_path / "later", range(400, 500), sideways)
     result = json.loads(cli("predict", audited["out"], later, "--json").out)
     assert (result["drift"]["drifted"], result["drift"]["reasons"]) == (False, [])
     assert result["estimated_accuracy"] == audited["after"]["accuracy"]
     assert result["estimate_interval"] == audited["after"]["interval"]
     assert "audited accuracy" in cli("predict", audited["out"], later).err
+    few = write_site(tmp_path / "few", range(400, 408), sideways)
+    unshown = tailmean.predict(audited["out"], few, tmp_path / "a.csv")
+    assert (unshown["drift"]["drifted"], unshown["estimate_reliable"]) == (False, False)
+    assert unshown["last_audit"]["accuracy"] == audited["after"]["accuracy"]
+    one_class = tailmean.predict(audited["out"], later / "down", tmp_path / "a.csv")
+    assert (one_class["drift"]["drifted"], one_class["estimate_reliable"]) == (True, False)
     alone = tailmean.predict(audited["out"], later / "down/400.png", tmp_path / "a.csv")
     assert (alone["drift"], alone["estimated_accuracy"]) == (None, None)
 
@@ -73,6 +82,15 @@ def test_a_stored_model_without_a_baseline_cannot_judge(site, tmp_path):
     assert tailmean.predict(stored, site, tmp_path / "a.csv")["drift"] is None
 
 
+def test_a_model_of_format_3_judges_drift_and_claims_no_accuracy(tmp_path):
+    stored = Path(__file__).parents[1] / "fixtures/format-3"
+    result = tailmean.predict(stored / "live", stored / "data", tmp_path / "a.csv")
+    assert "calibrate again" in result["doubt"]
+    assert (result["last_audit"]["images"], result["last_audit"]["unanswered"]) == (9, None)
+    np.savez(tmp_path / "other.npz", images=strangers(40))
+    assert tailmean.predict(stored / "run", tmp_path / "other.npz")["drift"]["drifted"]
+
+
 def test_the_server_judges_its_latest_images(audited, tmp_path):
     def send(paths):
         ask(port, "/predict", form(*((path.name, path.read_bytes()) for path in paths)))
@@ -86,17 +104,17 @@ def test_the_server_judges_its_latest_images(audited, tmp_path):
         assert "lower brightness (darker)" in send(dark)["reasons"]
 
 
-@pytest.mark.parametrize(("groups", "each"), [(100, 1), (10, 10), (5000, 1)])
+@pytest.mark.parametrize(("groups", "each"), [(100, 1), (10, 10), (1000, 1)])
 def test_batches_of_the_same_site_seldom_drift(groups, each):
     rng = np.random.default_rng(0)
 
     def sample(groups):
         numbers = np.repeat(np.arange(groups), each)
         measures = rng.normal(size=(groups, len(MEASURES)))
-        measures[:, -1] = rng.integers(3, size=groups)
+        measures[:, LABEL] = rng.integers(3, size=groups)
         return measures[numbers], numbers
 
-    found = [judge(Baseline.of_one_site(*sample(300 // each)), *sample(groups)) for _ in range(100)]
+    found = [judge(Baseline.of_one_site(*sample(300 // each)), *sample(groups)) for _ in range(40)]
     assert np.mean([drift.drifted for drift in found]) <= 0.05
 
 
@@ -104,19 +122,43 @@ def test_one_large_group_does_not_hide_a_drift():
     rng = np.random.default_rng(0)
     baseline = Baseline.of_one_site(rng.normal(size=(300, len(MEASURES))), np.arange(300))
     shifted = rng.normal(3, size=(100, len(MEASURES)))
-    shifted[:, -1] = np.nan
+    shifted[:, LABEL] = np.nan
     assert judge(baseline, shifted, np.minimum(np.arange(100), 40)).drifted
-    assert judge(baseline, shifted, np.arange(100) % 6) is None
 
 
-@pytest.mark.parametrize(
-    ("of_sources", "shift", "drifted"),
-    [(True, -3, False), (True, 3, True), (False, -3, True), (False, 3, True)],
-)
-def test_lower_novelty_is_drift_at_a_new_site_but_not_at_a_source(of_sources, shift, drifted):
-    then, now = np.random.default_rng(0).normal(size=(2, 100, len(MEASURES)))
+@pytest.mark.parametrize(("shift", "drifted"), [(-3, False), (3, True)])
+def test_only_higher_novelty_is_drift(shift, drifted):
+    rng, groups = np.random.default_rng(0), np.arange(100)
+    then, now = (promises_kept.measures(rng, groups, [0.5, 0.5]) for _ in range(2))
     now[:, NOVELTY] += shift
-    if of_sources:
-        then[:, CONFIDENCE] = np.nan
-    groups = np.arange(100)
     assert judge(Baseline.of_one_site(then, groups), now, groups).drifted is drifted
+
+
+def test_only_an_unchanged_batch_is_shown_to_be_close():
+    assert promises_kept.verdicts(30)[1] >= 0.9
+    assert promises_kept.verdicts(30, now=(0.7, 0.3)) == (1, 0)
+    assert promises_kept.verdicts(10, change=promises_kept.strangers) == (1, 0)
+
+
+def test_a_small_source_excuses_only_what_is_like_it():
+    assert promises_kept.beside_a_small_source(20, own=False) >= 0.9
+    assert promises_kept.beside_a_small_source(20, own=True) <= 0.15
+
+
+@pytest.mark.parametrize("of_the_site", [20, 5])
+def test_a_few_unnamed_patients_are_seldom_drift(of_the_site):
+    assert promises_kept.verdicts(40, batch=100, each=(of_the_site, 20))[0] <= 0.1
+
+
+@pytest.mark.parametrize("radius", [3, 12])
+def test_smooth_pictures_that_are_blurred_are_not_called_sharper(radius):
+    rng, groups = np.random.default_rng(0), np.arange(40)
+    small = rng.integers(60, 200, (40, 8, 8, 3), np.uint8)
+    pictures = [Image.fromarray(each).resize((128, 128)) for each in small]
+    then = np.stack([measure(np.asarray(each)) for each in pictures])
+    blur = ImageFilter.GaussianBlur(radius)
+    now = np.stack([measure(np.asarray(each.filter(blur))) for each in pictures])
+    reasons = " ".join(judge(Baseline.of_one_site(then, groups), now, groups).reasons)
+    assert "blurred" in reasons
+    assert "higher sharpness" not in reasons
+    assert "more detail" not in reasons

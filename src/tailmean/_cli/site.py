@@ -9,7 +9,6 @@ from tailmean._core.text import HOW_TO_AUDIT, count, percent, some
 from tailmean._report.summary import with_interval
 from tailmean._report.table import Table
 from tailmean._scoring.guarantees import CONFIDENCE
-from tailmean._site.watching import sentences
 
 _SCORED_ON = {
     "audit": ("On the audit's {}", "They were drawn at random, and taught the model nothing."),
@@ -22,6 +21,8 @@ _SCORED_ON = {
 
 
 def predictions(result: Result) -> None:
+    from tailmean._site.watching import sentences  # It imports torch.
+
     predicted = f"Predicted {count(result['images'] - result['unreadable'])}"
     say(f"{predicted}: {result['out']}" if result["out"] else f"{predicted}.")
     if result["unreadable"]:

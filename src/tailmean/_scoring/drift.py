@@ -44,6 +44,8 @@ _TOLERANCE = 0.05
 _SURE = 0.9
 """The confidence with which a close batch is within each margin."""
 _MARGIN, _MARGIN_OF_UNFAMILIAR, _MARGIN_OF_CLASSES = 0.4, 0.3, 0.35
+_INFORMED = 0.7
+"""Below this `_informedness`, a model hides so much of a change that the classes' margin shrinks."""
 
 
 def measure(pixels: NDArray[np.uint8]) -> Floats:
@@ -120,11 +122,39 @@ def is_enough(groups: Rows) -> bool:
     return len(groups) >= FEWEST_IMAGES and len(np.unique(groups)) >= FEWEST_GROUPS
 
 
-def presumed_groups(baseline: Baseline, groups: Rows, unnamed: NDArray[np.bool_]) -> Rows:
-    """`unnamed` images are taken to come one group after another, as large as the baseline's."""
+def presumed_groups(
+    baseline: Baseline, measures: Floats, groups: Rows, unnamed: NDArray[np.bool_]
+) -> Rows:
+    """`unnamed` images are taken to come one group after another.
+
+    Those groups are as large as the baseline's, or as the runs of like images that they come in.
+    """
+    size = max(baseline.group_size, _run_length(measures[unnamed]))
     presumed = groups.copy()
-    presumed[unnamed] = groups.max() + 1 + np.arange(unnamed.sum()) // baseline.group_size
+    presumed[unnamed] = groups.max() + 1 + np.arange(unnamed.sum()) // size
     return presumed
+
+
+def _run_length(measures: Floats) -> int:
+    """Twice the distance at which two images are half as alike as neighbours, if those are alike.
+
+    A patient's images share nearly all their measures, while a fault that sets in moves a few. So
+    it goes by one of the least correlated. Images that are sorted by class make no run.
+    """
+    if len(measures) < FEWEST_IMAGES:
+        return 1
+    classes = np.unique(measures[:, LABEL], return_inverse=True)[1]
+    ranks = np.stack([np.searchsorted(np.sort(m), m) for m in measures.T[:NOVELTY]], 1)
+    rest = ranks - _sums(classes, ranks)[classes] / np.bincount(classes)[classes, None]
+    rest = rest[:, rest.any(0)]
+    if not rest.size:
+        return 1
+    rest /= np.linalg.norm(rest, axis=0)
+    lags = range(1, len(measures) // 8 + 1)
+    alike = np.quantile([(rest[lag:] * rest[:-lag]).sum(0) for lag in lags], 0.25, axis=1)
+    if alike[0] < max(0.1, 1.5 / np.sqrt(len(measures))):
+        return 1
+    return 2 * int(np.argmax(np.r_[alike, 0] < alike[0] / 2) + 1)
 
 
 def judge(baseline: Baseline, measures: Floats, groups: Rows) -> Drift:
@@ -157,7 +187,8 @@ def is_close(baseline: Baseline, measures: Floats, groups: Rows, accuracy: float
     gaps, errors = _gaps(baseline, Baseline.of_one_site(measures, groups), cuts, by_group=False)
     margins = np.full(len(gaps), _MARGIN)
     margins[cuts.columns == UNFAMILIAR] = _MARGIN_OF_UNFAMILIAR
-    margins[cuts.columns == LABEL] = _MARGIN_OF_CLASSES * _informedness(baseline, accuracy)
+    telling = np.clip(_informedness(baseline, accuracy) / _INFORMED, 0, 1) ** 2
+    margins[cuts.columns == LABEL] = _MARGIN_OF_CLASSES * telling
     return not (cuts.harmful(gaps) + scipy.special.ndtri(_SURE) * errors > margins).any()
 
 
@@ -254,6 +285,6 @@ def _angles(sample: Baseline, cuts: _Cuts, by_group: bool) -> tuple[Floats, Floa
     return 2 * np.arcsin(np.sqrt((share * worth + 3 / 8) / (worth + 3 / 4))), 1 / (worth + 0.5)
 
 
-def _sums(places: Rows, values: Floats) -> Floats:
+def _sums(places: Rows, values: Floats | Rows) -> Floats:
     """[place, cut] from [image, cut]."""
     return np.stack([np.bincount(places, column) for column in values.T], 1)

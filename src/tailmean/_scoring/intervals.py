@@ -48,9 +48,7 @@ def share_interval(right: np.ndarray, groups: Rows, *, exact: bool = False) -> l
     worth = np.clip(share * (1 - share) / variance, 1, len(right)) if variance > 1e-12 else count
     if exact:
         if count < len(right):
-            sizes = np.unique(groups, return_counts=True)[1]
-            alike = _LEAST_ALIKE * (sizes @ sizes / len(right) - 1)
-            worth = min(worth, len(right) / (1 + alike))
+            worth = min(worth, _most_worth(groups))
             worth *= (ndtri(0.975) / stdtrit(freedom, 0.975)) ** 2
         else:
             worth = count
@@ -61,6 +59,14 @@ def share_interval(right: np.ndarray, groups: Rows, *, exact: bool = False) -> l
     pull = stdtrit(freedom, 0.975) ** 2 / worth
     reach = np.sqrt(pull * share * (1 - share) + pull**2 / 4)
     return np.clip((share + pull / 2 + np.array([-reach, reach])) / (1 + pull), 0, 1).tolist()
+
+
+def _most_worth(groups: Rows) -> float:
+    """How many independent images these are at most. Unequal sizes count against them in full."""
+    sizes = np.unique(groups, return_counts=True)[1]
+    if_equal = 1 + _LEAST_ALIKE * (sizes.mean() - 1)
+    if_copies = sizes @ sizes / len(groups)
+    return len(groups) / min(if_equal * (if_copies / sizes.mean()) ** 2, if_copies)
 
 
 def paired_gain(

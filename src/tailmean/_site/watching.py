@@ -15,9 +15,10 @@ from tailmean._model.baseline import baseline_of, measures_of
 from tailmean._model.ensemble import Ensemble
 from tailmean._model.runner import Answer
 from tailmean._scoring import drift
-from tailmean._scoring.drift import FEWEST_GROUPS, FEWEST_IMAGES
+from tailmean._scoring.drift import FEWEST_GROUPS, FEWEST_IMAGES, NOVELTY, Drift
 
-RECENT_IMAGES = 200
+RECENT_IMAGES = 500
+"""Enough to be shown close to a site, and few enough to notice a change soon."""
 
 
 def verdict(
@@ -31,7 +32,7 @@ def verdict(
     audit, baseline, groups = ensemble.card.audit, baseline_of(ensemble), group_numbers(names)
     found, batch = None, np.array(measures, np.float32)
     if baseline and drift.is_enough(baseline.groups) and drift.is_enough(groups):
-        groups = drift.presumed_groups(baseline, groups, np.array(names) == "")
+        groups = drift.presumed_groups(baseline, batch, groups, np.array(names) == "")
         found = drift.judge(baseline, batch, groups)
 
     doubt = None
@@ -95,19 +96,22 @@ def sentences(verdict: Mapping[str, Any]) -> list[str]:
 class Recent:
     """The measures of a server's latest images. Any thread may use it."""
 
-    def __init__(self, ensemble: Ensemble) -> None:
+    def __init__(self, ensemble: Ensemble, size: int = RECENT_IMAGES) -> None:
         self._ensemble = ensemble
-        self._images: deque[tuple[Floats, str]] = deque(maxlen=RECENT_IMAGES)
+        self._images: deque[tuple[Floats, str]] = deque(maxlen=size)
         self._lock = threading.Lock()
 
-    def add(self, answer: Answer) -> None:
+    def add(self, answer: Answer, group: str = "") -> None:
+        image = measures_of(answer), group or answer.picture.group
         with self._lock:
-            self._images.append((measures_of(answer), answer.picture.group))
+            self._images.append(image)
 
-    def drift(self) -> drift.Drift | None:
+    def verdict(self) -> dict[str, Any]:
         with self._lock:
             # An image that is sent again, as a probe of the server's health is, counts once.
-            images = {each[: drift.NOVELTY].tobytes(): (each, name) for each, name in self._images}
-        measures, names = [m for m, _ in images.values()], [n for _, n in images.values()]
-        found = verdict(self._ensemble, measures, names)["drift"]
-        return drift.Drift(**found) if found else None
+            images = {m[:NOVELTY].tobytes(): (m, name) for m, name in self._images}.values()
+        return verdict(self._ensemble, [m for m, _ in images], [name for _, name in images])
+
+    def drift(self) -> Drift | None:
+        found = self.verdict()["drift"]
+        return Drift(**found) if found else None
