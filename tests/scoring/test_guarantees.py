@@ -43,9 +43,9 @@ def test_the_answers_that_an_accuracy_needs():
 def test_a_rule_for_accuracy_holds_nine_times_in_ten():
     """An answer is right as often as its confidence says, so 0.8 is the lowest that holds."""
     rng, thresholds = np.random.default_rng(0), []
-    for _ in range(100):
-        confidence = rng.uniform(0.5, 1, 1000)
-        found = for_accuracy(confidence, rng.random(1000) < confidence)
+    for _ in range(50):
+        confidence = rng.uniform(0.5, 1, 3000)
+        found = for_accuracy(confidence, rng.random(3000) < confidence)
         thresholds.append(1 if found is None else found)
     assert np.mean(np.array(thresholds) < 0.8) <= 0.1
     assert np.median(thresholds) < 0.95

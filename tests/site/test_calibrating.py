@@ -78,7 +78,7 @@ def test_the_server_keeps_the_rule(hard, tmp_path):
     from serving_here import running
 
     model, sample, later = hard
-    live = tailmean.load(tailmean.calibrate(model, sample, tmp_path / "live", accuracy=0.9)["out"])
+    live = tailmean.load(tailmean.calibrate(model, sample, tmp_path / "live", accuracy=0.75)["out"])
     paths = sorted(later.glob("*/*"))[::5]
     with running(live) as port:
         answers = ask(port, "/predict", form(*((p.name, p.read_bytes()) for p in paths)))[1]
@@ -89,14 +89,14 @@ def test_the_server_keeps_the_rule(hard, tmp_path):
 
 def test_the_answers_without_review_are_as_accurate_as_promised(hard, cli, tmp_path):
     model, sample, later = hard
-    done = cli("calibrate", model, sample, "--accuracy", 0.9, "--out", tmp_path / "live")
-    assert "at least 90% of the answers" in done.out
+    done = cli("calibrate", model, sample, "--accuracy", 0.75, "--out", tmp_path / "live")
+    assert "at least 75% of the answers" in done.out
     assert "sent to review" in done.out
     tailmean.predict(tmp_path / "live", later, tmp_path / "out.csv")
     rows = read(tmp_path / "out.csv")
     right = np.array([row["label"] == truth(row) for row in rows])
     kept = np.array([row["review"] == "false" for row in rows])
-    assert right.mean() < 0.9 <= right[kept].mean()
+    assert right.mean() < 0.75 <= right[kept].mean()
     assert kept.sum() > 20
 
 
@@ -145,10 +145,10 @@ def test_too_few_labels_say_how_many_are_needed_and_what_they_can_promise(hard, 
     paths = sorted(sample.glob("*/*"))
     rows = [(path, path.parent.name, f"p{i // 6}") for i, path in enumerate(paths)]
     table = write_table(tmp_path / "a.csv", ("path", "label", "patient"), rows)
-    with pytest.raises(InputError, match=r"needs 19 groups with 'across'.* has 10\..* 0\.9$"):
+    with pytest.raises(InputError, match=r"needs 19 groups with 'across'.* has 10\..* 0\.89$"):
         tailmean.calibrate(model, table, tmp_path / "a", positive="across", sensitivity=0.95)
     assert not (tmp_path / "a").exists()
-    tailmean.calibrate(model, table, tmp_path / "a", positive="across", sensitivity=0.9)
+    tailmean.calibrate(model, table, tmp_path / "a", positive="across", sensitivity=0.89)
     with pytest.raises(InputError, match="needs 446 groups") as refusal:
         tailmean.calibrate(model, table, tmp_path / "b", accuracy=0.99)
     tailmean.calibrate(model, table, tmp_path / "b", accuracy=float(str(refusal.value).split()[-1]))

@@ -28,7 +28,7 @@ def audited(model, site, tmp_path_factory):
     return tailmean.adapt(model, fill_in(folder / "a.csv"), folder / "model")
 
 
-def test_the_audited_accuracy_is_given_for_a_batch_that_is_shown_to_be_close(
+def test_the_audited_accuracy_is_given_only_for_a_close_batch(
     audited, cli, tmp_path
 ):
     later = write_site(tmp_path / "later", range(400, 500), sideways)

@@ -44,8 +44,6 @@ _TOLERANCE = 0.05
 _SURE = 0.9
 """The confidence with which a close batch is within each margin."""
 _MARGIN, _MARGIN_OF_UNFAMILIAR, _MARGIN_OF_CLASSES = 0.4, 0.3, 0.35
-_INFORMED = 0.7
-"""Below this `_informedness`, a model hides so much of a change that the classes' margin shrinks."""
 
 
 def measure(pixels: NDArray[np.uint8]) -> Floats:
@@ -187,17 +185,21 @@ def is_close(baseline: Baseline, measures: Floats, groups: Rows, accuracy: float
     gaps, errors = _gaps(baseline, Baseline.of_one_site(measures, groups), cuts, by_group=False)
     margins = np.full(len(gaps), _MARGIN)
     margins[cuts.columns == UNFAMILIAR] = _MARGIN_OF_UNFAMILIAR
-    telling = np.clip(_informedness(baseline, accuracy) / _INFORMED, 0, 1) ** 2
-    margins[cuts.columns == LABEL] = _MARGIN_OF_CLASSES * telling
+    margins[cuts.columns == LABEL] = _MARGIN_OF_CLASSES * _telling(baseline, accuracy)
     return not (cuts.harmful(gaps) + scipy.special.ndtri(_SURE) * errors > margins).any()
 
 
-def _informedness(baseline: Baseline, accuracy: float) -> float:
-    """About how much of a change in the true classes shows in the predicted ones: Scott's pi."""
+def _telling(baseline: Baseline, accuracy: float) -> float:
+    """From 0 to 1, how well a change in the true classes shows in the predicted ones.
+
+    It is 1 where the model makes at most 30% of the errors of a blind guess, and 60% of those of a
+    guess that knows each class's share. The second catches a model that overlooks a rare class.
+    """
     labels = baseline.measures[:, LABEL]
     counts = np.unique(labels[~np.isnan(labels)], return_counts=True)[1]
-    by_chance = np.square(counts / counts.sum()).sum()
-    return float(1 - (1 - accuracy) / max(1 - by_chance, 1e-9))
+    of_blind = (1 - accuracy) / (1 - 1 / max(len(counts), 2))
+    of_knowing = (1 - accuracy) / max(1 - np.square(counts / counts.sum()).sum(), 1e-9)
+    return float(min(np.interp(of_blind, (0.3, 0.55), (1, 0)), np.interp(of_knowing, (0.6, 1), (1, 0))))
 
 
 class _Cuts(NamedTuple):

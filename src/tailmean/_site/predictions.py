@@ -184,7 +184,7 @@ def write_predictions(
         "review": None if asked.review is None else int(review.sum()),
         "to_review": int(review.sum()),
         "unfamiliar": tally.unfamiliar / answered if card.familiar and answered else None,
-        **tally.verdict(runner.ensemble, drift, own_labels=asked.cut_off is None),
+        **tally.verdict(runner.ensemble, own_labels=asked.cut_off is None),
         **open_rows,
     }
 
