@@ -7,9 +7,12 @@ import pytest
 from client import ask, form
 from new_sites import fill_in, sideways, strangers, write_site
 from PIL import Image, ImageFilter
+from safetensors.numpy import load_file
 from serving_here import running
 
 import tailmean
+from tailmean._model.baseline import baseline_of
+from tailmean._model.ensemble import Ensemble
 from tailmean._scoring.drift import LABEL, MEASURES, NOVELTY, Baseline, judge, measure
 
 
@@ -28,9 +31,7 @@ def audited(model, site, tmp_path_factory):
     return tailmean.adapt(model, fill_in(folder / "a.csv"), folder / "model")
 
 
-def test_the_audited_accuracy_is_given_only_for_a_close_batch(
-    audited, cli, tmp_path
-):
+def test_the_audited_accuracy_is_given_only_for_a_close_batch(audited, cli, tmp_path):
     later = write_site(tmp_path / "later", range(400, 500), sideways)
     result = json.loads(cli("predict", audited["out"], later, "--json").out)
     assert (result["drift"]["drifted"], result["drift"]["reasons"]) == (False, [])
@@ -88,7 +89,12 @@ def test_a_model_of_format_3_judges_drift_and_claims_no_accuracy(tmp_path):
     assert "calibrate again" in result["doubt"]
     assert (result["last_audit"]["images"], result["last_audit"]["unanswered"]) == (9, None)
     np.savez(tmp_path / "other.npz", images=strangers(40))
-    assert tailmean.predict(stored / "run", tmp_path / "other.npz")["drift"]["drifted"]
+    reasons = tailmean.predict(stored / "run", tmp_path / "other.npz")["drift"]["reasons"]
+    assert "higher contrast" in reasons
+    assert "more unfamiliar images" not in reasons  # Its baseline does not say how many there were.
+    then = load_file(next((stored / "live").glob("weights*")))["memory/baseline_measures"]
+    now = baseline_of(Ensemble.load(stored / "live")).measures
+    np.testing.assert_array_equal(now[:, NOVELTY : LABEL + 1], then[:, -3:])
 
 
 def test_the_server_judges_its_latest_images(audited, tmp_path):

@@ -3,6 +3,7 @@
 Nothing else branches on a format, and no file is changed by being opened.
 """
 
+import math
 from dataclasses import asdict
 from typing import Any
 
@@ -12,6 +13,7 @@ from tailmean._core.tensors import prefixed
 
 Json = dict[str, Any]
 
+_BASELINE = "memory/baseline_measures"
 _ADDED_IN_FORMAT_2: Json = {
     "families": [],
     "held_out": 0,
@@ -100,7 +102,16 @@ def model(card: Json, weights: Json) -> tuple[Json, Json]:
         card |= {"trunks_round": True, "scale": asdict(ORIGINAL)}
         if card.get("familiar"):  # It also held what an estimate from confidence needed.
             card["familiar"] = {"limit": card["familiar"].get("limit")}
+    if stored_format == 3 and _BASELINE in weights:
+        weights = weights | {_BASELINE: _measures_of_format_4(weights[_BASELINE])}
     return card, weights
+
+
+def _measures_of_format_4(measures: Any) -> Any:
+    """[image, measure] The amount of detail and whether an image is unfamiliar were not kept."""
+    widened = measures[:, [0, 1, 2, 3, 4, 5, 6, 0, 7, 8, 9, 0]]
+    widened[:, [7, 11]] = math.nan
+    return widened
 
 
 def pickled_model(card: Json, weights: Json) -> tuple[Json, Json]:
