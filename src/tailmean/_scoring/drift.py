@@ -102,10 +102,11 @@ class Baseline:
 
     @property
     def group_size(self) -> int:
-        """How many images the group of a typical image has, in the whole of its site."""
+        """How many images the group of an average image has, in the whole of the median site."""
         _, places, sizes = np.unique(self.groups, return_inverse=True, return_counts=True)
-        stands_for = self.sizes[self.sites] / np.bincount(self.sites)[self.sites]
-        return round(1 + np.average((sizes[places] - 1) * stands_for, weights=stands_for))
+        sampled = np.bincount(self.sites)
+        others = np.bincount(self.sites, sizes[places] - 1) / sampled * self.sizes / sampled
+        return round(1 + np.quantile(others, 0.5, method="lower"))
 
 
 class Drift(NamedTuple):
@@ -199,7 +200,8 @@ def _telling(baseline: Baseline, accuracy: float) -> float:
     counts = np.unique(labels[~np.isnan(labels)], return_counts=True)[1]
     of_blind = (1 - accuracy) / (1 - 1 / max(len(counts), 2))
     of_knowing = (1 - accuracy) / max(1 - np.square(counts / counts.sum()).sum(), 1e-9)
-    return float(min(np.interp(of_blind, (0.3, 0.55), (1, 0)), np.interp(of_knowing, (0.6, 1), (1, 0))))
+    each = np.interp(of_blind, (0.3, 0.55), (1, 0)), np.interp(of_knowing, (0.6, 1), (1, 0))
+    return float(min(each))
 
 
 class _Cuts(NamedTuple):

@@ -49,10 +49,13 @@ def verdict(
         )
     elif found.drifted:
         doubt = "these images differ from those of the audited site"
+    elif ensemble.card.familiar is None:
+        doubt = "the model keeps nothing of its training images, so it cannot tell unfamiliar ones"
     elif not drift.is_close(baseline, batch, groups, audit.accuracy):
         doubt = (
             "they are not shown to be close to the audited site. That takes a few hundred "
-            "independent images on each side, and more where the model is often wrong"
+            "independent images on each side, and a model that is right often enough to see a "
+            "change of classes"
         )
     holds = audit if doubt is None else None
     return {
