@@ -57,7 +57,9 @@ def test_a_rule_for_one_of_three_classes_holds_alike_everywhere(hard, cli, tmp_p
 
     rows = rows_of(sample)
     assert result["to_review"] == np.mean([row["review"] == "true" for row in rows])
-    assert missed(rows)[0] > missed(rows)[1] == 2  # Of 59, as (2 + 1) / (59 + 1) is 5%.
+    # 59 independent images would allow two, as (2 + 1) / (59 + 1) is 5%. A few are near copies.
+    assert result["audit"]["groups"] < result["audit"]["images"]
+    assert missed(rows)[0] > missed(rows)[1] == 1
     assert missed(rows_of(sample, review=0.0)) == missed(rows)
 
     rows = rows_of(later)
@@ -128,7 +130,7 @@ def test_an_audits_rows_without_a_label_count_as_errors(hard, tmp_path, answer):
 
 
 @pytest.mark.parametrize(
-    ("patients", "advice"), [(40, "site is too small.* about 76 groups"), (900, "about 8. labels")]
+    ("patients", "advice"), [(40, "site is too small.* about 76 groups"), (900, "about 10. labels")]
 )
 def test_a_refusal_knows_how_many_patients_the_site_has(patients, advice):
     """A quarter of the patients are positive. The small site's have all been drawn."""

@@ -61,8 +61,9 @@ class Listed:
 
     def unlearned(self, ensemble: Ensemble) -> Rows:
         """The group of each image that an audit could grow to."""
-        groups, learned = self.groups(), np.isin(self.digests, ensemble.digests())
-        return groups[~np.isin(groups, groups[learned]) & (self.digests != 0)]
+        groups, teaches = self.groups(), np.isin(self.digests, ensemble.digests())
+        teaches |= [mark.to_label for mark in self.origin.marks]
+        return groups[~np.isin(groups, groups[teaches]) & (self.digests != 0)]
 
 
 class Site:

@@ -90,14 +90,16 @@ def for_accuracy(
 def labels_for(worth: float, site: Rows) -> int | None:
     """How many of a site's images, drawn at random, count as that many independent ones.
 
-    None if all of them do not. `site` has each image's group.
+    None if all of them do not. `site` has each image's group. As in `draw_audit`, the images come
+    from half of the groups, until those have no more.
     """
     sizes = np.unique(site, return_counts=True)[1].astype(float)
     labels = np.arange(1, len(site) + 1)
-    rate = labels / len(site)
+    of_groups = np.maximum(labels / len(site), 0.5)
+    rate = labels / len(site) / of_groups
     # `large_group` of the numbers drawn from each group, by the binomial's moments.
-    pairs = rate**2 * (sizes * (sizes - 1)).sum()
-    triples = rate**3 * (sizes * (sizes - 1) * (sizes - 2)).sum()
+    pairs = of_groups * rate**2 * (sizes * (sizes - 1)).sum()
+    triples = of_groups * rate**3 * (sizes * (sizes - 1) * (sizes - 2)).sum()
     enough = labels * (labels + pairs) / (labels + 3 * pairs + triples) >= worth - 1e-9
     return int(labels[enough][0]) if enough.any() else None
 
@@ -118,7 +120,7 @@ def _what_it_takes(sample: Sample, times: float, site: Rows | None) -> str:
     unit = "group" if have < len(site) else "image"
     return (
         f"At this rate the site is too small, even if all of it is labelled: it takes about "
-        f"{count(need, unit)}, and the site has {have:,} that the model has not learned from."
+        f"{count(need, unit)}, and the site has {have:,} that do not teach the model."
     )
 
 
