@@ -9,16 +9,19 @@ from typing import Annotated, Any
 
 from fastapi import Depends, FastAPI, HTTPException, Request, Response
 from fastapi.responses import HTMLResponse, JSONResponse
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from tailmean._core.errors import TailmeanError
 from tailmean._dataset.pictures.images import UnreadableImage, decode_file
 from tailmean._model.runner import Answer, Runner
 from tailmean._server.batcher import Batcher
+from tailmean._server.evidence import Evidence, Recent, judged
 from tailmean._server.uploads import REQUEST_BODY, Upload, read_uploads
-from tailmean._site.watching import Recent
+from tailmean._site.watching import sentences
 
 _PREVIEW = 128
+_MOST_JUDGED = 2000
+"""Of a larger batch, the page sends a sample."""
 
 
 class Prediction(BaseModel):
@@ -37,6 +40,13 @@ class Prediction(BaseModel):
 
 class Predictions(BaseModel):
     predictions: list[Prediction]
+
+
+class Batch(BaseModel):
+    """The images that were dropped on the page together, and the model that answered them."""
+
+    model: str
+    images: Annotated[list[Evidence], Field(max_length=_MOST_JUDGED)]
 
 
 def _prediction(name: str, started: Future[Answer] | UnreadableImage) -> Prediction:
@@ -71,7 +81,7 @@ def make_app(runner: Runner, batcher: Batcher) -> FastAPI:
         "model": runner.ensemble.fingerprint,
         "audit": asdict(runner.card)["audit"],
     }
-    recent = Recent(runner.ensemble)
+    recent = Recent()
     strict = [Depends(_refuse_parameters)]
     refusals: dict[int | str, Any] = {
         408: {"description": "The upload stalled"},
@@ -96,16 +106,34 @@ def make_app(runner: Runner, batcher: Batcher) -> FastAPI:
     def predict(uploads: Annotated[list[Upload], Depends(read_uploads)]) -> Predictions:
         """One prediction for each file, in order. A damaged image gets its own `error`."""
         started = [(upload.name, start(upload)) for upload in uploads]
-        for _, each in started:
-            if isinstance(each, Future):
-                recent.add(each.result())
+        answers = [each.result() for _, each in started if isinstance(each, Future)]
+        recent.add([Evidence.of(answer) for answer in answers])
         return Predictions(predictions=[_prediction(name, each) for name, each in started])
 
     @app.get("/health", dependencies=strict)
-    async def health() -> dict[str, Any]:
-        """The classes, the model's fingerprint and audit, and the drift of the latest images."""
-        drift = recent.drift()
-        return about | {"drift": drift._asdict() if drift else None}
+    def health() -> dict[str, Any]:
+        """The classes, the model's fingerprint and audit, and the verdict on the latest images."""
+        found = judged(runner.ensemble, recent.images())
+        del found["last_audit"]  # It is `audit` here.
+        return about | found
+
+    @app.post("/page/answer", dependencies=strict, include_in_schema=False)
+    def answer(uploads: Annotated[list[Upload], Depends(read_uploads)]) -> dict[str, Any]:
+        """One image's prediction, with the model that made it, and its part in a verdict."""
+        started, evidence = start(uploads[0]), None
+        if isinstance(started, Future):
+            evidence = Evidence.of(started.result())
+            recent.add([evidence])
+        found = _prediction(uploads[0].name, started).model_dump(exclude={"path", "probabilities"})
+        return {"found": found, "model": about["model"], "evidence": evidence}
+
+    @app.post("/page/verdict", dependencies=strict, include_in_schema=False)
+    def verdict(batch: Batch) -> dict[str, Any]:
+        """The tab holds the evidence, so neither another client nor a restart changes this."""
+        if batch.model != about["model"]:
+            raise HTTPException(409, "The server has another model now.")
+        found = judged(runner.ensemble, batch.images)
+        return found | {"sentences": sentences(found)}
 
     @app.post("/preview", dependencies=strict, include_in_schema=False)
     def preview(uploads: Annotated[list[Upload], Depends(read_uploads)]) -> Response:
