@@ -17,7 +17,7 @@ import pytest
 from client import MULTIPART, ask, form
 from PIL import Image
 from serving_here import running
-from toy import TAILMEAN
+from toy import TAILMEAN, picture
 
 import tailmean
 from tailmean import InputError, TailmeanError
@@ -86,6 +86,39 @@ def test_health_and_the_description(port, cnn_run):
     assert ask(port, "/health")[1]["classes"] == tailmean.load(cnn_run).classes
     assert set(ask(port, "/openapi.json")[1]["paths"]) == {"/predict", "/health"}
     assert ask(port, "/docs")[0] == 404
+
+
+def with_group(name, *uploads):
+    body = form((None, name.encode()), *uploads)
+    return body.replace(b'name="images"', b'name="group"', 1)
+
+
+def test_a_patients_images_count_as_one(cnn_run):
+    def shots(patient):
+        """One picture, a little brighter or darker than usual, taken twelve times."""
+        rng = np.random.default_rng(patient)
+        pixels = picture(patient % 3, 0, 100 + patient) * rng.uniform(0.97, 1.03)
+        for _ in range(12):
+            shot, file = (pixels + rng.normal(size=pixels.shape)).clip(0, 255), io.BytesIO()
+            Image.fromarray(shot.round().astype(np.uint8)).save(file, "PNG")
+            yield "a.png", file.getvalue()
+
+    def drift_after(bodies):
+        with running(tailmean.load(cnn_run)) as port:
+            assert {ask(port, "/predict", body)[0] for body in bodies} == {200}
+            return ask(port, "/health")[1]["drift"]
+
+    patients = [list(shots(patient)) for patient in range(5)]
+    in_turns = [each for turn in zip(*patients, strict=True) for each in turn]
+    assert drift_after(with_group(f"{i}", each) for i, each in enumerate(in_turns))["drifted"]
+    assert drift_after(with_group(f"{i % 5}", each) for i, each in enumerate(in_turns)) is None
+    assert not drift_after(form(*images) for images in patients)["drifted"]
+
+
+def test_a_request_has_one_group(port, uploads):
+    twice = with_group("a", (None, b"b"), *uploads).replace(b'name="images"', b'name="group"', 1)
+    status, answer = ask(port, "/predict", twice)
+    assert (status, "'group' is one text" in answer["detail"]) == (422, True)
 
 
 def test_a_path_is_never_opened(port, sites):

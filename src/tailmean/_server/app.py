@@ -20,7 +20,7 @@ from tailmean._server.uploads import REQUEST_BODY, Upload, read_uploads
 from tailmean._site.watching import sentences
 
 _PREVIEW = 128
-_MOST_JUDGED = 2000
+_MOST_JUDGED = 1000
 """Of a larger batch, the page sends a sample."""
 
 
@@ -107,7 +107,7 @@ def make_app(runner: Runner, batcher: Batcher) -> FastAPI:
         """One prediction for each file, in order. A damaged image gets its own `error`."""
         started = [(upload.name, start(upload)) for upload in uploads]
         answers = [each.result() for _, each in started if isinstance(each, Future)]
-        recent.add([Evidence.of(answer) for answer in answers])
+        recent.add([Evidence.of(answer, uploads[0].group) for answer in answers])
         return Predictions(predictions=[_prediction(name, each) for name, each in started])
 
     @app.get("/health", dependencies=strict)
@@ -122,7 +122,7 @@ def make_app(runner: Runner, batcher: Batcher) -> FastAPI:
         """One image's prediction, with the model that made it, and its part in a verdict."""
         started, evidence = start(uploads[0]), None
         if isinstance(started, Future):
-            evidence = Evidence.of(started.result())
+            evidence = Evidence.of(started.result(), uploads[0].group)
             recent.add([evidence])
         found = _prediction(uploads[0].name, started).model_dump(exclude={"path", "probabilities"})
         return {"found": found, "model": about["model"], "evidence": evidence}
@@ -138,7 +138,7 @@ def make_app(runner: Runner, batcher: Batcher) -> FastAPI:
     @app.post("/preview", dependencies=strict, include_in_schema=False)
     def preview(uploads: Annotated[list[Upload], Depends(read_uploads)]) -> Response:
         """For the page: a browser cannot show TIFF or DICOM."""
-        name, content = uploads[0]
+        name, content, _ = uploads[0]
         try:
             picture = decode_file(io.BytesIO(content), name, _PREVIEW, runner.card.scale)
         except UnreadableImage as error:

@@ -4,7 +4,7 @@ import hashlib
 import threading
 from collections import deque
 from collections.abc import Iterable, Sequence
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 import numpy as np
 from pydantic import BaseModel, Field
@@ -28,8 +28,8 @@ class Evidence(BaseModel):
     """A digest of the image's patient, or empty where that is unknown."""
 
     @classmethod
-    def of(cls, answer: Answer) -> "Evidence":
-        group = answer.picture.group
+    def of(cls, answer: Answer, declared_group: str) -> Self:
+        group = declared_group or answer.picture.group
         return cls(
             measures=[None if np.isnan(each) else float(each) for each in measures_of(answer)],
             group=group and hashlib.sha256(group.encode(errors="replace")).hexdigest()[:16],

@@ -10,7 +10,9 @@ from tailmean._server import limits
 _MULTIPART = "multipart/form-data"
 _ADVICE = "Upload files named images, as in: curl -F images=@photo.jpg. No path or URL is read."
 _FILES = {"type": "array", "items": {"type": "string", "format": "binary"}}
-_FORM = {"type": "object", "required": ["images"], "properties": {"images": _FILES}}
+_GROUP = {"type": "string", "description": "The patient or object that all these images are of."}
+_FIELDS = {"images": _FILES, "group": _GROUP}
+_FORM = {"type": "object", "required": ["images"], "properties": _FIELDS}
 REQUEST_BODY: dict[str, Any] = {"required": True, "content": {_MULTIPART: {"schema": _FORM}}}
 """What `read_uploads` takes, in OpenAPI's words."""
 
@@ -19,6 +21,8 @@ class Upload(NamedTuple):
     name: str
     content: bytes
     """Not the parser's file, which moves to the disk when a decoder asks for its descriptor."""
+    group: str
+    """Its patient or object, if the request names one."""
 
 
 async def read_uploads(request: Request) -> list[Upload]:
@@ -30,13 +34,17 @@ async def read_uploads(request: Request) -> list[Upload]:
         form = await parser.parse()
     except MultiPartException as error:
         raise HTTPException(400, f"{error.message} {_ADVICE}") from error
-    uploads = []
-    for field, file in form.multi_items():
-        if field != "images":
+    for field in form:
+        if field not in _FIELDS:
             raise HTTPException(422, f"There is no field '{field}'. {_ADVICE}")
+    group, *others = form.getlist("group") or [""]
+    if others or not isinstance(group, str):
+        raise HTTPException(422, "'group' is one text, for all of a request's images.")
+    uploads = []
+    for file in form.getlist("images"):
         if isinstance(file, str):
             raise HTTPException(422, _ADVICE)
-        uploads.append(Upload(file.filename or "", await file.read()))
+        uploads.append(Upload(file.filename or "", await file.read(), group.strip()))
         await file.close()
     if not uploads:
         raise HTTPException(422, _ADVICE)
