@@ -1,7 +1,5 @@
 """What may be said about the present images: whether they have drifted, and their accuracy."""
 
-import threading
-from collections import deque
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
@@ -11,14 +9,10 @@ import numpy as np
 from tailmean._core.logits import Floats
 from tailmean._core.text import count, percent
 from tailmean._dataset.groups.links import group_numbers
-from tailmean._model.baseline import baseline_of, measures_of
+from tailmean._model.baseline import baseline_of
 from tailmean._model.ensemble import Ensemble
-from tailmean._model.runner import Answer
 from tailmean._scoring import drift
-from tailmean._scoring.drift import FEWEST_GROUPS, FEWEST_IMAGES, NOVELTY, Drift
-
-RECENT_IMAGES = 500
-"""Enough to be shown close to a site, and few enough to notice a change soon."""
+from tailmean._scoring.drift import FEWEST_GROUPS, FEWEST_IMAGES
 
 
 def verdict(
@@ -94,27 +88,3 @@ def sentences(verdict: Mapping[str, Any]) -> list[str]:
         if audit["unanswered"]:
             said.append(f"{audit['unanswered']:,} of those had no answer, and count as wrong.")
     return said
-
-
-class Recent:
-    """The measures of a server's latest images. Any thread may use it."""
-
-    def __init__(self, ensemble: Ensemble, size: int = RECENT_IMAGES) -> None:
-        self._ensemble = ensemble
-        self._images: deque[tuple[Floats, str]] = deque(maxlen=size)
-        self._lock = threading.Lock()
-
-    def add(self, answer: Answer, group: str = "") -> None:
-        image = measures_of(answer), group or answer.picture.group
-        with self._lock:
-            self._images.append(image)
-
-    def verdict(self) -> dict[str, Any]:
-        with self._lock:
-            # An image that is sent again, as a probe of the server's health is, counts once.
-            images = {m[:NOVELTY].tobytes(): (m, name) for m, name in self._images}.values()
-        return verdict(self._ensemble, [m for m, _ in images], [name for _, name in images])
-
-    def drift(self) -> Drift | None:
-        found = self.verdict()["drift"]
-        return Drift(**found) if found else None
