@@ -163,7 +163,7 @@ def write_predictions(
         write_row(file, [*header, *titles])
         spool.seek(0)
         open_rows: dict[str, list[str]] = {"to_label": [], "audit": []}
-        waited = csv.DictReader(spool, waiting.fieldnames)
+        waited = csv.DictReader(spool, list(waiting.fieldnames))
         for row, (cells, given) in enumerate(zip(waited, theirs, strict=False)):
             mark = marks[row]
             cells |= mark_cells(mark)
