@@ -11,27 +11,25 @@ from tailmean._core.text import count, some
 from tailmean._dataset import known
 from tailmean._dataset.listing.entries import Listing
 from tailmean._dataset.names import bare, match_classes, name_key, unify_classes, unify_domains
-
-_UNLABELLED = re.compile(
-    r"(no|without|missing)(label|class)s?|(un|not|non)(labell?ed|annotated)(images|data)?"
-    r"|to(label|belabell?ed)|unsorted"
-)
+from tailmean._dataset.usual import sounds_unlabelled
 
 
 def settle_names(listing: Listing, aliases: Mapping[str, str]) -> Listing:
     """With one name for each domain and each class, and every pair of them declared."""
-    pairs = listing.declared | {(entry.domain, entry.label) for entry in listing.entries}
+    pairs = listing.declared | {(e.domain, label) for e in listing.entries for label in e.labels}
     domains, about_domains = unify_domains(Counter(domain for domain, _ in pairs))
     spellings = {(domains[domain], label) for domain, label in pairs}
-    customary = known.customary_aliases(
-        {(domain, name_key(label)) for domain, label in spellings},
-        aliased={name_key(name) for name in (*aliases, *aliases.values())},
-    )
+    customary = known.customary_aliases(spellings)
+    if not {name_key(name) for name in (*aliases, *aliases.values())}.isdisjoint(customary):
+        customary = {}
     classes, about_classes = unify_classes(spellings, {**aliases, **customary})
     return replace(
         listing,
         entries=[
-            entry._replace(label=classes[entry.label], domain=domains[entry.domain])
+            entry._replace(
+                labels=tuple(classes[label] for label in entry.labels),
+                domain=domains.get(entry.domain, entry.domain),
+            )
             for entry in listing.entries
         ],
         declared={(domain, classes[label]) for domain, label in spellings},
@@ -39,35 +37,32 @@ def settle_names(listing: Listing, aliases: Mapping[str, str]) -> Listing:
     )
 
 
-def sounds_unlabelled(name: str) -> bool:
-    return bool(_UNLABELLED.fullmatch(bare(name)))
-
-
-def drop_unlabelled(listing: Listing, aliases: Mapping[str, str]) -> Listing:
-    """Without the images under a name such as `no_label`, unless an alias names it."""
+def without_placeholders(listing: Listing, aliases: Mapping[str, str]) -> Listing:
+    """The images under a name such as `no_label` lose that label, unless an alias names it."""
     classes = {label for _, label in listing.declared}
-    unlabelled = {name for name in classes if sounds_unlabelled(name)}
+    names = {name for name in classes if sounds_unlabelled(name) and not name.startswith("-")}
     # Beside `label_ok` or `torn_label`, `no_label` is a product that lacks one.
-    if any(re.search("label(?!l?ed)", bare(name)) for name in classes - unlabelled):
+    if any(re.search("label(?!l?ed)", bare(name)) for name in classes - names):
         return listing
     wanted = {name_key(name) for name in aliases.values()}
-    unlabelled = {name for name in unlabelled if name_key(name) not in wanted}
-    if not unlabelled:
+    names = {name for name in names if name_key(name) not in wanted}
+    if not names or ("label" in listing.stated and listing.table):
         return listing
-    rest = _without(listing, unlabelled)
-    if paths := [entry.path for entry in listing.entries if entry.label in unlabelled]:
-        name = min(unlabelled)
-        message = (
-            f"Left out {count(len(paths))} in {some(sorted(unlabelled))} as unlabelled: "
-            f"{some(paths, 3)}. If '{name}' is a class, rename it, or make it an alias of itself."
-        )
-        rest.report("unlabelled", paths[0], message)
-    return rest
+    message = (
+        f"{some(sorted(names))} is taken to mean that an image has no label. If it is a class, "
+        "rename it, or make it an alias of itself."
+    )
+    return replace(
+        listing,
+        entries=[e._replace(labels=()) if e.label in names else e for e in listing.entries],
+        declared={(domain, label) for domain, label in listing.declared if label not in names},
+        problems=[*listing.problems, Problem("unlabelled", min(names), message)],
+    )
 
 
 def drop_classes(listing: Listing, names: Sequence[str]) -> Listing:
     """Without the classes in `names`, and those that it is customary to leave out."""
-    filled = {(entry.domain, entry.label) for entry in listing.entries}
+    filled = {(entry.domain, entry.label) for entry in listing.entries if entry.labels}
     names = [*names, *known.customary_drops(filled)]
     if not names:
         return listing
@@ -83,7 +78,7 @@ def drop_classes(listing: Listing, names: Sequence[str]) -> Listing:
         f"({count(len(listing.entries) - len(rest.entries))}). "
         f"{len(classes) - len(dropped)} classes remain."
     )
-    rest.problems.append(Problem("dropped_classes", str(listing.root), message, "note"))
+    rest.problems.append(Problem("left_out", str(listing.root), message, "note"))
     return rest
 
 

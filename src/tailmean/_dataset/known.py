@@ -64,22 +64,18 @@ def count_problems(manifest: Manifest) -> list[Problem]:
     return [Problem("count_differs", str(manifest.root), message)]
 
 
-def customary_aliases(
-    pairs: Collection[tuple[str, str]], aliased: Collection[str]
-) -> dict[str, str]:
-    """`automobile` is `car` where these (domain, class key) pairs have both, but no domain does.
-
-    `aliased` are the keys of the names in the user's own aliases, which come first.
-    """
-    cifar = {domain for domain, key in pairs if key == _CIFAR_CAR}
-    stl = {domain for domain, key in pairs if key == _STL_CAR}
-    if cifar and stl and cifar.isdisjoint(stl) and _CIFAR_CAR not in aliased:
-        return {_CIFAR_CAR: _STL_CAR}
-    return {}
+def customary_aliases(pairs: Iterable[tuple[str, str]]) -> dict[str, str]:
+    """`automobile` is `car`, where these (domain, class) pairs are CIFAR-10's and STL-10's."""
+    pairs = list(pairs)
+    as_stl = [(domain, _STL_CAR if name == _CIFAR_CAR else name) for domain, name in pairs]
+    has_both = {_CIFAR_CAR, _STL_CAR} <= {name for _, name in pairs}
+    return {_CIFAR_CAR: _STL_CAR} if has_both and customary_drops(as_stl) else {}
 
 
 def customary_matches(asked: Collection[str], offered: Collection[str]) -> dict[str, str]:
     """The offered class key that answers for an asked one, as a model of STL-10 for CIFAR-10."""
+    if not (_IN_BOTH - {_STL_CAR}).issubset(offered):
+        return {}
     for one, other in ((_CIFAR_CAR, _STL_CAR), (_STL_CAR, _CIFAR_CAR)):
         if one not in offered and other in offered and other not in asked:
             return {one: other}

@@ -25,7 +25,9 @@ _NEIGHBOURS = 6
 _REACH = 0.05
 """Each thumbnail is compared with that many neighbours, within this distance in the tree."""
 _CHUNK = 8192
-_MOST_COPIES = 32
+_FEW_COPIES = 32
+_WIDEST = 0.2
+"""Of a site without labels. More look-alikes than both are one fixed scene, and not one clip."""
 _SCENE_IMAGES = 16
 _SCENE_SHARE = 0.25
 """A few pictures under two labels are mistakes. So many, and this share of a domain, are not."""
@@ -42,6 +44,8 @@ class Likeness(NamedTuple):
 
     versions: list[Rows]
     """The rows of each picture that has several versions."""
+    whole_classes: list[Rows]
+    """Look-alikes that make up most of a class, and so cannot be kept on one side."""
     same_scene: Rows
     """Rows that are alike across classes, as a fixed camera's shots are. They are no versions."""
 
@@ -51,7 +55,7 @@ def version_numbers(sketches: Sequence[bytes]) -> Rows:
     table = np.frombuffer(b"".join(sketches), np.uint8).reshape(len(sketches), _SIDE**2 + 3)
     sets = connected(len(table), _pairs(table))
     sizes = np.bincount(sets)[sets]
-    return np.where((sizes > 1) & (sizes <= _MOST_COPIES), sets + 1, 0)
+    return np.where((sizes > 1) & (sizes <= max(_FEW_COPIES, _WIDEST * len(sets))), sets + 1, 0)
 
 
 def find_likeness(
@@ -72,14 +76,15 @@ def find_likeness(
 
     cells = manifest.domains * len(manifest.classes) + manifest.labels
     sizes = np.bincount(cells)
-    found = []
+    found: list[Rows] = []
+    too_many: list[Rows] = []
     for number, members in alike.items():
         # Where much of a class is alike, as drawn shapes are, that is the class and not a copy.
         own, counts = np.unique(cells[members], return_counts=True)
         few = (counts <= np.maximum(4, sizes[own] / 2)).all()
-        if few and versions[number] <= _MOST_COPIES and number not in scenes:
-            found.append(members)
-    return Likeness(found, np.flatnonzero(np.isin(sets[exact], list(scenes))))
+        if number not in scenes:
+            (found if few else too_many).append(members)
+    return Likeness(found, too_many, np.flatnonzero(np.isin(sets[exact], list(scenes))))
 
 
 def _scenes(manifest: Manifest, alike: Mapping[int, Rows]) -> set[int]:

@@ -6,22 +6,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 from tailmean._core.errors import InputError, unknown
-from tailmean._core.manifest import TEST, TRAIN, VALIDATION, Problem
+from tailmean._core.manifest import Problem
 from tailmean._core.text import some
 from tailmean._dataset.known import customary_matches
 
-_SPLITS = {
-    **dict.fromkeys(("train", "training", "trainval", "trn"), TRAIN),
-    **dict.fromkeys(("val", "valid", "validation", "validate", "crossval", "dev"), VALIDATION),
-    **dict.fromkeys(("eval", "idval", "oodval", "publictest"), VALIDATION),
-    **dict.fromkeys(("test", "testing", "tst", "holdout", "heldout"), TEST),
-    **dict.fromkeys(("idtest", "oodtest", "privatetest"), TEST),
-}
-_WHENCE = "(external|ext|internal|int|independent|final|hidden|blind|unseen|heldout|holdout|ood)"
-# What clinical studies call external validation is a test.
-_QUALIFIED_TEST = re.compile(
-    f"{_WHENCE}test(ing)?|test(ing)?(set)?{_WHENCE}|ext(ernal)?val(id|idation)?"
-)
 _INVISIBLE = dict.fromkeys(map(ord, "\0\u200b\u200e\u200f\u2060\ufeff"))
 
 
@@ -38,25 +26,17 @@ def bare(name: str) -> str:
     return re.sub(r"[\W_]", "", name_key(unicodedata.normalize("NFKC", name)))
 
 
-def split_of(name: str) -> int | None:
-    """The split that a cell or a folder's name stands for, such as `Testing` or `val_set`."""
-    word = re.sub(r"(set|split|data|images|imgs|cohort)$", "", bare(name))
-    if _QUALIFIED_TEST.fullmatch(word):
-        return TEST
-    return _SPLITS.get(word)
-
-
 def words_of(name: str) -> list[str]:
     """`isTest`, `is_test` and `Is test` all give `is` and `test`."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)
     return re.findall(r"[^\W\d_]+|\d+", spaced.casefold())
 
 
-def splits_in(name: str) -> set[int]:
-    """The splits that a name, or else its words, stand for: `seg_test` and `test2` give `TEST`."""
-    if (whole := split_of(name)) is not None:
-        return {whole}
-    return {split for split in map(split_of, words_of(name)) if split is not None}
+def series_of(names: Iterable[str]) -> str | None:
+    """`fold` for `fold_0` and `fold_1`: what several names are, apart from their numbers."""
+    keys = set(map(bare, names))
+    stems = {re.sub(r"\d", "", key) for key in keys}
+    return stems.pop() if len(keys) > 1 and len(stems) == 1 else None
 
 
 def name_key(name: str) -> str:
@@ -90,7 +70,7 @@ def unify_domains(uses: Mapping[str, int]) -> tuple[dict[str, str], list[Problem
         shown |= dict.fromkeys(spellings, name)
         if len(spellings) > 1:
             message = f"{some(spellings)} are read as one domain, '{name}'."
-            problems.append(Problem("spelling", name, message, "note"))
+            problems.append(Problem("reading", name, message, "note"))
     return shown, problems
 
 
@@ -114,7 +94,7 @@ def unify_classes(
         doubtful = len(cased) > len({domain for domain, _ in cased})
         if doubtful:
             message += " If they are different classes, make the names differ by more than case."
-        problems.append(Problem("spelling", names[key], message, "warning" if doubtful else "note"))
+        problems.append(Problem("class_name", names[key], message, "warning" if doubtful else "note"))
 
     meaning = _resolve(aliases)
     targets = {name_key(name) for name in aliases.values()}
@@ -129,7 +109,7 @@ def unify_classes(
         shown |= dict.fromkeys(same, name)
         if name != names[key]:
             message = f"The class '{names[key]}' is read as '{name}'."
-            problems.append(Problem("alias", names[key], message, "note"))
+            problems.append(Problem("reading", names[key], message, "note"))
     return shown, problems
 
 

@@ -1,8 +1,8 @@
 """The one reader of labelled data: any layout in, a manifest and its problems out."""
 
+from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -11,21 +11,20 @@ import numpy as np
 from tailmean._core.errors import InputError
 from tailmean._core.manifest import TRAIN, Manifest, Problem, Rows
 from tailmean._core.scale import EACH_IMAGE, SampleRange, Scale
-from tailmean._core.text import count
+from tailmean._core.text import count, some
 from tailmean._dataset.checks import files, leaks
 from tailmean._dataset.checks.class_names import check_class_names
 from tailmean._dataset.checks.counts import check_counts, class_counts
 from tailmean._dataset.checks.findings import gravest_first, tell
-from tailmean._dataset.classes import drop_classes, drop_unlabelled, settle_names
-from tailmean._dataset.groups.clues import group_folders
+from tailmean._dataset.classes import drop_classes, settle_names, without_placeholders
+from tailmean._dataset.doubts.search import labelled_table, with_patients
+from tailmean._dataset.formats import unsupported_type
 from tailmean._dataset.groups.links import merge_groups
-from tailmean._dataset.groups.named import NamedGroups
 from tailmean._dataset.known import count_problems
 from tailmean._dataset.likeness import find_likeness
-from tailmean._dataset.listing.entries import AUDIT, TO_LABEL, Listing, Reading
+from tailmean._dataset.listing.entries import SAMPLED, Entry, Listing, Reading
 from tailmean._dataset.listing.frames import Data
-from tailmean._dataset.listing.layouts import list_data
-from tailmean._dataset.marks import settle_marks
+from tailmean._dataset.names import name_key, tidy
 from tailmean._dataset.opening import OpenedImages, open_images
 from tailmean._dataset.pictures.scaling import fit_scale
 
@@ -47,6 +46,8 @@ class Dataset:
     is set apart from training. `manifest.splits` is what training makes of them."""
     reasons: tuple[int, ...] = ()
     """Why each row has a label, as in `Entry`."""
+    unlabelled: Sequence[Entry] = ()
+    """The images that have no label, and so no row."""
 
 
 def read_dataset(
@@ -68,22 +69,25 @@ def read_dataset(
     """
     reading = reading or Reading()
     # Names come before images, so that a misspelt alias is refused at once.
-    listing = settle_names(_with_group_folders(list_data(data, reading)), aliases or {})
-    listing = drop_unlabelled(listing, aliases or {})
+    listing = settle_names(labelled_table(data, reading, aliases or {}), aliases or {})
+    listing = without_placeholders(listing, aliases or {})
     if dropped is not None:
         listing = drop_classes(listing, dropped)
-    listing = settle_marks(listing, reading)
+    unlabelled = [entry for entry in listing.entries if not entry.labels]
+    listing = _to_open(listing, unlabelled)
 
     opened = open_images(listing, scale, progress)
     manifest = replace(_manifest(listing.root, opened), scale=scale, held=listing.held)
 
     pictures = [found.picture for found in opened.fingerprints]
     patients = [found.patient for found in opened.fingerprints]
-    named = NamedGroups(manifest, opened.entries, patients, reading)
+    listing = with_patients(listing, opened.entries, patients)
+    names = [tidy(entry.group) for entry in listing.entries]
+    named = merge_groups(len(names), map(name_key, names))
     likeness = find_likeness(manifest, [found.sketch for found in opened.fingerprints], pictures)
-    manifest = replace(manifest, groups=_groups(named.numbers, pictures, likeness.versions))
-    if any(named.names):
-        manifest = replace(manifest, group_names=tuple(named.names))
+    manifest = replace(manifest, groups=_groups(named, pictures, likeness.versions))
+    if any(names):
+        manifest = replace(manifest, group_names=tuple(names))
 
     marks = tuple(entry.split for entry in opened.entries)
     if set(marks) == {TRAIN}:
@@ -91,16 +95,16 @@ def read_dataset(
     problems = [
         *listing.problems,
         *opened.problems,
-        *named.problems,
         *files.check_unsupported(listing.unsupported),
         *files.check_left_out(manifest.paths, [found.left_out for found in opened.fingerprints]),
-        *check_counts(manifest, listing.declared, listing.doubt),
+        *check_counts(manifest, listing.declared),
         *check_class_names(manifest.classes),
         *leaks.check_copies(manifest, pictures),
         *leaks.check_near_copies(manifest, likeness.versions),
+        *leaks.check_whole_classes(manifest, likeness.whole_classes),
         *leaks.check_scenes(manifest, likeness.same_scene),
-        *leaks.check_groups(manifest, named.numbers, named.names),
-        *leaks.check_split(manifest, marks, named.names),
+        *leaks.check_groups(manifest, named, names),
+        *leaks.check_split(manifest, marks, names),
     ]
     if not dropped:
         problems += count_problems(manifest)
@@ -109,7 +113,7 @@ def read_dataset(
             replace(p, severity="warning") if p.kind == "unreadable" else p for p in problems
         ]
     group_names = {
-        path: name for path, name in zip(manifest.paths, named.names, strict=True) if name
+        path: name for path, name in zip(manifest.paths, names, strict=True) if name
     }
     return Dataset(
         manifest=manifest,
@@ -119,6 +123,7 @@ def read_dataset(
         sample_ranges=[found.sample_range for found in opened.fingerprints],
         marks=marks,
         reasons=tuple(entry.reason for entry in opened.entries),
+        unlabelled=unlabelled,
     )
 
 
@@ -164,19 +169,49 @@ def summary(dataset: Dataset) -> dict[str, Any]:
     }
 
 
-def _with_group_folders(listing: Listing) -> Listing:
-    """Before any alias, while an entry's class is still spelt as its folder is."""
-    # A lone domain is named after the data, and has no folder of its own.
-    several_domains = len({entry.domain for entry in listing.entries}) > 1
-    find = cache(group_folders)
+def entries_of(dataset: Dataset) -> list[Entry]:
+    """The table that was read. A group that has no name is called after its first image."""
+    manifest = dataset.manifest
+    groups = manifest.groups.tolist()
+    sizes = Counter(groups)
+    names: dict[int, str] = {}
+    for candidates in (manifest.group_names, manifest.paths):
+        for group, name in zip(groups, candidates, strict=False):
+            if name and (sizes[group] > 1 or candidates is manifest.group_names):
+                names.setdefault(group, name)
+    rows = zip(manifest.paths, manifest.labels, manifest.domains, groups, strict=True)
+    entries = [
+        Entry(
+            path,
+            (manifest.classes[label],),
+            manifest.domain_names[domain],
+            names.get(group, ""),
+            dataset.marks[row] if dataset.marks else TRAIN,
+        )
+        for row, (path, label, domain, group) in enumerate(rows)
+    ]
+    return [*entries, *dataset.unlabelled]
+
+
+def _to_open(listing: Listing, unlabelled: Sequence[Entry]) -> Listing:
+    """Without the images that have no label, or are of a type that is not read."""
     entries = []
     for entry in listing.entries:
-        if entry.reason in (AUDIT, TO_LABEL):  # Their file names the groups of the whole site.
+        if entry.labels and (kind := unsupported_type(entry.path)):
+            listing.unsupported.append((entry.path, kind))
+        elif entry.labels:
             entries.append(entry)
-            continue
-        domain = entry.domain if several_domains else None
-        folders = find(entry.path.rpartition("/")[0], entry.label, domain)
-        entries.append(entry._replace(group_folders=folders) if folders else entry)
+    if listing.table and not entries:
+        message = f"'{listing.table.file}' lists no images with a label below its header"
+        if kinds := sorted({kind for _, kind in listing.unsupported}):
+            message += f" that can be read: convert {some(kinds)} files to PNG or JPEG"
+        raise InputError(f"{message}.")
+    # Most rows of a file of labels were never asked about.
+    if unlabelled and all(entry.reason == SAMPLED for entry in entries):
+        paths = [entry.path for entry in unlabelled]
+        where = "Move each into the folder of its class." if listing.has_class_folders else ""
+        message = f"Left out {count(len(paths))} without a label: {some(paths)}. {where}"
+        listing.report("unlabelled", paths[0], message.strip())
     return replace(listing, entries=entries)
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from tailmean._core.manifest import Problem
 from tailmean._core.text import some
+from tailmean._dataset.listing.labels import is_missing, perhaps_joined
 
 _MONTH = "(jan|feb|mar|march|apr|april|may|jun|june|jul|july|aug|sep|sept|oct|nov|dec)"
 _DAY = r"(0?[1-9]|[12]\d|3[01])"
@@ -36,10 +37,14 @@ def check_class_names(classes: tuple[str, ...]) -> Iterator[Problem]:
             "it saves a file of labels or predictions. Put a word before each, or open such "
             "files with the label column as text."
         )
-        yield Problem("spreadsheet_names", rewritten[0], message)
-    if "NA" in classes:
-        message = "'NA' is read as a class. If it means a missing label, empty those cells."
-        yield Problem("perhaps_missing", "NA", message)
+        yield Problem("class_name", rewritten[0], message)
+    for name in classes:
+        if name == "NA" or is_missing(name):
+            message = f"'{name}' is read as a class. If it means no label, empty those cells."
+            yield Problem("class_name", name, message)
+    if joined := perhaps_joined(classes):
+        message = f"{some(joined)} are each read as one class. If they are lists, keep one label."
+        yield Problem("class_name", joined[0], message)
 
 
 def _check_numbers(classes: tuple[str, ...]) -> Iterator[Problem]:
@@ -51,7 +56,7 @@ def _check_numbers(classes: tuple[str, ...]) -> Iterator[Problem]:
     for names in alike.values():
         if len(names) > 1:
             yield Problem(
-                "similar_classes",
+                "class_name",
                 names[0],
                 f"{some(names)} are the same number but are read as different classes. "
                 "If they are one, spell them alike or declare an alias.",

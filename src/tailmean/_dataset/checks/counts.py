@@ -19,22 +19,19 @@ def class_counts(manifest: Manifest) -> Rows:
     return counts
 
 
-def check_counts(
-    manifest: Manifest, declared: set[tuple[str, str]], doubt: str = ""
-) -> Iterator[Problem]:
-    """`declared` and `doubt` are the listing's."""
+def check_counts(manifest: Manifest, declared: set[tuple[str, str]]) -> Iterator[Problem]:
+    """`declared` is the listing's."""
     classes, domains = manifest.classes, manifest.domain_names
     counts = class_counts(manifest)
     if len(domains) > 1 and np.count_nonzero(counts) == len(classes):
         message = f"No class occurs in two of the domains {some(domains)}."
-        if doubt:
-            yield Problem("no_shared_classes", ".", f"{message} {doubt}", "error")
-            return  # The rest would be about a reading that is in doubt.
         advice = "If their classes differ only in name, declare aliases."
-        yield Problem("no_shared_classes", ".", f"{message} {advice}")
+        yield Problem("missing_class", ".", f"{message} {advice}")
     if len(classes) < 2:
         found = f"only the class '{classes[0]}'" if classes else "no readable image"
         message = f"The data has {found}. Training needs images of at least two classes."
+        if classes:
+            message += " If they are another level of the folders, say which with --layout."
         yield Problem("too_few_classes", ".", message, "error")
     yield from _check_empty(manifest, counts, declared)
     yield from _check_domains(manifest, counts, declared)
@@ -48,12 +45,12 @@ def _check_empty(
     filled = {(domains[d], classes[c]) for d, c in np.argwhere(counts)}
     for domain in sorted({domain for domain, _ in declared} - set(domains)):
         message = f"The domain '{domain}' has no readable image, and is left out."
-        yield Problem("empty_domain", domain, message)
+        yield Problem("left_out", domain, message)
     for domain, name in sorted(declared - filled):
         if domain in domains:
             fate = "" if name in classes else " No domain has any, so it is not in the class list."
             yield Problem(
-                "empty_class",
+                "missing_class",
                 f"{domain}/{name}" if len(domains) > 1 else name,
                 f"The class '{name}' has no images in '{domain}'.{fate} Add some, or remove it.",
             )

@@ -13,7 +13,7 @@ def check_left_out(paths: Sequence[str], kinds: Sequence[str]) -> Iterator[Probl
     for kind, what in LEFT_OUT.items():
         if found := [path for path, own in zip(paths, kinds, strict=True) if own == kind]:
             message = f"Found {count(len(found), 'file')} with {what}: {some(found, 3)}."
-            yield Problem(f"unused_{kind}", found[0], message)
+            yield Problem("left_out", found[0], message)
 
 
 def check_unsupported(unsupported: Iterable[tuple[str, str]]) -> Iterator[Problem]:

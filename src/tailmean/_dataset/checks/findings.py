@@ -8,30 +8,16 @@ from tailmean._core.text import some
 
 # Within a severity. Wrong labels come before leaks, and those before the kinds that are not listed
 # here, which are mostly about files that are left out. Advice on names and sizes comes last.
-_FIRST = (
-    "conflicting_labels",
-    "no_shared_classes",
-    "group_across_splits",
-    "duplicate_across_domains",
-    "group_across_domains",
-    "group_too_broad",
-    "groups_restart",
-    "small_details",
-)
+_FIRST = ("conflicting_labels", "leak", "unexplained", "small_details")
 _LAST = (
     "near_duplicate",
-    "spreadsheet_names",
+    "class_name",
     "missing_class",
-    "empty_domain",
-    "empty_class",
     "imbalance",
     "small_domain",
     "small_class",
 )
-_TOLD_BY_PATH = frozenset(
-    {"conflicting_labels", "duplicate_across_domains", "near_duplicate", "link_loop"}
-    | {"missing_class", "empty_domain", "empty_class", "small_domain", "small_class"}
-)
+_TOLD_BY_PATH = frozenset({"conflicting_labels", "near_duplicate", "small_domain", "small_class"})
 """Kinds whose messages all give one cause, so that a path is enough for a further example."""
 _PATHS_SHOWN = 5
 _MESSAGES_SHOWN = 20
@@ -51,15 +37,17 @@ def gravest_first(problems: Iterable[Problem]) -> list[Problem]:
 
 def tell(problems: Iterable[Problem]) -> list[str]:
     """One paragraph for each kind: its first problem, then how many there are, and examples."""
-    by_kind: dict[str, list[Problem]] = {}
+    by_kind: dict[tuple[str, str], list[Problem]] = {}
     for problem in gravest_first(problems):
-        by_kind.setdefault(problem.kind, []).append(problem)
+        by_kind.setdefault((problem.kind, problem.severity), []).append(problem)
     return [_paragraph(same) for same in by_kind.values()]
 
 
 def _paragraph(same: Sequence[Problem]) -> str:
     first, *others = same
     lines = [f"{first.severity.capitalize()}: {first.message}"]
+    if len(others) < _PATHS_SHOWN and first.kind not in _TOLD_BY_PATH:
+        return "\n".join(f"{each.severity.capitalize()}: {each.message}" for each in same)
     if not others:
         return lines[0]
     total = f"There are {len(same):,} of this kind."

@@ -30,7 +30,7 @@ def check_copies(manifest: Manifest, pictures: Sequence[bytes]) -> Iterator[Prob
             )
         if len(domains) > 1:
             yield Problem(
-                "duplicate_across_domains",
+                "leak",
                 paths[0],
                 f"The same picture is in the domains {some(domains)}: {some(paths)}. It is left "
                 "out of the score of whichever is held out; keep it in one.",
@@ -69,6 +69,17 @@ def check_near_copies(manifest: Manifest, sets: Sequence[Rows]) -> Iterator[Prob
             )
 
 
+def check_whole_classes(manifest: Manifest, sets: Sequence[Rows]) -> Iterator[Problem]:
+    if sets:
+        paths = [manifest.paths[rows[0]] for rows in sets]
+        message = (
+            f"{count(sum(map(len, sets)))} look like {some(paths, 3)}, and are too much of their "
+            "class to be a group. If they are frames of one clip, the validation score is too "
+            "high: add other clips."
+        )
+        yield Problem("unexplained", paths[0], message)
+
+
 def check_scenes(manifest: Manifest, rows: Rows) -> Iterator[Problem]:
     """`rows` look like images of another class."""
     if len(rows):
@@ -102,7 +113,7 @@ def check_split(
     if rows := _divided(manifest.groups.tolist(), manifest.splits):
         examples = [names[row] or manifest.paths[row] for row in rows]
         yield Problem(
-            "group_across_splits",
+            "leak",
             manifest.paths[rows[0]],
             f"Found {count(len(rows), 'group')} on both sides of your split, each a patient, an "
             f"object or copies of a picture: {some(examples)}. Their validation and test images "
@@ -114,7 +125,7 @@ def check_groups(manifest: Manifest, named: Rows, names: Sequence[str]) -> Itera
     """A named group in several domains, which holding out one of them must divide."""
     if rows := _divided(named.tolist(), manifest.domains.tolist()):
         yield Problem(
-            "group_across_domains",
+            "leak",
             manifest.paths[rows[0]],
             f"Found {count(len(rows), 'group')} in more than one domain: "
             f"{some(names[row] for row in rows)}. Their images are left out of the score of a "

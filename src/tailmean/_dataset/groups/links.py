@@ -6,6 +6,7 @@ import numpy as np
 import scipy  # Its parts load on first use, which keeps predict quick to start.
 
 from tailmean._core.manifest import Rows
+from tailmean._dataset.names import name_key
 
 
 def merge_groups(size: int, *keyings: Iterable[Hashable]) -> Rows:
@@ -18,6 +19,26 @@ def merge_groups(size: int, *keyings: Iterable[Hashable]) -> Rows:
         first: dict[Hashable, int] = {}
         links += [(row, first.setdefault(key, row)) for row, key in enumerate(keys) if key]
     return connected(size, np.array(links, int).reshape(-1, 2))
+
+
+def join_names(names: Sequence[str], others: Sequence[str]) -> list[str]:
+    """Each row's group, where rows with the same name or the same other name are together.
+
+    A group keeps the first of its `names`, or else of its `others`. Rows with neither have "".
+    """
+    if not (any(names) and any(others)):
+        return list(names if any(names) else others)
+    keys = {name: name_key(name) for name in {*names, *others}}
+    numbers = merge_groups(len(names), map(keys.get, names), map(keys.get, others)).tolist()
+    titles: dict[int, str] = {}
+    taken = set()
+    for column in (names, others):
+        for number, name in zip(numbers, column, strict=True):
+            if name and number not in titles:
+                # Lesion 3 is not patient 3.
+                titles[number] = f"{name} ({number})" if keys[name] in taken else name
+                taken.add(keys[name])
+    return [titles.get(number, "") for number in numbers]
 
 
 def group_numbers(names: Sequence[str]) -> Rows:

@@ -1,29 +1,16 @@
 """Which column of a table plays which role, and what to say when one is missing."""
 
 import re
-import shlex
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from tailmean._core.errors import InputError
 from tailmean._core.text import some
+from tailmean._dataset.listing.entries import flag
 from tailmean._dataset.listing.locate import FileNames, packed_images
 from tailmean._dataset.listing.sheets.sheet import ColumnRequest, Sheet, names_an_image
-from tailmean._dataset.names import bare, words_of
-
-_LABEL_HINTS = ("label", "class", "type", "diagnos", "dx", "species", "grade")
-_FILE_FACTS = re.compile(r"width|height|size|bytes|channels|date|time|mime|format|licen[cs]e")
-_CIRCUMSTANCES = re.compile(
-    r"sex|gender|age|race|ethnicity|weight|bmi|laterality|side|view|position|pose|modality"
-    r"|photographer|author|artist|creator|owner|credit|copyright|attribution|annotator|url|link"
-    r"|camera|device|scanner|manufacturer|lens|iso|exposure|flash|mode|resolution|dpi|orientation"
-    r"|country|city|location|latitude|longitude|lat|lon|year|month|day|hour|season|weather"
-    r"|[xywh]|[xy](min|max)|bbox|area|occluded|truncated|difficult|iscrowd"
-    r"|hash|md|sha|checksum|extension|note|comment|caption|description|title"
-)
-_DOMAIN_TITLES = frozenset(
-    {"domains", "domian", "site", "source", "hospital", "center", "centre", "env", "lab"}
-)
+from tailmean._dataset.names import bare
+from tailmean._dataset.usual import names_a_circumstance, names_classes
 
 
 def find_columns(sheet: Sheet, request: ColumnRequest, roles: Sequence[str]) -> dict[str, int]:
@@ -52,43 +39,22 @@ def free_columns(sheet: Sheet, taken: Collection[int]) -> list[int]:
     return [i for i, title in enumerate(sheet.header) if title and i not in taken]
 
 
-def flag(role: str, title: str) -> str:
-    return f"--column {role}={shlex.quote(title)}"
-
-
-def hints_at_labels(title: str) -> bool:
-    key = bare(title)
-    return any(hint in key for hint in _LABEL_HINTS) and not _FILE_FACTS.search(key)
-
-
-def is_ordinary_metadata(title: str) -> bool:
-    """Whether a column evidently says how, where or of whom a picture was taken, or its file."""
-    words = [word for word in words_of(title) if word != "type"]
-    if any(map(hints_at_labels, words)):
-        return False
-    if hints_at_domains(title) or _FILE_FACTS.search(bare(title)):
-        return True
-    return any(_CIRCUMSTANCES.fullmatch(word.removesuffix("s")) for word in words)
-
-
-def hints_at_domains(title: str) -> bool:
-    return bare(title) in _DOMAIN_TITLES
+def could_be_labels(cells: Sequence[str]) -> bool:
+    """Whether a column holds a few kinds of something, and neither measurements nor ids."""
+    values = set(cells) - {""}
+    is_measured = any(re.fullmatch(r"-?\d+[.,]\d*[1-9]\d+", value) for value in values)
+    return 1 < len(values) <= max(3, len(cells) / 4) and not is_measured
 
 
 def likely_labels(sheet: Sheet, among: Sequence[int]) -> list[int]:
-    """The columns that could hold the classes, the likeliest first."""
-    hinted, repeating = [], []
-    for column in among:
-        title, values = sheet.header[column], set(sheet.column(column)) - {""}
-        is_measured = any(re.fullmatch(r"-?\d+\.\d{3,}", value) for value in values)
-        if hints_at_labels(title):
-            hinted.append(column)
-        elif hints_at_domains(title) or is_measured or _FILE_FACTS.search(bare(title)):
-            continue
-        elif 1 < len(values) < len(sheet.rows):
-            repeating.append(column)
-    hinted.sort(key=lambda column: len(set(sheet.column(column))) < 2)
-    return hinted + repeating
+    """The columns, with the likeliest to hold the classes first."""
+
+    def rank(column: int) -> tuple[bool, bool, bool]:
+        title = sheet.header[column]
+        fits = could_be_labels(sheet.column(column))
+        return not fits, not names_classes(title), names_a_circumstance(title)
+
+    return sorted(among, key=rank)
 
 
 def likely_paths(sheet: Sheet, among: Sequence[int], files: FileNames) -> int | None:
@@ -108,6 +74,12 @@ def missing_columns(
     sheet: Sheet, roles: Sequence[str], columns: Mapping[str, int], root: str | None
 ) -> InputError:
     """The error for `roles` that have no column. It suggests only columns that could serve."""
+    widths = {len(cells[0].split()) for cells in (sheet.header, *(r for _, r in sheet.rows))}
+    if len(sheet.header) == 1 and len(widths) == 1 and min(widths) > 1:
+        return InputError(
+            f"'{sheet.file}' has {min(widths)} columns with spaces between them. Put commas "
+            "between them, under a header row that names the columns path and label."
+        )
     titles = some(filter(None, sheet.header), 40)
     header = f"Its header, row {sheet.header_line}, has {titles}."
     if not sheet.header_line:
@@ -124,7 +96,7 @@ def missing_columns(
         flags.append(flag("path", sheet.header[column]))
         free.remove(column)
     if "label" in roles:
-        likely = likely_labels(sheet, free) or free
+        likely = likely_labels(sheet, free)
         if not likely:
             return InputError(
                 f"'{sheet.file}' has no column for the label. {header} Add one named 'label'."

@@ -1,15 +1,16 @@
-"""What a folder, a table or an array file says it holds, before any image is opened."""
+"""The one table that every verb consumes, and what the user says about how to fill it."""
 
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+import shlex
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from tailmean._core.errors import InputError, unknown
 from tailmean._core.manifest import TRAIN, Problem, Severity
-
-ROLES = ("path", "label", "domain", "group", "split")
+from tailmean._dataset.listing.sheets.sheet import Sheet
+from tailmean._dataset.usual import ROLES
 
 SAMPLED, AUDIT, TO_LABEL, OWN_CHOICE = range(4)
 """Why an image has a label: it is in ordinary labelled data, tailmean drew it at random, tailmean
@@ -17,18 +18,21 @@ chose it to learn from, or a person picked it out of a predictions file."""
 
 
 class Entry(NamedTuple):
-    """One labelled image, with its names as the user spelt them."""
+    """One image, with its names as the user spelt them."""
 
     path: str
-    label: str
-    domain: str
+    labels: tuple[str, ...] = ()
+    domain: str = ""
     group: str = ""
+    split: int = TRAIN
     line: int = 0
     """Its row in a table, for messages."""
-    split: int = TRAIN
-    group_folders: tuple[str, ...] = ()
-    """The folders on its path that may be a patient or an object. The reader fills them in."""
     reason: int = SAMPLED
+
+    @property
+    def label(self) -> str:
+        """Its class, or "" if it has none."""
+        return self.labels[0] if self.labels else ""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,6 +60,29 @@ class Reading:
         """Whether the user gave `--column ROLE=`, which also holds for folders and arrays."""
         return self.columns.get(role) == ""
 
+    def without(self, role: str) -> "Reading":
+        return replace(self, columns={**self.columns, role: ""})
+
+    @property
+    def is_for_a_table(self) -> bool:
+        """A group or a split may also come from a table beside the images."""
+        named = any(title for role, title in self.columns.items() if role not in ("group", "split"))
+        return named or bool(self.root) or self.switches_off("label")
+
+    def flags(self) -> list[str]:
+        """As they are typed on the command line."""
+        words = [flag(role, title) for role, title in self.columns.items()]
+        for name in ("root", "layout", "group_pattern"):
+            if value := getattr(self, name):
+                words.append(f"--{name.replace('_', '-')} {shlex.quote(value)}")
+        if self.skip_unreadable:
+            words.append("--skip-unreadable")
+        return words
+
+
+def flag(role: str, title: str) -> str:
+    return f"--column {role}={shlex.quote(title) if title else ''}"
+
 
 def _check_pattern(pattern: str) -> None:
     try:
@@ -71,15 +98,23 @@ def _check_pattern(pattern: str) -> None:
         )
 
 
+@dataclass(kw_only=True)
+class ImageTable(Sheet):
+    """A table as the user wrote it, with each row's file."""
+
+    root: Path
+    files: list[str]
+    """Each row's image, below `root`."""
+    held: Mapping[int, Any]
+
+
 @dataclass
 class Listing:
-    """The one form in which every layout reaches the checks."""
+    """One entry for each image, before any is opened, and what else was seen on the way."""
 
     root: Path
     taken: str = ""
     """What was taken as domains and as classes, in words."""
-    doubt: str = ""
-    """The layout's other reading, which stands if no class turns out to be in two domains."""
     entries: list[Entry] = field(default_factory=list)
     declared: set[tuple[str, str]] = field(default_factory=set)
     """(domain, class) pairs that exist by name, with or without images."""
@@ -88,6 +123,24 @@ class Listing:
     problems: list[Problem] = field(default_factory=list)
     held: Mapping[int, Any] = field(default_factory=dict)
     """As in `Manifest`."""
+    file_names: Mapping[str, str] = field(default_factory=dict)
+    """By path, the names that images in memory had as files."""
+    faults: dict[str, str] = field(default_factory=dict)
+    """By path, why an entry without a label cannot be opened."""
+    table: ImageTable | None = None
+    """The user's table, if each entry is one of its rows."""
+    spare: dict[str, list[str]] = field(default_factory=dict)
+    """By title, each entry's cell in the columns that have no role."""
+    beside: list[str] = field(default_factory=list)
+    """The files among the images that were not read, and may say something about them."""
+    has_class_folders: bool = False
+    """Whether the folders gave the labels."""
+    stated: set[str] = field(default_factory=set)
+    """The roles about which the user has said everything, so that nothing is added to them."""
+
+    def set_groups(self, names: Iterable[str]) -> None:
+        pairs = zip(self.entries, names, strict=True)
+        self.entries = [e if e.group == name else e._replace(group=name) for e, name in pairs]
 
     def report(self, kind: str, path: str, message: str, severity: Severity = "warning") -> None:
         self.problems.append(Problem(kind, path, message, severity))

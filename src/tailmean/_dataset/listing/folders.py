@@ -1,40 +1,40 @@
 """A folder of data: which of its levels are domains, which are classes and which are splits."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from tailmean._core.errors import InputError, unknown
-from tailmean._core.manifest import TEST, TRAIN
+from tailmean._core.manifest import TRAIN
 from tailmean._core.text import count, some
-from tailmean._dataset import formats
-from tailmean._dataset.listing.annotation_files import refuse_other_labels
 from tailmean._dataset.listing.array_labels import is_foreign, list_arrays
 from tailmean._dataset.listing.entries import Entry, Listing, Reading
-from tailmean._dataset.listing.folder_tables import folders_or_tables, from_tables, listing_images
+from tailmean._dataset.listing.folder_tables import from_tables, label_tables, metadata_among
 from tailmean._dataset.listing.levels import FolderPath, Levels
-from tailmean._dataset.listing.side_tables import weigh_side_tables
 from tailmean._dataset.listing.walk import Found, walk
-from tailmean._dataset.names import bare, name_key, split_of, words_of
+from tailmean._dataset.names import name_key, series_of, words_of
+from tailmean._dataset.usual import names_groups, split_of
 
 _LAYOUTS = (
     "Arrange the images as <domain>/<class>/<image> or <class>/<image>, say what the levels are "
     "with --layout, or list them in a table with the columns path,label,domain."
 )
 _LEVELS = ("domain", "class", "group", "split", "*")
-_NUMBERED_PATIENT = re.compile(r"(patient|pat|pt)(id)?\d+")
 
 
 def list_folder(root: Path, reading: Reading) -> Listing:
-    """The labelled images below `root`. Raises InputError where its layout is ambiguous."""
+    """The images below `root`, with their labels. Raises InputError where it has no reading."""
     found: defaultdict[str, list[Found]] = defaultdict(list)
     for item in walk(root):
         found[item.kind].append(item)
+    listing = Listing(root, has_class_folders=True)
     # Kaggle's sample_submission.csv has made-up labels.
-    found["table"] = [t for t in found["table"] if "submission" not in words_of(Path(t.path).stem)]
-    every_table = [item.path for item in found["table"]]
-    listing = Listing(root)
+    listing.beside = [
+        item.path
+        for item in found["table"] + found["other"]
+        if "submission" not in words_of(Path(item.path).stem)
+    ]
     folders = [tuple(item.path.split("/")) for item in found["folder"]]
     levels = Levels(listing, (item.path for item in found["image"]), folders)
 
@@ -50,26 +50,19 @@ def list_folder(root: Path, reading: Reading) -> Listing:
         listing = list_arrays(root, arrays)
     elif reading.layout:
         _list_as_told(listing, levels, reading.layout)
-        weigh_side_tables(listing, every_table, reading)
     else:
         levels.simplify()
-        tables = [path for path in every_table if formats.suffix_of(path) != "txt"]
-        classless = len(set(levels.places.values()) - {()}) < 2
-        # An empty `--column group=` or `split=` is about folders too, so it asks for no table.
-        asks_for_table = any(
-            name or role not in ("group", "split") for role, name in reading.columns.items()
-        )
-        if not asks_for_table:
-            tables = listing_images(root, tables)
-        if tables and found["image"] and (classless or asks_for_table):
+        is_classless = len(set(levels.places.values()) - {()}) < 2
+        needs_table = found["image"] and (is_classless or reading.is_for_a_table)
+        if needs_table and (tables := label_tables(root, listing.beside, reading)):
             return from_tables(root, tables, reading)
         if not any(levels.places.values()):
             raise _nothing_labelled(root, found, levels)
         _list_images(listing, levels)
-        listing = folders_or_tables(listing, tables, reading, others=every_table)
-        if not any(entry.line for entry in listing.entries):
-            annotations = [*every_table, *(item.path for item in found["xml"])]
-            refuse_other_labels(listing, annotations)
+        if relabelled := _by_metadata(listing, reading):
+            return relabelled
+    if reading.is_for_a_table:
+        raise InputError(f"--column and --root are for a table, and '{root}' is a folder.")
 
     listing.unsupported += [(item.path, item.detail) for item in found["unsupported"]]
     for item in found["unreadable"]:
@@ -77,47 +70,41 @@ def list_folder(root: Path, reading: Reading) -> Listing:
         listing.report("unreadable", item.path, message, "error")
     for item in found["loop"]:
         message = f"'{item.path}' is a link that leads round in a loop; it was not followed."
-        listing.report("link_loop", item.path, message, "note")
+        listing.report("left_out", item.path, message, "note")
     return listing
 
 
-def _list_as_told(listing: Listing, levels: Levels, layout: str) -> None:
+def layout_levels(layout: str) -> list[str]:
     names = [name.strip("<> ").lower() for name in layout.strip("/").split("/")]
     for name in names:
         if name not in _LEVELS:
             raise unknown("level in --layout:", name, _LEVELS)
     if "class" not in names or any(names.count(name) > 1 for name in _LEVELS[:-1]):
         raise InputError(f"--layout {layout} must name class, and no level twice but '*'.")
-    levels.drop_mask_folders(len(names))
+    return names
+
+
+def _list_as_told(listing: Listing, levels: Levels, layout: str) -> None:
+    names = layout_levels(layout)
+    levels.drop_mask_folders([depth for depth, name in enumerate(names) if name != "*"])
     for real, paths in levels.images.items():
         level = dict(zip(names, real, strict=False))
         if len(real) < len(names):
-            _report_unlabelled(listing, paths)
+            listing.entries += map(Entry, paths)
             continue
         if (split := split_of(level.get("split", "train"))) is None:
             raise InputError(
                 f"'{level['split']}' is not train, validation or test. Check --layout."
             )
         domain = level.get("domain", listing.root.name or "data")
-        listing.entries += [
-            Entry(path, level["class"], domain, level.get("group", ""), 0, split) for path in paths
-        ]
+        group = level.get("group", "")
+        listing.entries += [Entry(path, (level["class"],), domain, group, split) for path in paths]
+    listing.stated |= {"label", "domain"} | {"split"}.intersection(names)
     listing.taken = f"The folders are {'/'.join(f'<{name}>' for name in names)}/, as you said."
 
 
-def _report_unlabelled(listing: Listing, paths: list[str]) -> None:
-    message = f"Left out {count(len(paths))} in no class folder: {some(paths)}."
-    listing.report("unlabelled", paths[0], f"{message} Move each into the folder of its class.")
-
-
 def _list_images(listing: Listing, levels: Levels) -> None:
-    root, folders = listing.root, levels.folders
-    if splits := levels.split_folders:
-        message = (
-            f"The layout has train/val/test folders ({some(splits)}). They are neither classes "
-            "nor domains, but your split."
-        )
-        listing.report("split_folders", splits[0], message, "note")
+    root = listing.root
     sizes: Counter[FolderPath] = Counter()
     for real, place in levels.places.items():
         if place:
@@ -128,51 +115,42 @@ def _list_images(listing: Listing, levels: Levels) -> None:
     name = root.name or "data"
     for real, paths in levels.images.items():
         place = levels.places[real]
+        labels = place[depth - 1 : depth]
+        domain = place[0] if depth == 2 and place else name
         split = levels.splits.get(real, TRAIN)
-        if len(place) < depth:
-            _report_unlabelled(listing, paths)
-        else:
-            domain = place[0] if depth == 2 else name
-            listing.entries += [
-                Entry(path, place[depth - 1], domain, split=split) for path in paths
-            ]
-    listing.declared = {(f[0] if depth == 2 else name, f[-1]) for f in folders if len(f) == depth}
-    first = listing.entries[0]
+        listing.entries += [Entry(path, labels, domain, split=split) for path in paths]
+    folders = [folder for folder in levels.folders if len(folder) == depth]
+    listing.declared = {(folder[0] if depth == 2 else name, folder[-1]) for folder in folders}
+    first = next(entry for entry in listing.entries if entry.labels)
     example = f"classes are folders: '{first.path}' is '{first.label}'"
     if depth == 2:
         listing.taken = f"Domains are the outer folders, and {example} in '{first.domain}'."
+        tops = {folder[0] for folder in levels.folders if len(folder) == 1}
+        for domain in sorted(tops - {domain for domain, _ in listing.declared}):
+            listing.report("left_out", domain, f"'{domain}' has no class folders, and is left out.")
     else:
         listing.taken = f"There is one domain, and {example}."
-
-    for folder in sorted({p[:n] for p in sizes if len(p) >= depth for n in (1, depth)}):
-        split_named = split_of(folder[-1])
-        is_test_domain = split_named == TEST and len(folder) < depth
-        if split_named is not None and not is_test_domain:
-            path = "/".join(folder)
-            role = "class" if len(folder) == depth else "domain"
-            listing.report(
-                "split_name",
-                path,
-                f"'{path}' is read as a {role}, like the folders beside it. If it is part of a "
-                "train/val/test layout instead, move it out of this folder.",
+    if levels.split_folders:
+        listing.taken += f" The split is in {some(levels.split_folders, 3)}."
+    for path in sorted({"/".join(place[:depth]) for place in sizes if len(place) >= depth}):
+        if split_of(path.rpartition("/")[2]) is not None:
+            message = (
+                f"'{path}' is read as a class, like the folders beside it. If it is part of a "
+                "train/val/test layout instead, move it out of this folder."
             )
-    if depth == 2:
-        listing.doubt = (
-            f"Either '{first.domain}' is a domain and '{first.label}' a class: then declare "
-            "aliases for the classes that are the same, or add --layout domain/class. Or these "
-            "are classes with sub-folders: then add --layout class, or --layout class/group if "
-            "each sub-folder is one patient or object."
-        )
-        named = {domain for domain, _ in listing.declared}
-        for (domain,) in sorted({f for f in folders if len(f) == 1 and f[0] not in named}):
-            message = f"'{domain}' has no class folders, and is left out."
-            listing.report("empty_domain", domain, message)
-    elif nested := sorted({"/".join(place[:2]) for place in sizes if len(place) > 1}):
-        message = (
-            f"Read as one domain of <class>/ folders, so sub-folders ({some(nested)}) belong to "
-            "their class. If they are the classes, add --layout domain/class."
-        )
-        listing.report("subfolders", nested[0], message, "note")
+            listing.report("class_name", path, message)
+
+
+def _by_metadata(folders: Listing, reading: Reading) -> Listing | None:
+    """What the metadata files list, if they give one folder's images several labels."""
+    if metadata := metadata_among(folders.beside):
+        with suppress(InputError):  # It is then weighed as any other file is.
+            listed = from_tables(folders.root, metadata, reading)
+            folder_of = {entry.path: entry.label for entry in folders.entries}
+            pairs = {(folder_of[e.path], e.label) for e in listed.entries if e.path in folder_of}
+            if len(pairs) > len(dict(pairs)):
+                return listed
+    return None
 
 
 def _has_domains(root: Path, sizes: Counter[FolderPath]) -> bool:
@@ -193,7 +171,7 @@ def _has_domains(root: Path, sizes: Counter[FolderPath]) -> bool:
         )
     if not loose:
         # Patients that are numbered anew in each class recur, as classes do in domains.
-        return not all(_NUMBERED_PATIENT.fullmatch(bare(place[1])) for place in sizes)
+        return not names_groups(series_of(place[1] for place in sizes) or "")
     like_domains = {top for top in tops if nested[top] > loose[top]}
     if len(tops) == 1:
         return bool(like_domains)
@@ -254,6 +232,6 @@ def _nothing_labelled(root: Path, found: dict[str, list[Found]], levels: Levels)
             f"It holds {count(number, f'{kind} file')}, such as '{first}': convert to PNG or JPEG."
         )
     parts += [f"Cannot read '{item.path}': {item.detail}" for item in found["unreadable"][:3]]
-    if others := found["table"] + found["arrays"]:
+    if others := found["table"] + found["other"] + found["arrays"]:
         parts.append(f"If '{root / others[0].path}' is the data, name that file instead.")
     return InputError(" ".join([*parts, _LAYOUTS]))

@@ -5,7 +5,8 @@ Each becomes the same sheet of text as a file does. Its pictures stay where the 
 
 import json
 import os
-from collections.abc import Iterator, Mapping, Sequence
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,8 @@ from tailmean._dataset.listing.sheets.sheet import ColumnRequest, Sheet
 Table = Any
 """A data frame of pandas or Polars, or a Hugging Face `Dataset`. None of them is imported."""
 KINDS = ("DataFrame", "Dataset")
+_LOOKED_AT = 4096
+"""Bytes of a cell. No image starts with so many that are text."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +37,8 @@ class Frame:
     held: Mapping[int, Any]
     images: str | None
     """The title of the column that holds pictures, if one does."""
+    file_names: Mapping[str, str]
+    """As in `Listing`."""
 
     def __str__(self) -> str:
         return self.sheet.file.name
@@ -61,7 +66,8 @@ def as_data(value: Any, name: str, reading: Reading) -> Path | Frame:
         return frame_of("Dataset", _dataset_columns(value), reading)
     if isinstance(value, Mapping) and value and all(map(_is_dataset, value.values())):
         raise InputError(f"'{name}' takes one Dataset. Choose one of its splits: {some(value)}.")
-    return frame_of("DataFrame", _frame_columns(value, name), reading)
+    columns = _frame_columns(value, name)
+    return frame_of("DataFrame", columns | _index_columns(value, columns), reading)
 
 
 def only_column(table: Table, name: str) -> Sequence[Any]:
@@ -81,10 +87,14 @@ def frame_of(kind: str, columns: Mapping[str, Sequence[Any]], reading: Reading) 
     """From each column's cells, by title."""
     pictures = [title for title, cells in columns.items() if any(map(_is_picture, cells))]
     images = _column_of_images(kind, columns, pictures, reading)
-    texts, held = {}, []
+    texts, held, file_names = {}, [], {}
     for title, cells in columns.items():
         if title == images:
-            files = [_file_of(cell) for cell in cells]
+            files = []
+            for row, cell in enumerate(cells):
+                files.append(_file_of(cell))
+                if files[-1] is None and _is_encoded(cell) and cell["path"]:
+                    file_names[held_path(row)] = Path(cell["path"]).name
             held = [row for row, file in enumerate(files) if file is None]
             texts[title] = [held_path(i) if file is None else file for i, file in enumerate(files)]
         elif title not in pictures:
@@ -92,7 +102,9 @@ def frame_of(kind: str, columns: Mapping[str, Sequence[Any]], reading: Reading) 
     rows = [(line, list(row)) for line, row in enumerate(zip(*texts.values(), strict=True), 1)]
     sheet = Sheet(Path(kind), list(texts), [(line, row) for line, row in rows if any(row)], 0)
     cells = columns[images] if images is not None else ()
-    return Frame(sheet=sheet, held=_Held(cells, frozenset(held)), images=images)
+    return Frame(
+        sheet=sheet, held=_Held(cells, frozenset(held)), images=images, file_names=file_names
+    )
 
 
 def _column_of_images(
@@ -144,13 +156,20 @@ def _is_encoded(cell: Any) -> bool:
 
 
 def _is_picture(cell: Any) -> bool:
+    if isinstance(cell, bytes):  # h5py gives text as bytes.
+        return not cell[:_LOOKED_AT].decode(errors="surrogateescape").isprintable()
     is_array = isinstance(cell, np.ndarray) and cell.ndim > 1
-    return is_array or isinstance(cell, Image.Image | bytes) or _is_encoded(cell)
+    return is_array or isinstance(cell, Image.Image) or _is_encoded(cell)
 
 
 def _file_of(cell: Any) -> str | None:
     """The path in a cell of the column of images. None for a picture that is only in memory."""
     cell = picture_in(cell)
+    if isinstance(cell, str) and re.match(r"\w+://.*::", cell):
+        raise InputError(
+            f"The Dataset's pictures lie in an archive, as '{cell}' does. Unpack it, and load the "
+            "folder."
+        )
     if not _is_picture(cell):
         return cell_text(cell)
     # Pillow would keep all that it loads, where the caller so far holds only an open file.
@@ -164,6 +183,8 @@ def cell_text(value: Any) -> str:
     """As the table's own library would write it to CSV, but with whole numbers whole."""
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
+    if isinstance(value, bytes):
+        value = value.decode(errors="backslashreplace")
     if isinstance(value, list | tuple | dict):
         return json.dumps(value, default=str, ensure_ascii=False)
     if isinstance(value, float) and value.is_integer():
@@ -195,6 +216,18 @@ def _frame_columns(value: Any, name: str) -> dict[str, Sequence[Any]]:
     return columns
 
 
+def _index_columns(value: Any, titles: Collection[str]) -> dict[str, Sequence[Any]]:
+    """The levels of pandas' index that are more than row numbers."""
+    index = getattr(value, "index", None)
+    columns = {}
+    for level, name in enumerate(getattr(index, "names", ())):
+        cells = index.get_level_values(level)  # type: ignore[union-attr]
+        title = f"level_{level}" if name is None else str(name)
+        if title not in titles and (name is not None or cells.dtype.kind not in "iu"):
+            columns[title] = cells.tolist()
+    return columns
+
+
 def _is_dataset(value: Any) -> bool:
     return hasattr(value, "features") and hasattr(value, "cast_column")
 
@@ -202,6 +235,11 @@ def _is_dataset(value: Any) -> bool:
 def _dataset_columns(dataset: Any) -> dict[str, Sequence[Any]]:
     if not hasattr(dataset, "__len__"):
         raise InputError("A streaming Dataset cannot be read twice. Load it without streaming.")
+    if dataset.format["type"] == "custom":
+        raise InputError(
+            "This Dataset has a transform, which is not applied. Store its result with map(), or "
+            "pass dataset.with_format(None) to use the stored pictures and labels."
+        )
     columns: dict[str, Sequence[Any]] = {}
     for title, feature in dataset.features.items():
         alone = dataset.with_format(None).select_columns([title])

@@ -27,6 +27,20 @@ def is_missing(cell: str) -> bool:
     return cell == "NaT" or name_key(cell) in _MISSING
 
 
+def as_ids(cells: Sequence[str]) -> list[str]:
+    """Empty where one is missing. pandas writes 3 as 3.0, and a spreadsheet 003 as 3."""
+    spellings: dict[str, str] = {}
+    ids = {}
+    for cell in dict.fromkeys(cells):
+        if is_missing(cell) or cell == "NA" or cell in SPREADSHEET_ERRORS:
+            ids[cell] = ""
+        elif whole := re.fullmatch(r"(\d+)([.,]00?)?", cell):
+            ids[cell] = spellings.setdefault(whole[1].lstrip("0"), whole[1])
+        else:
+            ids[cell] = cell
+    return [ids[cell] for cell in cells]
+
+
 def truth_of(cell: str) -> bool | None:
     """What a cell of a yes-or-no column says, or None if it is neither. An empty one is no."""
     key = name_key(cell)
@@ -37,8 +51,11 @@ def truth_of(cell: str) -> bool | None:
     return None
 
 
-def from_column(cells: Sequence[str]) -> list[list[str] | None]:
-    """The labels in each cell, or None for an object in which no label can be told."""
+def from_column(cells: Sequence[str], *, literal: bool = False) -> list[list[str] | None]:
+    """The labels in each cell, or None for an object in which no label can be told.
+
+    With `literal`, only an empty cell has none, so that `null` is a class.
+    """
     distinct = set(cells)
     # A name may hold `|` or `;`, as a taxon does. In a list, a part also stands at another place.
     places = defaultdict(set)
@@ -49,7 +66,7 @@ def from_column(cells: Sequence[str]) -> list[list[str] | None]:
 
     def labels(cell: str) -> list[str] | None:
         if is_missing(cell):
-            return []
+            return [cell] if literal and cell else []
         if re.match(r"""\[?\s*\{\s*(['"]).*?\1\s*:""", cell):
             return _in_value(_parsed(cell))
         if cell[0] + cell[-1] in ("[]", "{}", "()"):  # As Python, NumPy and JSON write a list.

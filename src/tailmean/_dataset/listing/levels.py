@@ -3,7 +3,7 @@
 import filecmp
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from tailmean._core.errors import InputError
@@ -11,7 +11,8 @@ from tailmean._core.manifest import TEST
 from tailmean._core.text import count, some
 from tailmean._dataset import formats
 from tailmean._dataset.listing.entries import Listing
-from tailmean._dataset.names import bare, split_of
+from tailmean._dataset.names import bare
+from tailmean._dataset.usual import split_of
 
 FolderPath = tuple[str, ...]
 """The names of the folders that lead to an image."""
@@ -42,23 +43,27 @@ class Levels:
         for depth in (0, 1, 2):
             self._drop_splits(depth)
 
-    def drop_mask_folders(self, depth: int) -> None:
-        """Those below the levels that the user has named."""
-        masks = [r for r in self.images if any(formats.is_mask_folder(bare(n)) for n in r[depth:])]
-        self._leave_out(masks, "masks", "masks")
+    def drop_mask_folders(self, named: Collection[int]) -> None:
+        """Those at any level but the ones that the user has named."""
+        masks = [
+            real
+            for real in self.images
+            if any(formats.is_mask_folder(bare(n)) for i, n in enumerate(real) if i not in named)
+        ]
+        self._leave_out(masks, "masks")
 
     def _without_mask_files(self, paths: list[str]) -> list[str]:
         """`x_mask.png` is a mask only beside an `x`."""
         stems = {path: path.rpartition(".")[0] for path in paths}
         known = set(stems.values())
         masks = {p for p, s in stems.items() if (m := _MASK_FILE.fullmatch(s)) and m[1] in known}
-        self._report("masks", sorted(masks), "masks of the images beside them")
+        self._report(sorted(masks), "masks of the images beside them")
         return [path for path in paths if path not in masks]
 
-    def _report(self, kind: str, paths: list[str], what: str) -> None:
+    def _report(self, paths: list[str], what: str) -> None:
         if paths:
             message = f"Left out {count(len(paths), 'file')} as {what}: {some(paths, 3)}."
-            self._listing.report(kind, paths[0], message)
+            self._listing.report("left_out", paths[0], message)
 
     def _children(self, depth: int) -> dict[FolderPath, dict[str, list[FolderPath]]]:
         """For each folder at `depth`, its sub-folders, and the folders of images in each."""
@@ -70,8 +75,8 @@ class Levels:
                 children[place[:depth]][place[depth]].append(real)
         return children
 
-    def _leave_out(self, reals: list[FolderPath], kind: str, what: str) -> None:
-        self._report(kind, [path for real in reals for path in self.images[real]], what)
+    def _leave_out(self, reals: list[FolderPath], what: str) -> None:
+        self._report([path for real in reals for path in self.images[real]], what)
         for real in reals:
             del self.images[real], self.places[real]
 
@@ -97,7 +102,7 @@ class Levels:
                 if depth or len(names) > 1 or below != {2}:
                     kept[parent] = set(others)
                     masks += [real for name in names.keys() - others for real in names[name]]
-        self._leave_out(sorted(masks), "masks", "masks, beside a folder of images")
+        self._leave_out(sorted(masks), "masks, beside a folder of images")
         self._drop_level(depth, kept)
 
     def _drop_splits(self, depth: int) -> None:
@@ -131,7 +136,7 @@ class Levels:
                     # A test folder of loose images beside train/<class>/ has no labels.
                     if deeper and len(self.places[real]) == depth + 1:
                         self.places[real] = ()
-        self._leave_out(sorted(copies), "full_copy", "copies of those in the split folders")
+        self._leave_out(sorted(copies), "copies of those in the split folders")
         self._drop_level(depth, kept)
 
     def _copies(self, these: list[FolderPath], those: list[FolderPath], depth: int) -> bool:

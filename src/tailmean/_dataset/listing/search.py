@@ -10,7 +10,8 @@ from pathlib import Path
 from tailmean._core.errors import InputError
 from tailmean._core.text import some
 from tailmean._dataset import formats
-from tailmean._dataset.names import bare, name_key, split_of
+from tailmean._dataset.names import bare, name_key
+from tailmean._dataset.usual import split_of
 
 UPLOAD = re.compile(r"/data/upload/(?:\d+/)?(?:[0-9a-f]{8}-)?([^/]+)")
 """Label Studio's address for an upload. It puts eight hex digits before the file's name."""

@@ -1,41 +1,31 @@
-"""The labelled images of any table: its columns' roles, its cells' faults, and its files."""
+"""The entries of any table: its columns' roles, its cells' faults, and its files."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from tailmean._core.errors import InputError
-from tailmean._core.manifest import TRAIN
-from tailmean._core.text import count, some
+from tailmean._core.text import some
 from tailmean._dataset import formats
 from tailmean._dataset.listing import labels, predictions_file
 from tailmean._dataset.listing.columns import (
+    could_be_labels,
     find_columns,
-    flag,
     free_columns,
-    hints_at_domains,
-    hints_at_labels,
+    likely_labels,
     missing_columns,
 )
 from tailmean._dataset.listing.contradictions import refuse_contradictions
-from tailmean._dataset.listing.entries import ROLES, SAMPLED, Entry, Listing, Reading
+from tailmean._dataset.listing.entries import SAMPLED, Entry, ImageTable, Listing, Reading, flag
 from tailmean._dataset.listing.frames import Frame
-from tailmean._dataset.listing.group_columns import Groups, read_groups
 from tailmean._dataset.listing.locate import Located, locate, locate_predicted
 from tailmean._dataset.listing.sheets.records import read_records
 from tailmean._dataset.listing.sheets.sheet import ColumnRequest, Sheet
 from tailmean._dataset.listing.sheets.text import read_text
 from tailmean._dataset.listing.sheets.workbook import read_workbook
-from tailmean._dataset.listing.split_columns import (
-    Splits,
-    asks_about_a_split,
-    first_faults,
-    read_splits,
-    split_by_folder,
-)
+from tailmean._dataset.listing.splits import asked_split, first_faults, read_splits
 from tailmean._dataset.names import bare
 from tailmean._dataset.pictures.sources import ImageSource
+from tailmean._dataset.usual import ROLES, names_a_circumstance, names_classes, split_of
 
 READERS: dict[str, Callable[[Path, ColumnRequest], Sheet]] = {
     **dict.fromkeys(("xlsx", "xlsm"), read_workbook),
@@ -45,20 +35,10 @@ READERS: dict[str, Callable[[Path, ColumnRequest], Sheet]] = {
 
 _ADVICE = {
     "has no label": "--skip-unreadable leaves out rows without a label.",
-    "has several labels": "A classifier takes one label an image.",
     "has an object": "An object's label is read from a key such as 'label' or 'name'.",
 }
-
-
-@dataclass(kw_only=True)
-class ImageTable(Sheet):
-    """A table of images whose labels are not needed, with each row's file and group."""
-
-    root: Path
-    files: list[str]
-    """Each row's image, below `root`."""
-    held: Mapping[int, Any]
-    groups: Groups
+Labels = Sequence[Sequence[str] | None]
+"""Each row's labels, or None for an object in which none can be told."""
 
 
 def read_sheet(table: Path, request: ColumnRequest) -> Sheet:
@@ -71,65 +51,99 @@ def read_sheet(table: Path, request: ColumnRequest) -> Sheet:
         raise InputError(f"Cannot read '{table}': {error.strerror}.") from error
 
 
-def _opened(
-    table: Path | Frame, required: tuple[str, ...], reading: Reading
-) -> tuple[Sheet, ColumnRequest, Mapping[int, Any]]:
-    """Its sheet, the columns to look for, and its images in memory."""
+def list_table(table: Path | Frame, reading: Reading, *, labelled: bool) -> Listing:
+    """One entry for each row. Raises InputError, with the rows, where the table is ambiguous.
+
+    Unless it must be `labelled`, its labels and domains only help to tell its groups.
+    """
+    required = ("path", "label") if labelled else ("path",)
     if isinstance(table, Frame):
-        return table.sheet, table.request(required, reading), table.held
-    request = ColumnRequest(required, reading.columns)
-    return read_sheet(table, request), request, {}
-
-
-def list_table(table: Path | Frame, reading: Reading) -> Listing:
-    """Raises InputError, with the rows, where the table is ambiguous."""
-    sheet, request, held = _opened(table, ("path", "label"), reading)
-    columns = find_columns(sheet, request, ROLES)
-    listing = Listing(sheet.file.parent, held=held)
-    if predictions_file.is_predictions(sheet):
+        sheet, request = table.sheet, table.request(required, reading)
+        listing = Listing(Path(), held=table.held, file_names=table.file_names)
+    else:
+        request = ColumnRequest(required, reading.columns)
+        sheet, listing = read_sheet(table, request), Listing(Path())
+    roles = [
+        role
+        for role in ROLES
+        if labelled
+        or role not in ("label", "domain")
+        or len(request.matches(role, sheet.header)) == 1
+    ]
+    columns = find_columns(sheet, request, roles)
+    # As `check --write` writes it, the table says all that there is to say.
+    is_complete = len(columns) == len(ROLES) and sheet.header == list(ROLES)
+    is_predictions = predictions_file.is_predictions(sheet)
+    if is_complete:
+        listing.stated = set(ROLES)
+    if is_complete or is_predictions:
         sheet = predictions_file.unescaped(sheet)
-    # From all rows, since one that is left out may hold the id of those below it.
-    groups = read_groups(sheet, columns, reading.columns)
-    reasons: dict[int, int] = {}
-    if _holds_guesses(sheet, columns, reading):
-        sheet, reasons = predictions_file.answered_rows(sheet, columns["label"], listing)
-        if (answers := predictions_file.column_of(sheet, predictions_file.ANSWER)) is not None:
-            columns["label"] = answers
+    free = free_columns(sheet, columns.values())
+    if is_predictions:
+        free = [i for i in free if not predictions_file.is_our_column(sheet.header[i])]
+        listing.stated |= {"group"} & columns.keys()
 
-    one_hot = _one_hot(sheet, columns, reading)
-    absent = [role for role in request.required if role not in columns]
-    if one_hot:
-        absent.remove("label")
-    if absent:
+    one_hot = _one_hot(sheet, free, reading) if labelled and "label" not in columns else []
+    present = {*columns, "label"} if one_hot else set(columns)
+    if absent := [role for role in required if role not in present]:
         raise missing_columns(sheet, absent, columns, reading.root)
-    entries = _entries(sheet, columns, one_hot, listing, reading.skip_unreadable, bool(reasons))
-    splits = read_splits(sheet, columns, reading.columns, [*one_hot, *groups.columns])
 
-    located = _locate(sheet, [(entry.line, entry.path) for entry in entries], reading)
+    reasons: dict[int, int] = {}
+    if labelled and _holds_guesses(sheet, columns, reading):
+        row_labels, reasons = _answers(sheet, columns, listing)
+    elif one_hot:
+        row_labels = labels.from_one_hot(sheet, one_hot)
+    elif "label" in columns and (labelled or not is_predictions):
+        row_labels = labels.from_column(sheet.column(columns["label"]), literal=is_complete)
+    else:
+        row_labels = [()] * len(sheet.rows)
+    needs_labels = not (reasons or is_complete or reading.skip_unreadable)
+    _refuse_faults(sheet, columns, row_labels, labelled, needs_labels)
+
+    free = [i for i in free if i not in one_hot]
+    splits = read_splits(sheet, columns.get("split"), free, reading.columns)
+    if splits.columns:
+        listing.stated.add("split")
+    listing.spare = {sheet.header[i]: sheet.column(i) for i in free if i not in splits.columns}
+
+    def cells(role: str, default: str) -> list[str]:
+        return sheet.column(columns[role]) if role in columns else [default] * len(sheet.rows)
+
+    paths, lines = cells("path", ""), [line for line, _ in sheet.rows]
+    located = _locate(sheet, list(zip(lines, paths, strict=True)), reading)
     listing.root = located.root
-    if reasons:
-        answered = zip((entry.line for entry in entries), located.paths, strict=True)
-        predictions_file.require_same_pictures(
-            sheet, ImageSource(located.root, held=held), answered
+    listing.entries = list(
+        map(
+            Entry,
+            located.paths,
+            (tuple(found or ()) for found in row_labels),
+            cells("domain", sheet.file.stem),
+            labels.as_ids(cells("group", "")),
+            splits.of_rows,
+            lines,
+            (reasons.get(line, SAMPLED) for line in lines),
         )
-    for entry, path in zip(entries, located.paths, strict=True):
-        if kind := formats.unsupported_type(path):
-            listing.unsupported.append((path, kind))
-            continue
-        group = groups.by_line.get(entry.line, "")
-        split = splits.by_line.get(entry.line, TRAIN)
-        reason = reasons.get(entry.line, SAMPLED)
-        listing.entries.append(entry._replace(path=path, group=group, split=split, reason=reason))
-    _require_images(sheet.file, listing)
-    has_own_split = any(split != TRAIN for split in splits.by_line.values())
-    if not has_own_split and "split" not in reading.columns:
-        listing.entries = split_by_folder(listing.entries)
+    )
+    listing.table = ImageTable(
+        **vars(sheet) | {"paths": columns["path"]},
+        root=located.root,
+        files=located.paths,
+        held=listing.held,
+    )
+    if located.by_name_alone and not (reading.root or is_predictions):
+        refuse_contradictions(listing, paths)
+    if reasons:
+        answered = [(entry.line, entry.path) for entry in listing.entries if entry.labels]
+        source = ImageSource(located.root, held=listing.held)
+        predictions_file.require_same_pictures(sheet, source, answered)
 
-    listing.taken = _taken(sheet, columns, one_hot, groups, splits)
-    listing.problems += [*groups.problems, *splits.problems]
+    listing.problems += splits.problems
     if located.remark:
-        listing.report("located", sheet.file.name, located.remark, "note")
-    _remark_on_unused(sheet, columns, reading, listing)
+        listing.report("reading", sheet.file.name, located.remark, "note")
+    if sheet.remark:
+        listing.report("left_out", sheet.file.name, sheet.remark)
+    if labelled:
+        listing.taken = _taken(sheet, columns, one_hot, splits.columns)
     return listing
 
 
@@ -147,119 +161,90 @@ def _holds_guesses(sheet: Sheet, columns: Mapping[str, int], reading: Reading) -
     return False
 
 
-def image_table(table: Path | Frame, reading: Reading) -> ImageTable:
-    """The table for a verb that needs no labels."""
-    sheet, request, held = _opened(table, ("path",), reading)
-    columns = find_columns(sheet, request, ("path", "group"))
-    if "path" not in columns:
-        raise missing_columns(sheet, ["path"], columns, reading.root)
-    # These only help to tell the groups, so a doubt about them stops nothing.
-    for role in ("label", "domain"):
-        if len(found := request.matches(role, sheet.header)) == 1:
-            columns[role] = found[0]
-    if predictions_file.is_predictions(sheet):
-        sheet = predictions_file.unescaped(sheet)
-    cells = [(line, row[columns["path"]]) for line, row in sheet.rows]
-    for line, cell in cells:
-        if not cell:
-            raise InputError(f"In '{table}', row {line} has no path. Fill it in, or delete it.")
-    located = _locate(sheet, cells, reading)
-    return ImageTable(
-        sheet.file,
-        sheet.header,
-        sheet.rows,
-        sheet.header_line,
-        paths=columns["path"],
-        root=located.root,
-        files=located.paths,
-        held=held,
-        groups=read_groups(sheet, columns, reading.columns),
-    )
+def _answers(
+    sheet: Sheet, columns: dict[str, int], listing: Listing
+) -> tuple[Labels, dict[int, int]]:
+    """What a person has answered in a predictions file and, by line, why each row has a label."""
+    answered, reasons = predictions_file.answered_rows(sheet, columns["label"], listing)
+    found = labels.from_column(answered.column(columns["label"]), literal=True)
+    by_line = dict(zip((line for line, _ in answered.rows), found, strict=True))
+    if (column := predictions_file.column_of(sheet, predictions_file.ANSWER)) is not None:
+        columns["label"] = column
+    return [by_line.get(line, ()) for line, _ in sheet.rows], reasons
 
 
 def _locate(sheet: Sheet, cells: Sequence[tuple[int, str]], reading: Reading) -> Located:
     """`cells` holds each path with its line. That of an image in memory stays as it is."""
     on_disk = [(line, path) for line, path in cells if formats.held_number(path) is None]
-    located = _locate_files(sheet, on_disk, reading)
+    written = [path for _, path in on_disk]
+    if not written:
+        located = Located(sheet.file.parent, [])
+    elif reading.root or not predictions_file.is_predictions(sheet):
+        located = locate(sheet.file, reading.root, written)
+    else:
+        folders = predictions_file.start_folders(sheet)
+        starts = [folders.get(line, "") for line, _ in on_disk]
+        located = locate_predicted(sheet.file, starts, written)
     files = iter(located.paths)
     paths = [next(files) if formats.held_number(path) is None else path for _, path in cells]
     return located._replace(root=located.root.absolute(), paths=paths)
 
 
-def _locate_files(sheet: Sheet, cells: Sequence[tuple[int, str]], reading: Reading) -> Located:
-    paths = [path for _, path in cells]
-    if not paths:
-        return Located(sheet.file.parent, [])
-    if reading.root:
-        return locate(sheet.file, reading.root, paths)
-    if not predictions_file.is_predictions(sheet):
-        located = locate(sheet.file, None, paths)
-        if located.by_name_alone:
-            refuse_contradictions(sheet, cells, located, reading)
-        return located
-    folders = predictions_file.start_folders(sheet)
-    return locate_predicted(sheet.file, [folders.get(line, "") for line, _ in cells], paths)
-
-
-def _one_hot(sheet: Sheet, columns: Mapping[str, int], reading: Reading) -> list[int]:
+def _one_hot(sheet: Sheet, free: Sequence[int], reading: Reading) -> list[int]:
     """The columns that are the classes, in a table without a column of labels."""
-    if "label" in columns:
-        return []
-    free = free_columns(sheet, columns.values())
-    found = labels.one_hot_columns(
-        sheet, [column for column in free if not asks_about_a_split(sheet.header[column])]
-    )
-    others = [sheet.header[column] for column in free if column not in found]
-    if any(map(hints_at_labels, others)) and reading.columns.get("label") != "":
-        return []  # Such as `male` and `female`, beside `diagnosis`.
+    # `is_test` is no class, but `train` may be.
+    may_be_classes = [
+        i for i in free if asked_split(sheet.header[i]) is None or bare(sheet.header[i]) == "train"
+    ]
+    found = labels.one_hot_columns(sheet, may_be_classes)
+    if not found or reading.switches_off("label"):
+        return found
+    classes = [tuple(row or ()) for row in labels.from_one_hot(sheet, found)]
+    for column in likely_labels(sheet, [i for i in may_be_classes if i not in found]):
+        title, cells = sheet.header[column], sheet.column(column)
+        agrees = len(set(zip(cells, classes, strict=True))) == len(set(cells)) == len(set(classes))
+        is_other = names_a_circumstance(title) or None not in map(split_of, cells)
+        if (could_be_labels(cells) or names_classes(title)) and not (agrees or is_other):
+            raise InputError(
+                f"'{sheet.file}' has two candidates for the label. For the column '{title}', add "
+                f"{flag('label', title)}. For the one-hot columns "
+                f"{some(sheet.header[i] for i in found)}, add '--column label='."
+            )
     return found
 
 
-def _entries(
-    sheet: Sheet,
-    columns: Mapping[str, int],
-    one_hot: Sequence[int],
-    listing: Listing,
-    skip_unlabelled: bool,
-    are_answers: bool,
-) -> list[Entry]:
-    """Each row's path as it is written, its label and its domain."""
-    if one_hot:
-        row_labels = labels.from_one_hot(sheet, one_hot)
-    else:
-        column = sheet.column(columns["label"])
-        row_labels = labels.from_column(column)
-        if are_answers:  # Rows without one are gone by now, so `null` is a class.
-            row_labels = [own or [cell] for own, cell in zip(row_labels, column, strict=True)]
-    entries, faults, unlabelled = [], [], []
+def _refuse_faults(
+    sheet: Sheet, columns: Mapping[str, int], row_labels: Labels, labelled: bool, needs_labels: bool
+) -> None:
+    faults = []
     for (line, cells), found in zip(sheet.rows, row_labels, strict=True):
         row = {role: cells[i] for role, i in columns.items()}
-        if found is None:
-            faults.append(f"row {line} has an object as its label ({row['label'][:60]})")
-        elif skip_unlabelled and not found:
-            unlabelled.append(row["path"])
-        elif fault := _fault(row, found):
-            faults.append(f"row {line} {fault}")
+        if not labelled:
+            fault = None if row["path"] else "has no path"
+        elif found is None:
+            fault = f"has an object as its label ({row['label'][:60]})"
         else:
-            domain = row.get("domain", sheet.file.stem)
-            entries.append(Entry(row["path"], found[0], domain, line=line))
+            fault = _fault(row, found) if found or needs_labels else None
+        if fault:
+            faults.append(f"row {line} {fault}")
+    several = sum(len(found or ()) > 1 for found in row_labels) if labelled else 0
+    if several:
+        line, found = next(
+            (line, found)
+            for (line, _), found in zip(sheet.rows, row_labels, strict=True)
+            if found and len(found) > 1
+        )
+        raise InputError(
+            f"In '{sheet.file}', row {line} has several labels ({some(found)}), as {several:,} of "
+            f"its {len(sheet.rows):,} rows have. A classifier takes one label an image."
+        )
     if faults:
-        message = [f"In '{sheet.file}', {first_faults(faults)}."]
-        message.append("Correct the cells, or delete the rows.")
-        for cause, advice in _ADVICE.items():
-            if any(cause in fault for fault in faults):
-                message.append(advice)
-        raise InputError(" ".join(message))
-    if unlabelled:
-        remark = f"Left out {count(len(unlabelled))} whose label is missing: {some(unlabelled)}."
-        listing.report("unlabelled", unlabelled[0], remark)
-    if joined := labels.perhaps_joined({entry.label for entry in entries}):
-        remark = f"{some(joined)} are each read as one class. If they are lists, keep one label."
-        listing.report("perhaps_several", sheet.file.name, remark)
-    return entries
+        advice = [text for cause, text in _ADVICE.items() if any(cause in f for f in faults)]
+        where = f"In '{sheet.file}', {first_faults(faults)}."
+        raise InputError(" ".join([where, "Correct the cells, or delete the rows.", *advice]))
 
 
-def _fault(row: Mapping[str, str], found: list[str]) -> str | None:
+def _fault(row: Mapping[str, str], found: Sequence[str]) -> str | None:
     """What is wrong with a row whose labels are `found`."""
     for role in ("path", "label", "domain", "group"):
         if row.get(role) in labels.SPREADSHEET_ERRORS:
@@ -270,8 +255,6 @@ def _fault(row: Mapping[str, str], found: list[str]) -> str | None:
         return _lacks("label", row)
     if "domain" in row and labels.is_missing(row["domain"]):
         return _lacks("domain", row)
-    if len(found) > 1:
-        return f"has several labels ({some(found)})"
     return None
 
 
@@ -282,17 +265,8 @@ def _lacks(role: str, row: Mapping[str, str]) -> str:
     return f"has no {role} (it has {max(row.values())[:60]!r})"
 
 
-def _require_images(table: Path, listing: Listing) -> None:
-    if listing.entries:
-        return
-    message = f"'{table}' lists no images below its header"
-    if kinds := sorted({kind for _, kind in listing.unsupported}):
-        message += f" that can be read: convert {some(kinds)} files to PNG or JPEG"
-    raise InputError(f"{message}.")
-
-
 def _taken(
-    sheet: Sheet, columns: Mapping[str, int], one_hot: Sequence[int], groups: Groups, splits: Splits
+    sheet: Sheet, columns: Mapping[str, int], one_hot: Sequence[int], splits: Sequence[int]
 ) -> str:
     domains = "There is one domain"
     if "domain" in columns:
@@ -301,33 +275,9 @@ def _taken(
         classes = f"the one-hot columns {some(sheet.header[i] for i in one_hot)}"
     else:
         classes = f"the column '{sheet.header[columns['label']]}'"
-    roles = group_and_split_in_words(sheet, groups, splits)
-    return " ".join([f"{domains}, and classes are {classes} of {sheet.file.name}.", *roles])
-
-
-def group_and_split_in_words(sheet: Sheet, groups: Groups, splits: Splits) -> list[str]:
-    """A sentence for each of the two that the table has."""
-    sentences = []
-    for role, used in (("group", groups.columns), ("split", splits.columns)):
-        if used:
-            noun = "column" if len(used) == 1 else "columns"
-            sentences.append(f"The {role} is the {noun} {some(sheet.header[i] for i in used)}.")
-    return sentences
-
-
-def _remark_on_unused(
-    sheet: Sheet, columns: Mapping[str, int], reading: Reading, listing: Listing
-) -> None:
-    if sheet.remark:
-        listing.report("unused_sheet", sheet.file.name, sheet.remark)
-    if "domain" in columns or "domain" in reading.columns:
-        return
-    # Never assumed: `site` is as often a part of the body.
-    for column in free_columns(sheet, columns.values()):
-        title = sheet.header[column]
-        if hints_at_domains(title):
-            message = (
-                f"The column '{title}' is ignored. To use it, add {flag('domain', title)} or "
-                "rename it to 'domain'."
-            )
-            listing.report("unused_column", sheet.file.name, message, "note")
+    sentences = [f"{domains}, and classes are {classes} of {sheet.file.name}."]
+    if "group" in columns:
+        sentences.append(f"The group is the column '{sheet.header[columns['group']]}'.")
+    if splits:
+        sentences.append(f"The split is in {some(sheet.header[i] for i in splits)}.")
+    return " ".join(sentences)

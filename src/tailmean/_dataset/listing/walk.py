@@ -20,7 +20,7 @@ _Identity = tuple[int, int]
 class Found(NamedTuple):
     """A file or a folder that matters."""
 
-    kind: Literal["folder", "image", "arrays", "table", "xml", "unsupported", "loop", "unreadable"]
+    kind: Literal["folder", "image", "arrays", "table", "other", "unsupported", "loop", "unreadable"]
     path: str
     """Relative to the walk's root, with forward slashes."""
     detail: str = ""
@@ -97,8 +97,6 @@ def _file(entry: os.DirEntry[str], path: str) -> Found | None:
         return Found("arrays", path)
     if suffix in formats.TABLE_SUFFIXES:
         return Found("table", path)
-    if suffix == "xml":
-        return Found("xml", path)
     if kind := formats.unsupported_type(entry.name):
         return Found("unsupported", path, kind)
     # Downloads often have no suffix, and scanners name their files by dotted numbers.
@@ -110,7 +108,7 @@ def _file(entry: os.DirEntry[str], path: str) -> Found | None:
                 return Found("image", path)
         elif entry.is_symlink() and not suffix.isalpha() and not Path(entry).exists():
             return Found("unreadable", path, "the link leads nowhere. Correct it, or remove it.")
-    return None
+    return Found("other", path) if suffix in formats.DATA_SUFFIXES else None
 
 
 def _entries(folder: Path) -> list[os.DirEntry[str]]:

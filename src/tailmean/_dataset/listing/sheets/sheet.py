@@ -8,8 +8,8 @@ from pathlib import Path
 
 from tailmean._core.errors import InputError
 from tailmean._dataset import formats
-from tailmean._dataset.listing.entries import ROLES
 from tailmean._dataset.names import bare, name_key
+from tailmean._dataset.usual import ROLES
 
 MAX_TABLE_BYTES = 256 * 2**20
 HEADER_WITHIN = 100

@@ -10,7 +10,6 @@ from itertools import islice
 from pathlib import Path
 
 from tailmean._core.errors import InputError
-from tailmean._dataset.listing.entries import ROLES
 from tailmean._dataset.listing.sheets.sheet import (
     HEADER_WITHIN,
     ColumnRequest,
@@ -22,6 +21,7 @@ from tailmean._dataset.listing.sheets.sheet import (
     tidy_rows,
 )
 from tailmean._dataset.names import bare
+from tailmean._dataset.usual import ROLES
 
 _DELIMITERS = ",;\t| "
 

@@ -1,14 +1,11 @@
 """A look at the labels in CVAT's, Pascal VOC's and LabelMe's files, none of which is read."""
 
 import re
-from collections.abc import Sequence
 from pathlib import Path
 
-from tailmean._core.errors import InputError
 from tailmean._core.text import some
 from tailmean._dataset import formats
 from tailmean._dataset.listing.entries import Listing
-from tailmean._dataset.listing.side_labels import layout_flag
 from tailmean._dataset.names import bare
 
 _FILES = 10
@@ -22,9 +19,9 @@ _LABELME_SHAPE = re.compile(r'"label":\s*"([^"]+)"')
 _LABELME_FLAGS = re.compile(r'"flags":\s*\{([^{}]*)\}')
 
 
-def refuse_other_labels(folders: Listing, files: Sequence[str]) -> None:
-    """Raise InputError if such files have labels, and none of them names a class folder."""
-    paths = [path for path in files if formats.suffix_of(path) in ("xml", "json")]
+def other_labels(folders: Listing) -> str:
+    """The evidence, if such files have labels and none of them names a class folder."""
+    paths = [path for path in folders.beside if formats.suffix_of(path) in ("xml", "json")]
     paths.sort(key=lambda path: path.count("/"))
     sampled = dict.fromkeys([*paths[:_FILES], *paths[:: len(paths) // _FILES + 1]])
     found = {path: labels for path in sampled if (labels := _labels_in(folders.root / path))}
@@ -33,12 +30,11 @@ def refuse_other_labels(folders: Listing, files: Sequence[str]) -> None:
     # A folder's name may start with a code, as `n02085620-Chihuahua` does.
     names = {bare(end) for name in classes for end in (name, re.sub(r"^\w*?\d+[-_. ]", "", name))}
     if labels and names.isdisjoint(map(bare, labels)):
-        raise InputError(
+        return (
             f"'{folders.root}' has the labels {some(labels, 4)} in annotation files such as "
-            f"'{next(iter(found))}', which are not read. List the images in a table with the "
-            f"columns path and label, and name that table. If the folders {some(classes, 4)} are "
-            f"the classes, add {layout_flag(folders)}"
+            f"'{next(iter(found))}', which are not read."
         )
+    return ""
 
 
 def _labels_in(file: Path) -> list[str]:
