@@ -1,10 +1,12 @@
 """The verbs about data. None of them imports torch unless it must."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from tailmean._api import outputs
 from tailmean._core.arguments import PathLike, as_mapping, as_path, as_text
 from tailmean._core.errors import InputError
 from tailmean._core.manifest import Problem
@@ -12,26 +14,28 @@ from tailmean._core.progress import progress, say
 from tailmean._core.recipe import Naming, Splitting
 from tailmean._core.scale import EACH_IMAGE, Scale
 from tailmean._dataset.checks.findings import tell
+from tailmean._dataset.doubts.question import Question
 from tailmean._dataset.folds import check_fold, make_folds
-from tailmean._dataset.listing.entries import Reading
-from tailmean._dataset.listing.frames import Data, Table, as_data
+from tailmean._dataset.listing.entries import Entry, Listing, Reading
+from tailmean._dataset.listing.frames import Data, Table, as_data, location
+from tailmean._dataset.listing.writing import TABLE_MARK, write_table
 from tailmean._dataset.reader import (
     Dataset,
+    entries_of,
     read_dataset,
     require_usable,
     summary,
     with_fitted_scale,
 )
 from tailmean._dataset.split import source_rows
+from tailmean._dataset.stored import plain_listing
 from tailmean._store import shards
 
 # Advice that is for training data, and would mislead someone who scores or adapts.
 _ONLY_FOR_TRAINING = frozenset(
-    {"too_few_classes", "small_class", "small_domain", "imbalance", "missing_class", "empty_class"}
-    | {"own_split", "only_test", "test_domain", "unused_split", "split_folders"}
-    | {"near_duplicate", "duplicate", "small_details", "count_differs", "spreadsheet_names"}
-    | {"group_across_domains", "group_across_splits", "duplicate_across_domains"}
-    | {"group_too_broad", "groups_restart"}
+    {"too_few_classes", "small_class", "small_domain", "imbalance", "missing_class", "class_name"}
+    | {"own_split", "only_test", "near_duplicate", "duplicate", "leak"}
+    | {"small_details", "count_differs"}
 )
 
 
@@ -44,6 +48,7 @@ def check(
     root: PathLike | None = None,
     layout: str | None = None,
     group_pattern: str | None = None,
+    write: PathLike | None = None,
     labels: bool = False,
     backbone: PathLike | None = None,
     image_size: int | None = None,
@@ -69,6 +74,10 @@ def check(
     group_pattern : str, optional
         A regular expression that is searched for in each file's name. Its first bracket is the
         file's patient or object.
+    write : path, optional
+        A CSV file for the table that was read, with the columns `path`, `label`, `domain`, `group`
+        and `split`. Edited or not, that file is then read exactly as it is written. Where the data
+        has several readings, it holds one of them, to correct.
     labels : bool, default False
         Also rank the images whose label is probably wrong, which runs the default preset's
         backbones over all of them.
@@ -100,7 +109,18 @@ def check(
         raise InputError("--backbone and --image-size are for --labels. Add that, or drop them.")
     naming = Naming(aliases=as_mapping(aliases, "aliases"))
     reading = how_to_read(columns, root, layout, skip_unreadable, group_pattern)
-    dataset = _read(as_data(data, "data", reading), naming, reading)
+    data = as_data(data, "data", reading)
+    out = None if write is None else outputs.writable(write, "a table", TABLE_MARK, location(data))
+    try:
+        dataset = _read(data, naming, reading)
+    except InputError as error:
+        if out is None:
+            raise
+        draft = _draft(data, reading, error)
+        _write(out, draft.root, draft.entries)
+        raise InputError(f"{error}\n{out} now lists the images. Correct it, and check it.") from error
+    if out is not None:
+        _write(out, dataset.manifest.root, entries_of(dataset))
     if all(problem.severity != "error" for problem in dataset.problems):
         dataset = _as_train_would_go_on(dataset)
     result = summary(dataset)
@@ -110,6 +130,22 @@ def check(
         features = pretrained_features(dataset.manifest, settings, device)
         result["problems"] += suspect_labels(dataset.manifest, features)
     return result
+
+
+def _draft(data: Data, reading: Reading, error: InputError) -> Listing:
+    """The reading that is in doubt, or else the images alone. Failing that, the error stands."""
+    if isinstance(error, Question):
+        return error.listing
+    with suppress(InputError):
+        listing = plain_listing(data, reading)
+        if listing.entries:
+            return listing
+    raise error
+
+
+def _write(out: Path, root: Path, entries: Iterable[Entry]) -> None:
+    with outputs.writing(out) as file:
+        write_table(file, out.absolute().parent, root, entries)
 
 
 def _as_train_would_go_on(dataset: Dataset) -> Dataset:

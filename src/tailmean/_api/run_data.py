@@ -1,5 +1,6 @@
-"""The data of a run that exists, read again as that run read it."""
+"""The data of a run that exists: its stored table, with the images where they now are."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -7,11 +8,12 @@ from tailmean._api.data import usable
 from tailmean._core.arguments import PathLike
 from tailmean._core.errors import InputError
 from tailmean._core.manifest import Manifest
-from tailmean._core.progress import warn
+from tailmean._core.progress import progress, warn
 from tailmean._core.recipe import Naming
-from tailmean._dataset.classes import sounds_unlabelled
-from tailmean._dataset.listing.entries import Reading
+from tailmean._core.text import count, some
+from tailmean._dataset.listing.entries import Listing, Reading
 from tailmean._dataset.listing.frames import KINDS, Data, Table, as_data
+from tailmean._dataset.stored import find_again, plain_listing, source_digest
 from tailmean._store.run import RunFolder
 
 
@@ -29,32 +31,50 @@ def data_of(run: RunFolder, data: PathLike | Table | None) -> Manifest:
         if run.data.name in KINDS:
             raise InputError(f"The run's data was a {run.data.name}. Pass it again as 'data'.")
         raise InputError(f"The run's data is no longer at {run.data}. Say where it is with --data.")
-    reading = replace(Reading(**run.reading), skip_unreadable=True)
+    reading = Reading(**run.reading)
     given = run.data if data is None else as_data(data, "data", reading)
-    found = _read_again(run, given, run.recipe.naming, reading)
-    return run.moved_data(found)
-
-
-def data_to_go_on(run: RunFolder, data: Data, naming: Naming, reading: Reading) -> Manifest:
-    """For a command that continues the run. The caller checks that nothing has changed."""
-    found = _read_again(run, data, naming, reading)
-    manifest = run.as_begun(found, vars(reading))
-    if found.splits and not manifest.splits:
-        warn(
-            f"{run.path} was begun on every image, test images too. A new --out honours your split."
-        )
-    elif len(set(found.groups)) < len(set(manifest.groups)):
-        warn(
-            f"{run.path} was begun without the groups that are found now, so its scores may be "
-            "too high. A new --out keeps each group on one side."
+    manifest, gone = _find(run, plain_listing(given, reading))
+    if gone:
+        raise InputError(
+            f"This is not the data of {run.path}: {count(len(gone))} are changed or gone, such as "
+            f"{gone[0]}. Give the images that it trained on with --data."
         )
     return manifest
 
 
-def _read_again(run: RunFolder, data: Data, naming: Naming, reading: Reading) -> Manifest:
+def data_to_go_on(run: RunFolder, data: Data, naming: Naming, reading: Reading) -> Manifest:
+    """For a command that continues the run. The caller checks that nothing has changed.
+
+    That is the stored table, unless the flags or the data are no longer what it was read from.
+    """
     begun = run.manifest
-    # What it has trained on stays: a class named `no_label`, or images that are marked as test.
-    kept = {name: name for name in begun.classes if sounds_unlabelled(name)}
-    ignore = () if begun.splits else ("own_split", "split_folders", "only_test")
-    naming = replace(naming, aliases=kept | naming.aliases)
-    return usable(data, naming, reading, ignore, begun.scale).manifest
+    listing = plain_listing(data, reading)
+    source = source_digest(listing)
+    was = replace(Reading(**run.reading), root=reading.root, skip_unreadable=reading.skip_unreadable)
+    if was == reading and begun.source in ("", source):
+        manifest, gone = _find(run, listing)
+        if not gone:
+            if not begun.source:
+                _say_what_is_unchecked(run, manifest, listing)
+            return replace(manifest, source=source)
+    found = replace(usable(data, naming, reading, scale=begun.scale).manifest, source=source)
+    if len(found.domain_names) == len(begun.domain_names) == 1:
+        # A lone domain is named after its folder, which may have moved.
+        found = replace(found, domain_names=begun.domain_names)
+    return replace(found, gaps=begun.gaps) if found.digests == begun.digests else found
+
+
+def _find(run: RunFolder, listing: Listing) -> tuple[Manifest, Sequence[str]]:
+    with progress("Checking images") as advance:
+        return find_again(run.manifest, listing, advance)
+
+
+def _say_what_is_unchecked(run: RunFolder, manifest: Manifest, listing: Listing) -> None:
+    """A run without a digest of its source cannot tell an edit from another way of reading."""
+    message = (
+        f"{run.path} was begun by an earlier release, and goes on with the labels, groups and "
+        "split that it stored."
+    )
+    if others := sorted({entry.path for entry in listing.entries}.difference(manifest.paths)):
+        message += f" It does not use {count(len(others))}: {some(others, 3)}."
+    warn(f"{message} A new --out reads the data anew.")

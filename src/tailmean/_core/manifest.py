@@ -44,6 +44,8 @@ class Manifest:
     """The domain and the place in it of each unreadable image, which DomainBed's split counts."""
     scale: Scale = EACH_IMAGE
     """How a run shows the deep images. Not part of the data's identity."""
+    source: str = ""
+    """A digest of the names and tables that a run read this from. Not part of the identity."""
     held: Mapping[int, Any] = field(default_factory=dict)
     """The images that lie in the caller's memory. Image 17 of them has the path `memory#17`."""
 

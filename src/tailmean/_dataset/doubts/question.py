@@ -14,7 +14,7 @@ from tailmean._dataset.usual import split_of
 class Question(InputError):
     """The data has several readings. `listing` holds one of them, to be written and corrected."""
 
-    def __init__(self, message: str, listing: Listing | None = None) -> None:
+    def __init__(self, message: str, listing: Listing) -> None:
         super().__init__(message)
         self.listing = listing
 
