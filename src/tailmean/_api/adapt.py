@@ -21,7 +21,6 @@ from tailmean._dataset.groups.links import group_numbers
 from tailmean._dataset.listing.entries import AUDIT, Reading
 from tailmean._dataset.listing.frames import Frame, Table, as_data
 from tailmean._dataset.pictures.images import UnreadableImage
-from tailmean._dataset.unlabelled import marked_as_test
 from tailmean._model.baseline import as_memory
 from tailmean._model.ensemble import Ensemble
 from tailmean._model.labelled import Labelled, Mask
@@ -218,11 +217,11 @@ def _leave_out_tests(tests: int, images: int) -> None:
 def _without_labels(
     model: Model, images: Path | Frame, reading: Reading
 ) -> tuple[Ensemble, dict[str, Any]]:
-    tests = marked_as_test(images, reading)
+    inputs, origin = site_images(images, reading, classes=model.classes, for_labels=True)
+    tests = np.array(origin.tests)
     _leave_out_tests(int(tests.sum()), len(tests))
     order = np.random.default_rng(0).permutation(np.flatnonzero(~tests))
     taken = set(order[: adapting.MAX_IMAGES].tolist())
-    inputs, origin = site_images(images, reading)
     chosen = (each for row, each in enumerate(inputs) if row in taken)
     runner = runner_of(model)
     readable: list[str] = []  # Their groups.

@@ -22,10 +22,10 @@ from tailmean._core.errors import InputError
 from tailmean._core.hardware import choose_devices
 from tailmean._core.settings import PLAIN_NAMES
 from tailmean._core.text import some
-from tailmean._dataset.classes import sounds_unlabelled
 from tailmean._dataset.listing.entries import Reading
 from tailmean._dataset.listing.frames import cell_text, frame_of, is_table, only_column
 from tailmean._dataset.names import match_classes, name_key
+from tailmean._dataset.usual import sounds_unlabelled
 from tailmean._model.ensemble import Ensemble
 from tailmean._model.model import Images, Model, one_by_one, runner_of
 from tailmean._store import model as model_folder

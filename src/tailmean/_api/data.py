@@ -118,7 +118,9 @@ def check(
             raise
         draft = _draft(data, reading, error)
         _write(out, draft.root, draft.entries)
-        raise InputError(f"{error}\n{out} now lists the images. Correct it, and check it.") from error
+        raise InputError(
+            f"{error}\n{out} now lists the images. Correct it, and check it."
+        ) from error
     if out is not None:
         _write(out, dataset.manifest.root, entries_of(dataset))
     if all(problem.severity != "error" for problem in dataset.problems):

@@ -149,7 +149,9 @@ class _Site:
         switched_off = {role: title for role, title in reading.columns.items() if not title}
         self._reading = replace(reading, columns=switched_off)
         with progress("Counting images"):
-            inputs, self._origin = site_images(images, reading, path, for_labels=True)
+            inputs, self._origin = site_images(
+                images, reading, path, classes=runner.card.classes, for_labels=True
+            )
             self._inputs = list(inputs)
 
     def begin(self) -> tuple[LabelsFile, Pool]:

@@ -16,6 +16,7 @@ PAGE_MARK = b'<meta name="generator" content="tailmean">'
 
 SUFFIXES = {
     "predictions": (".csv", ".txt"),
+    "a table": (".csv", ".txt"),
     "a page": (".html", ".htm"),
     "an ONNX model": (".onnx",),
     "a Markdown report": (".md", ".markdown", ".txt"),

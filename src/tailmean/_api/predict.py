@@ -98,8 +98,10 @@ def predict(
         if out is None
         else outputs.writable(out, "predictions", PREDICTIONS_MARK, location(images))
     )
-    inputs, origin = site_images(images, reading, path, for_labels=bool(to_label))
     loaded = load(model, device=device)
+    inputs, origin = site_images(
+        images, reading, path, classes=loaded.classes, for_labels=bool(to_label)
+    )
     runner = runner_of(loaded)
     cut_off = None
     if threshold is not None:

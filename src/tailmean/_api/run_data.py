@@ -50,7 +50,9 @@ def data_to_go_on(run: RunFolder, data: Data, naming: Naming, reading: Reading) 
     begun = run.manifest
     listing = plain_listing(data, reading)
     source = source_digest(listing)
-    was = replace(Reading(**run.reading), root=reading.root, skip_unreadable=reading.skip_unreadable)
+    was = replace(
+        Reading(**run.reading), root=reading.root, skip_unreadable=reading.skip_unreadable
+    )
     if was == reading and begun.source in ("", source):
         manifest, gone = _find(run, listing)
         if not gone:

@@ -30,6 +30,7 @@ from tailmean._dataset.listing.entries import Reading
 from tailmean._dataset.listing.frames import Frame, location
 from tailmean._dataset.reader import with_fitted_scale
 from tailmean._dataset.split import source_rows
+from tailmean._dataset.stored import plain_listing, source_digest
 from tailmean._executors import cluster
 from tailmean._executors.execute import execute
 from tailmean._executors.processes import on_devices
@@ -205,7 +206,9 @@ def _read_data(request: Request, run: RunFolder, recipe: Recipe) -> tuple[Manife
     folds = folds_of(dataset.manifest)
     # A benchmark's folds share their features, and each domain is a source in some of them.
     sources = folds[0].sources if request.protocol == "train" else dataset.manifest.domain_names
-    return with_fitted_scale(dataset, source_rows(dataset.manifest, sources)), folds
+    manifest = with_fitted_scale(dataset, source_rows(dataset.manifest, sources))
+    source = source_digest(plain_listing(request.data, request.reading))
+    return replace(manifest, source=source), folds
 
 
 def _check_idle_settings(family: Family, given: Settings, workspace: Workspace) -> None:

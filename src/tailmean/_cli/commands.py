@@ -81,6 +81,9 @@ def check(
     layout: o.Layout = None,
     alias: o.Aliases = None,
     skip_unreadable: o.Skip = False,
+    write: Annotated[
+        Path | None, Option(metavar="FILE", help="Save what was read, as a CSV table to correct.")
+    ] = None,
     labels: Annotated[bool, Option("--labels", help="Rank labels that look wrong.")] = False,
     backbone: Annotated[str | None, Option(help="For --labels, if not the default's.")] = None,
     image_size: Annotated[int | None, Option(help="For --labels: pixels a side.")] = None,
@@ -96,6 +99,7 @@ def check(
         group_pattern=group_pattern,
         layout=layout,
         skip_unreadable=skip_unreadable,
+        write=write,
         labels=labels,
         backbone=backbone,
         image_size=image_size,

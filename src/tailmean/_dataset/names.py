@@ -94,7 +94,9 @@ def unify_classes(
         doubtful = len(cased) > len({domain for domain, _ in cased})
         if doubtful:
             message += " If they are different classes, make the names differ by more than case."
-        problems.append(Problem("class_name", names[key], message, "warning" if doubtful else "note"))
+        problems.append(
+            Problem("class_name", names[key], message, "warning" if doubtful else "note")
+        )
 
     meaning = _resolve(aliases)
     targets = {name_key(name) for name in aliases.values()}

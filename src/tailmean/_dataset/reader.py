@@ -112,9 +112,7 @@ def read_dataset(
         problems = [
             replace(p, severity="warning") if p.kind == "unreadable" else p for p in problems
         ]
-    group_names = {
-        path: name for path, name in zip(manifest.paths, names, strict=True) if name
-    }
+    group_names = {path: name for path, name in zip(manifest.paths, names, strict=True) if name}
     return Dataset(
         manifest=manifest,
         problems=tuple(gravest_first(problems)),

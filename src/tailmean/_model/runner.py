@@ -18,9 +18,9 @@ from torch import Tensor
 from tailmean._core.hardware import memory_advice, without_tf32
 from tailmean._core.manifest import Manifest, Rows
 from tailmean._core.progress import progress, warn
-from tailmean._dataset.groups.clues import evident_name
 from tailmean._dataset.pictures.images import LEFT_OUT, UnreadableImage
 from tailmean._dataset.pictures.sources import ImageSource, Opener, Unopened
+from tailmean._dataset.usual import patient_id
 from tailmean._features.pixels import in_threads
 from tailmean._model.decision import Decision, Rule, decisions
 from tailmean._model.ensemble import Ensemble, Outputs
@@ -38,7 +38,7 @@ class Prepared(NamedTuple):
     misfit: str
     """A sentence on why the model cannot see it as it saw its training images, or empty."""
     group: str = ""
-    """Its patient or object, where a DICOM header or its path makes that evident."""
+    """Its patient, where a DICOM header names one."""
 
 
 class Answer(NamedTuple):
@@ -74,12 +74,11 @@ class Runner:
 
     def prepare(self, opener: Opener) -> Prepared:
         picture = opener(self.card.scale)
-        path = opener.path if isinstance(opener, Unopened) else ""
         return Prepared(
             pixels=self.card.resize(picture),
             left_out=picture.info.get("left_out", ""),
             misfit=picture.info.get("misfit", ""),
-            group=evident_name(path, picture.info.get("patient", "")),
+            group=patient_id(picture.info.get("patient", "")),
         )
 
     @memory_advice()

@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from tailmean._dataset.inputs import Input, find_inputs, input_groups, start_folder
+from tailmean._core.manifest import TEST
+from tailmean._dataset.inputs import Input, find_site, start_folder
 from tailmean._dataset.listing.entries import Reading
 from tailmean._dataset.listing.frames import Frame
 from tailmean._dataset.listing.predictions_file import (
@@ -16,7 +17,6 @@ from tailmean._dataset.listing.predictions_file import (
 )
 from tailmean._dataset.listing.sheets.sheet import Sheet
 from tailmean._dataset.pictures.sources import ImageSource, Opener, Unopened
-from tailmean._dataset.unlabelled import marked_as_test
 from tailmean._model.runner import Answer
 
 
@@ -33,7 +33,7 @@ class Origin:
     tests: Sequence[bool] = ()
     """Likewise whether the user has set it apart for testing, where labels are to be asked for."""
     finds_groups: bool
-    """Whether an image without a group takes the one that its header or its path makes evident."""
+    """Whether an image without a group takes the patient that its DICOM header names."""
 
     def group_of(self, row: int, answer: Answer | None) -> str:
         declared = self.groups[row] if self.groups else ""
@@ -52,14 +52,19 @@ def site_images(
     reading: Reading,
     out: Path | None = None,
     *,
+    classes: Sequence[str] = (),
     for_labels: bool = False,
     check_pictures: bool = True,
 ) -> tuple[Iterator[Input], Origin]:
     """The images, and what a predictions file at `out` is to say about them.
 
-    With `check_pictures`, a table's answers must be about the pictures that its rows name now.
+    A folder or a name that is one of the model's `classes` is not taken for a patient. With
+    `check_pictures`, a table's answers must be about the pictures that its rows name now.
     """
-    inputs, table = find_inputs(images, reading)
+    inputs, listing = find_site(
+        images, reading if for_labels else reading.without("split"), classes
+    )
+    table, groups = listing.table, [entry.group for entry in listing.entries]
     marks = marks_of(table) if table is not None and is_predictions(table) else []
     if table is not None and marks and check_pictures:
         rows = zip(table.rows, table.files, marks, strict=True)
@@ -68,8 +73,8 @@ def site_images(
     return inputs, Origin(
         table=table,
         folder=start_folder(images, table, out),
-        groups=input_groups(images, table, reading),
+        groups=groups if any(groups) else [],
         marks=marks,
-        tests=marked_as_test(images, reading).tolist() if for_labels else (),
-        finds_groups=not reading.switches_off("group"),
+        tests=[entry.split == TEST for entry in listing.entries] if for_labels else (),
+        finds_groups="group" not in listing.stated,
     )

@@ -12,7 +12,7 @@ from PIL import Image
 from tailmean._core.logits import Floats
 from tailmean._core.manifest import Rows, short_digests
 from tailmean._core.progress import warn
-from tailmean._dataset.groups.breadth import small_parents
+from tailmean._dataset.doubts.search import join_patients
 from tailmean._dataset.groups.links import merge_groups
 from tailmean._dataset.inputs import Input
 from tailmean._dataset.likeness import sketch, version_numbers
@@ -53,18 +53,15 @@ class Pool:
         self._seed = hashlib.sha256()
         self._candidates = Reservoir[Look](_CANDIDATES)
         self._of_asked: dict[int, Look] = {}
-        self._names: list[str] = []
-        self._folders: list[str] = []
+        self._patients: list[str] = []
         self._sketches: list[bytes] = []
 
     def watch(self, inputs: Iterable[Input]) -> Iterator[Input]:
         for shown, opener in inputs:
-            folder, digest = "", 0
+            digest = 0
             if isinstance(opener, Unopened):
-                folder = opener.path.rpartition("/")[0]
                 with suppress(UnreadableImage):
                     digest = int(short_digests([opener.source.digest(opener.path)])[0])
-            self._folders.append(folder)
             self._digests.append(digest)
             self._seed.update(digest.to_bytes(8, signed=True))
             yield shown, opener
@@ -73,9 +70,9 @@ class Pool:
         row = len(self._readable)
         self._readable.append(isinstance(answer, Answer))
         if not isinstance(answer, Answer):
-            self._names.append(self._origin.group_of(row, None))
+            self._patients.append("")
             return
-        self._names.append(self._origin.group_of(row, answer))
+        self._patients.append(answer.picture.group)
         self._sketches.append(sketch(Image.fromarray(answer.picture.pixels)))
         if row in self._asked:
             self._of_asked[row] = self._look(answer)
@@ -158,10 +155,8 @@ class Pool:
     @cached_property
     def names(self) -> list[str]:
         """Of a full pool: each image's group, declared or evident, or an empty name."""
-        if not self._origin.finds_groups:
-            return self._names
-        folders = small_parents(self._folders, self._ensemble.card.classes)
-        return [name or folder for name, folder in zip(self._names, folders, strict=True)]
+        names = list(self._origin.groups) or [""] * len(self._patients)
+        return join_patients(names, self._patients) if self._origin.finds_groups else names
 
     @cached_property
     def _groups(self) -> Rows:

@@ -18,7 +18,6 @@ from tailmean._core.logits import Floats
 from tailmean._core.progress import Advance, warn
 from tailmean._core.text import spreadsheet_safe, spreadsheet_text, write_row
 from tailmean._dataset.formats import held_number
-from tailmean._dataset.groups.breadth import small_parents
 from tailmean._dataset.inputs import Input
 from tailmean._dataset.listing.predictions_file import ANSWER, DIGEST, RELATIVE_TO, Mark
 from tailmean._dataset.names import bare
@@ -63,15 +62,15 @@ class _Tally:
         self.confidence = array("d")
         self.review = array("b")
         self.misfit = array("b")
-        self._measured = Reservoir[tuple[Floats, str, str]](_MEASURED)
+        self._measured = Reservoir[tuple[Floats, str]](_MEASURED)
         self._origin = origin
 
     def __len__(self) -> int:
         return len(self.review)
 
-    def add(self, path: str, answer: Answer) -> None:
+    def add(self, answer: Answer) -> None:
         decision = answer.decision
-        self._measured.offer(len(self), partial(self._for_drift, path, answer))
+        self._measured.offer(len(self), partial(self._for_drift, answer))
         self.per_class[decision.label] += 1
         if decision.unfamiliar:
             self.unfamiliar += 1
@@ -79,16 +78,13 @@ class _Tally:
         self.review.append(decision.review)
         self.misfit.append(bool(decision.misfit))
 
-    def _for_drift(self, path: str, answer: Answer) -> tuple[Floats, str, str]:
-        """Its measures, its group, and its folder, which may turn out to be its group."""
-        folder = path.rpartition("/")[0] if self._origin.finds_groups else ""
-        return measures_of(answer), self._origin.group_of(len(self), answer), folder
+    def _for_drift(self, answer: Answer) -> tuple[Floats, str]:
+        return measures_of(answer), self._origin.group_of(len(self), answer)
 
     def verdict(self, ensemble: Ensemble, *, own_labels: bool) -> dict[str, Any]:
         kept = list(self._measured.by_row().values())
-        folders = small_parents([folder for *_, folder in kept], ensemble.card.classes)
-        names = [name or folder for (_, name, _), folder in zip(kept, folders, strict=True)]
-        return verdict(ensemble, [measures for measures, *_ in kept], names, own_labels=own_labels)
+        names = [name for _, name in kept]
+        return verdict(ensemble, [measures for measures, _ in kept], names, own_labels=own_labels)
 
     def add_unreadable(self) -> None:
         self.unreadable += 1
@@ -142,7 +138,7 @@ def write_predictions(
                     warn(str(answer))
                 cells = {"error": str(answer)}
             else:
-                tally.add(path, answer)
+                tally.add(answer)
                 cells = _cells(answer.decision)
             if pool:
                 pool.add(answer)
@@ -169,7 +165,7 @@ def write_predictions(
             cells |= mark_cells(mark)
             cells["review"] = _truth(review[row])
             cells[RELATIVE_TO] = spreadsheet_safe(str(origin.folder))
-            if groups:  # An empty cell would be read as the group above it.
+            if groups:
                 cells["group"] = spreadsheet_safe(groups[row] or "NA")
             write_row(file, [*(cells[name] for name in header), *given])
             if (mark.to_label or mark.audit) and not mark.answer:

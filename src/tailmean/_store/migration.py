@@ -49,6 +49,7 @@ def run_head(head: Json) -> Json:
         head = _run_of_format_3(head)
     if head["format"] < 4:
         head = head | _settings_of_format_4(head["recipe"], head["defaults"])
+        head["data"] = head["data"] | {"source": ""}
     return head
 
 
@@ -84,8 +85,7 @@ def _run_of_format_3(head: Json) -> Json:
                 settings[key] = settings[name]
                 if name in defaults or name in _ONCE_OF_ONE_NETWORK:
                     defaults.append(key)
-    # Those releases found fewer groups, and the first knew nothing of the user's own split.
-    data = {**head["data"], "keeps_groups": True, "scale": asdict(ORIGINAL)}
+    data = {**head["data"], "scale": asdict(ORIGINAL)}
     data["reading"] = {k: v for k, v in data.get("reading", {}).items() if k != "marked"}
     return head | {"recipe": settings, "defaults": defaults, "data": data}
 

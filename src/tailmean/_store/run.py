@@ -28,7 +28,6 @@ from tailmean._store.locks import locked
 
 _LOCK = ".tailmean-lock"
 _LIBRARIES = ("tailmean", "torch", "timm", "numpy", "pillow", "scikit-learn")
-_GROUPING_FLAGS = ("columns", "layout", "group_pattern")
 _OPTIONAL = ("group_names", "splits", "gaps")
 _NUMBERS = ("labels", "domains", "groups")
 
@@ -133,7 +132,9 @@ class RunFolder:
         }
         data = self.head["data"]
         scale = TypeAdapter(Scale).validate_python(data["scale"])
-        return Manifest(root=Path(data["root"]), scale=scale, held=self.held, **columns)
+        return Manifest(
+            root=Path(data["root"]), scale=scale, held=self.held, source=data["source"], **columns
+        )
 
     def job(self, job: JobId) -> JobFolder:
         return JobFolder(self.path / "jobs" / job.fold.name / job.name, job)
@@ -261,7 +262,7 @@ class RunFolder:
                 "root": str(manifest.root),
                 "reading": dict(reading),
                 "scale": dataclasses.asdict(manifest.scale),
-                "keeps_groups": bool(old) and old["data"]["keeps_groups"],
+                "source": manifest.source,
             },
             "architecture": old.get("architecture", {}) | {r: b[0] for r, b in backbones.items()},
             "backbones": old.get("backbones", {}) | files,
@@ -270,33 +271,6 @@ class RunFolder:
         atomic.write_json(self._head, head)
         self.__dict__.pop("head", None)
         self.__dict__.pop("manifest", None)
-
-    def as_begun(self, manifest: Manifest, reading: Mapping[str, Any]) -> Manifest:
-        """The same images as this run read them, so that it goes on with the split that it has."""
-        old = self.manifest
-        if len(manifest.domain_names) == len(old.domain_names) == 1:
-            # A lone domain is named after its folder, which may have moved.
-            manifest = dataclasses.replace(manifest, domain_names=old.domain_names)
-        if manifest.digests != old.digests:
-            return manifest
-        manifest = dataclasses.replace(manifest, gaps=old.gaps)
-        asked_alike = all(
-            (reading.get(flag) or None) == (self.reading.get(flag) or None)
-            for flag in _GROUPING_FLAGS
-        )
-        if self.head["data"]["keeps_groups"] and asked_alike:
-            return dataclasses.replace(manifest, groups=old.groups, splits=old.splits)
-        return manifest
-
-    def moved_data(self, manifest: Manifest) -> Manifest:
-        """This run's manifest with the images where `manifest` found them, if they are the same."""
-        if fingerprint(self.as_begun(manifest, self.reading)) != self.head["data"]["fingerprint"]:
-            raise InputError(
-                f"This is not the data of {self.path}: {data_changes(self.manifest, manifest)}. "
-                "Give the images that it trained on with --data."
-            )
-        where: dict[str, Any] = {key: getattr(manifest, key) for key in ("root", "paths", "held")}
-        return dataclasses.replace(self.manifest, **where)
 
 
 def _version(name: str) -> str:
@@ -308,7 +282,7 @@ def _version(name: str) -> str:
 
 def _columns(manifest: Manifest) -> dict[str, list[Any]]:
     columns = {f.name: getattr(manifest, f.name) for f in dataclasses.fields(manifest)}
-    del columns["root"], columns["scale"], columns["held"]
+    del columns["root"], columns["scale"], columns["held"], columns["source"]
     columns = {key: v for key, v in columns.items() if len(v) or key not in _OPTIONAL}
     return {key: v.tolist() if key in _NUMBERS else list(v) for key, v in columns.items()}
 

@@ -90,6 +90,14 @@ class Beside:
                 if is_predictions(sheet):
                     return None
                 column, matches = self._mentions.match(sheet, folder)
+                if (
+                    matches
+                    and len(sheet.header) == 2
+                    and self._mentions.knows(sheet.header[column])
+                ):
+                    titles = ["path", "label"] if column == 0 else ["label", "path"]
+                    sheet = Sheet(file, titles, [(1, sheet.header), *sheet.rows], 0)
+                    column, matches = self._mentions.match(sheet, folder)
                 if matches:
                     return self._weigh_table(path, sheet, column, matches)
         return self._weigh_unread(path, cause)
@@ -117,7 +125,10 @@ class Beside:
             if groups:
                 self._groups[place] = groups[row]
         listing.problems += splits.problems
-        for role, used in (("group", [roles["group"]] if groups else []), ("split", splits.columns)):
+        for role, used in (
+            ("group", [roles["group"]] if groups else []),
+            ("split", splits.columns),
+        ):
             if used:
                 self._unmet.pop(role, None)
                 titles = some(sheet.header[i] for i in used)
@@ -136,13 +147,21 @@ class Beside:
             self._weigh_as_a_split(path, matches)
 
     def _weigh_labels(
-        self, path: str, sheet: Sheet, paths: int, own: int | None, free: list[int], matches: Matches
+        self,
+        path: str,
+        sheet: Sheet,
+        paths: int,
+        own: int | None,
+        free: list[int],
+        matches: Matches,
     ) -> None:
         """Stop if the table gives the images other classes than their folders do."""
         entries = self._listing.entries
         rows = [(entries[p].label, row) for p, row in matches.items() if entries[p].labels]
         folders = [label for label, _ in rows]
-        columns = {i: sheet.column(i) for i in (likely_labels(sheet, free) if own is None else [own])}
+        columns = {
+            i: sheet.column(i) for i in (likely_labels(sheet, free) if own is None else [own])
+        }
         if own is None and (one_hot := one_hot_columns(sheet, free)):
             columns = {i: cells for i, cells in columns.items() if i not in one_hot}
             columns[-1] = ["|".join(found or ()) for found in from_one_hot(sheet, one_hot)]
@@ -150,11 +169,14 @@ class Beside:
         for column, cells in columns.items():
             values = [name_key(cells[row]) for _, row in rows]
             pairs = {pair for pair in zip(folders, values, strict=True) if not is_missing(pair[1])}
-            if pairs and len(pairs) == len(dict(pairs)) == len({value for _, value in pairs}):
+            if not pairs:
+                continue
+            if len(pairs) == len(dict(pairs)) == len({value for _, value in pairs}):
                 return  # It says what the folders say.
             key = column_key(sheet.header[column], values)
             if column == own or (
-                could_be_labels(values) and not Repeats(key.values, folders, key.source).are_ids(key)
+                could_be_labels(values)
+                and not Repeats(key.values, folders, key.source).are_ids(key)
             ):
                 candidates.append(column)
         titles = {i: sheet.header[i] if i >= 0 else "" for i in candidates}
@@ -197,7 +219,7 @@ class Beside:
         lines = sum(1 for line in text.splitlines() if line.strip())
         counts_them = lines - images in (0, 1) and lines > 2 * len(self._classes)
         if 2 * len(named) <= images and not counts_them:
-            is_indices = formats.suffix_of(path) == "npy" or words and all(map(str.isdigit, words))
+            is_indices = formats.suffix_of(path) == "npy" or (words and all(map(str.isdigit, words)))
             if is_indices and _is_named_for_a_split(path):
                 self._unread_splits.append(path)
             return self._weigh_as_a_split(path, named)
@@ -233,7 +255,9 @@ class Beside:
         readings: dict[str, str | tuple[Path, str]] = {}
         if table:
             readings["the table holds the labels"] = table
-        if len(classes) > 1 or not table:
+        if len(classes) == 1:
+            evidence += f" The folders give only the class '{classes[0]}', if you add --layout."
+        else:
             readings[f"the folders {some(classes, 4)} are the classes"] = self._case.layout()
         return self._case.question(evidence, readings)
 

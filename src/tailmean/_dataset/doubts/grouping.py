@@ -95,7 +95,12 @@ def take_keys(case: Case, keys: Iterable[Key], *, may_stop: bool) -> list[Key]:
         joined = join_names(ids, groups) if groups is not declared else join_names(groups, ids)
         overlaps = any(old and new for old, new in zip(groups, ids, strict=True))
         if _collapses(groups, ids, joined):
-            if may_stop and groups is declared and key.title and "group" not in case.reading.columns:
+            if (
+                may_stop
+                and groups is declared
+                and key.title
+                and "group" not in case.reading.columns
+            ):
                 evidence = f"The values of {key.what} repeat like ids, across the groups."
                 readings = {"they are the patients or objects": key.flag}
                 if case.listing.table:
@@ -147,7 +152,9 @@ def _question_the_split(case: Case, key: Key, ids: Sequence[str]) -> None:
         )
         readings = {"they are no ids, or each split counts anew": flag("group", "")}
         if key.flag:
-            readings["they are the same patients, whose held-out images are not to count"] = key.flag
+            readings["they are the same patients, whose held-out images are not to count"] = (
+                key.flag
+            )
         raise case.question(evidence, readings)
 
 

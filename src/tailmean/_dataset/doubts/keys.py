@@ -40,7 +40,9 @@ def is_long(value: str) -> bool:
     """Whether it is too long to be a count, so that two sites would not both arrive at it."""
     if DATE.search(value) or re.fullmatch(r"\d{8}T\d{6}", value):
         return False
-    return bool(re.search(r"[1-9]\d{5}", value) or re.search(r"(?i)(?=\d*[a-f])[0-9a-f]{12}", value))
+    return bool(
+        re.search(r"[1-9]\d{5}", value) or re.search(r"(?i)(?=\d*[a-f])[0-9a-f]{12}", value)
+    )
 
 
 @dataclass(frozen=True)

@@ -34,7 +34,7 @@ def question_levels(case: Case) -> None:
     if len(at_sites) == 1:
         if all(entry.path.split("/")[-2] != entry.label for entry in entries):
             evidence = f"Each of {outer} holds only the folder {inner}, with others in it."
-            raise case.question(evidence, as_classes | as_read)
+            raise case.question(evidence, as_classes)
         return
     stem = series_of(domains)
     is_series = stem is not None and not names_domains(stem) and not any(map(splits_in, domains))

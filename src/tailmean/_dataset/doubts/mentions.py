@@ -53,6 +53,10 @@ class Mentions:
         """Those that a cell may mean, in a file that lies in `folder`."""
         return _longest(self._by_end, cell, folder)
 
+    def knows(self, cell: str) -> bool:
+        """Whether it is the path of an image or of a folder, and so no column's title."""
+        return "/" in cell and bool(self.files(cell) or _longest(self._within, cell, ""))
+
     def match(self, sheet: Sheet, folder: str) -> tuple[int, Matches]:
         """The column that names the images, or else their patients, and what it names."""
         probed = [cells for _, cells in sheet.rows[:: len(sheet.rows) // _PROBED_ROWS + 1]]

@@ -8,6 +8,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache
+from pathlib import Path
 
 from tailmean._core.text import count
 from tailmean._dataset.doubts.beside import Beside
@@ -18,6 +19,7 @@ from tailmean._dataset.doubts.question import Case
 from tailmean._dataset.listing.entries import Entry, Listing, Reading
 from tailmean._dataset.listing.frames import Data, Frame
 from tailmean._dataset.listing.layouts import list_data
+from tailmean._dataset.listing.predictions_file import column_of, is_predictions
 from tailmean._dataset.listing.walk import existing
 from tailmean._dataset.names import bare, name_key
 from tailmean._dataset.usual import patient_id
@@ -33,7 +35,12 @@ def labelled_table(data: Data, reading: Reading, aliases: Mapping[str, str]) -> 
         question_levels(case)
     if not listing.has_class_folders and "label" not in listing.stated:
         _question_negative_label(case, aliases)
-    _search(case, labelled=True)
+    if listing.table and is_predictions(listing.table):
+        # Its few answers must not change the groups that its whole site has.
+        site = unlabelled_table(data, reading.without("split"))
+        listing.set_groups(entry.group for entry in site.entries)
+    else:
+        _search(case, labelled=True)
     return listing
 
 
@@ -44,8 +51,13 @@ def unlabelled_table(data: Data, reading: Reading, classes: Sequence[str] = ()) 
     """
     case = _case(data, reading, labelled=False)
     listing = case.listing
-    if listing.table is None:
-        by_key = {bare(name): name for name in classes}
+    if (table := listing.table) and is_predictions(table):
+        if any(entry.group for entry in listing.entries):
+            return listing  # They were searched for when it was written.
+        if (guesses := column_of(table, "label")) is not None:
+            classes = [*classes, *set(table.column(guesses))]
+    if not any(entry.labels for entry in listing.entries):
+        by_key = {bare(name): name for name in classes if bare(name)}
         listing.entries = [_as_sorted(entry, by_key) for entry in listing.entries]
     _search(case, labelled=False)
     return listing
@@ -58,6 +70,12 @@ def with_patients(listing: Listing, entries: list[Entry], patients: Sequence[str
         key = Key("DICOM's PatientID", list(map(cache(patient_id), patients)), "stated")
         take_keys(Case(listing, Reading(), None), [key], may_stop=False)
     return listing
+
+
+def join_patients(groups: Sequence[str], patients: Sequence[str]) -> list[str]:
+    """As `with_patients`, for images of which only the groups are known."""
+    entries = [Entry("", group=group) for group in groups]
+    return [entry.group for entry in with_patients(Listing(Path()), entries, patients).entries]
 
 
 def _case(data: Data, reading: Reading, *, labelled: bool) -> Case:
@@ -77,13 +95,12 @@ def _search(case: Case, *, labelled: bool) -> None:
 def _as_sorted(entry: Entry, classes: Mapping[str, str]) -> Entry:
     """With the class that a folder or the start of its name gives, and the site above that."""
     *folders, name = entry.path.split("/")
-    for depth, part in reversed(list(enumerate(folders))):
-        if label := classes.get(bare(part)):
-            # Numbered folders above the classes are as likely to be patients.
-            site = entry.domain if depth and not re.search(r"\d", entry.domain) else ""
-            return entry._replace(labels=(label,), domain=site)
-    label = classes.get(bare(re.split(r"\d", name)[0]))
-    return entry._replace(labels=(label,) if label else (), domain="")
+    by_folder = [classes[key] for key in map(bare, folders) if key in classes]
+    label = by_folder[-1] if by_folder else classes.get(bare(re.split(r"\d", name)[0]))
+    # A folder's top level was its domain so far. Numbered ones are as likely to be patients.
+    is_site = by_folder and bare(entry.domain) not in classes and not re.search(r"\d", entry.domain)
+    domain = entry.domain if entry.line or is_site else ""
+    return entry._replace(labels=(label,) if label else (), domain=domain)
 
 
 def _question_negative_label(case: Case, aliases: Mapping[str, str]) -> None:

@@ -48,7 +48,8 @@ def list_arrays(root: Path, names: list[str]) -> Listing:
         domain = Path(name).stem
         listing.declared |= {(domain, label) for label in classes}
         listing.entries += [
-            Entry(f"{name}#{i}", (label,), domain, split=splits[i]) for i, label in enumerate(labels)
+            Entry(f"{name}#{i}", (label,), domain, split=splits[i])
+            for i, label in enumerate(labels)
         ]
     if not listing.entries:
         raise InputError("\n".join(problem.message for problem in listing.problems))

@@ -20,6 +20,10 @@ ANSWER = "answer"
 UNSURE = "?"
 DIGEST = "picture_digest"
 """The title of the column that ties a row to its picture, whose name may pass to another."""
+_OUR_COLUMNS = frozenset(
+    {ANSWER, RELATIVE_TO, DIGEST, "confidence", "agreement", "error", "novelty", "unfamiliar"}
+    | {"to_label", "review", "audit"}
+)
 
 
 class Mark(NamedTuple):
@@ -40,6 +44,11 @@ def is_predictions(sheet: Sheet) -> bool:
     if "tolabel" in keys or {"confidence", "agreement"} <= keys:
         return True
     return ANSWER in keys and not keys.isdisjoint({"audit", "confidence", "review"})
+
+
+def is_our_column(title: str) -> bool:
+    """Whether `predict` writes it, so that it says nothing about whose picture a row is."""
+    return title in _OUR_COLUMNS or title.startswith("p_")
 
 
 def unescaped(sheet: Sheet) -> Sheet:
@@ -186,7 +195,8 @@ def _truths(sheet: Sheet, title: str) -> list[bool]:
         if (truth := truth_of(cell)) is None:
             raise InputError(
                 f"In '{sheet.file}', row {line} has '{name_key(cell)}' under {title}, which takes "
-                "true or false. An image's true class goes under answer."
+                "true or false. If a spreadsheet has translated those two words, put them back. "
+                "An image's true class goes under answer."
             )
         truths.append(truth)
     return truths

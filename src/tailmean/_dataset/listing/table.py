@@ -81,7 +81,6 @@ def list_table(table: Path | Frame, reading: Reading, *, labelled: bool) -> List
     free = free_columns(sheet, columns.values())
     if is_predictions:
         free = [i for i in free if not predictions_file.is_our_column(sheet.header[i])]
-        listing.stated |= {"group"} & columns.keys()
 
     one_hot = _one_hot(sheet, free, reading) if labelled and "label" not in columns else []
     present = {*columns, "label"} if one_hot else set(columns)

@@ -20,7 +20,9 @@ _Identity = tuple[int, int]
 class Found(NamedTuple):
     """A file or a folder that matters."""
 
-    kind: Literal["folder", "image", "arrays", "table", "other", "unsupported", "loop", "unreadable"]
+    kind: Literal[
+        "folder", "image", "arrays", "table", "other", "unsupported", "loop", "unreadable"
+    ]
     path: str
     """Relative to the walk's root, with forward slashes."""
     detail: str = ""
