@@ -31,5 +31,5 @@ def test_an_alias_keeps_a_class_that_sounds_unlabelled(tmp_path):
 def test_names_that_a_spreadsheet_rewrites_are_named_once(tmp_path):
     rewritten = ["03", "2.10", "4-5", "7E2", "MAR1", "1234567890123456"]
     kept = ["0", "0.5", "10", "2.1", "cat", "may", "20-29x", "40-49"]
-    (problem,) = of_kind(read(tmp_path, rewritten + kept), "spreadsheet_names")
+    (problem,) = of_kind(read(tmp_path, rewritten + kept), "class_name")
     assert [name for name in rewritten + kept if f"'{name}'" in problem.message] == rewritten

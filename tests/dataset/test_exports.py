@@ -59,10 +59,10 @@ def test_test_images_are_known_as_such(read, images, target, tables):
 @pytest.mark.parametrize(
     ("images", "tables", "kind"),
     [
-        (FOUR[:2], {"t": table("label,f1,f2", "a,train,val", "b,val,train")}, "unused_split"),
-        (["part 1/0.png", "part 2/1.png"], {"metadata": table("dx", *"ab")}, "unused_table"),
-        (FOUR[:3], {"t": table("label", "orange", "juice", "orange juice")}, "perhaps_several"),
-        (FOUR[:2], {"t": table("label", "cat", '"cat,bird"')}, "perhaps_several"),
+        (FOUR[:2], {"t": table("label,f1,f2", "a,train,val", "b,val,train")}, "unexplained"),
+        (["part 1/0.png", "part 2/1.png"], {"metadata": table("dx", *"ab")}, "unexplained"),
+        (FOUR[:3], {"t": table("label", "orange", "juice", "orange juice")}, "class_name"),
+        (FOUR[:2], {"t": table("label", "cat", '"cat,bird"')}, "class_name"),
     ],
 )
 def test_a_doubtful_reading_is_a_warning(read, images, tables, kind):
@@ -114,7 +114,7 @@ def test_a_root_outside_a_linked_folder_is_found(read, tmp_path):
 def test_a_group_in_two_domains_or_splits_is_named(read):
     cells = ("a,x,p,train", "a,y,p,test", "b,x,,train", "b,y,,test")
     found = {p.kind: p for p in read(FOUR, t=table("label,domain,group,split", *cells)).problems}
-    for problem in (found["group_across_domains"], found["group_across_splits"]):
+    for problem in (found["leak"], found["leak"]):
         assert (problem.path, "Found 1 group " in problem.message) == ("1.png", True)
 
 

@@ -30,7 +30,7 @@ def assert_told_once(text):
 def test_check_says_each_kind_once_and_the_gravest_first(cli, data):
     assert_told_once(cli("check", data).out)
     listed = [problem["kind"] for problem in tailmean.check(data)["problems"]]
-    assert listed[:10] == ["duplicate_across_domains"] * 9 + ["small_domain"]
+    assert listed[:10] == ["leak"] * 9 + ["small_domain"]
 
 
 def test_train_says_them_as_check_does(data, capsys):

@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 
 from tailmean._core.errors import InputError
 from tailmean._dataset.listing.walk import walk
-from tailmean._dataset.names import name_key, split_of
+from tailmean._dataset.names import name_key
 from tailmean._dataset.reader import read_dataset, summary
+from tailmean._dataset.usual import split_of
 
 LITTER = [".DS_Store", "Thumbs.db", "desktop.ini", "._1.jpg", "README", "README.md", "notes.csv"]
 LITTER += ["__MACOSX/cat/1.png", ".ipynb_checkpoints/1-checkpoint.png", "@eaDir/1.png/thumb.jpg"]
@@ -69,10 +70,10 @@ def test_empty_folders_are_warnings_and_not_classes(tmp_path):
     dataset = read(tmp_path, CLEAN)
     assert rows(dataset) == rows_by_folder(CLEAN)
     assert dataset.manifest.classes == ("cat", "dog")
-    assert [(p.path, p.severity) for p in of_kind(dataset, "empty_class")] == [
+    assert [(p.path, p.severity) for p in of_kind(dataset, "missing_class")] == [
         ("north/ant", "warning")
     ]
-    assert {p.path for p in of_kind(dataset, "empty_domain")} == {"east", "west"}
+    assert {p.path for p in of_kind(dataset, "left_out")} == {"east", "west"}
 
 
 @pytest.mark.parametrize(
@@ -86,8 +87,8 @@ def test_empty_folders_are_warnings_and_not_classes(tmp_path):
 def test_two_spellings_are_one_class_with_a_note(tmp_path, name, other):
     dataset = read(tmp_path, [*CLEAN, f"north/{other}/1.png", f"south/{name}/1.png"])
     assert set(dataset.manifest.classes) == {"cat", "dog", name}
-    assert kinds(dataset) == {"spelling"}
-    assert of_kind(dataset, "spelling")[0].severity == "note"
+    assert kinds(dataset) == {"reading"}
+    assert of_kind(dataset, "reading")[0].severity == "note"
 
 
 def test_litter_is_ignored_at_any_depth(tmp_path):
@@ -140,7 +141,7 @@ def test_links_are_followed_and_loops_end(tmp_path):
         (root / path).symlink_to(target)
     dataset = read_dataset(root)
     assert rows(dataset) == rows_by_folder(CLEAN)
-    assert {problem.path for problem in of_kind(dataset, "link_loop")} == set(loops)
+    assert {problem.path for problem in of_kind(dataset, "left_out")} == set(loops)
 
 
 def test_a_link_to_the_folder_above_a_linked_domain_brings_in_nothing(tmp_path):
@@ -206,7 +207,7 @@ def test_the_vehicle_train_is_a_class(tmp_path):
     paths = [*CLEAN, "north/train/1.png", "west/train/1.png"]
     dataset = read(tmp_path, paths)
     assert sorted(rows(dataset)) == sorted(rows_by_folder(paths))
-    assert of_kind(dataset, "split_name")[0].path == "north/train"
+    assert of_kind(dataset, "class_name")[0].path == "north/train"
 
 
 @pytest.mark.parametrize(

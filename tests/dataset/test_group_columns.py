@@ -12,7 +12,7 @@ def test_a_column_of_ids_is_the_group_and_that_is_said(tmp_path, title):
     dataset = read_table(tmp_path, title, "p", "p", "q", "q")
     assert groups(dataset) == "AABB"
     assert f"The group is the column '{title}'." in dataset.taken
-    assert "'--column group=' turns" in of_kind(dataset, "group_column")[0].message
+    assert "'--column group=' turns" in of_kind(dataset, "groups")[0].message
 
 
 def test_an_empty_name_turns_the_group_off(tmp_path):
@@ -41,7 +41,7 @@ def test_several_columns_of_ids_are_joined(tmp_path, rows, expected):
 def test_a_column_that_is_the_class_under_another_name_is_no_group(tmp_path):
     dataset = read_table(tmp_path, "lesion", "mole", "wart", "mole", "wart")
     assert groups(dataset) == "ABCD"
-    assert "--column group=lesion" in of_kind(dataset, "unused_column")[0].message
+    assert "--column group=lesion" in of_kind(dataset, "unexplained")[0].message
 
 
 def test_a_placeholder_or_an_id_that_fills_a_domain_names_no_patient(tmp_path):
@@ -119,7 +119,7 @@ def test_a_fact_about_a_patient_is_no_id(tmp_path, title):
 def test_a_few_plain_words_are_no_ids(tmp_path, values):
     dataset = read_table(tmp_path, "biopsy", *sorted(values.split() * 2))
     assert groups(dataset) == "ABCD"
-    assert "--column group=biopsy" in of_kind(dataset, "unused_column")[0].message
+    assert "--column group=biopsy" in of_kind(dataset, "unexplained")[0].message
 
 
 @pytest.mark.parametrize("titles", ["group,patient_id", "study_id,lesion_id", "donor_id,pid"])

@@ -115,7 +115,7 @@ def test_folders_that_restart_at_each_site_do_not_join_the_sites(tmp_path, folde
     ]
     dataset = read(tmp_path, paths)
     assert sizes(dataset) == [2] * 12
-    assert "group_across_domains" not in kinds(dataset)
+    assert "leak" not in kinds(dataset)
     assert len(set(dataset.group_names.values())) == 12
 
 
@@ -123,7 +123,7 @@ def test_one_patient_who_visits_two_sites_is_one_group(tmp_path):
     visits = ["north/a/patient17/0.png", "south/b/Patient17/0.png"]
     dataset = read(tmp_path, [*PATIENTS, *visits])
     assert visits in together(dataset)
-    assert "group_across_domains" in kinds(dataset)
+    assert "leak" in kinds(dataset)
 
 
 @pytest.mark.parametrize(
@@ -250,7 +250,7 @@ def test_a_pattern_finds_groups_in_the_names_of_files(tmp_path):
     paths = ["a/AB_1.png", "a/CD_1.png", "a/other.png", "b/AB_2.png", "b/EF_1.png"]
     dataset = read(tmp_path, paths, group_pattern="^([A-Z]+)_")
     assert together(dataset) == [["a/AB_1.png", "b/AB_2.png"]]
-    assert of_kind(dataset, "unmatched_pattern")[0].path == "a/other.png"
+    assert of_kind(dataset, "unexplained")[0].path == "a/other.png"
     table = write_table(tmp_path, "path,label", [(path, path[0]) for path in paths])
     assert together(read_dataset(table, Reading(group_pattern="^([A-Z]+)_"))) == together(dataset)
 

@@ -4,7 +4,7 @@ from data_files import noise, write_images
 
 from tailmean._core.errors import InputError
 from tailmean._core.scale import EACH_IMAGE
-from tailmean._dataset.inputs import find_inputs, input_groups, iter_inputs, start_folder
+from tailmean._dataset.inputs import find_site, iter_inputs, start_folder
 from tailmean._dataset.listing.entries import Reading
 from tailmean._dataset.pictures.images import UnreadableImage
 
@@ -79,8 +79,9 @@ def test_a_table_needs_no_labels_and_keeps_its_order_and_spelling(tmp_path, head
 def test_each_input_has_the_group_of_its_row_or_its_name(tmp_path, target, reading, expected):
     write_images(tmp_path / "new", ["A_1.png", "A_2.png", "B_1.png", "c.png"])
     (tmp_path / "new/t.csv").write_text("image_id,patient_id\nA_1,p\nA_2,q\nB_1,r\nc,r")
-    _, table = find_inputs(target, reading)
-    assert input_groups(target, table, reading) == expected
+    _, listing = find_site(target, reading)
+    assert [entry.group for entry in listing.entries] == (expected or [""] * 4)
+    table = listing.table
     assert start_folder(target, table, None) == (tmp_path / "new" if table else tmp_path)
 
 

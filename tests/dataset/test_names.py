@@ -10,7 +10,7 @@ from tailmean._dataset.names import match_classes, name_key
 
 def unified(domains, aliases=None):
     entries = [
-        Entry(name, name, str(i)) for i, names in enumerate(domains) for name in names.split()
+        Entry(name, (name,), str(i)) for i, names in enumerate(domains) for name in names.split()
     ]
     listing = settle_names(Listing(Path(), entries=entries), aliases or {})
     return {entry.path: entry.label for entry in listing.entries}, listing.problems

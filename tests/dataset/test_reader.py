@@ -82,10 +82,10 @@ def test_no_readable_image_is_never_usable(root):
 @pytest.mark.parametrize(
     ("copy", "kind", "severity"),
     [
-        ("south/cat/copy.png", "duplicate_across_domains", "warning"),
+        ("south/cat/copy.png", "leak", "warning"),
         ("north/dog/copy.png", "conflicting_labels", "warning"),
         ("north/cat/copy.png", "duplicate", "note"),
-        ("south/cat/copy.bmp", "duplicate_across_domains", "warning"),
+        ("south/cat/copy.bmp", "leak", "warning"),
     ],
 )
 def test_the_same_picture_is_reported_and_forms_one_group(root, copy, kind, severity):
@@ -115,7 +115,7 @@ def test_aliases_apply_before_rows_are_ordered(root):
     (root / "south/dog").rename(root / "south/beagle")
     dataset = read_dataset(root, aliases={"beagle": "dog"})
     assert dataset.manifest.labels.tolist() == [0, 0, 1, 1] * 2
-    assert kinds(dataset) == {"alias"}
+    assert kinds(dataset) == {"reading"}
 
 
 def test_progress_rises_to_the_total(tmp_path):
@@ -152,4 +152,4 @@ def test_a_dropped_class_is_neither_opened_nor_complained_about(root):
     (root / "north/ant/empty.png").touch()
     dataset = read_dataset(root, dropped=["Ant"])
     assert rows(dataset) == rows_by_folder(CLEAN)
-    assert kinds(dataset) == {"dropped_classes"}
+    assert kinds(dataset) == {"left_out"}

@@ -52,7 +52,7 @@ def test_a_dicom_patient_is_a_group_and_further_frames_are_named(tmp_path):
         dicom(tmp_path / "ab"[i // 2] / f"IM{i}", samples, PatientID=patient)
     dataset = read_dataset(tmp_path)
     assert dataset.manifest.groups.tolist() == [0, 0, 1, 2]
-    assert of_kind(dataset, "unused_pages")[0].path == "b/IM3"
+    assert of_kind(dataset, "left_out")[0].path == "b/IM3"
     np.testing.assert_array_equal(
         np.asarray(tailmean.read_image(tmp_path / "a/IM0"))[..., 0], noise(0, (8, 8))
     )
@@ -76,7 +76,7 @@ def test_no_band_or_page_is_dropped_without_a_word(tmp_path, cnn_run, capsys):
         tmp_path / "a/nir.tif", noise(0, (9, 9, 4)), photometric="rgb", extrasamples=[2]
     )
     tifffile.imwrite(tmp_path / "b/stack.tif", noise(1, (5, 9, 9)), photometric="minisblack")
-    assert kinds(read_dataset(tmp_path)) == {"unused_band", "unused_pages"}
+    assert kinds(read_dataset(tmp_path)) == {"left_out", "left_out"}
     np.testing.assert_array_equal(
         tailmean.read_image(tmp_path / "a/nir.tif"), noise(0, (9, 9, 4))[..., :3]
     )

@@ -116,7 +116,7 @@ def test_every_source_gives_each_picture_its_label(tmp_path, source):
     ]
     assert sorted(found) == sorted((noise(path).tobytes(), label) for path, label in ROWS)
     assert (len(manifest.domain_names), "classes are" in dataset.taken) == (1, True)
-    assert kinds(dataset) <= {"located", "own_split"}
+    assert kinds(dataset) <= {"reading", "own_split"}
 
 
 @pytest.mark.parametrize("source", ["csv", "xlsx", "json lines", "label studio", "list"])
@@ -235,7 +235,7 @@ def test_masks_and_a_full_copy_are_left_out_with_a_word(tmp_path):
     write_images(tmp_path / "c", ["train/x/1.png", "test/y/2.png"])
     for part in ("train", "test"):
         shutil.copytree(tmp_path / "c" / part, tmp_path / "c/all", dirs_exist_ok=True)
-    for name, kind in (("a", "masks"), ("b", "masks"), ("c", "full_copy")):
+    for name, kind in (("a", "masks"), ("b", "masks"), ("c", "left_out")):
         dataset = read_dataset(tmp_path / name)
         assert (len(dataset.manifest), dataset.manifest.classes, kind in kinds(dataset)) == (
             2,

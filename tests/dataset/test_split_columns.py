@@ -58,7 +58,7 @@ def test_an_unclear_split_is_refused_and_can_be_turned_off(tmp_path, header, row
 
 def test_folds_are_ignored_with_a_warning(tmp_path):
     dataset = read_table(tmp_path, "split", *"0123")
-    assert (splits(dataset), "unused_split" in kinds(dataset)) == ("....", True)
+    assert (splits(dataset), "unexplained" in kinds(dataset)) == ("....", True)
 
 
 def test_a_named_column_is_believed(tmp_path):

@@ -80,13 +80,13 @@ def test_labels_are_text(read):
     labels = ["007", "7", "NA", "None", "TRUE", "1e3"]
     dataset = read("path,label\n" + "".join(f"img/{i}.png,{c}\n" for i, c in enumerate(labels)))
     assert dataset.manifest.classes == tuple(sorted(labels))
-    assert "'007', '7'" in of_kind(dataset, "similar_classes")[0].message
+    assert "'007', '7'" in of_kind(dataset, "class_name")[0].message
 
 
 def test_no_domain_column_means_one_domain_and_a_lookalike_is_noted(read):
     dataset = read("path,label,Site\nimg/0.png,a,x\nimg/1.png,b,y\n")
     assert dataset.manifest.domain_names == ("list",)
-    assert "rename it to 'domain'" in of_kind(dataset, "unused_column")[0].message
+    assert "rename it to 'domain'" in of_kind(dataset, "unexplained")[0].message
 
 
 def test_spellings_of_a_domain_are_one_domain(read):

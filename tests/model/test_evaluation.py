@@ -80,7 +80,7 @@ def test_a_patient_on_both_sides_is_a_warning(sites, tmp_path):
     table = write_table(
         tmp_path / "a.csv", sites, lambda p: "test" if p.match("east/down/00.png") else "train"
     )
-    (found,) = [p for p in tailmean.check(table)["problems"] if p["kind"] == "group_across_splits"]
+    (found,) = [p for p in tailmean.check(table)["problems"] if p["kind"] == "leak"]
     assert (found["severity"], "'east 00'" in found["message"]) == ("warning", True)
 
 

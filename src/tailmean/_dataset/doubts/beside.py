@@ -186,8 +186,8 @@ class Beside:
         title = titles[candidates[0]]
         what = f"its column '{title}' does" if title else "its one-hot columns do"
         evidence = (
-            f"'{self._listing.root}' has two readings: '{path}' lists {count(len(rows))}, and {what} "
-            f"not follow the folders {some(sorted(set(folders)), 4)}."
+            f"'{self._listing.root}' has two readings: '{path}' lists {count(len(rows))}, and "
+            f"{what} not follow the folders {some(sorted(set(folders)), 4)}."
         )
         flags = [] if own is not None else [flag("label", title)]
         if ColumnRequest(("path",), {}).matches("path", sheet.header) != [paths]:
@@ -219,7 +219,7 @@ class Beside:
         lines = sum(1 for line in text.splitlines() if line.strip())
         counts_them = lines - images in (0, 1) and lines > 2 * len(self._classes)
         if 2 * len(named) <= images and not counts_them:
-            is_indices = formats.suffix_of(path) == "npy" or (words and all(map(str.isdigit, words)))
+            is_indices = formats.suffix_of(path) == "npy" or "".join(words).isdigit()
             if is_indices and _is_named_for_a_split(path):
                 self._unread_splits.append(path)
             return self._weigh_as_a_split(path, named)

@@ -15,6 +15,7 @@ DATE = re.compile(
     r"(?<!\d)(?:(?:19|20)\d\d(?:[-_./年]\d\d?[-_./月]\d\d?日?|(?:0[1-9]|1[0-2])[0-3]\d)"
     r"|\d\d?[-_./]\d\d?[-_./](?:19|20)\d\d)(?!\d)"
 )
+SECOND = re.compile(r"\d{8}T\d{6}")
 HASH = re.compile(r"(?=\d*[a-f])(?=[a-f]*\d)[0-9a-f]{8,}", re.IGNORECASE)
 _AMOUNT = re.compile(r"[-+<>]?\d+([.,]\d+|[-–x×:]\d\d?\d?\+?|\+|%)|-\d+|(19|20)\d\d([-/]\d\d)?")
 
@@ -27,7 +28,9 @@ _FEWEST_IN_ONE_CLASS_EACH = 4
 
 
 def form_of(value: str) -> Form:
-    """Dates and measurements are amounts, which are never ids."""
+    """Dates and measurements are amounts, which are never ids. A second names one picture."""
+    if SECOND.fullmatch(value):
+        return "code"
     if _AMOUNT.fullmatch(value) or re.fullmatch(rf"({DATE.pattern})([ T][\d:.+Z-]+)?", value):
         return "amount"
     if value.isdigit():
@@ -38,7 +41,7 @@ def form_of(value: str) -> Form:
 
 def is_long(value: str) -> bool:
     """Whether it is too long to be a count, so that two sites would not both arrive at it."""
-    if DATE.search(value) or re.fullmatch(r"\d{8}T\d{6}", value):
+    if DATE.search(value) or SECOND.fullmatch(value):
         return False
     return bool(
         re.search(r"[1-9]\d{5}", value) or re.search(r"(?i)(?=\d*[a-f])[0-9a-f]{12}", value)
@@ -85,6 +88,7 @@ class Repeats:
         self.rows = sum(self.sizes.values())
         self.in_repeats = sum(size for size in self.sizes.values() if size > 1)
         self._labels = labels
+        self._share = 3 if source == "name" else 2
 
     def __len__(self) -> int:
         return len(self.sizes)
@@ -100,12 +104,15 @@ class Repeats:
 
     @cached_property
     def restate_the_class(self) -> bool:
-        """Whether most images have a value that is little else than their class's name."""
-        classes = Counter(self._labels)
+        """Whether most images have a value that stands for over a third of one class.
+
+        Such values are the class's code or its kinds, and too large to set aside for validation.
+        """
+        classes = Counter(label for _, label in self._cells.elements())
         restating = sum(
             size
             for (value, label), size in self._cells.items()
-            if 2 * size > classes[label] and 10 * size > 9 * self.sizes[value]
+            if self._share * size > classes[label] and 10 * size > 9 * self.sizes[value]
         )
         return 2 * restating > self.rows
 

@@ -114,7 +114,7 @@ class _Search:
                 continue
             if repeats.are_ids(_AS_NAME):
                 return repeats.values
-            if len(repeats) > 2 and not (repeats.restate_the_class or self.passed_over):
+            if len(repeats) > max(2, len(set(self._labels))) and not self.passed_over:
                 self.passed_over = list(repeats.sizes)[:3]
         return []
 
@@ -168,5 +168,5 @@ class _Search:
         varies = len(after) > len({label for label, _ in after})
         if not varies and {rest for _, rest in after} not in ({"0"}, {"1"}):
             return [""] * len(values)
-        is_mostly_followed = 10 * sum(map(bool, rests)) >= len(rests)
-        return values if is_mostly_followed else [""] * len(values)
+        followed = {value for value, rest in zip(values, rests, strict=True) if rest}
+        return [value if value in followed else "" for value in values]
