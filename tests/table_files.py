@@ -1,7 +1,12 @@
 """Small tables with their images, for the tests of the table readers."""
 
+import re
+import shlex
+from functools import partial
+
 from data_files import write_images
 
+import tailmean
 from tailmean._dataset.listing.entries import Reading
 from tailmean._dataset.reader import read_dataset
 
@@ -16,6 +21,22 @@ def write_table(folder, header, *rows):
 
 def read_table(folder, header, *rows, **columns):
     return read_dataset(write_table(folder, header, *rows), Reading(columns=columns))
+
+
+def suggested(stop):
+    """For each command that a stop suggests, the call of `check` that it stands for."""
+    calls = []
+    for command in re.findall(r"tailmean check (.*)", str(stop)):
+        data, *words = shlex.split(command)
+        options = {"columns": {}, "aliases": {}, "skip_unreadable": "--skip-unreadable" in words}
+        words = [word for word in words if word != "--skip-unreadable"]
+        for name, value in zip(words[::2], words[1::2], strict=True):
+            if mapping := {"--column": "columns", "--alias": "aliases"}.get(name):
+                options[mapping].update([value.split("=", 1)])
+            else:
+                options[name.removeprefix("--").replace("-", "_")] = value
+        calls.append(partial(tailmean.check, data, **options))
+    return calls
 
 
 def by_name(dataset, values):

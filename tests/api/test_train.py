@@ -302,9 +302,7 @@ def test_a_group_in_two_domains_is_reported_and_never_straddles_validation(sites
     with (tmp_path / "list.csv").open("w", newline="") as file:
         rows = [(p, p.parent.name, p.parts[-3], p.stem) for p in sites.glob("*/*/*")]
         csv.writer(file).writerows([("path", "label", "domain", "group"), *rows])
-    assert "leak" in [
-        p["kind"] for p in tailmean.check(tmp_path / "list.csv")["problems"]
-    ]
+    assert "leak" in [p["kind"] for p in tailmean.check(tmp_path / "list.csv")["problems"]]
     run = RunFolder(tailmean.train(tmp_path / "list.csv", tmp_path / "run", **QUICK))
     rows = fold_results(run)[0].lead.members[0].rows
     training, validation = (

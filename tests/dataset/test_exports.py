@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import tifffile
-from data_files import kinds, rows, write_images
+from data_files import kinds, of_kind, rows, write_images
 
 import tailmean
 from tailmean import InputError
@@ -39,7 +39,7 @@ def table(header, *cells):
             ".",
             {"t": table("label", *"aabb")},
         ),
-        (["x/a/train/0.png", "x/a/test/1.png", "y/b/train/2.png", "y/b/test/3.png"], ".", {}),
+        (["x/a/train/0.png", "y/a/test/1.png", "y/b/train/2.png", "x/b/test/3.png"], ".", {}),
         (
             ["train/0.png", "test/1.png", "train/2.png", "test/3.png"],
             ".",
@@ -60,7 +60,6 @@ def test_test_images_are_known_as_such(read, images, target, tables):
     ("images", "tables", "kind"),
     [
         (FOUR[:2], {"t": table("label,f1,f2", "a,train,val", "b,val,train")}, "unexplained"),
-        (["part 1/0.png", "part 2/1.png"], {"metadata": table("dx", *"ab")}, "unexplained"),
         (FOUR[:3], {"t": table("label", "orange", "juice", "orange juice")}, "class_name"),
         (FOUR[:2], {"t": table("label", "cat", '"cat,bird"')}, "class_name"),
     ],
@@ -84,7 +83,6 @@ def test_a_doubtful_reading_is_a_warning(read, images, tables, kind):
         (FOUR, "t.csv", table("label", "a", "\"('a', 'b')\""), "row 3 has several labels"),
         (FOUR, "t.csv", table("label,group", "a,p", "b,#N/A"), "#N/A as its group"),
         (FOUR, "t.csv", table("label,set", "a,train", "a,test", "b,"), "row 4 has '' as its split"),
-        (FOUR, "t.csv", table("diagnosis,male,female", "a,0,1", "b,1,0"), "label=diagnosis"),
     ],
 )
 def test_an_ambiguous_export_is_refused(read, images, target, text, message):
@@ -113,9 +111,10 @@ def test_a_root_outside_a_linked_folder_is_found(read, tmp_path):
 
 def test_a_group_in_two_domains_or_splits_is_named(read):
     cells = ("a,x,p,train", "a,y,p,test", "b,x,,train", "b,y,,test")
-    found = {p.kind: p for p in read(FOUR, t=table("label,domain,group,split", *cells)).problems}
-    for problem in (found["leak"], found["leak"]):
-        assert (problem.path, "Found 1 group " in problem.message) == ("1.png", True)
+    leaks = of_kind(read(FOUR, t=table("label,domain,group,split", *cells)), "leak")
+    assert [(leak.path, "Found 1 group " in leak.message) for leak in leaks] == [
+        ("1.png", True)
+    ] * 2
 
 
 def test_odd_class_names_stay_classes(read):

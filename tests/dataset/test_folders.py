@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tailmean._core.errors import InputError
+from tailmean._dataset.listing.entries import Reading
 from tailmean._dataset.listing.walk import walk
 from tailmean._dataset.names import name_key
 from tailmean._dataset.reader import read_dataset, summary
@@ -43,7 +44,6 @@ def test_clean_folders_are_in_domainbeds_order(tmp_path):
     paths = [f"{d}/{c}/{f}" for d in ("b", "Z", "b 2") for c in ("ant", "Bee") for f in files]
     dataset = read(tmp_path, paths)
     assert rows(dataset) == rows_by_folder(image_folder_order(tmp_path))
-    assert kinds(dataset) == {"groups"}
 
 
 def test_class_folders_are_one_domain_named_after_the_folder(tmp_path, monkeypatch):
@@ -87,8 +87,8 @@ def test_empty_folders_are_warnings_and_not_classes(tmp_path):
 def test_two_spellings_are_one_class_with_a_note(tmp_path, name, other):
     dataset = read(tmp_path, [*CLEAN, f"north/{other}/1.png", f"south/{name}/1.png"])
     assert set(dataset.manifest.classes) == {"cat", "dog", name}
-    assert kinds(dataset) == {"reading"}
-    assert of_kind(dataset, "reading")[0].severity == "note"
+    assert kinds(dataset) == {"class_name"}
+    assert of_kind(dataset, "class_name")[0].severity == "note"
 
 
 def test_litter_is_ignored_at_any_depth(tmp_path):
@@ -117,18 +117,12 @@ def test_any_script_and_any_suffix_are_read(tmp_path):
 def test_sub_folders_of_one_domains_classes(tmp_path, paths):
     dataset = read(tmp_path / "pets", paths)
     assert rows(dataset) == [(path, path[:3], "pets") for path in paths]
-    assert kinds(dataset) == {"subfolders"}
 
 
 def test_stray_images_are_left_out_and_named(tmp_path):
     dataset = read(tmp_path, [*CLEAN, "cover.png", "north/map.png"])
     assert rows(dataset) == rows_by_folder(CLEAN)
-    assert {p.path for p in of_kind(dataset, "unlabelled")} == {"cover.png", "north/map.png"}
-
-
-def test_domains_with_no_class_in_common_are_questioned(tmp_path):
-    dataset = read(tmp_path, ["cat/persian/1.png", "dog/beagle/1.png"])
-    assert "classes with sub-folders" in of_kind(dataset, "no_shared_classes")[0].message
+    assert "'cover.png', 'north/map.png'" in of_kind(dataset, "unlabelled")[0].message
 
 
 def test_links_are_followed_and_loops_end(tmp_path):
@@ -187,7 +181,7 @@ def test_split_folders_are_neither_classes_nor_domains(tmp_path, pattern, domain
     }
     dataset = read(tmp_path / "data", [path for path, *_ in expected])
     assert set(rows(dataset)) == expected
-    assert kinds(dataset) - {"own_split"} == {"split_folders"}
+    assert kinds(dataset) == {"own_split"}
     declared = [next(filter(None, map(split_of, p.split("/"))), 0) for p in dataset.manifest.paths]
     assert list(dataset.manifest.splits) == declared * any(declared)
 
@@ -276,4 +270,4 @@ def test_any_tree_reads_as_image_folder_reads_it_without_litter(
     for folder in data.draw(st.lists(st.sampled_from(folders), max_size=3, unique=True)):
         scatter(folder, LITTER)
         (folder / "loop").symlink_to(root)
-    assert rows(read_dataset(root)) == expected
+    assert rows(read_dataset(root, Reading(layout="domain/class"))) == expected

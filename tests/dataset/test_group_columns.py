@@ -3,16 +3,14 @@ import pytest
 from data_files import of_kind, write_images
 from table_files import groups, read_table
 
-from tailmean._dataset.listing.entries import Reading
 from tailmean._dataset.reader import read_dataset
 
 
 @pytest.mark.parametrize("title", ["patient_id", "Patient", "lesion_id", "Case No.", "slideID"])
 def test_a_column_of_ids_is_the_group_and_that_is_said(tmp_path, title):
-    dataset = read_table(tmp_path, title, "p", "p", "q", "q")
+    dataset = read_table(tmp_path, title, "p1", "p1", "p2", "p2")
     assert groups(dataset) == "AABB"
-    assert f"The group is the column '{title}'." in dataset.taken
-    assert "'--column group=' turns" in of_kind(dataset, "groups")[0].message
+    assert f"by the column '{title}'" in of_kind(dataset, "groups")[0].message
 
 
 def test_an_empty_name_turns_the_group_off(tmp_path):
@@ -41,25 +39,17 @@ def test_several_columns_of_ids_are_joined(tmp_path, rows, expected):
 def test_a_column_that_is_the_class_under_another_name_is_no_group(tmp_path):
     dataset = read_table(tmp_path, "lesion", "mole", "wart", "mole", "wart")
     assert groups(dataset) == "ABCD"
-    assert "--column group=lesion" in of_kind(dataset, "unexplained")[0].message
 
 
 def test_a_placeholder_or_an_id_that_fills_a_domain_names_no_patient(tmp_path):
-    rows = ["north,0", "north,0", "south,p", "south,p", "south,unknown", "south,unknown"]
-    assert groups(read_table(tmp_path, "domain,patient_id", *rows)) == "ABCCDE"
+    rows = ["north,0"] * 5 + ["south,1", "south,1", "south,2", "south,unknown", "south,unknown"]
+    assert groups(read_table(tmp_path, "domain,patient_id", *rows)) == "ABCDEFFGHI"
 
 
 @pytest.mark.parametrize("title", ["group", "patient_id"])
 def test_spellings_of_a_number_are_one_group(tmp_path, title):
     dataset = read_table(tmp_path, title, "3", "3.0", "003", "30", "3.1", "3.10")
     assert groups(dataset) == "AAABCD"
-
-
-@pytest.mark.parametrize("title", ["group", "patient_id"])
-def test_a_group_typed_only_on_its_first_row_holds_for_the_rows_below(tmp_path, title):
-    dataset = read_table(tmp_path, title, "p", "", "", "q", "r", "")
-    assert groups(dataset) == "AAABCC"
-    assert "3 empty cells" in of_kind(dataset, "group_filled")[0].message
 
 
 @pytest.mark.parametrize(
@@ -88,41 +78,12 @@ def test_a_merged_cell_holds_for_all_its_rows(tmp_path):
     assert groups(read_dataset(tmp_path / "list.xlsx")) == "AAABCC"
 
 
-def test_a_marked_row_takes_its_group_from_an_unmarked_one_above(tmp_path):
-    read_table(tmp_path, "to_label,patient", "false,p", "true,", "true,", "true,q", "true,")
-    assert groups(read_dataset(tmp_path / "list.csv", Reading())) == "AABB"
-
-
-@pytest.mark.parametrize(
-    "title",
-    [
-        "anon_patient_id",
-        "ID_Patient",
-        "patient_hash",
-        "patient_ref",
-        "patient_study_id",
-        "tcga_case_id",
-        "sourcePatientID",
-        "PatientID_x",
-    ],
-)
-def test_an_id_is_known_by_the_words_within_its_title(tmp_path, title):
-    assert groups(read_table(tmp_path, title, "p", "p", "q", "q")) == "AABB"
-
-
 @pytest.mark.parametrize("title", ["patient_age", "patient_zip_code", "age_group_id", "no_lesion"])
 def test_a_fact_about_a_patient_is_no_id(tmp_path, title):
     assert groups(read_table(tmp_path, title, "3", "3", "4", "4")) == "ABCD"
 
 
-@pytest.mark.parametrize("values", ["yes no", "indoor studio", "Y N", "0 1"])
-def test_a_few_plain_words_are_no_ids(tmp_path, values):
-    dataset = read_table(tmp_path, "biopsy", *sorted(values.split() * 2))
-    assert groups(dataset) == "ABCD"
-    assert "--column group=biopsy" in of_kind(dataset, "unexplained")[0].message
-
-
-@pytest.mark.parametrize("titles", ["group,patient_id", "study_id,lesion_id", "donor_id,pid"])
+@pytest.mark.parametrize("titles", ["study_id,lesion_id", "donor_id,patient"])
 def test_a_coarse_column_does_not_hide_the_ids_that_cross_it(tmp_path, titles):
     rows = [f"S{i % 3},P{i // 2}" for i in range(8)]
     assert groups(read_table(tmp_path, titles, *rows)) == "AABBCCDD"

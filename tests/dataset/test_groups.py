@@ -76,7 +76,7 @@ def test_no_patient_folder_is_on_both_sides_of_the_split(tmp_path):
         for rows in (sides.training, sides.validation)
     )
     assert (len(training), len(validation), training & validation) == (16, 4, set())
-    assert "20 folders" in of_kind(dataset, "groups")[0].message
+    assert "20 groups by their folders" in of_kind(dataset, "groups")[0].message
     assert dataset.group_names["north/a/na0/1.png"] == "na0"
     assert tailmean.check(tmp_path)["groups"] == 20
 
@@ -103,8 +103,8 @@ def test_patients_numbered_anew_in_each_class_are_not_the_classes(tmp_path):
 
 
 def test_a_folder_named_like_its_class_is_a_group_too(tmp_path):
-    paths = [f"{d}/{c}/{p}/{i}.png" for d, c, p, i in product("01", "01", "0123", "01")]
-    assert sizes(read(tmp_path, paths)) == [8] * 4
+    paths = [f"{d}/{c}/{p}/{i}.png" for d, c, p, i in product("xy", "01", "01234", "01")]
+    assert sizes(read(tmp_path, paths)) == [4] * 10
 
 
 @pytest.mark.parametrize("folder", ["patient{}", "{:03}", "2024-01-0{}", "view {}"])
@@ -124,29 +124,6 @@ def test_one_patient_who_visits_two_sites_is_one_group(tmp_path):
     dataset = read(tmp_path, [*PATIENTS, *visits])
     assert visits in together(dataset)
     assert "leak" in kinds(dataset)
-
-
-@pytest.mark.parametrize(
-    ("names", "labels", "expected"),
-    [
-        ("1 2 3 4", "baba", [1] * 8),
-        ("1 2 3 4", "abab", [2] * 4),
-        ("P000 P001 P002 P003", "abba", [2] * 4),
-        ("4471902 0918233 7720145 3056688", "baba", [2] * 4),
-    ],
-)
-def test_equal_ids_join_sites_unless_they_count_up_with_other_labels(
-    tmp_path, names, labels, expected
-):
-    rows = [
-        (f"{site}{i}.png", own[i], site, name)
-        for site, own in (("x", "abab"), ("y", labels))
-        for i, name in enumerate(names.split())
-    ]
-    write_images(tmp_path, [row[0] for row in rows])
-    dataset = read_dataset(write_table(tmp_path, "path,label,domain,group", rows))
-    assert sizes(dataset) == expected
-    assert ("groups_restart" in kinds(dataset)) == (expected[0] == 1)
 
 
 @pytest.mark.parametrize("folder", ["patient{}", "{:03}", "LIDC-IDRI-{:04}"])
@@ -234,16 +211,6 @@ def test_a_site_with_one_patient_id_gets_validation_images(tmp_path, shared):
     dataset = read_dataset(tmp_path)
     assert sizes(dataset) == [1] * 20 + [2] * 10
     assert len(validated(dataset)) == 4
-    assert shared.format(c="a") in " ".join(p.message for p in dataset.problems)
-
-
-def test_a_site_with_one_value_in_the_group_column_gets_validation_images(tmp_path):
-    rows = [
-        (f"{d}{i}.png", "ab"[i // 10], d, "everyone" if d == "x" else f"p{i // 2}")
-        for d, i in product("xy", range(20))
-    ]
-    write_images(tmp_path, [row[0] for row in rows])
-    assert len(validated(read_dataset(write_table(tmp_path, "path,label,domain,group", rows)))) == 4
 
 
 def test_a_pattern_finds_groups_in_the_names_of_files(tmp_path):

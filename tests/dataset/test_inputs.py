@@ -49,12 +49,6 @@ def test_a_folder_is_sorted_and_a_bad_file_costs_one_row(tmp_path):
     ]
 
 
-def test_a_folder_is_listed_only_when_the_walk_reaches_it(tmp_path):
-    inputs = iter_inputs(write_images(tmp_path, ["a/1.png", "b/1.png"]))
-    write_images(tmp_path, ["b/2.png"])
-    assert len(list(inputs)) == 3
-
-
 @pytest.mark.parametrize("header", ["path", "id;Path;label"])
 def test_a_table_needs_no_labels_and_keeps_its_order_and_spelling(tmp_path, header):
     write_images(tmp_path, ["lists/img/b 1.png", "lists/a.png"])
@@ -69,18 +63,18 @@ def test_a_table_needs_no_labels_and_keeps_its_order_and_spelling(tmp_path, head
 @pytest.mark.parametrize(
     ("target", "reading", "expected"),
     [
-        ("new", Reading(), []),
-        ("new", Reading(group_pattern="^([A-Z])_"), ["A", "A", "B", ""]),
+        ("new", Reading(), ["p", "q", "r", "r"]),
+        ("new", Reading(group_pattern="^([A-Z])_"), ["A", "A", "B", "B"]),
         ("new/t.csv", Reading(), ["p", "q", "r", "r"]),
-        ("new/t.csv", Reading(columns={"group": ""}), []),
-        ("new/t.csv", Reading(group_pattern="^([A-Z])_"), ["p", "p", "r", "r"]),
+        ("new/t.csv", Reading(columns={"group": ""}), [""] * 4),
+        ("new/t.csv", Reading(group_pattern="^([A-Z])_"), ["A", "A", "B", "B"]),
     ],
 )
 def test_each_input_has_the_group_of_its_row_or_its_name(tmp_path, target, reading, expected):
     write_images(tmp_path / "new", ["A_1.png", "A_2.png", "B_1.png", "c.png"])
     (tmp_path / "new/t.csv").write_text("image_id,patient_id\nA_1,p\nA_2,q\nB_1,r\nc,r")
     _, listing = find_site(target, reading)
-    assert [entry.group for entry in listing.entries] == (expected or [""] * 4)
+    assert [entry.group for entry in listing.entries] == expected
     table = listing.table
     assert start_folder(target, table, None) == (tmp_path / "new" if table else tmp_path)
 

@@ -51,7 +51,9 @@ def test_a_fixed_cameras_shots_are_no_versions_of_each_other(tmp_path, scenes, s
             y, x = rng.integers(0, 94, 2)
             pixels[y : y + 2, x : x + 2] = 0
         (tmp_path / label).mkdir(exist_ok=True)
-        Image.fromarray(pixels.astype(np.uint8)).save(tmp_path / label / f"{scene}_{shot}.png")
+        Image.fromarray(pixels.astype(np.uint8)).save(
+            tmp_path / label / f"{scene * shots + shot}.png"
+        )
     dataset = read_dataset(tmp_path)
     (problem,) = dataset.problems
     assert (problem.kind, "--image-size" in problem.message) == ("small_details", True)

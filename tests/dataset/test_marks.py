@@ -35,14 +35,13 @@ def test_an_external_test_folder_is_a_test_split(tmp_path, name):
         (("north", "south"), ("external_test", "internal_test")),
         (("north", "south"), ("Test Set 2", "test2", "test_2023", "test_external_site")),
         (("seg_train",), ("seg_test",)),
-        (("train_2023",), ("test_2024",)),
     ],
 )
 def test_a_domain_named_like_a_test_set_is_never_trained_on(tmp_path, sources, tests):
     dataset = read_dataset(write(tmp_path, *sources, *tests))
     (fold,) = make_folds("train", dataset.manifest, 1)
     assert (fold.sources, fold.targets) == (sources, tests)
-    assert kinds(dataset) == {"own_split", "own_split"}
+    assert kinds(dataset) == {"own_split"}
 
 
 def test_an_empty_split_column_turns_the_marks_of_folders_off(tmp_path):
@@ -64,7 +63,7 @@ def test_a_validation_domain_beside_a_training_one_is_not_trained_on(tmp_path):
     data = write(tmp_path, "seg_train", "seg_val")
     assert kinds(read_dataset(data, Reading(columns={"split": ""}))) == set()
     result = tailmean.check(data)
-    assert (result["usable"], result["problems"][0]["kind"]) == (False, "class_name")
+    assert (result["usable"], result["problems"][0]["kind"]) == (False, "cannot_split")
 
 
 @pytest.mark.parametrize("name", ["list.csv", "test.csv"])

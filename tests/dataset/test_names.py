@@ -22,21 +22,18 @@ def test_spellings_share_a_key_and_different_names_do_not():
     assert len({name_key(name) for name in ("007", "7", "cafe", "café", "a b", "ab")}) == 6
 
 
-@pytest.mark.parametrize(
-    ("domains", "expected"),
-    [
-        (["automobile cat", "Car cat"], "Car"),
-        (["automobile cat", "automobile cat"], "automobile"),
-        (["automobile car", "car cat"], "automobile"),
-    ],
-)
-def test_automobile_is_car_only_across_domains(domains, expected):
-    assert unified(domains)[0]["automobile"] == expected
+BOTH = "airplane bird cat deer dog horse ship truck"
+CIFAR, STL = f"{BOTH} automobile frog", f"{BOTH} car monkey"
+
+
+def test_automobile_is_car_only_in_cifar_beside_stl():
+    assert unified([CIFAR, STL])[0]["automobile"] == "car"
+    assert unified(["automobile cat", "car cat"])[0]["automobile"] == "automobile"
 
 
 @pytest.mark.parametrize("aliases", [{"car": "automobile"}, {"Automobile": "cat"}])
 def test_a_declared_alias_comes_before_the_built_in_one(aliases):
-    assert unified(["automobile cat", "car cat"], aliases)[0]["automobile"] != "car"
+    assert unified([CIFAR, STL], aliases)[0]["automobile"] != "car"
 
 
 def test_aliases_chain_and_may_rename():
@@ -69,8 +66,9 @@ def test_two_cases_in_one_domain_are_a_warning():
         (["hound"], ["cat", "dog"], {"hound": "dog", "unused": "cat"}, [1]),
         (["dog", "hound"], ["cat", "hound"], {"hound": "dog"}, [1, 1]),
         (["hound"], ["hound", "dog"], {"hound": "dog"}, [1]),
-        (["automobile"], ["cat", "car"], {}, [1]),
-        (["car"], ["automobile", "cat"], {}, [0]),
+        (["automobile"], ["cat", "car"], {}, [-1]),
+        (["automobile"], STL.split(), {}, [8]),
+        (["car"], CIFAR.split(), {}, [8]),
         (["automobile", "car"], ["cat", "car"], {}, [-1, 1]),
         (["automobile"], ["car", "automobile"], {}, [1]),
     ],

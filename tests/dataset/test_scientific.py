@@ -76,7 +76,7 @@ def test_no_band_or_page_is_dropped_without_a_word(tmp_path, cnn_run, capsys):
         tmp_path / "a/nir.tif", noise(0, (9, 9, 4)), photometric="rgb", extrasamples=[2]
     )
     tifffile.imwrite(tmp_path / "b/stack.tif", noise(1, (5, 9, 9)), photometric="minisblack")
-    assert kinds(read_dataset(tmp_path)) == {"left_out", "left_out"}
+    assert kinds(read_dataset(tmp_path)) == {"left_out"}
     np.testing.assert_array_equal(
         tailmean.read_image(tmp_path / "a/nir.tif"), noise(0, (9, 9, 4))[..., :3]
     )

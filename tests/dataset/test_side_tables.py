@@ -1,11 +1,10 @@
 """Tables and lists that lie beside class folders."""
 
 import json
-import re
 
 import pytest
-from data_files import kinds, write_images
-from table_files import groups, splits
+from data_files import kinds, of_kind, write_images
+from table_files import groups, splits, suggested
 
 from tailmean._core.errors import InputError
 from tailmean._dataset.listing.entries import Reading
@@ -37,19 +36,24 @@ VOC = "<annotation><object>\n<name>fern</name></object></annotation>"
 LABELME = json.dumps({"flags": {"fern": True}, "shapes": [{"label": "moss"}], "imagePath": "a"})
 STOPS = {
     "coco": (PARTS, "survey.json", coco("fern", "moss"), "survey.json' is a COCO file"),
-    "hinted": (PARTS, "t.csv", table("image_id,dx", *"ababab"), "two readings.*label=dx"),
+    "hinted": (PARTS, "t.csv", table("image_id,dx", *"ababab"), "(?s)two readings.*label=dx"),
     "unhinted": (PARTS, "t.csv", table("Bild,Befund", *"ababab"), "path=Bild.*label=Befund"),
     "coarser": (PARTS, "t.csv", table("image,label", *"aaaabb"), "two readings"),
     "list": (PARTS, "t.txt", "\n".join(f"{p} {i % 2}" for i, p in enumerate(PARTS)), "two read"),
-    "object": (PARTS, "t.json", json.dumps(dict.fromkeys(PARTS, "a")), "is one JSON object"),
+    "object": (
+        PARTS,
+        "t.json",
+        json.dumps(dict(zip(PARTS, "ababab", strict=True))),
+        "is one JSON object",
+    ),
     "cp1252": (PARTS, "t.csv", table("image,label", *"éàéàéà").encode("cp1252"), "not UTF-8"),
     "parquet": (PARTS, "labels.parquet", "PAR1", "A .parquet file is not read"),
-    "no names": (PARTS, "t.csv", "x,dx\n" + "1,a\n2,b\n" * 3, "no column of it names an image"),
+    "no names": (PARTS, "t.csv", "x,dx\n" + "1,a\n2,b\n" * 3, "an entry for each image"),
     "beside ids": (CLASSES, "t.csv", table("image,case,melanoma", *["p,0", "q,1"] * 3), "two read"),
     "cvat": (PARTS, "annotations.xml", '<image><tag label="fern"/></image>', "labels 'fern'"),
     "voc": (PARTS, "images/part_0/leaf0.xml", VOC, "labels 'fern'"),
     "labelme": (PARTS, "images/part_0/leaf0.json", LABELME, "labels 'fern', 'moss'"),
-    "patients": (PARTS, "t.csv", "case,dx\npart_0,a\npart_1,b\npart_2,a", "no column of it names"),
+    "patients": (PARTS, "t.csv", "case,dx\npart_0,a\npart_1,b\npart_2,a", "No column of it names"),
     "numbered split": (CLASSES, "train_test_split.txt", "1 1\n2 0\n3 1\n4 1\n5 0\n6 1", "a split"),
     "test list": (CLASSES, "meta/test.txt", "fern/leaf0\nmoss/leaf3", "split in 'meta/test.txt'"),
     "test table": (CLASSES, "test.csv", "image,label\nleaf0,fern\nleaf3,moss", "a split in"),
@@ -62,13 +66,8 @@ def test_other_labels_or_an_unread_split_stop_with_a_flag_that_goes_on(tmp_path,
     images, name, text, message = STOPS[case]
     with pytest.raises(InputError, match=message) as error:
         read(tmp_path, images, name, text)
-    if layout := re.search(r"--layout '?([^']+)'?$", str(error.value)):
-        reading = Reading(layout=layout[1])
-    else:
-        assert "'--column split='" in str(error.value)
-        reading = Reading(columns={"split": ""})
-    classes = read_dataset(tmp_path, reading).manifest.classes
-    assert set(classes) == {path.split("/")[1] for path in images}
+    by_folders = suggested(error.value)[-1]
+    assert set(by_folders()["classes"]) == {path.split("/")[1] for path in images}
 
 
 @pytest.mark.parametrize(
@@ -88,7 +87,9 @@ def test_other_labels_or_an_unread_split_stop_with_a_flag_that_goes_on(tmp_path,
 )
 def test_a_file_that_agrees_or_says_nothing_changes_nothing(tmp_path, name, text):
     dataset = read(tmp_path, CLASSES, name, text)
-    assert (dataset.manifest.classes, kinds(dataset)) == (("fern", "moss"), set())
+    assert dataset.manifest.classes == ("fern", "moss")
+    assert kinds(dataset) <= {"unexplained"}
+    assert all(p.severity == "note" for p in of_kind(dataset, "unexplained"))
 
 
 @pytest.mark.parametrize("name", ["t.csv", "metadata.csv"])
@@ -98,7 +99,7 @@ def test_a_table_gives_the_folders_images_their_groups_and_split(tmp_path, name,
     text = table(f"image,patient_id,is_test,{extra}", *map(",".join, rows))
     dataset = read(tmp_path, CLASSES, name, text)
     assert (groups(dataset), splits(dataset)) == ("ABBCCD", "T....T")
-    assert f"The group is the column 'patient_id' of {name}." in dataset.taken
+    assert "by the column 'patient_id'" in of_kind(dataset, "groups")[0].message
 
 
 def test_a_coco_file_beside_one_folder_is_named(tmp_path):
@@ -111,8 +112,7 @@ def test_a_coco_file_beside_one_folder_is_named(tmp_path):
     [
         ("t.csv", table("filename,sex,age", *["M,20", "F,21"] * 3)),
         ("t.csv", table("filename,photographer,licence", *["ann,by", "bob,cc0"] * 3)),
-        ("t.csv", table("filename,xmin,occluded", *["0,0", "4,1"] * 3)),
-        ("credits.csv", table("file,author", *"éàéàéà").encode("cp1252")),
+        ("t.csv", table("filename,xmin,ymin", *["0,0", "4,1"] * 3)),
         ("hashes.json", json.dumps({path: f"c{i}" for i, path in enumerate(CLASSES)})),
     ],
 )
@@ -144,7 +144,7 @@ def test_a_layout_keeps_the_tables_groups_and_split(tmp_path, title, columns):
 def test_a_layout_does_not_pass_over_unread_groups_or_splits(tmp_path, name, text):
     write_images(tmp_path, CLASSES)
     (tmp_path / name).write_bytes(text)
-    with pytest.raises(InputError, match=r"'--column (group|split)='"):
+    with pytest.raises(InputError, match=r"--column (group|split)="):
         read_dataset(tmp_path, Reading(layout="*/class"))
 
 

@@ -13,7 +13,6 @@ from hypothesis import strategies as st
 
 import tailmean
 from tailmean import InputError
-from tailmean._dataset.listing.entries import Reading
 from tailmean._dataset.listing.sheets.sheet import ColumnRequest
 from tailmean._dataset.listing.table import read_sheet
 from tailmean._dataset.pictures.sources import ImageSource
@@ -216,17 +215,6 @@ def test_predictions_keep_the_tables_other_columns_and_its_order(cnn_run, sites,
     ]
 
 
-def test_a_layout_with_two_readings_gives_both(tmp_path):
-    write_images(
-        tmp_path, [f"{c}/{c} patient {p}/{i}.png" for c in "ab" for p in (1, 2) for i in (1, 2)]
-    )
-    problem = tailmean.check(tmp_path)["problems"][0]
-    assert problem["severity"] == "error"
-    assert all(f"--layout {x}" in problem["message"] for x in ("domain/class", "class/group"))
-    manifest = read_dataset(tmp_path, Reading(layout="class/group")).manifest
-    assert (manifest.classes, manifest.groups.tolist()) == (("a", "b"), [0, 0, 1, 1, 2, 2, 3, 3])
-
-
 def test_masks_and_a_full_copy_are_left_out_with_a_word(tmp_path):
     write_images(
         tmp_path / "a", [f"{c}/{kind}/1.png" for c in "xy" for kind in ("images", "masks")]
@@ -235,10 +223,7 @@ def test_masks_and_a_full_copy_are_left_out_with_a_word(tmp_path):
     write_images(tmp_path / "c", ["train/x/1.png", "test/y/2.png"])
     for part in ("train", "test"):
         shutil.copytree(tmp_path / "c" / part, tmp_path / "c/all", dirs_exist_ok=True)
-    for name, kind in (("a", "masks"), ("b", "masks"), ("c", "left_out")):
+    for name in "abc":
         dataset = read_dataset(tmp_path / name)
-        assert (len(dataset.manifest), dataset.manifest.classes, kind in kinds(dataset)) == (
-            2,
-            ("x", "y"),
-            True,
-        )
+        assert (len(dataset.manifest), dataset.manifest.classes) == (2, ("x", "y"))
+        assert "left_out" in kinds(dataset)

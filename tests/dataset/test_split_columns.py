@@ -11,13 +11,11 @@ from tailmean._dataset.reader import read_dataset
     [
         ("is_test", ["0", "0", "1", "0"], "..T."),
         ("isTest", ["FALSE", "TRUE", "TRUE", "TRUE"], ".TTT"),
-        ("Test", ["", "x", "", ""], ".T.."),
         ("is_valid", ["False", "False", "True", "False"], "..v."),
         ("is_train", ["1", "1", "0", "1"], "..T."),
         ("is_training_img", ["1", "1", "0", "1"], "..T."),
         ("is_train,is_val", ["1,0", "0,1", "0,0", "1,0"], ".vT."),
         ("is_valid,is_test", ["0,0", "1,0", "0,1", "0,0"], ".vT."),
-        ("external_test", ["no", "yes", "no", "no"], ".T.."),
         ("set", ["", "test", "", ""], ".T.."),
         ("split", ["", "test", "val", ""], ".Tv."),
         ("remark", ["", "holdout", "", ""], ".T.."),
@@ -38,7 +36,8 @@ def test_rows_that_are_held_out_in_any_way_are_known(tmp_path, header, rows, exp
     [
         ("is_test", ["0", "maybe"], "row 3 has 'maybe' under 'is_test'"),
         ("set", ["test", "other"], "row 3 has 'other' as its split"),
-        ("set", ["train", ""], "row 3 has '' as its split"),
+        ("split", ["train", ""], "row 3 has '' as its split"),
+        ("Test", ["0", "1", "0"], "'Test' would keep 1 of 3 rows.*split=Test"),
         ("is_valid", ["1", "1", "0"], "'is_valid' would keep 2 of 3 rows.*split=is_valid"),
         ("split,is_test", ["train,0", "train,1"], "give row 3 different splits"),
         ("split", ["0", "2", "1"], "holds '0', '1', '2'.*which rows are for testing"),

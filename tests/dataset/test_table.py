@@ -84,9 +84,9 @@ def test_labels_are_text(read):
 
 
 def test_no_domain_column_means_one_domain_and_a_lookalike_is_noted(read):
-    dataset = read("path,label,Site\nimg/0.png,a,x\nimg/1.png,b,y\n")
+    dataset = read("path,label,Site\nimg/0.png,a,x\nimg/1.png,b,x\nimg/2.png,a,y\nimg/3.png,b,y")
     assert dataset.manifest.domain_names == ("list",)
-    assert "rename it to 'domain'" in of_kind(dataset, "unexplained")[0].message
+    assert "--column domain=Site" in of_kind(dataset, "unexplained")[0].message
 
 
 def test_spellings_of_a_domain_are_one_domain(read):

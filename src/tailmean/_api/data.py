@@ -14,7 +14,7 @@ from tailmean._core.progress import progress, say
 from tailmean._core.recipe import Naming, Splitting
 from tailmean._core.scale import EACH_IMAGE, Scale
 from tailmean._dataset.checks.findings import tell
-from tailmean._dataset.doubts.question import Question
+from tailmean._dataset.doubts.search import draft_table
 from tailmean._dataset.folds import check_fold, make_folds
 from tailmean._dataset.listing.entries import Entry, Listing, Reading
 from tailmean._dataset.listing.frames import Data, Table, as_data, location
@@ -28,7 +28,6 @@ from tailmean._dataset.reader import (
     with_fitted_scale,
 )
 from tailmean._dataset.split import source_rows
-from tailmean._dataset.stored import plain_listing
 from tailmean._store import shards
 
 # Advice that is for training data, and would mislead someone who scores or adapts.
@@ -110,7 +109,9 @@ def check(
     naming = Naming(aliases=as_mapping(aliases, "aliases"))
     reading = how_to_read(columns, root, layout, skip_unreadable, group_pattern)
     data = as_data(data, "data", reading)
-    out = None if write is None else outputs.writable(write, "a table", TABLE_MARK, location(data))
+    out = None
+    if write is not None:
+        out = outputs.writable(write, "a table", TABLE_MARK, location(data), flag="--write")
     try:
         dataset = _read(data, naming, reading)
     except InputError as error:
@@ -135,11 +136,9 @@ def check(
 
 
 def _draft(data: Data, reading: Reading, error: InputError) -> Listing:
-    """The reading that is in doubt, or else the images alone. Failing that, the error stands."""
-    if isinstance(error, Question):
-        return error.listing
+    """Where not even the images can be listed, the error stands."""
     with suppress(InputError):
-        listing = plain_listing(data, reading)
+        listing = draft_table(data, reading, error)
         if listing.entries:
             return listing
     raise error

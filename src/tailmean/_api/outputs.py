@@ -34,7 +34,7 @@ _PROMISING = {f".{name}" for name in _OTHER_FORMATS.split()}.union(*SUFFIXES.val
 """The suffixes that name a format. Any other, as in `site.2024`, is only part of a name."""
 
 
-def writable(out: Any, what: str, mark: bytes, *inputs: Any) -> Path:
+def writable(out: Any, what: str, mark: bytes, *inputs: Any, flag: str = "--out") -> Path:
     """Where `what`, a key of `SUFFIXES`, is to be written.
 
     An earlier output, whose start matches the pattern `mark`, may be replaced while it is as it
@@ -42,54 +42,54 @@ def writable(out: Any, what: str, mark: bytes, *inputs: Any) -> Path:
     """
     path = as_path(out, "out")
     if path.is_dir():
-        raise InputError(f"--out {path} is a folder. Give a file name.")
-    require_suitable(path, what)
+        raise InputError(f"{flag} {path} is a folder. Give a file name.")
+    require_suitable(path, what, flag)
     existing = next(folder for folder in path.resolve().parents if folder.exists())
     if not existing.is_dir():
-        raise InputError(f"Cannot write --out {path}: {existing} is a file.")
+        raise InputError(f"Cannot write {flag} {path}: {existing} is a file.")
     if not path.exists():
         return path
     if not path.is_file():
-        raise InputError(f"--out {path} is not an ordinary file. Give a file name.")
+        raise InputError(f"{flag} {path} is not an ordinary file. Give a file name.")
     if any(as_path(each, "data").resolve() == path.resolve() for each in inputs):
-        raise InputError(f"--out {path} is also this command's input. Give another name.")
+        raise InputError(f"{flag} {path} is also this command's input. Give another name.")
     with path.open("rb") as file:
         start = file.read(4096)
     if start and receipts.exists(path) and not receipts.is_untouched(path):
         raise InputError(
-            f"--out {path} has been edited since tailmean wrote it, and is left as it is. "
+            f"{flag} {path} has been edited since tailmean wrote it, and is left as it is. "
             "Give another name, or remove it."
         )
     if start and not re.search(mark, start):
         raise InputError(
-            f"--out {path} exists and does not hold {what} of ours. Remove it, or choose another."
+            f"{flag} {path} exists and does not hold {what} of ours. Remove it, or choose another."
         )
     return path
 
 
-def require_suitable(path: Path, what: str) -> None:
+def require_suitable(path: Path, what: str, flag: str = "--out") -> None:
     """Refuse a name that is read-only, is a run's or a model's, or promises another format."""
     atomic.changeable(path)
-    _require_unowned(path)
-    _require_suffix(path, what, SUFFIXES[what])
+    _require_unowned(path, flag)
+    _require_suffix(path, what, SUFFIXES[what], flag)
 
 
 def folder(out: Any) -> Path:
     """Where a folder is to be written. What it may hold already is for the caller to say."""
     path = as_path(out, "out")
-    _require_unowned(path)
+    _require_unowned(path, "--out")
     if not path.is_dir():
-        _require_suffix(path, "a folder", ("",))
+        _require_suffix(path, "a folder", ("",), "--out")
     return path
 
 
-def _require_unowned(path: Path) -> None:
+def _require_unowned(path: Path, flag: str) -> None:
     if found := owner(path):
         kind, where = found
-        raise InputError(f"--out {path} belongs to the {kind} in {where}. Give another name.")
+        raise InputError(f"{flag} {path} belongs to the {kind} in {where}. Give another name.")
 
 
-def _require_suffix(path: Path, what: str, suitable: tuple[str, ...]) -> None:
+def _require_suffix(path: Path, what: str, suitable: tuple[str, ...], flag: str) -> None:
     suffix = path.suffix.lower()
     if suffix not in _PROMISING or suffix in suitable:
         return
@@ -97,8 +97,8 @@ def _require_suffix(path: Path, what: str, suitable: tuple[str, ...]) -> None:
     while bare.suffix.lower() in _PROMISING:
         bare = bare.with_suffix("")
     raise InputError(
-        f"--out {path} promises a {suffix} file, which is not how tailmean writes {what}. "
-        f"Give --out {bare}{suitable[0]}"
+        f"{flag} {path} promises a {suffix} file, which is not how tailmean writes {what}. "
+        f"Give {flag} {bare}{suitable[0]}"
     )
 
 

@@ -19,10 +19,8 @@ def plain_listing(data: Data, reading: Reading) -> Listing:
     """The images and the files of the data, with no role given to any name."""
     if not isinstance(data, Frame) and existing(data).is_dir():
         reading = Reading()
-    columns = {role: title for role, title in reading.columns.items() if role == "path"}
-    return list_data(
-        data, Reading(columns=columns, root=reading.root).without("split"), labelled=False
-    )
+    plain = Reading(columns=reading.columns, root=reading.root).without("split")
+    return list_data(data, plain, labelled=False)
 
 
 def source_digest(listing: Listing) -> str:

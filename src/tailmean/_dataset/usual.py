@@ -63,7 +63,7 @@ def names_classes(name: str) -> bool:
 
 def names_a_circumstance(title: str) -> bool:
     """Whether a column says of whom, by whom or where a picture was taken."""
-    facts = "sex|gender|age|author|photographer|licen[cs]e|width|height|date"
+    facts = "sex|gender|age|author|photographer|licen[cs]e|width|height|date|[xy](min|max)?"
     return names_domains(title) or any(re.fullmatch(facts, word) for word in words_of(title))
 
 

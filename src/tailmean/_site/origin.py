@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tailmean._core.manifest import TEST
+from tailmean._core.progress import say
+from tailmean._dataset.checks.findings import tell
 from tailmean._dataset.inputs import Input, find_site, start_folder
 from tailmean._dataset.listing.entries import Reading
 from tailmean._dataset.listing.frames import Frame
@@ -65,6 +67,10 @@ def site_images(
         images, reading if for_labels else reading.without("split"), classes
     )
     table, groups = listing.table, [entry.group for entry in listing.entries]
+    if not (table and is_predictions(table)):  # That was said when it was written.
+        kinds = ("groups", "unexplained") if for_labels else ("groups",)
+        for paragraph in tell(problem for problem in listing.problems if problem.kind in kinds):
+            say(paragraph)
     marks = marks_of(table) if table is not None and is_predictions(table) else []
     if table is not None and marks and check_pictures:
         rows = zip(table.rows, table.files, marks, strict=True)

@@ -11,9 +11,9 @@ from tailmean._dataset import formats
 from tailmean._dataset.doubts.annotations import other_labels
 from tailmean._dataset.doubts.grouping import column_key
 from tailmean._dataset.doubts.keys import Key, Repeats
-from tailmean._dataset.doubts.levels import may_be_no_classes
 from tailmean._dataset.doubts.mentions import Matches, Mentions
 from tailmean._dataset.doubts.question import Case, Question
+from tailmean._dataset.doubts.shares import column_as_a_split
 from tailmean._dataset.groups.links import join_names
 from tailmean._dataset.listing.columns import could_be_labels, free_columns, likely_labels
 from tailmean._dataset.listing.entries import flag
@@ -21,10 +21,10 @@ from tailmean._dataset.listing.labels import as_ids, from_one_hot, is_missing, o
 from tailmean._dataset.listing.predictions_file import is_predictions
 from tailmean._dataset.listing.sheets.records import CocoFile
 from tailmean._dataset.listing.sheets.sheet import MAX_TABLE_BYTES, ColumnRequest, Sheet
-from tailmean._dataset.listing.splits import read_splits
+from tailmean._dataset.listing.splits import asked_split, read_splits
 from tailmean._dataset.listing.table import read_sheet
 from tailmean._dataset.names import bare, name_key, words_of
-from tailmean._dataset.usual import names_a_circumstance, names_classes, split_of, splits_in
+from tailmean._dataset.usual import names_a_circumstance, names_groups, split_of, splits_in
 
 
 class Beside:
@@ -39,6 +39,7 @@ class Beside:
         self._case = case
         self._listing = listing = case.listing
         self._doubts_labels = labelled and "label" not in listing.stated
+        self._doubts_groups = labelled and "group" not in listing.stated
         self._unread_splits: list[str] = []
         self._unmet = {r: t for r, t in case.reading.columns.items() if r in ("group", "split")}
         self._columns: dict[str, tuple[list[str], list[str]]] = {}
@@ -111,10 +112,12 @@ class Beside:
             if (found := request.matches(role, sheet.header))
         }
         cells = sheet.column(roles["label"]) if "label" in roles else [""]
-        if None not in map(split_of, cells):  # Lines of `path test` have no header to say so.
+        # Lines of `path test` have no header to say so.
+        if None not in map(split_of, cells):
             roles.setdefault("split", roles.pop("label"))
         free = free_columns(sheet, {paths, *roles.values()})
-        splits = read_splits(sheet, roles.get("split"), free, named)
+        own = None if named.get("split") == "" else roles.get("split")
+        splits = read_splits(sheet, own, free, named)
         free = [i for i in free if i not in splits.columns]
 
         groups = as_ids(sheet.column(roles["group"])) if "group" in roles else []
@@ -180,7 +183,7 @@ class Beside:
             ):
                 candidates.append(column)
         titles = {i: sheet.header[i] if i >= 0 else "" for i in candidates}
-        candidates = [i for i in candidates if i == own or not names_a_circumstance(titles[i])]
+        candidates = [i for i in candidates if i == own or not self._is_no_label(titles[i])]
         if not candidates or (own is None and 2 * len(rows) <= len(entries)):
             return
         title = titles[candidates[0]]
@@ -192,18 +195,14 @@ class Beside:
         flags = [] if own is not None else [flag("label", title)]
         if ColumnRequest(("path",), {}).matches("path", sheet.header) != [paths]:
             flags.insert(0, flag("path", sheet.header[paths]))
-        names_files = len(matches) <= len(sheet.rows)
-        # Among several facts about each image, one that has no usual title is seldom its label.
-        is_likely = own is not None or len(columns) == 1 or not title or names_classes(title)
-        if is_likely or may_be_no_classes(set(folders)):
-            if not names_files:
-                raise self._about_labels(f"{evidence} No column of it names an image file.")
-            raise self._about_labels(evidence, (self._listing.root / path, " ".join(flags)))
-        message = (
-            f"The classes are the folders. If '{path}' holds the labels, name that file instead, "
-            f"with {' '.join(flags)}."
-        )
-        self._listing.report("unexplained", path, message)
+        if len(matches) > len(sheet.rows):
+            raise self._about_labels(f"{evidence} No column of it names an image file.")
+        raise self._about_labels(evidence, (self._listing.root / path, " ".join(flags)))
+
+    def _is_no_label(self, title: str) -> bool:
+        values = self._columns[title][0] if title in self._columns else []
+        is_split = values and column_as_a_split(title, values, self._listing)
+        return bool(is_split) or names_a_circumstance(title)
 
     def _weigh_unread(self, path: str, cause: str) -> None:
         """A file that gives no row to each image may still list them, or count them."""
@@ -225,14 +224,17 @@ class Beside:
             return self._weigh_as_a_split(path, named)
         # Labels are words that many images share, and not all. Checksums and keys are neither.
         kinds = {word: n for word, n in words.items() if 1 < n < 0.95 * max(len(named), lines - 1)}
-        is_split = _is_named_for_a_split(path) or any(map(split_of, words))
+        speaks_of_splits = any(map(asked_split, words))
+        is_split = _is_named_for_a_split(path) or speaks_of_splits
         agrees = len(self._classes) > 1 and self._classes <= set(map(bare, words))
-        if is_split and (len(named) < images or kinds or any(map(split_of, words))):
+        if is_split and (len(named) < images or kinds or speaks_of_splits):
             self._unread_splits.append(path)
         elif 2 * sum(kinds.values()) >= images:
             evidence = f"{cause} It has an entry for each image, and may hold labels or patients."
             if self._doubts_labels and not (agrees and not named):
                 raise self._about_labels(evidence)
+            if self._doubts_groups and any(map(names_groups, words)):
+                raise self._case.question(evidence, {"it holds no patients": flag("group", "")})
             self._listing.report("unexplained", path, evidence)
         else:
             self._weigh_as_a_split(path, named)
@@ -256,7 +258,7 @@ class Beside:
         if table:
             readings["the table holds the labels"] = table
         if len(classes) == 1:
-            evidence += f" The folders give only the class '{classes[0]}', if you add --layout."
+            evidence += f" If the images are all '{classes[0]}', add {self._case.layout()}."
         else:
             readings[f"the folders {some(classes, 4)} are the classes"] = self._case.layout()
         return self._case.question(evidence, readings)
@@ -270,7 +272,7 @@ def _is_named_for_a_split(path: str) -> bool:
 def _text(file: Path) -> str:
     """As much of any file as can be searched for names."""
     try:
-        with file.open(encoding="utf-8", errors="replace") as stream:
+        with file.open(encoding="utf-8", errors="backslashreplace") as stream:
             return stream.read(MAX_TABLE_BYTES).replace("\0", "")
     except OSError:
         return ""

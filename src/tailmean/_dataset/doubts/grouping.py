@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 
-from tailmean._core.manifest import SPLIT_NAMES
+from tailmean._core.manifest import SPLIT_NAMES, TRAIN
 from tailmean._core.text import count, some
 from tailmean._dataset.doubts.keys import Key, Repeats, within_domains, without_whole_domains
 from tailmean._dataset.doubts.name_parts import ROBOFLOW, ids_in_names, pattern_for
@@ -19,7 +19,6 @@ from tailmean._dataset.names import name_key, tidy
 from tailmean._dataset.usual import names_domains, names_groups, patient_id, split_of
 
 _TURN_OFF = "'--column group=' turns that off."
-_FORMS = ("code", "number", "amount", "word")
 
 
 def column_key(title: str, cells: Sequence[str], in_table_order: Sequence[str] = ()) -> Key:
@@ -50,14 +49,20 @@ def find_groups(case: Case, columns: Iterable[Key], *, labelled: bool) -> None:
         f"{entry.label}/{found[1]}".lstrip("/") if (found := ROBOFLOW.fullmatch(name)) else ""
         for entry, name in zip(entries, files, strict=True)
     ]
+    domains = [entry.domain for entry in entries]
+    versions = within_domains(versions, [""] * len(entries), domains)
     keys.append(Key("the part of their names before '.rf.'", versions, "stated"))
-    ids, passed_over = ids_in_names(names, _labels(entries), [e.domain for e in entries])
+    ids, passed_over = ids_in_names(names, _labels(entries), domains)
     if any(ids):
         pattern = pattern_for(names, ids)
         how = f"--group-pattern {shlex.quote(pattern)}" if pattern else ""
         keys.append(Key("a part of their names", ids, "name", how))
+    _question_gaps(case, [entry.group for entry in entries], "the group", may_stop=labelled)
+    for key in keys:
+        if key.title and key.source == "stated":
+            _question_gaps(case, key.values, key.what, may_stop=labelled)
     unused = take_keys(case, keys, may_stop=labelled)
-    if not any(entry.group for entry in listing.entries) and passed_over:
+    if passed_over and not all(entry.group for entry in listing.entries):
         message = (
             f"The files' names have a part that repeats, such as {some(passed_over, 3)}, with too "
             "few values to be a group. If it is the patient or object, add --group-pattern."
@@ -85,7 +90,7 @@ def take_keys(case: Case, keys: Iterable[Key], *, may_stop: bool) -> list[Key]:
             unused.append(key)
 
     # The surest come first, and of those the finest, so that a coarser one can only join them.
-    found.sort(key=lambda f: (f[0].source != "stated", _FORMS.index(f[1].form), -len(f[1])))
+    found.sort(key=lambda f: (f[0].source != "stated", f[1].form == "word", -len(f[1])))
     declared = groups = [entry.group for entry in listing.entries]
     sources = set()
     for key, repeats in found:
@@ -120,6 +125,24 @@ def take_keys(case: Case, keys: Iterable[Key], *, may_stop: bool) -> list[Key]:
     return unused
 
 
+def _question_gaps(case: Case, ids: Sequence[str], what: str, *, may_stop: bool) -> None:
+    """People type an id on a patient's first row alone. Nothing is filled down for them."""
+    named = [own for own in ids if own]
+    is_sparse = 1 < len(named) == len(set(named)) <= 0.75 * len(ids) and ids[0]
+    if not (case.listing.table and is_sparse):
+        return
+    labels = _labels(case.listing.entries)
+    same = [labels[row] == labels[row - 1] for row, own in enumerate(ids) if not own]
+    if sum(same) >= 0.75 * len(same):
+        evidence = (
+            f"No id in {what} is on two rows, and {count(len(same), 'row')} below them have none. "
+            "If an id holds for the rows below it, fill it down."
+        )
+        if may_stop:
+            raise case.question(evidence, {"those rows have no group": flag("group", "")})
+        case.listing.report("unexplained", ".", evidence)
+
+
 def _may_join_groups(key: Key, repeats: Repeats, taken: set[str]) -> bool:
     """Above the patients, a key with a few values is their ward, their kind or a shard."""
     if key.source == "stated" or (repeats.form == "code" and repeats.are_many):
@@ -146,15 +169,12 @@ def _question_the_split(case: Case, key: Key, ids: Sequence[str]) -> None:
     if divided := [own for own, splits in sides.items() if len(splits) > 1]:
         splits = " and ".join(SPLIT_NAMES[split] for split in sorted(sides[divided[0]]))
         evidence = (
-            f"Some images are tied together by {key.what}, which repeats like an id. But "
-            f"{len(divided):,} of its values are on both sides of your split, as '{divided[0]}' is "
-            f"in {splits}."
+            f"Some images are tied together by {key.what}, as by an id. But {len(divided):,} of "
+            f"those ids are on both sides of your split, as '{divided[0]}' is in {splits}."
         )
         readings = {"they are no ids, or each split counts anew": flag("group", "")}
-        if key.flag:
-            readings["they are the same patients, whose held-out images are not to count"] = (
-                key.flag
-            )
+        if key.flag and any(TRAIN not in splits for splits in sides.values()):
+            readings["they are the same patients, and are not to be scored"] = key.flag
         raise case.question(evidence, readings)
 
 
@@ -210,7 +230,8 @@ def _remark_on(listing: Listing, unused: Sequence[Key]) -> None:
         message = (
             f"Not used, although their values repeat: the columns {some(titles)}. If one is the "
             f"patient or object, name it, as in {flag('group', titles[0])}. If one is the site, "
-            f"name it, as in {flag('domain', site)}."
+            f"name it, as in {flag('domain', site)}. If one is your split, write train, "
+            "validation or test in it."
         )
         listing.report("unexplained", ".", message, "note")
     if folders := [name for key in unused if key.source == "folder" for name in key.values if name]:

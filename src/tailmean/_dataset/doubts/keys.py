@@ -9,7 +9,8 @@ from functools import cached_property
 from itertools import groupby
 from typing import Literal
 
-from tailmean._dataset.names import words_of
+from tailmean._dataset.names import series_of, words_of
+from tailmean._dataset.usual import names_groups
 
 DATE = re.compile(
     r"(?<!\d)(?:(?:19|20)\d\d(?:[-_./年]\d\d?[-_./月]\d\d?日?|(?:0[1-9]|1[0-2])[0-3]\d)"
@@ -25,6 +26,8 @@ Source = Literal["stated", "column", "folder", "name"]
 _FEWEST = {"code": 6, "number": 8, "word": 10}
 _FEWEST_IN_ONE_CLASS_EACH = 4
 """Fewer values are sides, cameras or kinds, and would leave no fair validation set."""
+_OF_A_CLASS = {"stated": 0.9, "column": 0.5, "folder": 0.5, "name": 1 / 3}
+"""A value that stands for more of one class is that class's code, or one of its few kinds."""
 
 
 def form_of(value: str) -> Form:
@@ -88,7 +91,7 @@ class Repeats:
         self.rows = sum(self.sizes.values())
         self.in_repeats = sum(size for size in self.sizes.values() if size > 1)
         self._labels = labels
-        self._share = 3 if source == "name" else 2
+        self._source = source
 
     def __len__(self) -> int:
         return len(self.sizes)
@@ -104,15 +107,15 @@ class Repeats:
 
     @cached_property
     def restate_the_class(self) -> bool:
-        """Whether most images have a value that stands for over a third of one class.
-
-        Such values are the class's code or its kinds, and too large to set aside for validation.
-        """
-        classes = Counter(label for _, label in self._cells.elements())
+        """Whether most images have a value that says little else than their class does."""
+        classes = Counter(self._labels)
+        if self._source == "name":  # A class's other files may be named in another way.
+            classes = Counter(label for _, label in self._cells.elements())
+        share = _OF_A_CLASS[self._source]
         restating = sum(
             size
             for (value, label), size in self._cells.items()
-            if self._share * size > classes[label] and 10 * size > 9 * self.sizes[value]
+            if size > share * classes[label] and 10 * size > 9 * self.sizes[value]
         )
         return 2 * restating > self.rows
 
@@ -136,9 +139,11 @@ class Repeats:
         if len(self) < 2 or self.restate_the_class:
             return False
         if key.source == "stated":  # Under `lesion` or `case`, a few words are kinds.
-            return self.form != "word" or len(self) > 5 or _ends_in_id(key.title)
+            return self.form != "word" or len(self) > 5 or not key.title or _ends_in_id(key.title)
         if self.form == "amount" or not self.in_repeats:
             return False
+        if key.source == "folder" and names_groups(series_of(self.sizes) or ""):
+            return True
         if key.source == "folder":  # Someone has put these images together.
             fewest = _FEWEST["code"] if self.form == "word" else _FEWEST["code"] - 1
         elif self.form == "word" and not (self.are_many or _ends_in_id(key.title)):

@@ -39,7 +39,8 @@ def ids_in_names(
         for rows in families.values():
             search = _Search([cut[r][1] for r in rows], [labels[r] for r in rows])
             found = search.first_id([domains[r] for r in rows])
-            passed_over += search.passed_over
+            if not found:
+                passed_over += search.passed_over
             for row, value in zip(rows, found, strict=False):
                 ids[row] = value
         if any(ids) or len(set(domains)) < 2:

@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from tailmean._core.errors import InputError
@@ -12,11 +12,11 @@ from tailmean._dataset.usual import split_of
 
 
 class Question(InputError):
-    """The data has several readings. `listing` holds one of them, to be written and corrected."""
+    """The data has several readings. `case` holds one of them, to be written and corrected."""
 
-    def __init__(self, message: str, listing: Listing) -> None:
+    def __init__(self, message: str, case: "Case") -> None:
         super().__init__(message)
-        self.listing = listing
+        self.case = case
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,7 @@ class Case:
     reading: Reading
     data: Path | None
     """None for a frame, which no command can name."""
+    aliases: Mapping[str, str] = field(default_factory=dict)
 
     def question(self, evidence: str, readings: Mapping[str, str | tuple[Path, str]]) -> Question:
         """`readings` gives the flags for each condition, or other data with its flags."""
@@ -39,10 +40,11 @@ class Case:
             else:
                 replaced = "--layout" if how.startswith("--layout") else how.partition("=")[0] + "="
                 kept = [flag for flag in self.reading.flags() if not flag.startswith(replaced)]
+                kept += [f"--alias {shlex.quote(f'{a}={b}')}" for a, b in self.aliases.items()]
                 words = ["tailmean check", shlex.quote(str(self.data)), *kept, how]
             lines.append(f"  If {condition}: {' '.join(filter(None, words))}")
         lines.append("Or save this reading with check's --write FILE, and correct that table.")
-        return Question("\n".join(lines), self.listing)
+        return Question("\n".join(lines), self)
 
     def layout(self, outer: str = "domain", inner: str = "class", below: str = "") -> str:
         """The flag that gives these roles to the levels that were read as domain and as class.

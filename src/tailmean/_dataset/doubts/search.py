@@ -10,12 +10,14 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
+from tailmean._core.errors import InputError
 from tailmean._core.text import count
 from tailmean._dataset.doubts.beside import Beside
 from tailmean._dataset.doubts.grouping import column_key, find_groups, take_keys
 from tailmean._dataset.doubts.keys import Key
 from tailmean._dataset.doubts.levels import question_levels
-from tailmean._dataset.doubts.question import Case
+from tailmean._dataset.doubts.question import Case, Question
+from tailmean._dataset.doubts.shares import question_shares
 from tailmean._dataset.listing.entries import Entry, Listing, Reading
 from tailmean._dataset.listing.frames import Data, Frame
 from tailmean._dataset.listing.layouts import list_data
@@ -27,14 +29,14 @@ from tailmean._dataset.usual import patient_id
 
 def labelled_table(data: Data, reading: Reading, aliases: Mapping[str, str]) -> Listing:
     """Raises InputError where the data has no reading, and `Question` where it has several."""
-    case = _case(data, reading, labelled=True)
+    case = replace(_case(data, reading, labelled=True), aliases=aliases)
     listing = case.listing
     if not any(entry.labels for entry in listing.entries):
         return listing
     if listing.has_class_folders and "domain" not in listing.stated:
         question_levels(case)
     if not listing.has_class_folders and "label" not in listing.stated:
-        _question_negative_label(case, aliases)
+        _question_negative_label(case)
     if listing.table and is_predictions(listing.table):
         # Its few answers must not change the groups that its whole site has.
         site = unlabelled_table(data, reading.without("split"))
@@ -63,6 +65,17 @@ def unlabelled_table(data: Data, reading: Reading, classes: Sequence[str] = ()) 
     return listing
 
 
+def draft_table(data: Data, reading: Reading, error: InputError) -> Listing:
+    """For a person to correct: the reading that is in doubt, or else the images without labels.
+
+    It has the groups that can be found, since nothing is added to a table that was written.
+    """
+    if not isinstance(error, Question):
+        return unlabelled_table(data, reading.without("split"))
+    _search(error.case, labelled=False)
+    return error.case.listing
+
+
 def with_patients(listing: Listing, entries: list[Entry], patients: Sequence[str]) -> Listing:
     """The listing of these entries, once their files have given DICOM's PatientID or ""."""
     listing = replace(listing, entries=entries, problems=list(listing.problems))
@@ -88,6 +101,8 @@ def _search(case: Case, *, labelled: bool) -> None:
     keys = [column_key(title, cells) for title, cells in listing.spare.items()]
     if listing.has_class_folders or not (labelled or listing.table):
         keys += Beside(case, labelled=labelled).keys
+    if labelled and "split" not in listing.stated:
+        question_shares(case, keys)
     if "group" not in listing.stated:
         find_groups(case, keys, labelled=labelled)
 
@@ -103,12 +118,12 @@ def _as_sorted(entry: Entry, classes: Mapping[str, str]) -> Entry:
     return entry._replace(labels=(label,) if label else (), domain=domain)
 
 
-def _question_negative_label(case: Case, aliases: Mapping[str, str]) -> None:
+def _question_negative_label(case: Case) -> None:
     """Hugging Face and pandas write -1 for a missing label, and others use it for a class."""
     listing = case.listing
     classes = {entry.label for entry in listing.entries if entry.labels}
     negative = [name for name in classes if re.fullmatch(r"-\d+(\.0)?", name)]
-    if len(negative) != 1 or len(classes) < 3 or negative[0] in map(name_key, aliases):
+    if len(negative) != 1 or len(classes) < 3 or negative[0] in map(name_key, case.aliases):
         return
     (name,) = negative
     if case.reading.skip_unreadable:
@@ -118,5 +133,5 @@ def _question_negative_label(case: Case, aliases: Mapping[str, str]) -> None:
     number = sum(entry.label == name for entry in listing.entries)
     raise case.question(
         f"The label of {count(number)} is {name}, which many programs write for a missing label.",
-        {"they have no label": "--skip-unreadable", "it is a class": f"--alias={name}={name}"},
+        {"they have no label": "--skip-unreadable", "it is a class": f"--alias {name}={name}"},
     )

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from tailmean._dataset.listing.entries import Entry, Listing
+from tailmean._dataset.listing.predictions_file import column_of
 from tailmean._dataset.listing.search import is_usual_folder, perhaps_others
 from tailmean._dataset.names import bare, words_of
 from tailmean._dataset.usual import split_of, splits_in
@@ -28,6 +29,11 @@ def refuse_contradictions(listing: Listing, cells: Sequence[str]) -> None:
         written = cell.replace("\\", "/").removeprefix("./").split("/")
         if folder := tuple(entry.path.split("/")[: -len(written)]):
             rows_in[folder].append((cell, entry))
+    marks: dict[int, int | None] = {}
+    if "split" in listing.stated:
+        marks = {entry.line: entry.split for entry in listing.entries}
+    elif (column := column_of(listing.table, "split")) is not None:  # `predict` reads no split.
+        marks = {line: split_of(row[column]) for line, row in listing.table.rows}
     shared = tuple(os.path.commonprefix(list(rows_in)))  # noqa: RUF071
     domains = {entry.domain for entry in listing.entries}
     # One folder may well hold several domains.
@@ -36,9 +42,7 @@ def refuse_contradictions(listing: Listing, cells: Sequence[str]) -> None:
 
     for folder, rows in rows_in.items():
         found_splits = {split for name in folder for split in splits_in(name)}
-        own_splits = splits_in(table.stem)
-        if "split" in listing.stated:
-            own_splits = {entry.split for _, entry in rows}
+        own_splits = {marks.get(entry.line) for _, entry in rows} - {None} or splits_in(table.stem)
         other_split = bool(found_splits and own_splits) and found_splits.isdisjoint(own_splits)
         found_domains = set(map(bare, folder)) & set(map(bare, domains))
         other_domain = found_domains and {bare(e.domain) for _, e in rows} - found_domains

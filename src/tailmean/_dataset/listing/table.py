@@ -72,7 +72,10 @@ def list_table(table: Path | Frame, reading: Reading, *, labelled: bool) -> List
     ]
     columns = find_columns(sheet, request, roles)
     # As `check --write` writes it, the table says all that there is to say.
-    is_complete = len(columns) == len(ROLES) and sheet.header == list(ROLES)
+    titles = [bare(title) for title in sheet.header if title]
+    is_complete = len(columns) == len(ROLES) and sorted(titles) == sorted(ROLES)
+    if "domain" in columns and not any(sheet.column(columns["domain"])):
+        del columns["domain"]
     is_predictions = predictions_file.is_predictions(sheet)
     if is_complete:
         listing.stated = set(ROLES)
