@@ -177,7 +177,7 @@ def test_a_faulty_picture_is_named_and_costs_one_row(cnn_run, tmp_path):
         (lambda: [1, 2], "a path, a DataFrame or a Dataset, not list"),
         (lambda: pl.LazyFrame({"path": ["a.png"]}), "collect"),
         (lambda: pd.DataFrame([["a", "b"]], columns=["path", "path"]), "two columns of one name"),
-        (lambda: pd.DataFrame({"a": [b"1"], "b": [b"2"]}), "pictures in several columns"),
+        (lambda: pd.DataFrame({"a": [b"\0"], "b": [b"\1"]}), "pictures in several columns"),
         (lambda: pd.DataFrame({"path": [], "label": []}), "lists no images"),
         (lambda: {"train": datasets.Dataset.from_dict({"a": [1]})}, "one of its splits: 'train'"),
     ],

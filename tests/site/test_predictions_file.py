@@ -53,3 +53,13 @@ def test_a_patterns_groups_are_written_and_read_back(cnn_run, tmp_path):
     assert [row["group"] for row in rows_of(out)] == ["p0", "p0", "p1", "p1"]
     fill_in(out, lambda row: "down")
     assert set(labelled(out, None, Reading(), EACH_IMAGE).group_names.values()) == {"p0", "p1"}
+
+
+def test_ids_in_names_are_groups_without_a_flag(cnn_run, tmp_path, capsys):
+    (tmp_path / "site").mkdir()
+    for i in range(16):
+        Image.fromarray(picture(i % 3, 0, 100 + i)).save(tmp_path / f"site/kuh{i // 2}_{i:02}.png")
+    out = tmp_path / "out.csv"
+    tailmean.predict(cnn_run, tmp_path / "site", out, to_label=4)
+    assert "8 groups by a part of their names" in capsys.readouterr().err
+    assert [row["group"] for row in rows_of(out)] == [f"kuh{i // 2}" for i in range(16)]

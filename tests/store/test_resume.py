@@ -128,6 +128,19 @@ def test_changes_are_refused_with_the_difference_but_moved_data_is_not(sites, tm
         tailmean.train(data, run, **QUICK)
 
 
+def test_a_run_resumes_from_its_table_until_its_data_is_edited(sites, tmp_path, monkeypatch):
+    table = tmp_path / "table.csv"
+    tailmean.check(sites, write=table)
+    brief = QUICK | {"members": 1, "steps": 2, "checkpoints": 1}
+    run = tailmean.train(table, tmp_path / "run", **brief)
+    with monkeypatch.context() as patch:
+        patch.delattr("tailmean._api.data.read_dataset")
+        assert tailmean.train(table, run, **brief | {"members": 2}).complete
+    table.write_text(table.read_text().replace(",across,", ",down,", 1))
+    with pytest.raises(InputError, match=r"changed.*east/across/00"):
+        tailmean.train(table, run, **brief | {"members": 2})
+
+
 def test_a_run_keeps_the_defaults_that_it_began_with(sites, tmp_path, monkeypatch):
     run = tailmean.train(sites, tmp_path / "run", **QUICK)
     later = {"lr": 0.5, "label_smoothing": 0.3, "token_keep": 0.9}
@@ -197,9 +210,9 @@ def test_a_damaged_or_newer_model_is_refused_by_name(cnn_run, tmp_path, damage, 
 
 def test_a_newer_run_is_refused(cnn_run, tmp_path):
     folder = shutil.copytree(cnn_run.path, tmp_path / "run")
-    edit(folder / "run.json", format=4)
+    edit(folder / "run.json", format=5)
     for verb in (tailmean.report, tailmean.load):
-        with pytest.raises(InputError, match="format 4"):
+        with pytest.raises(InputError, match="format 5"):
             verb(folder)
 
 

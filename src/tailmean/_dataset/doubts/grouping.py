@@ -7,7 +7,13 @@ from functools import cache
 
 from tailmean._core.manifest import SPLIT_NAMES, TRAIN
 from tailmean._core.text import count, some
-from tailmean._dataset.doubts.keys import Key, Repeats, within_domains, without_whole_domains
+from tailmean._dataset.doubts.keys import (
+    Key,
+    Repeats,
+    Source,
+    within_domains,
+    without_whole_domains,
+)
 from tailmean._dataset.doubts.name_parts import ROBOFLOW, ids_in_names, pattern_for
 from tailmean._dataset.doubts.question import Case
 from tailmean._dataset.groups.links import join_names
@@ -22,7 +28,7 @@ _TURN_OFF = "'--column group=' turns that off."
 
 
 def column_key(title: str, cells: Sequence[str], in_table_order: Sequence[str] = ()) -> Key:
-    source = "stated" if names_groups(title) else "column"
+    source: Source = "stated" if names_groups(title) else "column"
     values = as_ids(cells)
     if source == "stated":
         values = list(map(cache(patient_id), values))
@@ -92,7 +98,7 @@ def take_keys(case: Case, keys: Iterable[Key], *, may_stop: bool) -> list[Key]:
     # The surest come first, and of those the finest, so that a coarser one can only join them.
     found.sort(key=lambda f: (f[0].source != "stated", f[1].form == "word", -len(f[1])))
     declared = groups = [entry.group for entry in listing.entries]
-    sources = set()
+    sources: set[Source] = set()
     for key, repeats in found:
         ids = key.values if key.source == "name" else repeats.values
         if not key.title:
@@ -143,7 +149,7 @@ def _question_gaps(case: Case, ids: Sequence[str], what: str, *, may_stop: bool)
         case.listing.report("unexplained", ".", evidence)
 
 
-def _may_join_groups(key: Key, repeats: Repeats, taken: set[str]) -> bool:
+def _may_join_groups(key: Key, repeats: Repeats, taken: set[Source]) -> bool:
     """Above the patients, a key with a few values is their ward, their kind or a shard."""
     if key.source == "stated" or (repeats.form == "code" and repeats.are_many):
         return True

@@ -63,16 +63,16 @@ class Mentions:
         for index in (self._by_end, self._within):
             hits = []
             for column in range(len(sheet.header)):
-                cells = {row[column] for row in probed}
+                values = {row[column] for row in probed}
                 # A column of small numbers matches some files that are named by number.
-                weight = 0.5 if all(cell.isdigit() for cell in cells) else 1
-                hits.append(weight * sum(bool(_longest(index, cell, folder)) for cell in cells))
+                weight = 0.5 if all(cell.isdigit() for cell in values) else 1
+                hits.append(weight * sum(bool(_longest(index, cell, folder)) for cell in values))
             column = max(range(len(hits)), key=hits.__getitem__)
             if hits[column] and 4 * hits[column] >= len(probed):
                 break
         else:
             return 0, {}
-        matches = {}
+        matches: Matches = {}
         for row, (_, cells) in enumerate(sheet.rows):
             places = _longest(index, cells[column], folder)
             if index is self._by_end and len(places) > 1:

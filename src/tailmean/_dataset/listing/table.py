@@ -127,11 +127,9 @@ def list_table(table: Path | Frame, reading: Reading, *, labelled: bool) -> List
         )
     )
     listing.table = ImageTable(
-        **vars(sheet) | {"paths": columns["path"]},
-        root=located.root,
-        files=located.paths,
-        held=listing.held,
+        **vars(sheet), root=located.root, files=located.paths, held=listing.held
     )
+    listing.table.paths = columns["path"]
     if located.by_name_alone and not (reading.root or is_predictions):
         refuse_contradictions(listing, paths)
     if reasons:
