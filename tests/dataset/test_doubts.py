@@ -113,7 +113,7 @@ def test_ordinary_data_has_no_question_and_no_groups(tmp_path, case):
     assert (found["usable"], found["classes"], found["groups"]) == (True, CLASSES, 36)
 
 
-def fifth(i):
+def last_quarter(i):
     return "prueba" if i >= 27 else "entrenamiento"
 
 
@@ -133,14 +133,14 @@ STOPS = {
         "may be no sites",
     ),
     "split folders": (
-        [f"{fifth(i)}/{label}/{i}.png" for i, label in ROWS],
+        [f"{last_quarter(i // 3 % 4 * 9)}/{label}/{i}.png" for i, label in ROWS],
         {},
         "as a split does: 'entrenamiento' 75%",
     ),
-    "a split column": (*listed("conjunto", fifth), "'conjunto' cuts every class"),
+    "a split column": (*listed("conjunto", last_quarter), "'conjunto' cuts every class"),
     "a split beside": (
         SORTED,
-        {"meta.csv": table("datei,conjunto", lambda i, _: fifth(i), SORTED)},
+        {"meta.csv": table("datei,conjunto", lambda i, _: last_quarter(i), SORTED)},
         "'conjunto' cuts every class",
     ),
     "a list of some": (SORTED, {"pruefung.txt": HELD_OUT}, "a split in 'pruefung.txt'"),

@@ -3,6 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection
+from itertools import groupby
 from statistics import median
 
 from tailmean._core.text import count, some
@@ -92,20 +93,21 @@ def _question_third_level(case: Case, entries: list[Entry], as_read: dict[str, s
 
 
 def _question_sites(case: Case, entries: list[Entry], as_read: dict[str, str]) -> None:
-    """Each site names its files in its own way, or counts them anew. One data set does neither."""
+    """Sites count their files anew, or one after another. A split draws from one series."""
     listing = case.listing
-    if "split" in listing.stated:
+    domains = [entry.domain for entry in listing.entries]
+    if "split" in listing.stated or not (shares := as_a_split(domains, listing)):
         return
-    names = [(entry.label, entry.path.rpartition("/")[2]) for entry in entries]
-    shapes = defaultdict(set)
-    for entry, (_, name) in zip(entries, names, strict=True):
-        shapes[entry.domain].add(re.sub(r"[0-9a-f]*\d[0-9a-f]*", "0", name))
-    are_one_series = len(set(names)) == len(names) and set.intersection(*shapes.values())
-    if are_one_series and (shares := as_a_split([e.domain for e in listing.entries], listing)):
-        evidence = (
-            f"The top folders cut {shares}. If they are your split, name them train, val or test."
-        )
+    series = sorted((e.label, e.path.rpartition("/")[2].zfill(32), e.domain) for e in entries)
+    if len({name[:2] for name in series}) < len(series):
+        return
+    evidence = (
+        f"The top folders cut {shares}. If they are your split, name them train, val or test."
+    )
+    stretches = sum(1 for _ in groupby((label, domain) for label, _, domain in series))
+    if stretches >= 2 * len({(entry.label, entry.domain) for entry in entries}):
         raise case.question(evidence, as_read)
+    listing.report("unexplained", ".", evidence)
 
 
 def _may_be_no_classes(names: Collection[str], are_small: bool) -> bool:
