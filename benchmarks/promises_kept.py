@@ -1,20 +1,22 @@
 """Whether audits, rules and drift keep their word: python benchmarks/promises_kept.py
 
-The sites are synthetic, so the truth is known. It prints Markdown, and takes a few minutes.
+The sites are synthetic, so the truth is known. It prints Markdown, and takes about two minutes.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
 from numpy.random import Generator
-from scipy.special import expit
+from scipy.special import expit, ndtri
 
 from tailmean._scoring import drift, guarantees
+from tailmean._scoring.asking import draw_audit
 from tailmean._scoring.drift import Baseline
 from tailmean._site.audit import UNANSWERED, Sample, accuracy_of
 
+Shares = Sequence[float]
 Patients = Callable[[Generator, int], tuple[np.ndarray, np.ndarray]]
 """Each patient's number of images, and how hard they are."""
 
@@ -111,6 +113,46 @@ def promised(patients: Patients, unsure: float, flat: bool, trials: int) -> tupl
     return made / trials, false / trials
 
 
+def offered(patients: Patients, trials: int) -> float:
+    """How often the accuracy that a refusal offers, the highest for 100 patients, is false."""
+    rng, false = np.random.default_rng(0), 0
+    limit = np.quantile(images(rng, patients, 200_000).hardness, 0.8)
+
+    def answers(count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        site = images(rng, patients, count)
+        noise = rng.normal(0, 1.5, len(site.groups))
+        return expit((noise - site.hardness) / 10), site.hardness < limit, site.groups
+
+    later, later_right, _ = answers(20_000)
+    for _ in range(trials):
+        sample = answers(100)
+        for level in np.arange(95, 49, -1) / 100:
+            if (threshold := guarantees.accuracy_threshold(*sample, level)) is not None:
+                false += later_right[later >= threshold].mean() < level
+                break
+    return false / trials
+
+
+def bought(
+    patients: Patients, labels: int, accuracy: float, level: float, trials: int
+) -> tuple[float, float]:
+    """How often an audit at a site of 400 patients gives a rule for accuracy, and for sensitivity.
+
+    Both are for that `level`. The model has this `accuracy`, and its confidence is calibrated.
+    """
+    rng, for_accuracy, for_sensitivity = np.random.default_rng(0), 0, 0
+    for seed in range(trials):
+        site = images(rng, patients, 400)
+        rows = draw_audit(site.groups, np.ones(len(site.groups), bool), labels, seed)
+        groups, hardness, positive, unsure = (each[rows] for each in site)
+        margin = 2 * ndtri(accuracy) * (ndtri(accuracy) - hardness / site.hardness.std())
+        rule = guarantees.accuracy_threshold(expit(abs(margin)), margin > 0, groups, level)
+        for_accuracy += rule is not None
+        rule = guarantees.sensitivity_threshold(expit(margin), groups, positive, unsure, level)
+        for_sensitivity += rule is not None
+    return for_accuracy / trials, for_sensitivity / trials
+
+
 def covered(patients: Patients, count: int, unsure: float, trials: int) -> float:
     """How often the interval of an audit of `count` patients holds the true accuracy, of 85%."""
     rng, hits = np.random.default_rng(0), 0
@@ -124,16 +166,20 @@ def covered(patients: Patients, count: int, unsure: float, trials: int) -> float
 
 
 def measures(
-    rng: Generator, groups: np.ndarray, shares: list[float], accuracy: float = 0.9
+    rng: Generator, groups: np.ndarray, shares: Shares, accuracy: float | Shares = 0.9
 ) -> np.ndarray:
-    """Half of a measure's variance is the patient's. So is the class, which has these `shares`."""
+    """Half of a measure's variance is the patient's. So is the class, which has these `shares`.
+
+    The model's `accuracy` is one for all classes, or one for each.
+    """
     size, count = len(groups), groups.max() + 1
     found = (
         rng.normal(size=(count, len(drift.MEASURES)))[groups]
         + rng.normal(size=(size, len(drift.MEASURES)))
     ) / np.sqrt(2)
     truth = rng.choice(len(shares), count, p=shares)[groups]
-    slip = np.where(rng.random(size) < accuracy, 0, rng.integers(1, len(shares), size))
+    right = rng.random(size) < np.broadcast_to(accuracy, len(shares))[truth]
+    slip = np.where(right, 0, rng.integers(1, len(shares), size))
     found[:, drift.LABEL] = (truth + slip) % len(shares)
     found[:, drift.UNFAMILIAR] = found[:, drift.NOVELTY] > 2
     return found
@@ -150,9 +196,9 @@ def verdicts(
     site: int = 1000,
     batch: int = 500,
     each: tuple[int, int] = (1, 1),
-    accuracy: float = 0.9,
-    then: tuple[float, ...] = (0.9, 0.1),
-    now: tuple[float, ...] = (),
+    accuracy: float | Shares = 0.9,
+    then: Shares = (0.9, 0.1),
+    now: Shares = (),
     change: Callable[[np.ndarray], None] = lambda batch: None,
 ) -> tuple[float, float]:
     """How often a batch has drifted, and how often its estimate is reliable, after 60 labels.
@@ -162,30 +208,32 @@ def verdicts(
     rng, drifted, reliable = np.random.default_rng(0), 0, 0
     known, unknown = np.arange(site) // each[0], np.arange(batch) // each[1]
     for _ in range(trials):
-        baseline = Baseline.of_one_site(measures(rng, known, list(then), accuracy), known)
-        found = measures(rng, unknown, list(now or then), accuracy)
+        baseline = Baseline.of_one_site(measures(rng, known, then, accuracy), known)
+        found = measures(rng, unknown, now or then, accuracy)
         change(found)
         groups = drift.presumed_groups(baseline, found, np.arange(batch), np.ones(batch, bool))
         if drift.judge(baseline, found, groups).drifted:
             drifted += 1
         else:
-            reliable += drift.is_close(baseline, found, groups, rng.binomial(60, accuracy) / 60)
+            audited = rng.binomial(60, np.multiply(then, accuracy).sum()) / 60
+            reliable += drift.is_close(baseline, found, groups, audited)
     return drifted / trials, reliable / trials
 
 
 def beside_a_small_source(trials: int, *, own: bool) -> float:
-    """How often drift is found, with sources of 200, 200 and 10 groups.
+    """How often drift is found, with three sources of 200 images, the last of ten patients.
 
-    One measure of the batch has moved by 1.5 deviations. With `own`, so has the small source's.
+    One measure of 100 unnamed images has moved by 1.5 deviations. With `own`, so has that source's.
     """
-    rng, sites, found = np.random.default_rng(0), np.repeat([0, 1, 2], [200, 200, 20]), 0
-    groups = np.r_[np.arange(400), 400 + np.arange(20) // 2]
+    rng, sites, found = np.random.default_rng(0), np.repeat([0, 1, 2], 200), 0
+    groups = np.r_[np.arange(400), 400 + np.arange(200) // 20]
     for _ in range(trials):
         then, now = (measures(rng, each, [0.5, 0.5]) for each in (groups, np.arange(100)))
         now[:, 0] += 1.5
         then[sites == 2, 0] += 1.5 * own
         baseline = Baseline(measures=then, groups=groups, sites=sites, sizes=np.bincount(sites))
-        found += drift.judge(baseline, now, np.arange(100)).drifted
+        presumed = drift.presumed_groups(baseline, now, np.arange(100), np.ones(100, bool))
+        found += drift.judge(baseline, now, presumed).drifted
     return found / trials
 
 
@@ -194,35 +242,56 @@ def of_rules() -> Iterator[str]:
     yield "---|--:|--:|--:|--:|--:|--:|--:"
     for title, patients in SITES.items():
         for unsure in (0, 0.1):
-            share, count = missed(patients, unsure, 1000)
+            share, count = missed(patients, unsure, 500)
             shares = (
-                *promised(patients, unsure, False, 300),
-                promised(patients, unsure, True, 300)[1],
-                min(covered(patients, count, unsure, 1000) for count in (20, 60)),
+                *promised(patients, unsure, False, 200),
+                promised(patients, unsure, True, 400)[1],
+                min(covered(patients, count, unsure, 500) for count in (20, 60)),
             )
             yield f"{title} | {unsure:.0%} | {_cells(share)} | {count:.0f} | {_cells(*shares)}"
 
 
+def of_offers() -> Iterator[str]:
+    yield "Patients | The accuracy that a refusal offers is false"
+    yield "---|--:"
+    for title, patients in SITES.items():
+        yield f"{title} | {_cells(offered(patients, 200))}"
+
+
+def of_labels() -> Iterator[str]:
+    cases = (0.8, 0.8), (0.9, 0.8), (0.8, 0.9), (0.9, 0.9), (0.95, 0.9)
+    titles = (f"{level:.0%} from a model at {accuracy:.0%}" for accuracy, level in cases)
+    yield f"Patients | Labels | {' | '.join(titles)} | 90% sensitivity"
+    yield "---" + "|--:" * (len(cases) + 2)
+    for title, patients in list(SITES.items())[:2]:
+        for labels in (60, 100, 200):
+            found = [bought(patients, labels, *case, 200) for case in cases]
+            yield f"{title} | {labels} | {_cells(*(each[0] for each in found), found[-1][1])}"
+
+
 def of_drift() -> Iterator[str]:
-    rise = (0.7, 0.3)
+    rise, half = (0.7, 0.3), (0.95, 0.5)
     cases = {
-        "Unchanged": {},
-        "A class rises from 10 to 30%": {"now": rise},
+        "Unchanged": {"trials": 1000},
+        "A class rises from 10 to 30%": {"trials": 1000, "now": rise},
         "15% are pictures of something else": {"change": strangers},
-        "Unchanged, of three equal classes": {"then": (1 / 3,) * 3},
+        "Unchanged, and the site has 300 images": {"site": 300},
+        "That rise, and the site has 300 images": {"site": 300, "now": rise},
         "Unchanged, and the model is right on 75%": {"accuracy": 0.75},
         "That rise, and the model is right on 75%": {"accuracy": 0.75, "now": rise},
+        "That rise, and the model finds half of that class": {"accuracy": half, "now": rise},
         "Unchanged, 100 images": {"batch": 100},
         "Unchanged, of unnamed patients with 3 images each": {"each": (3, 3)},
+        "That rise, of such patients": {"each": (3, 3), "now": rise},
         "Five unnamed patients with 20 images each": {"batch": 100, "each": (20, 20)},
-        "Those, where the site's have 5 each": {"batch": 100, "each": (5, 20)},
         "Those, where the site has no groups": {"batch": 100, "each": (1, 20)},
     }
-    yield "Batch | Drift, site of 1,000 | Reliable | Drift, site of 300 | Reliable"
-    yield "---|--:|--:|--:|--:"
+    yield "Batch | Drift | Reliable"
+    yield "---|--:|--:"
     for title, case in cases.items():
-        large, small = (verdicts(500, site=site, **case) for site in (1000, 300))
-        yield f"{title} | {_cells(*large, *small)}"
+        yield f"{title} | {_cells(*verdicts(**{'trials': 200, **case}))}"
+    for own, title in enumerate(("Beside a source of ten patients", "Like that source")):
+        yield f"{title} | {_cells(beside_a_small_source(200, own=bool(own)))} |"
 
 
 def _cells(*shares: float) -> str:
@@ -230,9 +299,7 @@ def _cells(*shares: float) -> str:
 
 
 if __name__ == "__main__":
-    for table in (of_rules, of_drift):
+    for table in (of_rules, of_offers, of_labels, of_drift):
         for line in table():
             print(f"| {line} |", flush=True)
         print()
-    for own in (False, True):
-        print(f"Beside a small source, {own=}: {_cells(beside_a_small_source(300, own=own))}")

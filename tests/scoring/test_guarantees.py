@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import numpy as np
 import promises_kept
 import pytest
@@ -34,8 +37,8 @@ def test_a_rule_for_sensitivity_misses_no_more_than_it_says(images_a_group):
 
 
 def test_the_answers_that_an_accuracy_needs():
-    assert guarantees.needed_for_accuracy(0.9) == 43
-    confidence = np.linspace(0.5, 1, 43)
+    assert guarantees.needed_for_accuracy(0.9) == 45
+    confidence = np.linspace(0.5, 1, 45)
     assert for_accuracy(confidence, confidence > 0) == 0
     assert for_accuracy(confidence[1:], confidence[1:] > 0) is None
 
@@ -75,3 +78,14 @@ def test_the_promises_hold_for_images_under_uneven_patients_and_repeated_tries(u
 
 def test_trying_again_spends_no_confidence():
     assert promises_kept.promised(promises_kept.single, 0, True, 100)[1] <= 0.1
+
+
+@pytest.mark.parametrize("patients", [promises_kept.single, promises_kept.varied])
+def test_sixty_labels_of_a_good_model_give_a_rule(patients):
+    assert min(promises_kept.bought(patients, 60, 0.95, 0.9, 40)) >= 0.8
+
+
+def test_the_arithmetic_of_a_site_needs_no_torch():
+    modules = "tailmean._scoring.drift, tailmean._site.audit, tailmean._site.promises"
+    program = f"import sys, {modules}; sys.exit('torch' in sys.modules)"
+    subprocess.run([sys.executable, "-c", program], check=True)

@@ -4,8 +4,9 @@ Both assume that the sample's groups and later ones are drawn alike. A promise i
 a large group counts for as many as it has, and one later group may go wrong as a whole. For a
 promise about groups, give one row for each.
 
-With groups of one size both are exact. Otherwise `large_group` stands in for the bound on a
-group's size that the proofs need, and `benchmarks/promises_kept.py` tests that.
+The proofs need a bound on a group's size, and thresholds to test that are fixed beforehand.
+`large_group` stands in for the one, and the sample's quantiles for the others.
+`benchmarks/promises_kept.py` tests that.
 """
 
 import math
@@ -28,8 +29,12 @@ _ROUNDING = 1e-4
 _EXACT = 1e-9
 _CANDIDATES = 20
 """The thresholds for accuracy keep the surest 5%, 10% and so on."""
+_STARTS = np.full(_CANDIDATES, 0.1 / _CANDIDATES)
+_STARTS[[4, 9, 14]] += 0.15, 0.6, 0.15
+"""The share of the money that starts at each candidate. Most starts at the surest half, so that
+an audit of 60 can show 90%. The rest is for weak models, and for errors among the surest."""
 _STAKES = np.array([0.1, 0.25, 0.5, 0.75, 1])
-_BACKING = np.array([0.1, 0.15, 0.2, 0.25, 0.3])
+_BACKING = np.array([0.02, 0.03, 0.1, 0.35, 0.5])
 """Each bettor's share of its wealth that a wrong group would lose, and its share at the start."""
 
 
@@ -134,11 +139,12 @@ def _candidates(confidence: Floats, right: Mask, groups: Rows) -> tuple[Floats, 
     # Half-way to the next lower answer. Answers that tie stand or fall together.
     left_out = surest[np.searchsorted(-surest, -last + 1e-6, side="right")]
     thresholds = np.maximum((last + left_out) / 2, 0)
-    places, kept = np.unique(groups, return_inverse=True)[1], confidence >= thresholds[:, None]
-    answers, errors = (
-        np.stack([np.bincount(places, row) for row in each]) for each in (kept, kept & ~right)
-    )
-    return thresholds, answers, errors
+    names, places = np.unique(groups, return_inverse=True)
+    first_kept = np.searchsorted(-thresholds, -confidence)
+    answers, errors = np.zeros((2, _CANDIDATES + 1, len(names)))
+    np.add.at(answers, (first_kept, places), 1.0)
+    np.add.at(errors, (first_kept[~right], places[~right]), 1.0)
+    return thresholds, answers.cumsum(0)[:-1], errors.cumsum(0)[:-1]
 
 
 def _log_wealth(answers: Floats, errors: Floats, accuracy: float) -> Floats:
@@ -151,10 +157,11 @@ def _log_wealth(answers: Floats, errors: Floats, accuracy: float) -> Floats:
 def _shown(log_wealth: Floats) -> Mask:
     """[candidate] closed testing along their sequence.
 
-    Each candidate starts with an equal share of the money. That share also backs any later one, at
-    the least wealth on the way there. So one early error does not end the search, and what backs a
-    false candidate is at most one fair bet.
+    The money that starts at a candidate also backs any later one, at the least wealth on the way
+    there. So one early error does not end the search, and what backs a false candidate is at most
+    one fair bet.
     """
     wealth = np.exp(np.minimum(log_wealth, 100)) @ _BACKING
-    backing = [np.minimum.accumulate(wealth[last::-1]).sum() for last in range(_CANDIDATES)]
-    return np.array(backing) / _CANDIDATES >= 1 / (1 - CONFIDENCE)
+    is_later = np.tri(_CANDIDATES, dtype=bool).T  # [start, candidate]
+    least = np.minimum.accumulate(np.where(is_later, wealth, np.inf), axis=1)
+    return _STARTS @ np.where(is_later, least, 0) >= 1 / (1 - CONFIDENCE)

@@ -66,7 +66,7 @@ def _most_worth(groups: Rows) -> float:
     sizes = np.unique(groups, return_counts=True)[1]
     if_equal = 1 + _LEAST_ALIKE * (sizes.mean() - 1)
     if_copies = sizes @ sizes / len(groups)
-    return len(groups) / min(if_equal * (if_copies / sizes.mean()) ** 2, if_copies)
+    return float(len(groups) / min(if_equal * (if_copies / sizes.mean()) ** 2, if_copies))
 
 
 def paired_gain(

@@ -70,8 +70,8 @@ def for_accuracy(
     need, groups = guarantees.needed_for_accuracy(accuracy), len(np.unique(sample.groups[rows]))
     message = (
         f"An accuracy of {_level(accuracy)} needs {count(need, _unit(sample))} or more in the "
-        f"random sample whose answers are sure and right. It has {groups:,} that are familiar, and "
-        f"the model is right on {right.sum():,} of those {count(len(right))}."
+        f"random sample, even if every answer is right. It has {groups:,} that are familiar, and "
+        f"the model is right on {right.sum():,} of {count(len(right))}."
     )
     if unanswered := int((sample.labels[rows] == UNANSWERED).sum()):
         message += f" The {unanswered:,} without an answer count as wrong."
@@ -97,7 +97,8 @@ def labels_for(worth: float, site: Rows) -> int | None:
     labels = np.arange(1, len(site) + 1)
     of_groups = np.maximum(labels / len(site), 0.5)
     rate = labels / len(site) / of_groups
-    # `large_group` of the numbers drawn from each group, by the binomial's moments.
+    # `large_group` of the numbers drawn from each group, by the binomial's moments. That errs on
+    # the high side: each draw spreads its images evenly, but not over those of earlier draws.
     pairs = of_groups * rate**2 * (sizes * (sizes - 1)).sum()
     triples = of_groups * rate**3 * (sizes * (sizes - 1) * (sizes - 2)).sum()
     enough = labels * (labels + pairs) / (labels + 3 * pairs + triples) >= worth - 1e-9
