@@ -21,16 +21,23 @@ def draw_audit(groups: Rows, free: NDArray[np.bool_], count: int, seed: int) -> 
     """At most `count` of the `free` rows, in random order. Every row has about the same chance.
 
     The rows are drawn from a random half of the groups, so that the others are left to teach.
+    Each of those gives its share of the rows, rounded up or down, since a second image of one
+    patient says less than a first of another.
     """
     rng = np.random.default_rng(seed)
-    turn_of_row = rng.random(len(groups))
     _, firsts, places = np.unique(groups, return_index=True, return_inverse=True)
+    turn_of_group = rng.random(len(groups))[firsts]
     group_order = np.argsort(rng.random(len(groups))[firsts])
     sizes = np.bincount(places[free], minlength=len(firsts))[group_order]
     enough = int(np.searchsorted(np.cumsum(sizes), count)) + 1
     drawn = group_order[: max(enough, len(firsts) // 2)]
     rows = np.flatnonzero(free & np.isin(places, drawn))
-    return rows[np.argsort(turn_of_row[rows])][:count]
+    rows = rows[np.lexsort((rng.random(len(rows)), places[rows]))]
+    own = places[rows]
+    place_in_group = np.arange(len(rows)) - np.searchsorted(own, own)
+    # Each turn is uniform between 0 and 1, and those of one group are evenly spaced.
+    turns = (place_in_group + turn_of_group[own]) / np.bincount(own)[own]
+    return rows[np.argsort(turns)][:count]
 
 
 def representatives(features: Floats, count: int) -> Rows:
