@@ -96,6 +96,12 @@ def test_an_untouched_file_holds_no_label_for_any_verb(model, site, tmp_path, as
             verb(model, tmp_path / "a.csv", tmp_path / "out")
 
 
+def test_an_audit_takes_no_more_of_a_group_than_its_share():
+    groups = np.repeat(np.arange(200), 5)
+    assert np.bincount(groups[draw_audit(groups, groups >= 0, 100, 0)]).max() == 1
+    assert set(np.bincount(groups[draw_audit(groups, groups >= 0, 250, 0)])) == {0, 2, 3}
+
+
 def test_only_answers_count_whatever_else_a_row_says(model, site, tmp_path, capsys):
     tailmean.predict(model, site, tmp_path / "a.csv", audit=12)
     rows = read(fill_in(tmp_path / "a.csv"))
@@ -104,7 +110,7 @@ def test_only_answers_count_whatever_else_a_row_says(model, site, tmp_path, caps
     table = write_table(tmp_path / "b.csv", rows[0], (row.values() for row in rows))
     assert tailmean.check(table)["images"] == 10
     right = [r["label"] == r["answer"] for r in rows if r["answer"] not in ("", "?")]
-    assert tailmean.evaluate(model, table)["accuracy"] == np.mean(right)
+    assert tailmean.evaluate(model, table)["accuracy"] == sum(right) / 12
     assert "2 of the audit's 12 images have no answer" in capsys.readouterr().err
 
 

@@ -103,7 +103,7 @@ def test_the_answers_without_review_are_as_accurate_as_promised(hard, cli, tmp_p
 
 
 @pytest.mark.parametrize("answer", ["?", "", "giraffe"])
-def test_an_audits_rows_without_a_label_count_as_errors(hard, tmp_path, answer):
+def test_an_audits_rows_without_a_label_count_as_errors(hard, cli, tmp_path, answer):
     model, sample, _ = hard
     out = tmp_path / "a.csv"
     tailmean.predict(model, sample, out, audit=60, to_label=10)
@@ -114,12 +114,16 @@ def test_an_audits_rows_without_a_label_count_as_errors(hard, tmp_path, answer):
     rows = [row for row in read(fill_in(out, passing_over_errors)) if row["audit"] == "true"]
     wrong = sum(row["label"] != truth(row) for row in rows)
     assert wrong > 5
-    audit = tailmean.calibrate(model, out, tmp_path / "live", accuracy=0.5)["audit"]
+    audit = tailmean.calibrate(model, out, tmp_path / "live", accuracy=0.4)["audit"]
     assert audit["accuracy"] == pytest.approx(1 - wrong / 60)
     assert (audit["images"], audit["date"]) == (60, date.today().isoformat())
     assert audit["unanswered"] == (0 if answer == "giraffe" else wrong)
     before = tailmean.adapt(model, out, tmp_path / "adapted")["before"]
     assert (before["accuracy"], before["interval"]) == (audit["accuracy"], audit["interval"])
+    scores = tailmean.evaluate(model, out)
+    assert all(scores[key] == value for key, value in audit.items() if key != "date")
+    assert scores["without_seen"]["interval"] == audit["interval"]
+    assert f"That takes {wrong} " in cli("evaluate", model, out).out
 
     live = Ensemble.load(tmp_path / "live")
     assert live.knowing({}, audit=replace(live.card.audit, date="2001-01-01")).fingerprint == (
@@ -127,6 +131,14 @@ def test_an_audits_rows_without_a_label_count_as_errors(hard, tmp_path, answer):
     )
     labels = live.memory.baseline_measures[:, LABEL]
     assert (len(labels), labels.isnan().any()) == (177, False)
+
+
+def test_cross_validation_counts_a_class_that_the_model_lacks(model, tmp_path):
+    data = write_site(tmp_path / "data", range(500, 510), sideways)
+    (data / "spot").rename(data / "giraffe")
+    result = tailmean.adapt(model, data, tmp_path / "new")
+    assert (result["scored_on"], result["after"]["images"]) == ("cross-validation", 30)
+    assert result["after"]["accuracy"] <= 20 / 30
 
 
 @pytest.mark.parametrize(
@@ -151,7 +163,7 @@ def test_too_few_labels_say_how_many_are_needed_and_what_they_can_promise(hard, 
         tailmean.calibrate(model, table, tmp_path / "a", positive="across", sensitivity=0.95)
     assert not (tmp_path / "a").exists()
     tailmean.calibrate(model, table, tmp_path / "a", positive="across", sensitivity=0.89)
-    with pytest.raises(InputError, match="needs 446 groups") as refusal:
+    with pytest.raises(InputError, match="needs 465 groups") as refusal:
         tailmean.calibrate(model, table, tmp_path / "b", accuracy=0.99)
     tailmean.calibrate(model, table, tmp_path / "b", accuracy=float(str(refusal.value).split()[-1]))
 

@@ -138,11 +138,11 @@ def _with_labels(
     elif (scored := teaches & labelled.drawn & labelled.new).any():
         unseen = adapting.held_out(ensemble, digests[teaches], groups[teaches])
         if unseen is not None:
-            before = seen.outputs.logits.numpy()
-            after = before.copy()
-            after[teaches] = unseen
-            sample = audit.Sample(labelled.labels[scored], groups[scored])
-            result = _compared(model, "cross-validation", before[scored], after[scored], sample)
+            drawn = site.drawn(every, labelled.only(scored), "Scoring")
+            before = drawn.seen.outputs.logits.numpy()
+            without_class = drawn.seen.by(ensemble).logits.numpy()[scored.sum() :]
+            after = np.r_[unseen[scored[teaches]], without_class]
+            result = _compared(model, "cross-validation", before, after, drawn.sample)
 
     ensemble = site.with_baseline(ensemble, labelled.rows)
     has_labels = ensemble.memory.lesson_classes.tolist()

@@ -7,6 +7,7 @@ from typing import Any
 from tailmean._api import outputs
 from tailmean._api.data import how_to_read, labelled
 from tailmean._api.models import load, positive_of_two
+from tailmean._api.site_sample import Site
 from tailmean._core.arguments import PathLike, as_fraction, as_mapping
 from tailmean._core.errors import InputError
 from tailmean._dataset import formats
@@ -16,6 +17,7 @@ from tailmean._dataset.reader import Dataset
 from tailmean._model.evaluation import Evaluation, for_threshold, require_new, to_score
 from tailmean._model.labelled import Labelled, as_labelled
 from tailmean._model.model import Model, runner_of
+from tailmean._site import audit
 from tailmean._store.run import fingerprint
 
 
@@ -39,7 +41,8 @@ def evaluate(
 
     No figure counts an image that the model was trained, validated or adapted on with its label,
     nor the other images of such an image's group, nor its copies. Of a file of labels, only the
-    audit is scored.
+    audit is scored. Its images without an answer, or of a class that the model lacks, count as
+    errors.
 
     Parameters
     ----------
@@ -91,8 +94,8 @@ def evaluate(
     )
     loaded = load(model, device=device)
     target = None if wanted is None else positive_of_two(loaded, positive, "--sensitivity")
-    dataset, rows = read_for(loaded, data, aliases, reading)
-    rows = to_score(rows)
+    dataset, every = read_for(loaded, data, aliases, reading)
+    rows = to_score(every)
     require_new(rows)
     chosen = None if target is None else for_threshold(rows, target)
 
@@ -106,6 +109,7 @@ def evaluate(
     if wanted is not None and target is not None and chosen is not None:
         point = evaluation.at_sensitivity(target, wanted, chosen)
     result = evaluation.summary(dataset) | {
+        "unanswered": 0,
         "operating_point": point,
         "fingerprints": {
             "model": runner_of(loaded).ensemble.fingerprint,
@@ -113,12 +117,23 @@ def evaluate(
         },
         "out": None if path is None else str(path),
     }
+    site = Site(runner_of(loaded), data, dataset, reading)
+    if site.listed and rows.drawn.all():
+        logits, sample = site.completed(every, rows.only(rows.new), evaluation.logs, "Evaluating")
+        if len(sample) > len(evaluation.labels):
+            result = _of_whole_sample(result, audit.scores(loaded.classes, logits, sample))
     if path:
         from tailmean._report.evaluation import evaluation_page
 
         with outputs.writing(path) as file:
             file.write(evaluation_page(evaluation, result, images=images))
     return result
+
+
+def _of_whole_sample(result: dict[str, Any], scores: dict[str, Any]) -> dict[str, Any]:
+    """A group's class is unknown while any of its images has none of the model's."""
+    certain = result["without_seen"] and {key: scores[key] for key in result["without_seen"]}
+    return result | scores | {"without_seen": certain, "by_group": None}
 
 
 def read_for(

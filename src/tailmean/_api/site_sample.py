@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from tailmean._core.logits import Floats
 from tailmean._core.manifest import TEST, Rows, short_digests
 from tailmean._core.progress import progress, say
 from tailmean._core.text import count
@@ -94,12 +95,30 @@ class Site:
     def drawn(self, labelled: Labelled, kept: Labelled, text: str) -> Drawn:
         """The random sample whose rows with one of the model's classes are `kept` of `labelled`.
 
-        To leave out its other images would flatter the model, since they tend to be the hard ones.
+        Those come first. To leave out its other images would flatter the model, since they tend to
+        be the hard ones.
         """
+        self.seen(kept.rows, text)
+        sample, digests, rows = self._sample(labelled, kept, text)
+        return Drawn(sample, self._recall(digests), digests, rows)
+
+    def completed(
+        self, labelled: Labelled, kept: Labelled, logits: Floats, text: str
+    ) -> tuple[Floats, Sample]:
+        """As `drawn`, where the `logits` of `kept` are at hand, and nothing else is needed."""
+        sample, digests, _ = self._sample(labelled, kept, text)
+        if len(sample) > len(logits):
+            logits = np.r_[logits, self._recall(digests[len(logits) :]).outputs.logits.numpy()]
+        return logits, sample
+
+    def _sample(self, labelled: Labelled, kept: Labelled, text: str) -> tuple[Sample, Rows, Rows]:
+        """Also its digests, and its rows of the manifest. The model sees all but the `kept`."""
         manifest, is_audit = self._dataset.manifest, bool((kept.reasons == AUDIT).all())
         other = self._of_other_classes(labelled, kept, is_audit)
         rows = np.r_[kept.rows, other]
-        self.seen(rows, text)
+        if len(other):
+            self.seen(other, text)
+            say(f"Note: The {count(len(other))} of other classes in the sample count as errors.")
         labels = np.r_[kept.labels, np.full(len(other), OTHER_CLASS)]
         digests, groups = self._digests[rows], manifest.groups[rows]
         if self.listed:
@@ -109,9 +128,7 @@ class Site:
             names = dict(zip(self.listed.digests, self.listed.origin.groups, strict=False))
             numbers = [*(groups + 1), *[0] * len(unanswered)]
             groups = merge_groups(len(labels), numbers, map(names.get, digests), digests)
-        if len(other):
-            say(f"Note: The {count(len(other))} of other classes in the sample count as errors.")
-        return Drawn(Sample(labels, groups), self._recall(digests), digests, rows)
+        return Sample(labels, groups), digests, rows
 
     def with_baseline(self, ensemble: Ensemble, rows: Rows) -> Ensemble:
         """Of all that a file of labels lists, or else of these rows of the manifest."""
@@ -134,9 +151,9 @@ class Site:
         mine = np.ones(len(groups), bool)
         mine[labelled.rows] = False
         if dataset.reasons:
-            mine &= np.array(dataset.reasons) == (AUDIT if is_audit else SAMPLED)
+            mine &= np.isin(dataset.reasons, kept.reasons)
         if dataset.marks and not is_audit:
-            mine &= (np.array(dataset.marks) == TEST) == (kept.marks == TEST).all()
+            mine &= np.isin(np.array(dataset.marks) == TEST, kept.marks == TEST)
         return np.flatnonzero(mine & ~np.isin(groups, groups[labelled.rows[~labelled.new]]))
 
     def _unanswered(self, listed: Listed, is_audit: bool, text: str) -> Rows:
@@ -146,14 +163,16 @@ class Site:
         known = np.r_[self._digests, self._runner.ensemble.digests()]
         rows = np.flatnonzero(np.array(was_drawn) & ~np.isin(listed.digests, known))
         digests = listed.digests[rows]
-        self._look([listed.inputs[row] for row in rows], digests, text)
+        self._look([listed.inputs[row] for row in rows.tolist()], digests, text)
         return digests[np.isin(digests, list(self._seen))]
 
     def _look(self, images: Sequence[Input], digests: Rows, text: str) -> list[UnreadableImage]:
         """Run the model on those that it has not seen yet."""
         pairs = zip(digests.tolist(), images, strict=True)
         new = {digest: image for digest, image in pairs if digest and digest not in self._seen}
-        errors = []
+        errors: list[UnreadableImage] = []
+        if not new:
+            return errors
         with progress(text, len(new)) as advance:
             answers = zip(new, self._runner.stream(new.values()), strict=True)
             for done, (digest, (_, answer)) in enumerate(answers, 1):

@@ -11,7 +11,7 @@ _LISTED = 20
 
 def verdict(result: Summary) -> list[str]:
     """The most important first."""
-    lines = [*_unscored(result), _score(result, "images")]
+    lines = _of_a_sample(result) or [*_unscored(result), _score(result, "images")]
     learned = result["seen_in_training"]
     if learned is None:
         lines.append("This model cannot tell whether it was trained on any of them.")
@@ -35,6 +35,24 @@ def verdict(result: Summary) -> list[str]:
             "check it on others."
         )
     return lines
+
+
+def _of_a_sample(result: Summary) -> list[str]:
+    """Nothing, unless a file of labels has drawn images that got none of the model's classes."""
+    images, labelled = result["images"], sum(each["images"] for each in result["classes"].values())
+    if labelled == images:
+        return []
+    low, high = map(percent, result["interval"])
+    kinds = {
+        "without an answer": result["unanswered"],
+        "of a class that the model lacks": images - labelled - result["unanswered"],
+    }
+    wrong = " and ".join(f"{size:,} {kind}" for kind, size in kinds.items() if size)
+    return [
+        f"Accuracy {percent(result['accuracy'])}% (95% interval: {low} to {high}%) on "
+        f"{count(images)}.",
+        f"That takes {wrong} for errors. The other rates are of the remaining {labelled:,}.",
+    ]
 
 
 def _unscored(result: Summary) -> list[str]:
