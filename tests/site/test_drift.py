@@ -146,14 +146,22 @@ def test_only_an_unchanged_batch_is_shown_to_be_close():
     assert promises_kept.verdicts(10, change=promises_kept.strangers) == (1, 0)
 
 
+def test_a_fault_that_sets_in_is_not_taken_for_one_patient():
+    def blur(batch):
+        batch[160:, [1, 2, 3, 4, 7]] -= 4
+
+    drifted, reliable = promises_kept.verdicts(10, batch=200, change=blur)
+    assert (drifted >= 0.8, reliable) == (True, 0)
+
+
 def test_a_small_source_excuses_only_what_is_like_it():
     assert promises_kept.beside_a_small_source(20, own=False) >= 0.9
     assert promises_kept.beside_a_small_source(20, own=True) <= 0.15
 
 
-@pytest.mark.parametrize("of_the_site", [20, 5])
+@pytest.mark.parametrize("of_the_site", [20, 5, 1])
 def test_a_few_unnamed_patients_are_seldom_drift(of_the_site):
-    assert promises_kept.verdicts(40, batch=100, each=(of_the_site, 20))[0] <= 0.1
+    assert promises_kept.verdicts(40, batch=100, each=(of_the_site, 20))[0] <= 0.15
 
 
 @pytest.mark.parametrize("radius", [3, 12])

@@ -43,7 +43,8 @@ _TOLERANCE = 0.05
 """A gap of this much in a measure other than the class is no drift, at any size."""
 _SURE = 0.9
 """The confidence with which a close batch is within each margin."""
-_MARGIN, _MARGIN_OF_UNFAMILIAR, _MARGIN_OF_CLASSES = 0.4, 0.3, 0.35
+_MARGIN, _MARGIN_OF_UNFAMILIAR, _MARGIN_OF_CLASSES = 0.4, 0.3, 0.25
+"""A class that rises from 10 to 30% moves by 0.52, and by 0.37 in answers that are 90% right."""
 
 
 def measure(pixels: NDArray[np.uint8]) -> Floats:
@@ -150,8 +151,12 @@ def _run_length(measures: Floats) -> int:
         return 1
     rest /= np.linalg.norm(rest, axis=0)
     lags = range(1, len(measures) // 8 + 1)
-    alike = np.quantile([(rest[lag:] * rest[:-lag]).sum(0) for lag in lags], 0.25, axis=1)
-    if alike[0] < max(0.1, 1.5 / np.sqrt(len(measures))):
+    correlations = np.array([(rest[lag:] * rest[:-lag]).sum(0) for lag in lags])
+    alike = np.quantile(correlations, 0.25, axis=1)
+    # A faint likeness that lasts shows in the sum over several distances.
+    near = correlations[:5]
+    lasting = np.quantile(near.sum(0), 0.25) / np.sqrt(len(near))
+    if max(alike[0], lasting) < max(0.1, 1.5 / np.sqrt(len(measures))):
         return 1
     return 2 * int(np.argmax(np.r_[alike, 0] < alike[0] / 2) + 1)
 
