@@ -71,6 +71,10 @@ GROUPED = {
     "a column of numbers": listed("Tiernummer", lambda i: 300 + i % 12),
     "a column across classes": listed("корова", lambda i: f"K-{i // 3}"),
     "a column of long numbers": listed("nhs_number", lambda i: 9434765919 + 11 * (i // 3)),
+    "a column of small numbers": listed("Wafer", lambda i: 20 + i % 12),
+    "a column like years": listed("Ohrmarke", lambda i: 2001 + i % 12),
+    "a column like ranges": listed("lote", lambda i: f"14-{100 + i % 12}"),
+    "a column of scattered numbers": listed("Tier", lambda i: 500 + 7 * (i // 2 % 12)),
     "a column of names": listed("Proband", lambda i: NAMES[i % 12]),
     "a table beside": (
         SORTED,
@@ -124,6 +128,7 @@ STOPS = {
     "named patients above": (tree("{1}/{0}/{2}", NAMES[:6], "ab"), {}, "many and small"),
     "folds": (tree("teil{1}/{0}/{2}", "123", range(4)), {}, "may be no sites"),
     "subjects below": (tree("{0}/sujeto{1}/{2}", range(6), "ab"), {}, "may be no classes"),
+    "lettered subjects": (tree("{0}/Proband_{1}/{2}", "ABCDEF", "ab"), {}, "may be no classes"),
     "own subjects below": (tree("{0}/{0}{1}/{2}", "abc", "1234"), {}, "No class would occur"),
     "a wrapper": (tree("{0}/roh/{0}{1}/{2}", "abc", "1234"), {}, "only the folder 'roh'"),
     "a third level": (tree("{1}/{2}/{0}/{3}", "xy", ["tag", "nacht"], "123"), {}, "recur below"),
@@ -138,6 +143,16 @@ STOPS = {
         "as a split does: 'entrenamiento' 75%",
     ),
     "a split column": (*listed("conjunto", last_quarter), "'conjunto' cuts every class"),
+    "joined tables": (
+        *listed("Satz", lambda i: "Probe" if i > 28 else "Lehre"),
+        "'Satz' cuts every class",
+    ),
+    "a MATLAB file": (SORTED, {"liste.mat": "MATLAB"}, "may hold the labels, or a split"),
+    "a list in two parts": (
+        SORTED,
+        {"teile.json": json.dumps({"lernen": SORTED[:27], "pruefen": SORTED[27:]})},
+        "a split in 'teile.json'",
+    ),
     "a split beside": (
         SORTED,
         {"meta.csv": table("datei,conjunto", lambda i, _: last_quarter(i), SORTED)},

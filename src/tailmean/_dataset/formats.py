@@ -14,8 +14,9 @@ OTHER_TABLE_SUFFIXES = frozenset({"xls", "ods", "numbers", "parquet"})
 TABLE_SUFFIXES = OTHER_TABLE_SUFFIXES | {"csv", "tsv", "tab", "txt", "lst", "xlsx", "xlsm"}
 TABLE_SUFFIXES |= {"json", "jsonl", "ndjson"}
 OPAQUE_SUFFIXES = OTHER_TABLE_SUFFIXES | {"mat", "rds", "rdata", "feather", "sav", "dta"}
+OPAQUE_SUFFIXES |= {"pkl", "pickle", "npy"}
 """Of data in which no name can be searched for."""
-DATA_SUFFIXES = OPAQUE_SUFFIXES | {"xml", "yaml", "yml", "dat", "list", "pkl", "pickle", "npy"}
+DATA_SUFFIXES = OPAQUE_SUFFIXES | {"xml", "yaml", "yml", "dat", "list"}
 """Of files that may say something about the images beside them."""
 OTHER_SUFFIXES = frozenset({"bak", "orig", "old", "tmp", "part", "thm", "xml", "md", "db", "ini"})
 """Never opened. A file of any suffix that is not listed here is judged by its first bytes."""

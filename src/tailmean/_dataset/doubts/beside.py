@@ -61,14 +61,17 @@ class Beside:
         self.keys = [column_key(title, *cells) for title, cells in self._columns.items()]
         if self._doubts_labels and (evidence := other_labels(listing)):
             raise self._about_labels(evidence)
-        is_unsplit = all(entry.split == TRAIN for entry in listing.entries)
-        if labelled and self._unread_splits and is_unsplit and "split" not in listing.stated:
+        if labelled and self._lacks_a_split():
             evidence = (
                 f"'{listing.root}' may have a split in {some(self._unread_splits)}, which is not "
                 "read, so test images would be trained on. To keep it, sort the images into train/ "
                 "and test/, or give them a column 'split' in a table."
             )
             raise case.question(evidence, {"every image may be trained on": flag("split", "")})
+
+    def _lacks_a_split(self) -> bool:
+        is_unsplit = all(entry.split == TRAIN for entry in self._listing.entries)
+        return bool(self._unread_splits) and is_unsplit and "split" not in self._listing.stated
 
     def _weigh(self, path: str) -> None:
         file = self._listing.root / path
@@ -208,18 +211,16 @@ class Beside:
         """A file that gives no row to each image may still list them, or count them."""
         images = len(self._listing.entries)
         if formats.suffix_of(path) in formats.OPAQUE_SUFFIXES:
-            if _is_named_for_a_split(path):
-                self._unread_splits.append(path)
-            elif self._doubts_labels:
-                raise self._about_labels(f"{cause} It may hold the labels.")
+            self._unread_splits.append(path)
+            if self._doubts_labels and not _is_named_for_a_split(path):
+                raise self._about_labels(f"{cause} It may hold the labels, or a split.")
             return
         text = _text(self._listing.root / path)
         named, words = self._mentions.in_text(text, path.rpartition("/")[0])
         lines = sum(1 for line in text.splitlines() if line.strip())
         counts_them = lines - images in (0, 1) and lines > 2 * len(self._classes)
         if 2 * len(named) <= images and not counts_them:
-            is_indices = formats.suffix_of(path) == "npy" or "".join(words).isdigit()
-            if is_indices and _is_named_for_a_split(path):
+            if "".join(words).isdigit() and _is_named_for_a_split(path):
                 self._unread_splits.append(path)
             return self._weigh_as_a_split(path, named)
         # Labels are words that many images share, and not all. Checksums and keys are neither.
@@ -227,7 +228,10 @@ class Beside:
         speaks_of_splits = any(map(asked_split, words))
         is_split = _is_named_for_a_split(path) or speaks_of_splits
         agrees = len(self._classes) > 1 and self._classes <= set(map(bare, words))
-        if is_split and (len(named) < images or kinds or speaks_of_splits):
+        # A list of all the images under two or three headings divides them.
+        headings = [word for word, n in words.items() if n == 1 and word[0].isalpha()]
+        is_divided = 1 < len(headings) == len(words.keys() - {"-"}) <= 3 and not agrees
+        if is_divided or (is_split and (len(named) < images or kinds or speaks_of_splits)):
             self._unread_splits.append(path)
         elif 2 * sum(kinds.values()) >= images:
             evidence = f"{cause} It has an entry for each image, and may hold labels or patients."
@@ -260,7 +264,11 @@ class Beside:
         if len(classes) == 1:
             evidence += f" If the images are all '{classes[0]}', add {self._case.layout()}."
         else:
-            readings[f"the folders {some(classes, 4)} are the classes"] = self._case.layout()
+            condition, how = f"the folders {some(classes, 4)} are the classes", self._case.layout()
+            if self._lacks_a_split():
+                condition += f", and {some(self._unread_splits, 3)} is no split to keep"
+                how += f" {flag('split', '')}"
+            readings[condition] = how
         return self._case.question(evidence, readings)
 
 

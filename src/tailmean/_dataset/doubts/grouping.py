@@ -101,7 +101,7 @@ def take_keys(case: Case, keys: Iterable[Key], *, may_stop: bool) -> list[Key]:
     sources: set[Source] = set()
     for key, repeats in found:
         ids = key.values if key.source == "name" else repeats.values
-        if not key.title:
+        if not key.title or (key.source == "column" and repeats.form in ("number", "amount")):
             ids = within_domains(ids, labels, domains)
         joined = join_names(ids, groups) if groups is not declared else join_names(groups, ids)
         overlaps = any(old and new for old, new in zip(groups, ids, strict=True))

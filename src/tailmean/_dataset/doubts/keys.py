@@ -23,7 +23,7 @@ _AMOUNT = re.compile(r"[-+<>]?\d+([.,]\d+|[-–x×:]\d\d?\d?\+?|\+|%)|-\d+|(19|2
 Form = Literal["code", "number", "word", "amount"]
 Source = Literal["stated", "column", "folder", "name"]
 """A `stated` key is one that the data itself calls an id, as `patient_id` or DICOM does."""
-_FEWEST = {"code": 6, "number": 8, "word": 10}
+_FEWEST = {"code": 6, "number": 8, "word": 10, "amount": 8}
 _FEWEST_IN_ONE_CLASS_EACH = 4
 """Fewer values are sides, cameras or kinds, and would leave no fair validation set."""
 _OF_A_CLASS = {"stated": 0.9, "column": 0.5, "folder": 0.5, "name": 1 / 3}
@@ -31,7 +31,7 @@ _OF_A_CLASS = {"stated": 0.9, "column": 0.5, "folder": 0.5, "name": 1 / 3}
 
 
 def form_of(value: str) -> Form:
-    """Dates and measurements are amounts, which are never ids. A second names one picture."""
+    """Dates and measurements are amounts. A second names one picture."""
     if SECOND.fullmatch(value):
         return "code"
     if _AMOUNT.fullmatch(value) or re.fullmatch(rf"({DATE.pattern})([ T][\d:.+Z-]+)?", value):
@@ -74,11 +74,9 @@ class Repeats:
         forms = {value: form_of(value) for value in sizes}
         tally = Counter(forms.values())
         self.form: Form = max(tally, key=tally.__getitem__, default="amount")
-        unlike: set[str] = set() if source == "stated" else {"amount"}
         if self.form == "amount" and source == "folder":  # A day's pictures belong together.
-            self.form, unlike = "number", set()
-        elif self.form != "amount" and source != "name":  # 2004 is no year among other numbers.
-            unlike = set()
+            self.form = "number"
+        unlike = {"amount"} if source == "name" else set()
         if self.form != "word" and (source == "name" or tally["word"] <= 3):
             unlike.add("word")  # `unknown` among ids, or `IMG` among patients' initials.
         total = sizes.total()
@@ -140,7 +138,7 @@ class Repeats:
             return False
         if key.source == "stated":  # Under `lesion` or `case`, a few words are kinds.
             return self.form != "word" or len(self) > 5 or not key.title or _ends_in_id(key.title)
-        if self.form == "amount" or not self.in_repeats:
+        if not self.in_repeats:
             return False
         if key.source == "folder" and names_groups(series_of(self.sizes) or ""):
             return True
@@ -150,7 +148,7 @@ class Repeats:
             return False
         else:
             fewest = _FEWEST[self.form]
-        if self.keep_their_label and (self.form != "word" or key.source == "folder"):
+        if self.keep_their_label and (self.form in ("code", "number") or key.source == "folder"):
             fewest = _FEWEST_IN_ONE_CLASS_EACH
         if len(self) < fewest:
             return False
@@ -158,16 +156,16 @@ class Repeats:
 
     def _are_more_than_a_fact(self, key: Key) -> bool:
         """A column as readily holds an age, a width or a country, which repeat by chance."""
-        if self.are_many and (self.form == "code" or _ends_in_id(key.title)):
+        if self.keep_their_label or self.form == "amount":
+            return self.keep_their_label
+        if self.form == "number" and all(1 < int(v) < 100 for v in self.sizes if v.isdecimal()):
+            return False  # A count of patients starts lower than their ages do, or ends higher.
+        if self.are_many and (self.form != "word" or _ends_in_id(key.title)):
             return True
-        if self.form == "number":
-            numbers = [int(value) for value in self.sizes if value.isdecimal()]
-            if numbers and min(numbers) > 1 and max(numbers) < 100:  # A count starts lower.
-                return _ends_in_id(key.title) and self.keep_their_label
         cells = [cell for cell in key.in_table_order if cell in self.sizes]
         stretches = sum(1 for _ in groupby(cells))
         stand_together = stretches <= 1.1 * len(set(cells)) and len(cells) - stretches >= 5
-        return self.keep_their_label or (stand_together and len(self) >= _FEWEST["number"])
+        return stand_together and len(self) >= _FEWEST["number"]
 
 
 def _ends_in_id(title: str) -> bool:

@@ -11,7 +11,7 @@ from tailmean._dataset.checks.counts import SMALL_DOMAIN
 from tailmean._dataset.doubts.question import Case
 from tailmean._dataset.doubts.shares import as_a_split
 from tailmean._dataset.listing.entries import Entry, flag
-from tailmean._dataset.names import name_key, series_of
+from tailmean._dataset.names import name_key, series_of, words_of
 from tailmean._dataset.usual import names_classes, names_domains, names_groups, split_of, splits_in
 
 _MANY = 6
@@ -57,7 +57,7 @@ def question_levels(case: Case) -> None:
     elif are_small and 2 * recurring < len(at_sites):
         evidence = f"Most of the {count(len(at_sites), 'folder')} in {outer} are in only one."
     elif _may_be_no_classes(classes, are_small):
-        evidence = f"The folders {inner} differ only in their numbers, so they may be no classes."
+        evidence = f"The folders {inner} are one series, so they may be no classes."
     else:
         _question_third_level(case, entries, as_read)
         _question_sites(case, entries, as_read)
@@ -116,6 +116,9 @@ def _may_be_no_classes(names: Collection[str], are_small: bool) -> bool:
     Plain numbers are usual for classes, unless they are many and small, and so are WordNet's ids.
     """
     stem = series_of(names)
+    starts = {" ".join(words_of(name)[:-1]) for name in names}
+    if stem is None and are_small and len(starts) == 1:  # As `subject_A` and `subject_B` are.
+        stem = starts.pop() or None
     if stem is None or names_classes(stem) or all(re.fullmatch(r"n\d{8}", n) for n in names):
         return False
     return bool(stem) or (are_small and set(names) != set("0123456789"))

@@ -11,7 +11,7 @@ from tailmean._dataset.doubts.keys import DATE, HASH, Key, Repeats, is_long
 ROBOFLOW = re.compile(r"(.+)\.rf\.[0-9A-Za-z]{8,}\.\w+")
 """How Roboflow names each version of a picture."""
 _MOMENT = re.compile(
-    r"(?<!\d)((?:19|20)\d\d)[-_.]?([01]\d)[-_.]?([0-3]\d)[-_ T]?"
+    r"(?<!\d)((?:19|20)\d\d)[-_.]?([01]\d)[-_.]?([0-3]\d)(?:[-_ T]| \w{1,4} )?"
     r"([0-2]\d)[-_.:]?([0-5]\d)[-_.:]?([0-5]\d)(?!\d)"
 )
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
@@ -39,7 +39,7 @@ def ids_in_names(
         for rows in families.values():
             search = _Search([cut[r][1] for r in rows], [labels[r] for r in rows])
             found = search.first_id([domains[r] for r in rows])
-            if not found:
+            if scopes is domains and not found:
                 passed_over += search.passed_over
             for row, value in zip(rows, found, strict=False):
                 ids[row] = value

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import groupby, product
 
 from tailmean._core.manifest import TRAIN
 from tailmean._dataset.doubts.keys import Key, form_of
@@ -14,10 +15,11 @@ _FEWEST_IMAGES = 24
 _TRAINING_SHARES = (0.6, 0.95)
 
 
-def as_a_split(values: Sequence[str], listing: Listing) -> str:
+def as_a_split(values: Sequence[str], listing: Listing, *, in_blocks: bool = False) -> str:
     """The evidence, if the values cut every class into the same unequal shares, to one image.
 
-    A program has done that. Sites and facts seldom come so close.
+    A program has done that: sites and facts seldom come so close. Values that stand `in_blocks`,
+    as where two tables were joined end to end, need only each have every class.
     """
     if any(entry.split != TRAIN for entry in listing.entries):
         return ""
@@ -31,18 +33,21 @@ def as_a_split(values: Sequence[str], listing: Listing) -> str:
     shares = {value: size / total for value, size in parts.most_common()}
     if not _TRAINING_SHARES[0] <= max(shares.values()) <= _TRAINING_SHARES[1]:
         return ""
-    for value, share in shares.items():
-        if any(abs(cells[value, label] - share * size) >= 1 for label, size in classes.items()):
-            return ""
+    errors = (cells[value, c] - shares[value] * classes[c] for value, c in product(parts, classes))
+    if len(cells) < len(parts) * len(classes) or not (in_blocks or max(map(abs, errors)) < 1):
+        return ""
     listed = ", ".join(f"'{value}' {share:.0%}" for value, share in shares.items())
-    return f"every class into the same shares, as a split does: {listed}"
+    return f"every class as a split does: {listed}"
 
 
 def column_as_a_split(title: str, values: Sequence[str], listing: Listing) -> str:
     """As `as_a_split`, for a column of words that are not yes and no."""
     distinct = set(values)
     are_names = all(form_of(value) == "word" and truth_of(value) is None for value in distinct)
-    return as_a_split(values, listing) if are_names and not names_a_circumstance(title) else ""
+    if not are_names or names_a_circumstance(title):
+        return ""
+    in_blocks = bool(listing.table) and sum(1 for _ in groupby(values)) == len(distinct)
+    return as_a_split(values, listing, in_blocks=in_blocks)
 
 
 def question_shares(case: Case, columns: Sequence[Key]) -> None:
