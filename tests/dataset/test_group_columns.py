@@ -48,8 +48,8 @@ def test_a_placeholder_or_an_id_that_fills_a_domain_names_no_patient(tmp_path):
 
 @pytest.mark.parametrize("title", ["group", "patient_id"])
 def test_spellings_of_a_number_are_one_group(tmp_path, title):
-    dataset = read_table(tmp_path, title, "3", "3.0", "003", "30", "3.1", "3.10")
-    assert groups(dataset) == "AAABCD"
+    dataset = read_table(tmp_path, title, "3", "3.0", "003", "３", "30", "3.1", "3.10")
+    assert groups(dataset) == "AAAABCD"
 
 
 @pytest.mark.parametrize(

@@ -35,7 +35,7 @@ def as_ids(cells: Sequence[str]) -> list[str]:
         if is_missing(cell) or cell == "NA" or cell in SPREADSHEET_ERRORS:
             ids[cell] = ""
         elif whole := re.fullmatch(r"(\d+)([.,]00?)?", cell):
-            ids[cell] = spellings.setdefault(whole[1].lstrip("0"), whole[1])
+            ids[cell] = spellings.setdefault(bare(whole[1]).lstrip("0"), whole[1])
         else:
             ids[cell] = cell
     return [ids[cell] for cell in cells]

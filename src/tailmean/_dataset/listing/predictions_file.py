@@ -183,8 +183,8 @@ def _remark(sheet: Sheet, marks: list[Mark], has_answers: bool, listing: Listing
     skipped = sum(not mark.has_label for mark in audit)
     if 0 < skipped < len(audit):
         message = (
-            f"{skipped:,} of the audit's {count(len(audit))} have no answer, or '{UNSURE}'. Every "
-            "figure is of the others, and is too high if the hard ones were passed over."
+            f"{skipped:,} of the audit's {count(len(audit))} have no answer, or '{UNSURE}'. They "
+            "count against the model."
         )
         listing.report("audit_unfinished", sheet.file.name, message)
 

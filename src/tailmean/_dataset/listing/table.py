@@ -262,7 +262,8 @@ def _lacks(role: str, row: Mapping[str, str]) -> str:
     if row.get(role):
         return f"has no {role} ({row[role]!r} is a missing value)"
     # What the row does hold shows a total, or a line of units, for what it is.
-    return f"has no {role} (it has {max(row.values())[:60]!r})"
+    held = max(row.values())
+    return f"has no {role} (it has {held[:60]!r})" if held else f"has no {role}"
 
 
 def _taken(
