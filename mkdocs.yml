@@ -54,6 +54,7 @@ nav:
       - settings.md
       - tables.md
       - images.md
+      - reading.md
       - runs.md
       - datasets.md
       - glossary.md

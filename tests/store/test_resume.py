@@ -318,11 +318,12 @@ def test_format_3_keeps_its_labels_and_its_lessons(tmp_path):
         assert_answers_of_format_3(tailmean.load(again), "adapted")
 
 
-def test_a_format_3_run_opens_whole_and_a_stopped_one_resumes(tmp_path):
+def test_a_format_3_run_opens_whole_and_a_stopped_one_resumes(tmp_path, capsys):
     folder = shutil.copytree(FORMAT_3, tmp_path / "copy")
     then = json.loads((folder / "run/results.json").read_text())
     settings = json.loads((folder / "settings.json").read_text())
     resumed = tailmean.train(folder / "data", folder / "stopped", **settings)
+    assert "begun by an earlier release" in capsys.readouterr().err
     for now in (tailmean.report(folder / "run"), resumed.summary):
         assert [(r["method"], r["family"], r["accuracy"]) for r in now["results"]] == [
             (r["method"], r["family"], r["accuracy"]) for r in then["results"]
