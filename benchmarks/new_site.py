@@ -83,7 +83,7 @@ def without(site: Site) -> Values:
             )
             yield "Its gain in accuracy where one class is 90%", after - before
     if len(site.strangers):
-        own, limit = site.outputs.novelty.numpy(), site.model.card.familiar.limit
+        own, limit = site.outputs.novelty, site.model.card.familiar.limit
         strange = np.r_[np.zeros(len(own)), np.ones(len(site.strangers))]
         auroc = roc_auc_score(strange, np.r_[own, site.strangers])
         yield "AUROC of `novelty`, the other sets against the site", auroc

@@ -17,8 +17,8 @@ from unseen_sites import Draw, Site
 
 from tailmean import InputError, read_image
 from tailmean._model.baseline import of_outputs
+from tailmean._model.card import Card, Promise
 from tailmean._model.decision import Rule, Ruling
-from tailmean._model.ensemble import Promise
 from tailmean._scoring import drift
 from tailmean._scoring.asking import draw_audit
 from tailmean._scoring.intervals import share_interval
@@ -49,7 +49,7 @@ def audits(site: Site) -> Values:
         free = np.isin(np.arange(len(site.labels)), new)
         rows = draw_audit(site.groups, free, min(AUDIT, len(new) // 2), seed)
         rest = np.setdiff1d(new, rows)
-        before, after = site.logits.argmax(1), draw.outputs.logits.numpy().argmax(1)
+        before, after = site.logits.argmax(1), draw.outputs.logits.argmax(1)
         for right in (before == site.labels, after == site.labels):
             low, high = share_interval(right[rows], site.groups[rows], exact=True)
             yield "The interval holds the site's accuracy", low <= right[new].mean() <= high + 1e-9
@@ -64,12 +64,12 @@ def rules(site: Site) -> Values:
     classes = site.model.card.classes
     for draw, new, seed in repeats(site):
         rows, rest = site.split(new, 0.5, seed)
-        plain = Rule.of(site.model.card).apply(draw.outputs)
-        probabilities, labels = plain.probabilities.numpy(), plain.label.numpy()
+        plain = _ruling(site.model.card, draw)
+        probabilities, labels = plain.probabilities, plain.label
         drawn = Sample(site.labels[rows], site.groups[rows])
-        sample = drawn, probabilities[rows], plain.unfamiliar.numpy()[rows]
+        sample = drawn, Ruling(*(each[rows] for each in plain))
         right, compare = labels == site.labels, seed % REPEATS < BESIDE_MAPIE
-        yield "Unfamiliar, and so always reviewed", plain.unfamiliar.numpy()[rest].mean()
+        yield "Unfamiliar, and so always reviewed", plain.unfamiliar[rest].mean()
 
         positive = int(np.random.default_rng(seed).choice(site.labels[new]))
         mine = rest[site.labels[rest] == positive]
@@ -97,13 +97,16 @@ def rules(site: Site) -> Values:
         if len(kept):
             yield "90% accuracy: to review", review[rest].mean()
         if compare:
-            theirs = ~_kept_by_mapie(plain.confidence.numpy(), right, rows)
+            theirs = ~_kept_by_mapie(plain.confidence, right, rows)
             yield from _beside("90% accuracy", review[rest], theirs[rest], plain, rest)
 
 
 def _review(site: Site, draw: Draw, promise: Promise) -> np.ndarray:
-    card = site.model.knowing({}, promise=promise).card
-    return Rule.of(card).apply(draw.outputs).review.numpy()
+    return _ruling(site.model.with_card(promise=promise).card, draw).review
+
+
+def _ruling(card: Card, draw: Draw) -> Ruling:
+    return Rule.of(card).apply(draw.outputs.logits, draw.outputs.novelty)
 
 
 def _beside(
@@ -111,7 +114,7 @@ def _beside(
 ) -> Values:
     yield f"{rule}, same draws: ours to review", ours.mean()
     yield f"{rule}, same draws: MAPIE's", theirs.mean()
-    unfamiliar = plain.unfamiliar.numpy()[rest]
+    unfamiliar = plain.unfamiliar[rest]
     yield f"{rule}, same draws: MAPIE's and the unfamiliar", (theirs | unfamiliar).mean()
 
 
@@ -160,9 +163,9 @@ def drifts(site: Site) -> Values:
     plain = measures["of the same site"]
     for draw, new, seed in repeats(site):
         rng = np.random.default_rng(seed)
-        outputs = draw.outputs
-        unfamiliar = Rule.of(site.model.card).apply(outputs).unfamiliar.numpy()
-        plain[:, drift.NOVELTY :] = of_outputs(outputs.logits, outputs.novelty, unfamiliar)
+        task, outputs = site.model.task, draw.outputs
+        unfamiliar = _ruling(site.model.card, draw).unfamiliar
+        plain[:, drift.NOVELTY :] = of_outputs(task, outputs.logits, outputs.novelty, unfamiliar)
         rows, rest = (rng.permutation(half) for half in site.split(new, 0.5, seed))
         rows, batch = rows[:BASELINE_IMAGES], rest[:BATCH]
         if not (drift.is_enough(site.groups[rows]) and drift.is_enough(site.groups[batch])):

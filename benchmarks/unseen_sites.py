@@ -12,13 +12,14 @@ import torch
 from tailmean._dataset.groups.links import merge_groups
 from tailmean._dataset.split import sample
 from tailmean._jobs.workspace import Workspace
-from tailmean._model.ensemble import Ensemble, Outputs
+from tailmean._model.ensemble import Ensemble
+from tailmean._model.outputs import Outputs
 from tailmean._model.saving import cached_outputs, lead_features, make_ensemble
+from tailmean._model.taught import Taught
 from tailmean._results.fold import fold_results
 from tailmean._scoring.adaptation import from_labels
 from tailmean._scoring.asking import next_round
 from tailmean._site import adapting
-from tailmean._site.taught import Taught
 from tailmean._store.run import RunFolder
 from tailmean._store.shards import cache_root
 
@@ -41,11 +42,11 @@ class Site:
 
     @property
     def logits(self) -> np.ndarray:
-        return self.outputs.logits.numpy()
+        return self.outputs.logits
 
     @property
     def features(self) -> np.ndarray:
-        return self.outputs.features.numpy()
+        return self.outputs.features
 
     def others(self, taken: np.ndarray) -> np.ndarray:
         """The rows of all other groups."""
@@ -80,9 +81,7 @@ class Site:
         pool, rest = self.split(np.arange(len(self.labels)), 2 / 3, seed)
         taken = self.in_rounds(pool)
         outputs = Outputs(*(each[taken] for each in self.outputs))
-        model = adapting.with_labels(
-            self.model, Taught.of(self.model, outputs, taken, self.labels[taken])
-        )
+        model = adapting.with_labels(self.model, Taught.of(outputs, taken, self.labels[taken]))
         features = self.outputs.features
         logits = model.adapted(self.outputs.logits, features)
         outputs = self.outputs._replace(logits=logits, novelty=model.novelty(features))

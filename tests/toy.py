@@ -133,7 +133,7 @@ def behind_cached_trunks(run, method):
     workspace = Workspace(run, run.manifest, cache_root(), torch.device("cpu"))
     (fold,) = fold_results(run)
     outputs = cached_outputs(Ensemble.load(run.model), workspace, fold, method, fold.split.unseen)
-    return outputs.logits.softmax(-1)
+    return fold.task.probabilities(outputs.logits)
 
 
 def flags(settings):

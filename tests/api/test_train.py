@@ -124,7 +124,9 @@ def test_batchnorm_stays_frozen_in_a_pretrained_network(sites, backbones, tuned,
     settings = tuned | {"backbone": backbones["resnet"], "preset": "full", "members": 1}
     run = tailmean.train(sites, tmp_path / "run", **settings)
     _, start = RunFolder(run).backbone("backbone")
-    convolution, norm, *_ = Ensemble.load(run.path / "model").families[0].member[0].stages[0][1]
+    convolution, norm, *_ = (
+        Ensemble.load(run.path / "model").networks.families[0].member[0].stages[0][1]
+    )
     assert torch.equal(norm.running_var, start["conv1.1.running_var"])
     assert not torch.equal(convolution.weight, start["conv1.0.weight"])
 

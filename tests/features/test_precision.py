@@ -34,7 +34,7 @@ def test_int8_is_the_default_and_its_model_answers_alike_on_any_machine(
     ensemble = Ensemble.load(vit_run.path / "model")
     paths = sorted(sites.glob("south/*/*.png"))
     images = np.stack([ensemble.card.resize(tailmean.read_image(path)) for path in paths])
-    in_float32 = ensemble(torch.from_numpy(images))
+    in_float32 = ensemble.networks(ensemble.card, torch.from_numpy(images)).logits.softmax(-1)
     np.testing.assert_allclose(tailmean.load(vit_run).predict_proba(paths), in_float32, atol=1e-5)
     without_kernels(monkeypatch)
     np.testing.assert_allclose(tailmean.load(vit_run).predict_proba(paths), in_float32, atol=1e-5)
@@ -54,7 +54,7 @@ def test_the_saved_trunk_has_the_rounded_weights_that_were_validated(vit_run, tm
     run = RunFolder(vit_run)
     workspace = Workspace(run, run.manifest, tmp_path, CPU)
     pretrained = workspace.features(run.recipe.lead).backbone.trunk
-    saved = Ensemble.load(run.model).families[0].trunk
+    saved = Ensemble.load(run.model).networks.families[0].trunk
     images = torch.from_numpy(np.stack([picture(i % 3, 0, i) for i in range(6)]))
     images = images.repeat(1, 3, 3, 1)[:, :48, :48]
     validated = fast_trunk(pretrained, "int8", CPU)(images).float()

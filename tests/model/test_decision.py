@@ -3,15 +3,16 @@ import dataclasses
 
 import numpy as np
 import pytest
-import torch
 from PIL import Image
 
 import tailmean
 from tailmean._model.decision import CutOff, Rule, decisions
-from tailmean._model.ensemble import Ensemble, Outputs
+from tailmean._model.ensemble import Ensemble
+from tailmean._model.outputs import Outputs
 from tailmean._model.runner import Runner
+from tailmean._task.one_class import ONE_CLASS
 
-RULE = Rule(least_confidence=0.7, most_novelty=0.5)
+RULE = Rule(task=ONE_CLASS, least_confidence=0.7, most_novelty=0.5)
 
 
 def read(path):
@@ -20,8 +21,8 @@ def read(path):
 
 
 def decided(rule, probability, novelty=0.1, misfit=""):
-    logits = torch.tensor([[1 - probability, probability]]).log()
-    outputs = Outputs(logits, torch.tensor([0.75]), torch.tensor([novelty]), None, None)
+    logits = np.log([[1 - probability, probability]])
+    outputs = Outputs(logits, np.array([0.75]), np.array([novelty]), None, None, None)
     (found,) = decisions(["benign", "malignant"], rule, outputs, [misfit])
     return found
 
@@ -60,7 +61,7 @@ def test_python_the_table_and_onnx_decide_alike(cnn_run, sites, tmp_path):
     own = tailmean.load(cnn_run).decide(images)
     limit, threshold = (np.median([d[key] for d in own]) for key in ("novelty", "confidence"))
     familiar = dataclasses.replace(ensemble.card.familiar, limit=limit)
-    ensemble.knowing({}, familiar=familiar, threshold=threshold).save(tmp_path / "model")
+    ensemble.with_card(familiar=familiar, threshold=threshold).save(tmp_path / "model")
     model = tailmean.load(tmp_path / "model")
 
     ours = model.decide(images)

@@ -1,13 +1,14 @@
 import hashlib
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
-import torch
 
 from tailmean._core.manifest import Manifest, short_digests
+from tailmean._core.tensors import under
 from tailmean._model.known_groups import known_by_id, known_rows, of_training, with_taught
+from tailmean._model.parts import Parts
+from tailmean._store import migration
 
 CLASSES = ("benign", "malignant")
 
@@ -33,17 +34,13 @@ def remembered(manifest):
     return of_training(manifest, np.arange(len(manifest)), CLASSES)
 
 
-def holding(memory):
-    return SimpleNamespace(digests=lambda kind: np.asarray(memory.get(kind, ()), np.int64))
-
-
 def known(memory, manifest):
-    return known_rows(holding(memory), manifest, manifest.labels)
+    return known_rows(memory, manifest, manifest.labels)
 
 
 def test_equal_runs_keep_equal_digests_and_other_runs_unrelated_ones():
     first, again, other = (
-        remembered(data(["MRN-481516", "7"], [0, 1], content=each))["trained_groups"].tolist()
+        remembered(data(["MRN-481516", "7"], [0, 1], content=each)).trained.tolist()
         for each in "aab"
     )
     assert first == again
@@ -52,7 +49,7 @@ def test_equal_runs_keep_equal_digests_and_other_runs_unrelated_ones():
 
 def test_nothing_is_kept_about_the_class_of_an_id_that_is_no_count():
     benign, malignant = (remembered(data(["MRN-481516"], [label])) for label in (0, 1))
-    assert all(torch.equal(benign[key], malignant[key]) for key in benign)
+    np.testing.assert_equal(vars(benign), vars(malignant))
 
 
 def test_counts_are_the_same_patients_at_their_own_site_whatever_their_classes():
@@ -76,11 +73,13 @@ def test_classes_tell_returning_patients_from_a_site_that_counts_anew(changing, 
     assert [known(memory, each).all() for each in later] == [joined] * 10
 
 
-def test_digests_without_a_salt_are_known_and_get_one_in_the_next_round():
+def test_the_digests_of_format_3_get_a_salt_and_stay_known():
     plain = short_digests([hashlib.sha256(b"anna").hexdigest()])
-    before = {"taught_groups": plain}
-    after = with_taught(holding(before), ["Ben", ""], np.arange(3))
+    stored = {f"memory/taught_{key}": plain for key in ("digests", "labels", "logits", "features")}
+    _, weights = migration.model({"format": 3}, stored | {"memory/taught_groups": plain})
+    before = Parts.restored(under("parts", weights)).groups
+    after = with_taught(before, ["Ben", ""], np.arange(3))
     ids = ["Anna", "ben", "carl", ""]
-    assert known_by_id(holding(before), ids).tolist() == [True, False, False, False]
-    assert known_by_id(holding(after), ids).tolist() == [True, True, False, False]
-    assert plain[0] not in after["taught_groups"].tolist()
+    assert known_by_id(before, ids).tolist() == [True, False, False, False]
+    assert known_by_id(after, ids).tolist() == [True, True, False, False]
+    assert plain[0] not in after.taught.tolist()

@@ -113,10 +113,12 @@ def test_evaluation_matches_classes_by_name(cnn_run, sites, tmp_path):
 def test_a_soup_is_the_mean_of_the_members(vit_run, sites, tmp_path):
     run = shutil.copytree(vit_run.path, tmp_path / "run")
     lone = shutil.copytree(run / "model", tmp_path / "lone")
-    first, second = (member.state_dict() for member in Ensemble.load(lone).families[0].member)
+    first, second = (
+        member.state_dict() for member in Ensemble.load(lone).networks.families[0].member
+    )
     for name, model in (("a", run), ("b", lone)):
         result = tailmean.collapse(model, tmp_path / name, data=sites)
-        (soup,) = Ensemble.load(tmp_path / name).families[0].member
+        (soup,) = Ensemble.load(tmp_path / name).networks.families[0].member
         torch.testing.assert_close(
             soup.state_dict(), {k: (first[k] + second[k]) / 2 for k in first}
         )

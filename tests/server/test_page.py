@@ -127,7 +127,7 @@ def test_each_batch_has_its_own_verdict_on_a_used_server(page, sites, tmp_path):
 
 def test_another_models_answers_stay_apart_and_outlast_a_reload(cnn_run, browser, sites, tmp_path):
     classes = ["first", "second", "third"]
-    Ensemble.load(cnn_run.path / "model").knowing({}, classes=classes).save(tmp_path / "other")
+    Ensemble.load(cnn_run.path / "model").with_card(classes=classes).save(tmp_path / "other")
     with running(tailmean.load(cnn_run)) as port:
         browser.get(f"http://127.0.0.1:{port}")
         drop(browser, sites / "east/down/00.png")

@@ -53,13 +53,11 @@ def test_an_images_verdict_does_not_depend_on_its_folder(model, site, tmp_path):
 
 
 def test_the_summary_of_the_training_images_is_bounded(model, monkeypatch):
-    import torch
-
     from tailmean._model import familiar
 
-    assert len(Ensemble.load(model).memory.centres) <= 240 // 3
+    assert len(Ensemble.load(model).parts.centres.training) <= 240 // 3
     monkeypatch.setattr(familiar, "MAX_CENTRES", 8)
-    assert len(familiar.centres_of(torch.randn(500, 4))) == 8
+    assert len(familiar.centres_of(np.random.default_rng(0).normal(size=(500, 4)))) == 8
 
 
 def labels_for(model, site, out, answer=truth, **asked):
@@ -255,7 +253,7 @@ def test_an_adapted_model_adapts_again_and_exports_with_its_novelty(model, site,
     theirs = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(
         ["probabilities", "novelty", "unfamiliar"], {"images": images}
     )
-    one_image = Ensemble.load(tmp_path / "second").memory.taught_features[0].numpy().tobytes()
+    one_image = Ensemble.load(tmp_path / "second").parts.taught.features[0].tobytes()
     assert one_image not in (tmp_path / "model.onnx").read_bytes()
     ours = loaded.predict_proba(images), loaded.novelty(images), loaded.unfamiliar(images)
     for a, b in zip(theirs, ours, strict=True):

@@ -124,7 +124,7 @@ def test_a_file_without_digests_goes_on_whole(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("name", ["null", "nan"])
 def test_a_class_may_be_named_like_a_missing_value(model, site, out, tmp_path, name):
-    Ensemble.load(model).knowing({}, classes=[*CLASSES[:2], name]).save(tmp_path / "model")
+    Ensemble.load(model).with_card(classes=[*CLASSES[:2], name]).save(tmp_path / "model")
     answer_all(start(tmp_path / "model", site, out), name)
     assert start(tmp_path / "model", site, out).state()["answered"] == 10
     assert tailmean.evaluate(tmp_path / "model", out)["images"] == 6

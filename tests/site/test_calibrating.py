@@ -11,10 +11,13 @@ from toy import CLASSES
 
 import tailmean
 from tailmean import InputError
-from tailmean._model.ensemble import Ensemble, Familiar
+from tailmean._model.decision import Rule
+from tailmean._model.ensemble import Ensemble
+from tailmean._model.familiar import Familiar
 from tailmean._scoring.drift import LABEL
 from tailmean._site import promises
 from tailmean._site.audit import Sample
+from tailmean._task.one_class import ONE_CLASS
 
 
 def write_faint(root, numbers):
@@ -34,7 +37,7 @@ def write_faint(root, numbers):
 def hard(model, tmp_path_factory):
     """A model to which everything is familiar, a sample of its site, and later images."""
     folder = tmp_path_factory.mktemp("hard")
-    Ensemble.load(model).knowing({}, familiar=Familiar(limit=2)).save(folder / "model")
+    Ensemble.load(model).with_card(familiar=Familiar(limit=2)).save(folder / "model")
     sample = write_faint(folder / "sample", range(1000, 1059))
     return folder / "model", sample, write_faint(folder / "later", range(2000, 2100))
 
@@ -126,11 +129,11 @@ def test_an_audits_rows_without_a_label_count_as_errors(hard, cli, tmp_path, ans
     assert f"That takes {wrong} " in cli("evaluate", model, out).out
 
     live = Ensemble.load(tmp_path / "live")
-    assert live.knowing({}, audit=replace(live.card.audit, date="2001-01-01")).fingerprint == (
+    assert live.with_card(audit=replace(live.card.audit, date="2001-01-01")).fingerprint == (
         live.fingerprint
     )
-    labels = live.memory.baseline_measures[:, LABEL]
-    assert (len(labels), labels.isnan().any()) == (177, False)
+    labels = live.parts.baseline.measures[:, LABEL]
+    assert (len(labels), np.isnan(labels).any()) == (177, False)
 
 
 def test_cross_validation_counts_a_class_that_the_model_lacks(model, tmp_path):
@@ -148,10 +151,12 @@ def test_a_refusal_knows_how_many_patients_the_site_has(patients, advice):
     """A quarter of the patients are positive. The small site's have all been drawn."""
     each = 5 if patients == 40 else 1
     groups = np.repeat(np.arange(40), each)
-    sample, probabilities = Sample((groups < 10).astype(int), groups), np.ones((len(groups), 2))
+    sample = Sample((groups < 10).astype(int), groups)
+    rule = Rule(task=ONE_CLASS, least_confidence=0, most_novelty=1)
+    ruling = rule.apply(np.zeros((len(groups), 2)), np.zeros(len(groups)))
     site = np.repeat(np.arange(patients), 5)
     with pytest.raises(InputError, match=advice):
-        promises.for_sensitivity(sample, probabilities / 2, groups < 0, (1, "ill"), 0.95, site)
+        promises.for_sensitivity(sample, ruling, (1, "ill"), 0.95, site)
 
 
 def test_too_few_labels_say_how_many_are_needed_and_what_they_can_promise(hard, tmp_path):

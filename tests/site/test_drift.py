@@ -11,7 +11,6 @@ from safetensors.numpy import load_file
 from serving_here import running
 
 import tailmean
-from tailmean._model.baseline import baseline_of
 from tailmean._model.ensemble import Ensemble
 from tailmean._scoring.drift import LABEL, MEASURES, NOVELTY, Baseline, judge, measure
 
@@ -93,7 +92,7 @@ def test_a_model_of_format_3_judges_drift_and_claims_no_accuracy(tmp_path):
     assert "higher contrast" in reasons
     assert "more unfamiliar images" not in reasons  # Its baseline does not say how many there were.
     then = load_file(next((stored / "live").glob("weights*")))["memory/baseline_measures"]
-    now = baseline_of(Ensemble.load(stored / "live")).measures
+    now = Ensemble.load(stored / "live").parts.baseline.measures
     np.testing.assert_array_equal(now[:, NOVELTY : LABEL + 1], then[:, -3:])
 
 

@@ -114,7 +114,7 @@ def test_a_person_labels_a_site_with_the_keys(model, site, eye, browser, tmp_pat
 
 def test_names_stay_text_and_the_page_fits_a_phone(model, site, browser, tmp_path):
     classes = ["<b>bold</b>", "=1+1", "x" * 80]
-    Ensemble.load(model).knowing({}, classes=classes).save(tmp_path / "model")
+    Ensemble.load(model).with_card(classes=classes).save(tmp_path / "model")
     with page(tmp_path / "model", site, tmp_path / "a.csv") as port:
         browser.get(f"http://127.0.0.1:{port}")
         press(browser, "2")
@@ -260,7 +260,7 @@ def test_a_tab_left_open_over_a_restart_answers_its_own_image(model, site, eye, 
     assert "is not running" in text_of(browser)
 
     # A larger audit has another order, and this model lists its classes in another.
-    Ensemble.load(model).knowing({}, classes=CLASSES[::-1]).save(tmp_path / "model")
+    Ensemble.load(model).with_card(classes=CLASSES[::-1]).save(tmp_path / "model")
     with page(tmp_path / "model", site, out, audit=40, port=port):
         assert shown(port, open_key(port)).tobytes() != waiting.convert("RGB").tobytes()
         press(browser, str(CLASSES.index(eye(waiting)) + 1))

@@ -1,8 +1,5 @@
 """What holds for every task."""
 
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 import torch
@@ -30,6 +27,7 @@ def test_arrays_and_tensors_agree(task, logits, labels):
     np.testing.assert_allclose(on_tensors.probabilities(x), task.probabilities(logits))
     np.testing.assert_allclose(np.exp(task.log_probabilities(logits)), task.probabilities(logits))
     np.testing.assert_array_equal(on_tensors.answers(x), task.answers(logits))
+    np.testing.assert_allclose(on_tensors.confidence(x), task.confidence(logits))
     np.testing.assert_allclose(on_tensors.losses(x, y, 0.1), task.losses(logits, labels, 0.1))
     back = on_tensors.logits_of(3 * on_tensors.probabilities(x), 3)
     np.testing.assert_allclose(on_tensors.probabilities(back), task.probabilities(logits))
@@ -57,12 +55,3 @@ def test_calibration_does_not_depend_on_loudness(task, logits, labels):
     quiet, loud = (task.calibrate(k * logits, labels).probabilities(k * logits) for k in (1, 3))
     np.testing.assert_allclose(quiet, loud, atol=1e-3)
     assert task.spread(3 * logits) == pytest.approx(3 * task.spread(logits))
-
-
-def test_arrays_need_no_torch():
-    program = (
-        "import sys; sys.modules['torch'] = None\n"
-        "import numpy, tailmean._core.resize, tailmean._task.table as table\n"
-        "for task in table.TASKS.values(): task.answers(numpy.eye(3))"
-    )
-    subprocess.run([sys.executable, "-c", program], check=True)

@@ -21,15 +21,15 @@ from tailmean._dataset.groups.links import group_numbers
 from tailmean._dataset.listing.entries import AUDIT, Reading
 from tailmean._dataset.listing.frames import Frame, Table, as_data
 from tailmean._dataset.pictures.images import UnreadableImage
-from tailmean._model.baseline import as_memory
+from tailmean._model.baseline import with_baseline
 from tailmean._model.ensemble import Ensemble
 from tailmean._model.labelled import Labelled, Mask
 from tailmean._model.model import Model, runner_of
 from tailmean._model.runner import Answer
+from tailmean._model.taught import Taught
 from tailmean._site import adapting, audit
 from tailmean._site.origin import site_images
 from tailmean._site.seen import Seen, baseline_from
-from tailmean._site.taught import Taught
 from tailmean._store import model as model_folder
 
 MIN_UNLABELLED = 30
@@ -114,23 +114,21 @@ def _with_labels(
     labelled, teaches = _usable(every, manifest.groups)
     groups = manifest.groups[labelled.rows]
     digests = short_digests(manifest.digests[row] for row in labelled.rows)
-    _require_within_limit(
-        len(np.union1d(digests[teaches], runner.ensemble.digests("taught_digests")))
-    )
+    _require_within_limit(digests[teaches], runner.ensemble.parts.taught)
 
     site = Site(runner, data, dataset, reading)
     seen = site.seen(labelled.rows, "Adapting")
     teaching = seen.only(teaches).outputs
-    taught = Taught.of(runner.ensemble, teaching, digests[teaches], labelled.labels[teaches])
+    taught = Taught.of(teaching, digests[teaches], labelled.labels[teaches])
     names = [dataset.group_names.get(manifest.paths[row], "") for row in labelled.rows[teaches]]
     ensemble = adapting.with_labels(runner.ensemble, taught, names)
 
     result = _UNSCORED
     if (in_audit := ~teaches & labelled.new).any():
         drawn = site.drawn(every, labelled.only(in_audit), "Auditing")
-        before, after = drawn.seen.outputs.logits.numpy(), drawn.seen.by(ensemble).logits.numpy()
+        before, after = drawn.seen.outputs.logits, drawn.seen.by(ensemble).logits
         result = _compared(model, "audit", before, after, drawn.sample)
-        answers = before.argmax(1), after.argmax(1)
+        answers = ensemble.task.answers(before), ensemble.task.answers(after)
         result["harm"] = audit.harm(
             model.classes, *answers, drawn.sample.labels, drawn.sample.groups
         )
@@ -139,13 +137,14 @@ def _with_labels(
         unseen = adapting.held_out(ensemble, digests[teaches], groups[teaches])
         if unseen is not None:
             drawn = site.drawn(every, labelled.only(scored), "Scoring")
-            before = drawn.seen.outputs.logits.numpy()
-            without_class = drawn.seen.by(ensemble).logits.numpy()[scored.sum() :]
+            before = drawn.seen.outputs.logits
+            without_class = drawn.seen.by(ensemble).logits[scored.sum() :]
             after = np.r_[unseen[scored[teaches]], without_class]
             result = _compared(model, "cross-validation", before, after, drawn.sample)
 
     ensemble = site.with_baseline(ensemble, labelled.rows)
-    has_labels = ensemble.memory.lesson_classes.tolist()
+    assert ensemble.parts.lesson is not None
+    has_labels = ensemble.parts.lesson.classes.tolist()
     return ensemble, {
         "images": int(teaches.sum()),
         **result,
@@ -187,7 +186,8 @@ def _usable(labelled: Labelled, all_groups: Rows) -> tuple[Labelled, Mask]:
     return labelled, labelled.reasons != AUDIT
 
 
-def _require_within_limit(images: int) -> None:
+def _require_within_limit(digests: Rows, earlier: Taught | None) -> None:
+    images = len(np.union1d(digests, earlier.digests) if earlier else np.unique(digests))
     if images > adapting.MAX_IMAGES:
         raise InputError(
             f"{images:,} labelled images, with those of earlier rounds, are past adapt's limit of "
@@ -199,7 +199,8 @@ def _require_within_limit(images: int) -> None:
 def _compared(
     model: Model, scored_on: str, before: Floats, after: Floats, sample: audit.Sample
 ) -> dict[str, Any]:
-    then, now = (audit.scores(model.classes, logits, sample) for logits in (before, after))
+    task = runner_of(model).ensemble.task
+    then, now = (audit.scores(task, model.classes, logits, sample) for logits in (before, after))
     helped = now["balanced_accuracy"] > then["balanced_accuracy"]
     return {"scored_on": scored_on, "before": then, "after": now, "helped": helped, "harm": None}
 
@@ -246,4 +247,4 @@ def _without_labels(
     ensemble = adapting.unlabelled(runner.ensemble, seen.outputs)
     groups = group_numbers(readable)
     baseline = baseline_from(seen, groups, ensemble, np.zeros(len(readable), bool), len(order))
-    return ensemble.knowing(as_memory(baseline)), {"images": len(readable), **_UNSCORED}
+    return with_baseline(ensemble, baseline), {"images": len(readable), **_UNSCORED}

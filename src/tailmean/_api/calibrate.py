@@ -16,7 +16,7 @@ from tailmean._core.progress import say
 from tailmean._core.text import count
 from tailmean._dataset.listing.entries import AUDIT
 from tailmean._dataset.listing.frames import Table, as_data
-from tailmean._model.ensemble import Promise
+from tailmean._model.card import Promise
 from tailmean._model.evaluation import require_new
 from tailmean._model.labelled import Labelled
 from tailmean._model.model import runner_of
@@ -103,20 +103,19 @@ def calibrate(
     drawn = site.drawn(labelled, kept, "Calibrating")
 
     ruling = drawn.seen.ruled_by(runner.ensemble)
-    answers = drawn.sample, ruling.probabilities.numpy(), ruling.unfamiliar.numpy()
     rest = site.listed.unlearned(runner.ensemble) if site.listed else None
     if sensitivity is not None:
         name = loaded.classes[index]
-        threshold = promises.for_sensitivity(*answers, (index, name), sensitivity, rest)
+        threshold = promises.for_sensitivity(drawn.sample, ruling, (index, name), sensitivity, rest)
         promise = Promise(positive=name, sensitivity=sensitivity, threshold=threshold)
     elif accuracy is not None:
-        threshold = promises.for_accuracy(*answers, accuracy, rest)
+        threshold = promises.for_accuracy(drawn.sample, ruling, accuracy, rest)
         promise = Promise(accuracy=accuracy, threshold=threshold)
 
     no_soup = "A soup would lose this model's rule. Collapse the original, then calibrate."
-    ensemble = drawn.audited(runner.ensemble.knowing({}, promise=promise, no_soup=no_soup))
+    ensemble = drawn.audited(runner.ensemble.with_card(promise=promise, no_soup=no_soup))
     site.with_baseline(ensemble, drawn.rows).save(path)
-    review = drawn.seen.ruled_by(ensemble).review.numpy()
+    review = drawn.seen.ruled_by(ensemble).review
     return {
         "out": str(path),
         "rule": {"positive": promise.positive, "sensitivity": sensitivity, "accuracy": accuracy},

@@ -214,8 +214,9 @@ class Classifier(ClassifierMixin, BaseEstimator):
         ndarray of shape (images,)
             Each is one of `classes_`.
         """
-        best = self.predict_proba(images).argmax(1)
-        return self.classes_[best]
+        check_is_fitted(self)
+        columns = dict(zip(self.model_.classes, self._columns, strict=True))
+        return self.classes_[[columns[name] for name in self.model_.predict(_listed(images))]]
 
     def save(self, out: PathLike) -> Path:
         """Write the model folder that `tailmean.load` and the command line take.

@@ -121,7 +121,8 @@ def evaluate(
     if site.listed and rows.drawn.all():
         logits, sample = site.completed(every, rows.only(rows.new), evaluation.logs, "Evaluating")
         if len(sample) > len(evaluation.labels):
-            result = _of_whole_sample(result, audit.scores(loaded.classes, logits, sample))
+            scores = audit.scores(evaluation.task, loaded.classes, logits, sample)
+            result = _of_whole_sample(result, scores)
     if path:
         from tailmean._report.evaluation import evaluation_page
 

@@ -3,13 +3,14 @@
 from functools import cache
 from typing import Any
 
-import torch
+import numpy as np
 
 from tailmean._api import outputs
 from tailmean._api.models import load
 from tailmean._api.run_data import data_of, run_of
 from tailmean._core.arguments import PathLike, as_path
 from tailmean._core.errors import InputError
+from tailmean._core.logits import Floats
 from tailmean._core.manifest import Manifest
 from tailmean._core.progress import say, warn
 from tailmean._dataset.inputs import iter_inputs
@@ -76,7 +77,8 @@ def explain(
     ((found, decision, _),) = runner.answer([prepared])
     if decision.misfit:
         warn(f"The image does not fit the model. {decision.misfit}")
-    votes = [each.softmax(0).max(0) for each in found.votes]
+    task = runner.ensemble.task
+    votes = zip(task.confidence(found.votes), task.answers(found.votes), strict=True)
     manifest, nearest = _nearest(loaded, found.features, data)
     result = {
         "out": None if path is None else str(path),
@@ -99,7 +101,7 @@ def explain(
 
 
 def _nearest(
-    model: Model, features: torch.Tensor, data: PathLike | Table | None
+    model: Model, features: Floats, data: PathLike | Table | None
 ) -> tuple[Manifest | None, list[dict[str, Any]]]:
     runner = runner_of(model)
     try:
@@ -115,7 +117,8 @@ def _nearest(
             raise
         say(f"Note: The nearest training images are not shown. {error}")
         return None, []
-    similarity, places = (known @ features[: known.shape[1]]).topk(min(_NEAREST, len(rows)))
+    similarity = known @ features[: known.shape[1]]
+    places = np.argsort(-similarity, kind="stable")[:_NEAREST]
     return manifest, [
         {
             "path": manifest.paths[row],
@@ -123,5 +126,5 @@ def _nearest(
             "domain": manifest.domain_names[manifest.domains[row]],
             "similarity": float(each),
         }
-        for each, row in zip(similarity, rows[places.numpy()], strict=True)
+        for each, row in zip(similarity[places], rows[places], strict=True)
     ]

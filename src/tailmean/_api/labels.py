@@ -16,6 +16,7 @@ from tailmean._nets.fast import for_inference
 from tailmean._scoring.suspects import margins, out_of_fold
 from tailmean._store import shards
 from tailmean._store.run import RunFolder
+from tailmean._task.table import task_of
 from tailmean._training.inference import quarters, run_over
 
 
@@ -42,9 +43,11 @@ def suspect_labels(manifest: Manifest, features: list[Floats]) -> list[dict[str,
     """Problems, the most suspect first: every image that out-of-fold probes give another label."""
     logs = out_of_fold(features, manifest.labels, manifest.groups)
     margin, problems = margins(logs, manifest.labels), []
+    task = task_of(manifest)
+    answers, confidence = task.answers(logs), task.confidence(logs)
     for row in np.argsort(margin, kind="stable")[: (margin < 0).sum()]:
         path, given = manifest.paths[row], manifest.classes[manifest.labels[row]]
-        suggested, sure = manifest.classes[logs[row].argmax()], float(np.exp(logs[row].max()))
+        suggested, sure = manifest.classes[answers[row]], float(confidence[row])
         message = f"'{path}' is labelled '{given}', and looks like '{suggested}' ({sure:.0%})."
         problem = {"kind": "suspect_label", "path": path, "message": message, "severity": "note"}
         problems.append(problem | {"label": given, "suggested": suggested, "confidence": sure})

@@ -113,7 +113,7 @@ def _ours(run: RunFolder, out: Path | None, format: str, images: bool) -> dict[s
         write_records(run, methods, folder)
         return summary | {"out": str(folder)}
     if format == "csv":
-        tables = [side_by_side(result_tables(summary))]
+        tables = [side_by_side(summary)]
     else:
         tables = result_tables(summary) + further_tables(summary)
     return summary | _deliver(formats.RENDERERS[format](tables), out)

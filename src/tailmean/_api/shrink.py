@@ -22,10 +22,12 @@ from tailmean._executors.execute import execute
 from tailmean._jobs.workspace import Workspace
 from tailmean._methods import plan
 from tailmean._methods.table import METHODS, mean_logits
-from tailmean._model.ensemble import Ensemble, FamilyCard, family_weights
+from tailmean._model.card import FamilyCard
+from tailmean._model.ensemble import Ensemble
 from tailmean._model.evaluation import Evaluation, to_score
 from tailmean._model.labelled import as_labelled
 from tailmean._model.model import Model
+from tailmean._model.networks import Networks, family_weights
 from tailmean._model.runner import Runner
 from tailmean._model.saving import make_ensemble
 from tailmean._results.fold import FoldResults
@@ -166,13 +168,12 @@ def _in_run(
 def _alone(
     before: Ensemble, data: PathLike | Table | None, device: torch.device
 ) -> tuple[Ensemble, Scores]:
-    lead, net = before.card.lead, before.lead
+    lead, net = before.card.lead, before.networks.lead
     family = FamilyCard(name=lead.name, architecture=lead.architecture, members=["network"])
     card = dataclasses.replace(before.card, families=[family], combiner="eoa")
     weights = uniform([member.state_dict() for member in net.member])
-    after = Ensemble(
-        card, [family_weights(net.trunk.state_dict(), [weights], {})], before.memory.state_dict()
-    )
+    networks = Networks(card, [family_weights(net.trunk.state_dict(), [weights], {})])
+    after = Ensemble(card, networks, before.parts)
     scores: Scores = [{"validation": None, "unseen": {}} for _ in range(2)]
     if data is None:
         return after, scores

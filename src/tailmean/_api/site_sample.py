@@ -2,13 +2,12 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import torch
 
 from tailmean._core.logits import Floats
 from tailmean._core.manifest import TEST, Rows, short_digests
@@ -22,8 +21,9 @@ from tailmean._dataset.listing.predictions_file import UNSURE
 from tailmean._dataset.pictures.images import UnreadableImage
 from tailmean._dataset.pictures.sources import ImageSource, Unopened
 from tailmean._dataset.reader import Dataset
-from tailmean._model.baseline import as_memory
-from tailmean._model.ensemble import Audit, Ensemble
+from tailmean._model.baseline import with_baseline
+from tailmean._model.card import Audit
+from tailmean._model.ensemble import Ensemble
 from tailmean._model.labelled import Labelled
 from tailmean._model.runner import Answer, Runner
 from tailmean._site.audit import OTHER_CLASS, UNANSWERED, Sample, accuracy_of
@@ -42,10 +42,11 @@ class Drawn(NamedTuple):
 
     def audited(self, ensemble: Ensemble) -> Ensemble:
         """The model with its result. It remembers the files, and never asks to learn them."""
-        answers = self.seen.ruled_by(ensemble).label.numpy()
+        answers = self.seen.ruled_by(ensemble).label
         audit = Audit(**accuracy_of(answers, self.sample), date=date.today().isoformat())
-        files = torch.tensor(np.union1d(ensemble.digests("audited"), self.digests))
-        return ensemble.knowing({"audited": files}, audit=audit)
+        files = ensemble.parts.files
+        files = replace(files, audited=np.union1d(files.audited, self.digests))
+        return ensemble.with_card(audit=audit).with_parts(files=files)
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,7 @@ class Listed:
 
     def unlearned(self, ensemble: Ensemble) -> Rows:
         """The group of each image that an audit could grow to."""
-        groups, teaches = self.groups(), np.isin(self.digests, ensemble.digests())
+        groups, teaches = self.groups(), np.isin(self.digests, ensemble.parts.files.learned)
         teaches |= [mark.to_label for mark in self.origin.marks]
         return groups[~np.isin(groups, groups[teaches]) & (self.digests != 0)]
 
@@ -108,7 +109,7 @@ class Site:
         """As `drawn`, where the `logits` of `kept` are at hand, and nothing else is needed."""
         sample, digests, _ = self._sample(labelled, kept, text)
         if len(sample) > len(logits):
-            logits = np.r_[logits, self._recall(digests[len(logits) :]).outputs.logits.numpy()]
+            logits = np.r_[logits, self._recall(digests[len(logits) :]).outputs.logits]
         return logits, sample
 
     def _sample(self, labelled: Labelled, kept: Labelled, text: str) -> tuple[Sample, Rows, Rows]:
@@ -141,9 +142,9 @@ class Site:
             self._look(images, digests, "Measuring the site")
             read = np.isin(digests, list(self._seen))
             digests, groups = digests[read], self.listed.groups()[some][read]
-        learned = np.isin(digests, ensemble.digests())
+        learned = np.isin(digests, ensemble.parts.files.learned)
         baseline = baseline_from(self._recall(digests), groups, ensemble, learned, size)
-        return ensemble.knowing(as_memory(baseline))
+        return with_baseline(ensemble, baseline)
 
     def _of_other_classes(self, labelled: Labelled, kept: Labelled, is_audit: bool) -> Rows:
         """Rows of the manifest that were drawn as `kept` were, and are as new to the model."""
@@ -160,7 +161,7 @@ class Site:
         """The digests of the readable images that were drawn, and have no label."""
         marks = listed.origin.marks
         was_drawn = [mark.audit if is_audit else mark.answer == UNSURE for mark in marks]
-        known = np.r_[self._digests, self._runner.ensemble.digests()]
+        known = np.r_[self._digests, self._runner.ensemble.parts.files.learned]
         rows = np.flatnonzero(np.array(was_drawn) & ~np.isin(listed.digests, known))
         digests = listed.digests[rows]
         self._look([listed.inputs[row] for row in rows.tolist()], digests, text)

@@ -149,4 +149,4 @@ def _unseen(fold: FoldResults, predictor: Predictor, rows: Rows, logits: Floats)
 def _accuracy(key: str, fold: FoldResults, rows: Rows, logits: Floats, keep: np.ndarray) -> Record:
     if not keep.any():
         return {}
-    return {key: float((logits[keep].argmax(1) == fold.labels[rows[keep]]).mean())}
+    return {key: fold.task.accuracy(logits[keep], fold.labels[rows[keep]])}

@@ -19,7 +19,6 @@ from tailmean._jobs.soup import Soup
 from tailmean._jobs.student import Student
 from tailmean._methods.stacker import Stacker
 from tailmean._task.on_tensors import OnTensors
-from tailmean._task.one_class import ONE_CLASS
 from tailmean._task.task import Task
 from tailmean._training.averagers import AVERAGERS
 
@@ -68,7 +67,7 @@ class Method:
     savable: bool = False
     """Whether `combiner` may name it."""
 
-    def combiner(self, members: int, classes: int, task: Task = ONE_CLASS) -> nn.Module:
+    def combiner(self, members: int, classes: int, task: Task) -> nn.Module:
         if not self.learner:
             return _Formula(task.on_tensors, self.formula)
         with torch.random.fork_rng(devices=[]):

@@ -1,44 +1,35 @@
 """How a model keeps its baseline for drift: twelve numbers for each of up to 1,000 images."""
 
-from dataclasses import fields, replace
+from dataclasses import replace
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from tailmean._core.logits import Floats
-from tailmean._model.ensemble import Ensemble, Weights
+from tailmean._model.ensemble import Ensemble
 from tailmean._model.runner import Answer
 from tailmean._scoring import drift
 from tailmean._scoring.drift import Baseline
+from tailmean._task.task import Task
 
 
-def as_memory(baseline: Baseline) -> Weights:
+def with_baseline(ensemble: Ensemble, baseline: Baseline) -> Ensemble:
     # Small numbers say which images belong together, and nothing about whose they are.
-    baseline = replace(baseline, groups=np.unique(baseline.groups, return_inverse=True)[1])
-    return {f"baseline_{name}": torch.tensor(array) for name, array in vars(baseline).items()}
+    groups = np.unique(baseline.groups, return_inverse=True)[1]
+    return ensemble.with_parts(baseline=replace(baseline, groups=groups))
 
 
-def baseline_of(ensemble: Ensemble) -> Baseline | None:
-    """None for a model of format 1 or 2 that has not been adapted or calibrated since."""
-    memory = ensemble.memory
-    if not hasattr(memory, "baseline_measures"):
-        return None
-    names = [field.name for field in fields(Baseline)]
-    return Baseline(**{name: getattr(memory, f"baseline_{name}").numpy() for name in names})
-
-
-def measures_of(answer: Answer) -> Floats:
+def measures_of(task: Task, answer: Answer) -> Floats:
     """[measure] of the picture, and of what the model made of it."""
     found = drift.measure(answer.picture.pixels)
-    outputs, unfamiliar = answer.outputs, np.array([bool(answer.decision.unfamiliar)])
-    found[drift.NOVELTY :] = of_outputs(outputs.logits[None], outputs.novelty[None], unfamiliar)
+    logits, novelty = answer.outputs.logits[None], answer.outputs.novelty[None]
+    unfamiliar = np.array([bool(answer.decision.unfamiliar)])
+    found[drift.NOVELTY :] = of_outputs(task, logits, novelty, unfamiliar)
     return found
 
 
 def of_outputs(
-    logits: torch.Tensor, novelty: torch.Tensor, unfamiliar: NDArray[np.bool_]
+    task: Task, logits: Floats, novelty: Floats, unfamiliar: NDArray[np.bool_]
 ) -> Floats:
     """[N, 4] the measures that need a model."""
-    confidence, label = logits.softmax(-1).max(-1)
-    return np.stack([novelty.numpy(), confidence.numpy(), label.numpy(), unfamiliar], 1)
+    return np.stack([novelty, task.confidence(logits), task.answers(logits), unfamiliar], 1)

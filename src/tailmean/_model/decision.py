@@ -8,10 +8,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
-import torch
-from torch import Tensor
+import numpy as np
 
-from tailmean._model.ensemble import Card, Outputs
+from tailmean._core.arrays import Array, library_of
+from tailmean._model.card import Card
+from tailmean._model.outputs import Outputs
+from tailmean._task.table import TASKS
+from tailmean._task.task import Task
 
 
 class CutOff(NamedTuple):
@@ -22,22 +25,23 @@ class CutOff(NamedTuple):
 
 
 class Ruling(NamedTuple):
-    """What a rule says about N images, as tensors, so that it can be exported."""
+    """What a rule says about N images."""
 
-    probabilities: Tensor
+    probabilities: Array
     """[N, class]"""
-    label: Tensor
+    label: Array
     """[N] indices of classes."""
-    confidence: Tensor
+    confidence: Array
     """[N] the label's probability."""
-    unfamiliar: Tensor
-    review: Tensor
+    unfamiliar: Array
+    review: Array
 
 
 @dataclass(frozen=True, kw_only=True)
 class Rule:
     """From a model's outputs to its decisions. No image's decision depends on another image."""
 
+    task: Task
     least_confidence: float
     """An image below it goes to review."""
     most_novelty: float
@@ -50,24 +54,32 @@ class Rule:
     @classmethod
     def of(cls, card: Card) -> Self:
         most_novelty = card.familiar.limit if card.familiar else math.inf
-        promise = card.promise
-        if promise is None:
-            return cls(least_confidence=card.threshold, most_novelty=most_novelty)
-        if promise.positive is None:
-            return cls(least_confidence=promise.threshold, most_novelty=most_novelty)
-        watched = CutOff(card.classes.index(promise.positive), promise.threshold)
-        return cls(least_confidence=0.0, most_novelty=most_novelty, watched=watched)
+        least_confidence, watched, promise = card.threshold, None, card.promise
+        if promise and promise.positive is None:
+            least_confidence = promise.threshold
+        elif promise:
+            least_confidence = 0.0
+            watched = CutOff(card.classes.index(promise.positive), float(promise.threshold))
+        # Plain floats are compared in the outputs' float32, by NumPy as by ONNX.
+        return cls(
+            task=TASKS[card.task],
+            least_confidence=float(least_confidence),
+            most_novelty=float(most_novelty),
+            watched=watched,
+        )
 
-    def apply(self, outputs: Outputs, misfit: Tensor | None = None) -> Ruling:
+    def apply(self, logits: Array, novelty: Array, misfit: Array | None = None) -> Ruling:
         """`misfit` [N] marks the images that are unfamiliar whatever their features are."""
-        probabilities = outputs.logits.softmax(-1)
+        xp, task = library_of(logits), self.task.for_array(logits)
+        probabilities = task.probabilities(logits)
         if self.cut_off is None:
-            label = probabilities.argmax(-1)
+            label, confidence = task.answers(logits), task.confidence(logits)
         else:
             positive, probability = self.cut_off
-            label = torch.where(probabilities[:, positive] >= probability, positive, 1 - positive)
-        confidence = probabilities.gather(1, label[:, None])[:, 0]
-        unfamiliar = outputs.novelty > self.most_novelty
+            called, other = probabilities[:, positive] >= probability, 1 - positive
+            label = xp.where(called, positive, other)
+            confidence = xp.where(called, probabilities[:, positive], probabilities[:, other])
+        unfamiliar = novelty > self.most_novelty
         if misfit is not None:
             unfamiliar = unfamiliar | misfit
         sure = confidence >= self.least_confidence  # NaN is not.
@@ -99,10 +111,10 @@ def decisions(
     classes: Sequence[str], rule: Rule, outputs: Outputs, misfits: Sequence[str]
 ) -> list[Decision]:
     """`misfits` has a sentence, or nothing, for each image of `outputs`."""
-    ruling = rule.apply(outputs, torch.tensor([bool(misfit) for misfit in misfits]))
+    ruling = rule.apply(outputs.logits, outputs.novelty, np.array([bool(m) for m in misfits]))
     # A cut-off has two classes, so the members that disagree with one of them give the other.
-    overruled = ruling.label != ruling.probabilities.argmax(-1)
-    agreement = torch.where(overruled, 1 - outputs.agreement, outputs.agreement)
+    overruled = ruling.label != rule.task.answers(outputs.logits)
+    agreement = np.where(overruled, 1 - outputs.agreement, outputs.agreement)
     judges_novelty = math.isfinite(rule.most_novelty)
     return [
         Decision(

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from scipy.special import log_softmax
 
 from tailmean._core.errors import InputError
 from tailmean._core.logits import Floats
@@ -19,7 +18,7 @@ from tailmean._model.model import Model, runner_of
 from tailmean._scoring import analyses
 from tailmean._scoring.diagnostics import class_rates, operating_point, rates_of_one
 from tailmean._scoring.intervals import share_interval
-from tailmean._scoring.metrics import METRICS, rates
+from tailmean._scoring.metrics import rates
 
 _OTHER_IDS = " If the ids are equal but the patients are not, put their site's name before each id."
 
@@ -91,11 +90,14 @@ class Evaluation:
     def __init__(self, model: Model, manifest: Manifest, labelled: Labelled | None = None) -> None:
         labelled = labelled or as_labelled(model, manifest)
         self.model = model
+        self.task = runner_of(model).ensemble.task
         self.manifest = manifest
         self.rows = labelled.rows[labelled.new]
         self.labels = labelled.labels[labelled.new]
         self.logs = self._run(self.rows)
-        self.right = self.logs.argmax(1) == self.labels
+        self.answers = self.task.answers(self.logs)
+        self.confidence = self.task.confidence(self.logs)
+        self.right = self.task.right(self.logs, self.labels)
         self._groups = self.manifest.groups[self.rows]
         self._labelled = labelled
 
@@ -103,22 +105,23 @@ class Evaluation:
         logits = np.zeros((len(rows), len(self.model.classes)))
         answers = runner_of(self.model).on_rows(self.manifest, rows, "Evaluating")
         for i, answer in enumerate(answers):
-            logits[i] = answer.outputs.logits.numpy()
-        return log_softmax(logits, axis=1)
+            logits[i] = answer.outputs.logits
+        return self.task.log_probabilities(logits)
 
     def summary(self, dataset: Dataset) -> dict[str, Any]:
         """What `evaluate` returns, less the operating point and the fingerprints."""
         manifest, classes, labelled = self.manifest, self.model.classes, self._labelled
+        metrics = self.task.metrics
         is_audit = bool((labelled.reasons == AUDIT).any())
         scores = {
             "images": len(self.labels),
-            **{key: metric.score(self.logs, self.labels) for key, metric in METRICS.items()},
+            **{key: metric.score(self.logs, self.labels) for key, metric in metrics.items()},
             "interval": share_interval(self.right, self._groups, exact=is_audit),
         }
-        each = class_rates(self.logs, self.labels, self._groups, exact=is_audit)
+        each = class_rates(self.task, self.logs, self.labels, self._groups, exact=is_audit)
         aurocs = [one["auroc"] for one in each if one["auroc"] is not None]
-        said, true, error = analyses.reliability(np.exp(self.logs.max(1)), self.right)
-        confusion = analyses.confusion(self.logs.argmax(1), self.labels, len(classes))
+        said, true, error = analyses.reliability(self.confidence, self.right)
+        confusion = analyses.confusion(self.answers, self.labels, len(classes))
         per_split = {}
         if dataset.marks:
             per_split = self._accuracy_by(SPLIT_NAMES, labelled.marks[labelled.new])
@@ -158,6 +161,7 @@ class Evaluation:
         Otherwise no one answer is right, and there is no accuracy: a group has each class that any
         of its images has, and gets each class that any of them gets.
         """
+        task = self.task
         _, places, sizes = np.unique(self._groups, return_inverse=True, return_counts=True)
         shape, each = (len(sizes), self.logs.shape[1]), np.arange(len(sizes))
         has = np.zeros(shape, bool)
@@ -165,19 +169,19 @@ class Evaluation:
         mixed = int((has.sum(1) > 1).sum())
         if mixed:
             gets, highest = np.zeros(shape, bool), np.full(shape, -np.inf)
-            gets[places, self.logs.argmax(1)] = True
+            gets[places, self.answers] = True
             np.maximum.at(highest, places, self.logs)
-            scores: dict[str, Any] = dict.fromkeys([*METRICS, "interval"])
+            scores: dict[str, Any] = dict.fromkeys([*task.metrics, "interval"])
             classes = [
                 rates_of_one(*columns, each)
                 for columns in zip(has.T, gets.T, highest.T, strict=True)
             ]
         else:
-            means, labels = np.zeros(shape), has.argmax(1)
+            means, labels = np.zeros(shape), has.nonzero()[1]
             np.add.at(means, places, np.exp(self.logs) / sizes[places, None])
-            scores = {key: metric.score(means, labels) for key, metric in METRICS.items()}
-            scores["interval"] = share_interval(means.argmax(1) == labels, each)
-            classes = class_rates(means, labels, each)
+            scores = {key: metric.score(means, labels) for key, metric in task.metrics.items()}
+            scores["interval"] = share_interval(task.right(means, labels), each)
+            classes = class_rates(task, means, labels, each)
         by_name = dict(zip(self.model.classes, classes, strict=True))
         return {"groups": len(sizes), **scores, "classes": by_name, "mixed": mixed}
 

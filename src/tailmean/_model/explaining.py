@@ -22,7 +22,7 @@ def hidden(pixels: NDArray[np.uint8], cells: NDArray[np.bool_]) -> NDArray[np.ui
 
 def log_odds(model: Model, pictures: NDArray[np.uint8], label: int) -> Floats:
     """Of `label`. Unlike a probability, they go on falling where the model stays sure."""
-    logits = runner_of(model).outputs(pictures).logits.double().numpy()
+    logits = runner_of(model).outputs(pictures).logits.astype(np.float64)
     return logits[:, label] - logsumexp(np.delete(logits, label, 1), 1)
 
 

@@ -5,11 +5,12 @@ It keeps centres of clusters of features, each of several images, and no image.
 
 import warnings
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
-import torch
-import torch.nn.functional as F
-from torch import Tensor
+
+from tailmean._core.arrays import Array, library_of
+from tailmean._core.logits import Floats
 
 MAX_CENTRES = 512
 _PER_CENTRE = 5
@@ -23,26 +24,47 @@ class Familiar:
     """An image whose novelty is above it is unfamiliar. It is measured on source images."""
 
 
-def novelty(features: Tensor, centres: Tensor) -> Tensor:
-    """[N] cosine distance to the nearest centre: 0 is the centre itself, and 1 is unrelated."""
-    return 1 - (features @ centres.float().T).amax(1)
+@dataclass(frozen=True, kw_only=True)
+class Centres:
+    """Each array is float16 [centre, the lead family's width]."""
+
+    training: Floats
+    taught: Floats | None = None
+    """Of the labelled images that the model was adapted on."""
+
+    @property
+    def width(self) -> int:
+        return self.training.shape[1]
+
+    def novelty(self, features: Array) -> Array:
+        """[N] cosine distance to the nearest centre: 0 is the centre itself, and 1 is unrelated.
+
+        `features` [N, width] start with the lead family's.
+        """
+        xp = library_of(features)
+        return 1 - xp.amax(features[:, : self.width] @ xp.asarray(self._all).T, axis=1)
+
+    @cached_property
+    def _all(self) -> Floats:
+        both = [each for each in (self.training, self.taught) if each is not None]
+        return np.concatenate(both, dtype=np.float32)
 
 
-def centres_of(features: Tensor) -> Tensor:
+def centres_of(features: Floats) -> Floats:
     """[centre, width], of unit length. A cluster of one or two images is dropped."""
     from sklearn.cluster import KMeans
+    from sklearn.preprocessing import normalize
 
     count = max(1, min(MAX_CENTRES, len(features) // _PER_CENTRE))
+    clustering = KMeans(count, init="random", max_iter=20, n_init=1, random_state=0)
     with warnings.catch_warnings(action="ignore"):  # Copies leave fewer distinct points.
-        found = KMeans(count, init="random", max_iter=20, n_init=1, random_state=0).fit_predict(
-            features
-        )
+        found = clustering.fit_predict(features.astype(np.float64))
     sizes = np.bincount(found)
     kept = np.flatnonzero(sizes >= min(3, sizes.max()))
-    return F.normalize(torch.stack([features[found == i].mean(0) for i in kept])).half()
+    return normalize(np.stack([features[found == i].mean(0) for i in kept])).astype(np.float16)
 
 
-def summarise(training: Tensor, validation: Tensor) -> tuple[Tensor, Familiar]:
+def summarise(training: Floats, validation: Floats) -> tuple[Centres, Familiar]:
     """From features [row, width]."""
-    centres = centres_of(training)
-    return centres, Familiar(limit=_BEYOND * float(novelty(validation, centres).quantile(0.95)))
+    centres = Centres(training=centres_of(training))
+    return centres, Familiar(limit=_BEYOND * float(np.quantile(centres.novelty(validation), 0.95)))

@@ -12,31 +12,42 @@ import hashlib
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from scipy.special import bdtrc
 
 from tailmean._core.manifest import Manifest, Rows, short_digests
+from tailmean._core.salting import as_number, salt_of, salted
 from tailmean._dataset.names import name_key
-from tailmean._model.ensemble import Ensemble, Weights
 
 _COUNT_DIGITS = 4
-_ROUNDS = 1000
-"""Of hashing, which each guess at an id has to pay for too."""
 _RELABELLED = 0.1
 """The share of returning patients who may have none of their earlier classes."""
 _LEVEL = 0.05
 
 
-def of_training(manifest: Manifest, rows: Rows, classes: Sequence[str]) -> Weights:
-    """The entries of a model's memory for the groups of these rows. `classes` are the model's."""
+@dataclass(frozen=True, kw_only=True)
+class KnownGroups:
+    """All but the salt are sorted digests."""
+
+    salt: Rows
+    trained: Rows
+    """The ids of its training groups, with each count joined to its site and to its classes."""
+    sites: Rows
+    """The sources whose ids are counts."""
+    taught: Rows
+    """The ids of the groups that it was adapted on."""
+
+
+def of_training(manifest: Manifest, rows: Rows, classes: Sequence[str]) -> KnownGroups | None:
+    """The named groups of these rows, if they have any. `classes` are the model's."""
     ids = _ids(manifest)
     named = [row for row in rows.tolist() if ids[row]]
     if not named:
-        return {}
-    salt = _salt(short_digests(manifest.digests[row] for row in rows))
+        return None
+    salt = salt_of(short_digests(manifest.digests[row] for row in rows))
     digests = _digests((ids[row] for row in named), salt)
     # A lone domain is named after its folder, as another site's may be.
     names = manifest.domain_names if len(manifest.domain_names) > 1 else [""]
@@ -50,37 +61,35 @@ def of_training(manifest: Manifest, rows: Rows, classes: Sequence[str]) -> Weigh
             counting.add(site)
         else:
             kept.add(digest)
-    memory = {"group_salt": salt, "trained_groups": sorted(kept), "group_sites": sorted(counting)}
-    return {name: torch.tensor(each, dtype=torch.int64) for name, each in memory.items()}
+    return KnownGroups(salt=salt, trained=_sorted(kept), sites=_sorted(counting), taught=_sorted())
 
 
-def with_taught(ensemble: Ensemble, ids: Sequence[str], files: Rows) -> Weights:
-    """The entries once the model is adapted on these groups. `files` are its images' digests."""
-    salt, earlier = ensemble.digests("group_salt"), ensemble.digests("taught_groups")
-    if not len(salt):
-        salt = _salt(files)
-        earlier = np.array([_salted(digest, salt) for digest in earlier.tolist()], np.int64)
-    added = np.array(list(_digests(filter(None, ids), salt).values()), np.int64)
-    taught = np.union1d(earlier, added)
-    return {"group_salt": torch.tensor(salt), "taught_groups": torch.tensor(taught)}
+def with_taught(groups: KnownGroups | None, ids: Sequence[str], files: Rows) -> KnownGroups:
+    """Once the model is adapted on these groups. `files` are its images' digests."""
+    if groups is None:
+        none = _sorted()
+        groups = KnownGroups(salt=salt_of(files), trained=none, sites=none, taught=none)
+    added = _sorted(_digests(filter(None, ids), groups.salt).values())
+    return replace(groups, taught=np.union1d(groups.taught, added))
 
 
-def known_by_id(ensemble: Ensemble, ids: Sequence[str]) -> NDArray[np.bool_]:
+def known_by_id(groups: KnownGroups | None, ids: Sequence[str]) -> NDArray[np.bool_]:
     """Which ids are of a group that it was adapted on, or was trained on and is no count."""
-    kept = {*ensemble.digests("taught_groups"), *ensemble.digests("trained_groups")}
-    digests = _digests(filter(None, ids), ensemble.digests("group_salt")) if kept else {}
+    if groups is None or not (kept := {*groups.taught, *groups.trained}):
+        return np.zeros(len(ids), bool)
+    digests = _digests(filter(None, ids), groups.salt)
     return np.array([digests.get(each) in kept for each in ids], bool)
 
 
-def known_rows(ensemble: Ensemble, manifest: Manifest, labels: Rows) -> NDArray[np.bool_]:
+def known_rows(groups: KnownGroups | None, manifest: Manifest, labels: Rows) -> NDArray[np.bool_]:
     """[row] whether the model learned from its group. `labels` are the model's, or -1."""
     ids = _ids(manifest)
-    known = known_by_id(ensemble, ids)
+    known = known_by_id(groups, ids)
     if manifest.group_names and list(manifest.group_names) != ids:  # As `adapt` was given them.
-        known |= known_by_id(ensemble, manifest.group_names)
-    if not (sites := ensemble.digests("group_sites").tolist()):
+        known |= known_by_id(groups, manifest.group_names)
+    if groups is None or not (sites := groups.sites.tolist()):
         return known
-    salt, kept = ensemble.digests("group_salt"), set(ensemble.digests("trained_groups").tolist())
+    salt, kept = groups.salt, set(groups.trained.tolist())
     digests = _digests(filter(_is_count, ids), salt)
     own_sites = _digests(manifest.domain_names, salt)
     for domain in manifest.domain_names:
@@ -127,26 +136,14 @@ def _is_count(name: str) -> bool:
     return bool(digits) and len(digits.lstrip("0")) <= _COUNT_DIGITS
 
 
-def _salt(files: Rows) -> Rows:
-    """From the images that are learned, so that equal runs give equal models."""
-    return np.frombuffer(hashlib.sha256(np.unique(files).tobytes()).digest()[:16], "<i8")
-
-
 def _digests(names: Iterable[str], salt: Rows) -> dict[str, int]:
     plain = {name: hashlib.sha256(name_key(name).encode()).digest() for name in set(names)}
-    return {name: _salted(_number(digest), salt) for name, digest in plain.items()}
-
-
-def _salted(digest: int, salt: Rows) -> int:
-    """A model that has no salt yet holds its digests as they are."""
-    if not len(salt):
-        return digest
-    return _number(hashlib.pbkdf2_hmac("sha256", str(digest).encode(), salt.tobytes(), _ROUNDS))
+    return {name: salted(as_number(digest), salt) for name, digest in plain.items()}
 
 
 def _joined(*numbers: int) -> int:
-    return _number(hashlib.sha256(repr(numbers).encode()).digest())
+    return as_number(hashlib.sha256(repr(numbers).encode()).digest())
 
 
-def _number(digest: bytes) -> int:
-    return int.from_bytes(digest[:8], "little", signed=True)
+def _sorted(digests: Iterable[int] = ()) -> Rows:
+    return np.array(sorted(digests), np.int64)

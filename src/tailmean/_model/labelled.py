@@ -15,8 +15,9 @@ from tailmean._dataset.formats import split_reference
 from tailmean._dataset.listing.entries import AUDIT, SAMPLED
 from tailmean._dataset.names import match_classes, name_key
 from tailmean._dataset.rewritten import possible_classes
+from tailmean._model.card import NO_SUMMARY
 from tailmean._model.known_groups import known_rows
-from tailmean._model.model import NO_SUMMARY, Model, runner_of
+from tailmean._model.model import Model, runner_of
 
 Mask = NDArray[np.bool_]
 
@@ -79,7 +80,7 @@ def as_labelled(
         )
     learned = _learned(model, manifest)
     # Rows of any class count here: a patient is known whatever the label of the image was.
-    known = learned | known_rows(runner_of(model).ensemble, manifest, labels)
+    known = learned | known_rows(runner_of(model).ensemble.parts.groups, manifest, labels)
     leaked = np.isin(manifest.groups, manifest.groups[known]) & ~learned
     declared = np.array(marks) if marks else np.full(len(manifest), TRAIN)
     return Labelled(
@@ -102,16 +103,16 @@ def _learned(model: Model, manifest: Manifest) -> Mask:
     """[manifest row]"""
     if not knows_its_training(model):
         warn(NO_SUMMARY.format("whether it was trained on these"))
-    return np.isin(short_digests(manifest.digests), runner_of(model).ensemble.digests())
+    return np.isin(short_digests(manifest.digests), runner_of(model).ensemble.parts.files.learned)
 
 
 def _fitted(model: Model, manifest: Manifest, marks: Rows) -> Mask:
     """[manifest row] whether the model's weights were fitted on it, or on its group."""
     runner = runner_of(model)
-    digests, memory = short_digests(manifest.digests), runner.ensemble.memory
-    fitted = np.isin(digests, runner.ensemble.digests())
-    if hasattr(memory, "validated"):
-        fitted &= ~np.isin(digests, memory.validated.numpy())
+    digests, files = short_digests(manifest.digests), runner.ensemble.parts.files
+    fitted = np.isin(digests, files.learned)
+    if files.validated is not None:
+        fitted &= ~np.isin(digests, files.validated)
     elif not runner.card.adapted_on:  # It does not say, so the user's own split is believed.
         fitted &= marks != VALIDATION
     return np.isin(manifest.groups, manifest.groups[fitted])

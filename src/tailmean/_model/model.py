@@ -2,13 +2,13 @@
 
 import io
 import os
+import sys
 from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from PIL import Image
 
@@ -19,16 +19,16 @@ from tailmean._dataset.inputs import iter_inputs
 from tailmean._dataset.listing.entries import Reading
 from tailmean._dataset.listing.frames import as_data, is_table, picture_in
 from tailmean._dataset.pictures.images import decode, decode_file, to_rgb
+from tailmean._model.card import NO_SUMMARY
 from tailmean._model.decision import Decision
 from tailmean._model.ensemble import Ensemble
 from tailmean._model.runner import NamedImage, Runner
 
+if TYPE_CHECKING:
+    import torch
+
 ImageLike = str | os.PathLike[str] | Image.Image | NDArray[np.uint8]
 Images = Iterable[ImageLike] | ImageLike
-NO_SUMMARY = (
-    "This model is of format 1, which keeps nothing about its training images, so it cannot tell "
-    "{}. Repeat its train command, which trains nothing again and saves a model that can."
-)
 
 
 class Model:
@@ -56,7 +56,7 @@ class Model:
     """
 
     def __init__(
-        self, ensemble: Ensemble, device: torch.device, folder: Path | None = None
+        self, ensemble: Ensemble, device: "torch.device", folder: Path | None = None
     ) -> None:
         self._runner = Runner(ensemble, device)
         self._folder = folder
@@ -198,7 +198,7 @@ class Model:
         >>> points = PCA(2).fit_transform(model.embed(paths))
         """
         answers = self._runner.answers(self._named(images))
-        features = [answer.outputs.features.numpy() for answer in answers]
+        features = [answer.outputs.features for answer in answers]
         return np.stack(features) if features else np.zeros((0, 0), np.float32)
 
     def _require_summary(self) -> None:
@@ -226,20 +226,25 @@ def runner_of(model: Model) -> Runner:
     return model._runner
 
 
-def on_device(model: Model, device: torch.device) -> Model:
+def on_device(model: Model, device: "torch.device") -> Model:
     return Model(model._runner.ensemble, device, model._folder)
 
 
-def _unpickled(fields: Any, content: bytes, device: torch.device, folder: Path | None) -> Model:
+def _unpickled(fields: Any, content: bytes, device: "torch.device", folder: Path | None) -> Model:
     return Model(Ensemble.unpacked(fields, content), device, folder)
 
 
 def one_by_one(images: Any) -> Iterable[Any]:
     if isinstance(images, Image.Image) or _is_one_array(images):
         return [images]
-    if not isinstance(images, Iterable) or isinstance(images, bytes | torch.Tensor):
+    if not isinstance(images, Iterable) or isinstance(images, bytes) or _is_tensor(images):
         raise InputError(f"Give paths, PIL images or uint8 arrays, not {type(images).__name__}.")
     return images
+
+
+def _is_tensor(value: object) -> bool:
+    """Whoever has one has imported torch."""
+    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
 
 
 def _is_one_array(images: Any) -> bool:

@@ -16,9 +16,9 @@ from torch import Tensor
 
 from tailmean._core.errors import InputError, TailmeanError, missing_extra
 from tailmean._core.progress import warn
+from tailmean._model.card import NO_SUMMARY, Card
 from tailmean._model.decision import Rule
-from tailmean._model.ensemble import Card, Ensemble
-from tailmean._model.model import NO_SUMMARY
+from tailmean._model.ensemble import Ensemble
 from tailmean._model.runner import Runner
 from tailmean._nets.fast import for_inference
 from tailmean._nets.kernels import int8
@@ -42,17 +42,20 @@ class _Exported(torch.nn.Module):
 
     def __init__(self, ensemble: Ensemble, names: Sequence[str]) -> None:
         super().__init__()
-        self.ensemble = for_inference(ensemble)
+        self.ensemble = ensemble
+        self.networks = for_inference(ensemble.networks)
         self.names = names
         self._rule = Rule.of(ensemble.card)
-        for card, family in zip(ensemble.card.families, self.ensemble.families, strict=True):
+        for card, family in zip(ensemble.card.families, self.networks.families, strict=True):
             if ensemble.card.trunks_round and card.architecture.trunk_precision == "int8":
                 int8.round_weights(family.trunk)
         self.eval()
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
-        outputs = self.ensemble.outputs(self.ensemble.trunk_outputs(images))
-        named = {"novelty": outputs.novelty, **self._rule.apply(outputs)._asdict()}
+        found = self.networks(self.ensemble.card, images)
+        logits = self.ensemble.adapted(found.logits, found.features)
+        novelty = self.ensemble.novelty(found.features)
+        named = {"novelty": novelty, **self._rule.apply(logits, novelty)._asdict()}
         return tuple(named[name] for name in self.names)
 
 
@@ -61,9 +64,9 @@ def as_onnx(ensemble: Ensemble, *, novelty: bool) -> tuple[bytes, float]:
     if not all(importlib.util.find_spec(name) for name in ("onnx", "onnxruntime", "onnxscript")):
         raise missing_extra("export", "onnx")
     card = ensemble.card
-    if set(card.lead.members) != {"network"}:
+    if card.lead.is_classical:
         raise InputError("Only networks can be exported, and this model is the classical ensemble.")
-    if sum(t.numel() * t.element_size() for t in ensemble.state_dict().values()) > _MAX_BYTES:
+    if sum(tensor.nbytes for tensor in ensemble.networks.state_dict().values()) > _MAX_BYTES:
         raise InputError("This model is over the 2 GiB of one ONNX file. Collapse it first.")
     if novelty and not card.familiar:
         raise InputError(NO_SUMMARY.format("how novel an image is"))
@@ -128,7 +131,7 @@ def _check_against_net(session: Any, net: _Exported) -> float:
 def _check_against_model(session: Any, ensemble: Ensemble) -> float:
     """Likewise between the file and the model as `predict` runs it."""
     images = _test_images(8, ensemble.card.resize.size).numpy()
-    ours = Runner(ensemble, torch.device("cpu")).outputs(images).logits.softmax(-1).numpy()
+    ours = ensemble.task.probabilities(Runner(ensemble, torch.device("cpu")).outputs(images).logits)
     (theirs,) = session.run(["probabilities"], {"images": images})
     gaps = np.abs(theirs - ours).max(1)
     largest = float(gaps.max())

@@ -5,27 +5,27 @@ Every picture that a model sees, from a file, an upload or the caller's memory, 
 
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import islice
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
-from tailmean._core.hardware import memory_advice, without_tf32
 from tailmean._core.manifest import Manifest, Rows
 from tailmean._core.progress import progress, warn
+from tailmean._core.threads import in_threads
 from tailmean._dataset.pictures.images import LEFT_OUT, UnreadableImage
 from tailmean._dataset.pictures.sources import ImageSource, Opener, Unopened
 from tailmean._dataset.usual import patient_id
-from tailmean._features.pixels import in_threads
 from tailmean._model.decision import Decision, Rule, decisions
-from tailmean._model.ensemble import Ensemble, Outputs
-from tailmean._nets.fast import fast_trunk, float32_trunk
-from tailmean._nets.network import Trunk
+from tailmean._model.ensemble import Ensemble
+from tailmean._model.outputs import Outputs
+
+if TYPE_CHECKING:
+    import torch
 
 
 class Prepared(NamedTuple):
@@ -56,21 +56,13 @@ NamedImage = tuple[str, Opener | Prepared]
 class Runner:
     """What the verbs and the server work with. Users hold it inside a `Model`."""
 
-    @memory_advice()
-    def __init__(self, ensemble: Ensemble, device: torch.device) -> None:
+    def __init__(self, ensemble: Ensemble, device: "torch.device") -> None:
         self.ensemble = ensemble
         self.card = ensemble.card
         self.device = device
         self.rule = Rule.of(self.card)
         self.batch_size = _batch_size(self.card.resize.size, device)
-        self._trunks = []
-        for card, family in zip(self.card.families, ensemble.families, strict=True):
-            if self.card.trunks_round:
-                trunk = _rounding_trunk(family.trunk, card.architecture.trunk_precision, device)
-            else:
-                trunk = float32_trunk(family.trunk, device)
-            self._trunks.append(trunk)
-        self._net = ensemble.behind_trunks(device)
+        self._engine = ensemble.networks.engine(self.card, device)
 
     def prepare(self, opener: Opener) -> Prepared:
         picture = opener(self.card.scale)
@@ -81,14 +73,9 @@ class Runner:
             group=patient_id(picture.info.get("patient", "")),
         )
 
-    @memory_advice()
-    @without_tf32()
-    @torch.no_grad()
     def outputs(self, pixels: NDArray[np.uint8]) -> Outputs:
         """For one batch [N, size, size, 3], on the CPU."""
-        images = torch.from_numpy(pixels)
-        outputs = self._net.outputs([trunk(images) for trunk in self._trunks])
-        return Outputs(*(each.cpu() for each in outputs))
+        return self.ensemble.outputs(self._engine(pixels))
 
     def answer(self, batch: Sequence[Prepared], rule: Rule | None = None) -> list[Answer]:
         """`rule` takes the place of the model's own."""
@@ -151,13 +138,14 @@ class Runner:
     ) -> Iterator[list[tuple[str, Prepared | UnreadableImage]]]:
         """The next batch is decoded while the caller works on this one."""
         remaining = iter(images)
+        prepared = partial(in_threads, self._try_to_prepare, threads=self._engine.threads)
         with ThreadPoolExecutor(1) as decoder:
             following = list(islice(remaining, self.batch_size))
-            decoding = decoder.submit(in_threads, self._try_to_prepare, following)
+            decoding = decoder.submit(prepared, following)
             while following:
                 batch = decoding.result()
                 following = list(islice(remaining, self.batch_size))
-                decoding = decoder.submit(in_threads, self._try_to_prepare, following)
+                decoding = decoder.submit(prepared, following)
                 yield batch
 
     def _try_to_prepare(self, named: NamedImage) -> tuple[str, Prepared | UnreadableImage]:
@@ -170,14 +158,7 @@ class Runner:
             return path, error
 
 
-def _rounding_trunk(
-    trunk: Trunk, precision: str, device: torch.device
-) -> Callable[[Tensor], Tensor]:
-    fast = fast_trunk(trunk, precision, device)
-    return lambda images: trunk.stored(fast(images))
-
-
-def _batch_size(picture_size: int, device: torch.device) -> int:
+def _batch_size(picture_size: int, device: "torch.device") -> int:
     """As many pixels as 8 pictures of 224 px on a CPU, and 128 on a GPU, in whole fours."""
     at_224 = 8 if device.type == "cpu" else 128
     pictures = at_224 * 224**2 // picture_size**2

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from tailmean._core.errors import TailmeanError
+from tailmean._core.logits import Floats
 from tailmean._core.manifest import Manifest, Rows, short_digests
 from tailmean._core.resize import Resize
 from tailmean._core.tensors import under
@@ -17,9 +18,13 @@ from tailmean._jobs.job import Job
 from tailmean._jobs.soup import why_no_soup
 from tailmean._jobs.workspace import Workspace
 from tailmean._model import known_groups
-from tailmean._model.baseline import as_memory
-from tailmean._model.ensemble import Card, Ensemble, FamilyCard, Outputs, Weights, family_weights
-from tailmean._model.familiar import novelty, summarise
+from tailmean._model.baseline import with_baseline
+from tailmean._model.card import Card, FamilyCard
+from tailmean._model.ensemble import Ensemble
+from tailmean._model.familiar import summarise
+from tailmean._model.networks import Networks, Weights, family_weights
+from tailmean._model.outputs import NetworkOutputs, Outputs
+from tailmean._model.parts import Files
 from tailmean._nets.build import Backbone
 from tailmean._nets.classical import KINDS
 from tailmean._nets.kernels import int8
@@ -27,6 +32,7 @@ from tailmean._results.fold import FoldResults
 from tailmean._results.predictor import Predictor
 from tailmean._scoring import drift
 from tailmean._scoring.drift import Baseline
+from tailmean._task.task import Task
 from tailmean._training.inference import run_over
 
 _SUMMARISED = 2600
@@ -63,6 +69,7 @@ def make_ensemble(
         no_soup = "A soup needs networks, and these members are not."
     calibration = fold.calibration(predictor)
     card = Card(
+        task=fold.task.name,
         classes=fold.classes,
         aliases=fold.recipe.naming.aliases,
         families=families,
@@ -72,7 +79,7 @@ def make_ensemble(
         scale=workspace.manifest.scale,
         no_soup=no_soup,
     )
-    ensemble = Ensemble(card, weights, {})
+    ensemble = Ensemble(card, Networks(card, weights))
     return _remembering(ensemble, workspace, fold, method) if remembering else ensemble
 
 
@@ -104,8 +111,8 @@ def _remembering(
     )
     centres, familiar = summarise(known, new)
     (predictor,) = fold.predictors(method)
-    novelties = dict(zip(validation.tolist(), novelty(new, centres).tolist(), strict=True))
-    baseline = _baseline(manifest, ensemble.card.resize, split, predictor, novelties)
+    novelties = dict(zip(validation.tolist(), centres.novelty(new).tolist(), strict=True))
+    baseline = _baseline(fold.task, manifest, ensemble.card.resize, split, predictor, novelties)
     digests = short_digests(manifest.digests)
     seen = np.r_[split.training, split.validation, split.leaked_validation]
     fitted = [
@@ -114,17 +121,16 @@ def _remembering(
     if fold.recipe.splitting.retrain:
         fitted.append(split.validation)
     validated = np.setdiff1d(digests[split.validation], digests[np.concatenate(fitted)])
-    memory = {
-        "centres": centres,
-        "digests": torch.from_numpy(np.unique(digests[seen])),
-        "validated": torch.from_numpy(validated),
-        **known_groups.of_training(manifest, seen, fold.classes),
-        **as_memory(baseline),
-    }
-    return ensemble.knowing(memory, familiar=familiar)
+    ensemble = ensemble.with_card(familiar=familiar).with_parts(
+        centres=centres,
+        files=Files(learned=np.unique(digests[seen]), validated=validated),
+        groups=known_groups.of_training(manifest, seen, fold.classes),
+    )
+    return with_baseline(ensemble, baseline)
 
 
 def _baseline(
+    task: Task,
     manifest: Manifest,
     resize: Resize,
     split: Split,
@@ -141,7 +147,7 @@ def _baseline(
     pictures = Pictures(manifest, resize)
     batches = np.array_split(rows, len(rows) // _DECODED_AT_ONCE + 1)
     measures = np.stack([drift.measure(p) for batch in batches for p in pictures[batch].numpy()])
-    answers = predictor.logits["validation"].argmax(1)
+    answers = task.answers(predictor.logits["validation"])
     labels = dict(zip(predictor.rows["validation"].tolist(), answers.tolist(), strict=True))
     measures[:, drift.NOVELTY] = [novelties.get(row, np.nan) for row in rows.tolist()]
     measures[:, drift.LABEL] = [labels.get(row, np.nan) for row in rows.tolist()]
@@ -151,28 +157,29 @@ def _baseline(
 
 def lead_features(
     ensemble: Ensemble, workspace: Workspace, fold: FoldResults, method: str, rows: Rows
-) -> torch.Tensor:
+) -> Floats:
     """[row, width] for rows of the run's own data, whose trunk outputs are at hand."""
-    lead = ensemble.behind_trunks(workspace.device).lead
+    lead = ensemble.networks.behind_trunks(workspace.device).lead
     plain = _jobs_of(fold, method)[0].features(workspace).plain
     plain.fill(rows)
-    return run_over([lambda x: lead(x)[1]], plain, rows)[0]
+    return run_over([lambda x: lead(x)[1]], plain, rows)[0].numpy()
 
 
 def cached_outputs(
     ensemble: Ensemble, workspace: Workspace, fold: FoldResults, method: str, rows: Rows
 ) -> Outputs:
     """Likewise, all that the model has to say."""
-    net = ensemble.behind_trunks(workspace.device)
+    net = ensemble.networks.behind_trunks(workspace.device)
     stores = [job.features(workspace) for job in _jobs_of(fold, method)]
     for store in stores:
         store.plain.fill(rows)
     size = min(store.plain.batch for store in stores)
-    parts = [
-        net.outputs([store.plain[rows[start : start + size]] for store in stores])
+    batches = [
+        net.outputs(ensemble.card, [store.plain[rows[start : start + size]] for store in stores])
         for start in range(0, len(rows), size)
     ]
-    return Outputs(*(torch.cat(column).cpu() for column in zip(*parts, strict=True)))
+    columns = (torch.cat(column).cpu().numpy() for column in zip(*batches, strict=True))
+    return ensemble.outputs(NetworkOutputs(*columns))
 
 
 def _jobs_of(fold: FoldResults, method: str) -> list[Job]:

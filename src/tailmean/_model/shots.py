@@ -14,7 +14,8 @@ from tailmean._jobs.workspace import Workspace
 from tailmean._model.saving import cached_outputs, make_ensemble
 from tailmean._results.fold import FoldResults
 from tailmean._scoring.adaptation import from_labels
-from tailmean._scoring.metrics import METRICS, standard_error
+from tailmean._scoring.metrics import standard_error
+from tailmean._task.task import Task
 
 DRAWS = 5
 
@@ -31,14 +32,14 @@ def shot_rows(
                 rows = target_rows(workspace.manifest, fold.fold, target)
                 rows = np.intersect1d(rows[fold.labels[rows] >= 0], fold.split.unseen)
                 outputs = cached_outputs(ensemble, workspace, fold, "eoa", rows)
-                arrays = (outputs.logits.numpy(), outputs.features.numpy(), fold.labels[rows])
+                arrays = (outputs.logits, outputs.features, fold.labels[rows])
                 about = {
                     "objective": fold.objective,
                     "sources": [*fold.fold.sources],
                     "target": target,
                 }
                 groups = workspace.manifest.groups[rows]
-                found += [about | _scores(*arrays, groups, count) for count in shots]
+                found += [about | _scores(fold.task, *arrays, groups, count) for count in shots]
             advance(done)
     return found
 
@@ -52,9 +53,9 @@ def draw(labels: Rows, groups: Rows, shots: int, number: int) -> tuple[Rows, Row
 
 
 def _scores(
-    logits: Floats, features: Floats, labels: Rows, groups: Rows, shots: int
+    task: Task, logits: Floats, features: Floats, labels: Rows, groups: Rows, shots: int
 ) -> dict[str, Any]:
-    scores: dict[str, list[float]] = {key: [] for key in METRICS}
+    scores: dict[str, list[float]] = {key: [] for key in task.metrics}
     for number in range(DRAWS if shots else 1):
         taken, rest = draw(labels, groups, shots, number)
         new = logits[rest]
@@ -62,7 +63,7 @@ def _scores(
             new = from_labels(logits[taken], features[taken], labels[taken]).applied(
                 new, features[rest]
             )
-        for key, metric in METRICS.items():
+        for key, metric in task.metrics.items():
             scores[key] += [metric.score(new, labels[rest])] if len(rest) else []
     return {
         "shots": shots,

@@ -48,7 +48,8 @@ class Case(Generic[Results]):
         rows = members[0].rows["curve"]
         keep = self.fold.scored(rows, self.target)
         logits = sum(m.tracks[track].unseen_curve[:, keep].astype(np.float32) for m in members)
-        return (np.argmax(logits, -1) == self.fold.labels[rows[keep]]).sum(-1) / max(keep.sum(), 1)
+        right = self.fold.task.right(np.asarray(logits), self.fold.labels[rows[keep]])
+        return right.sum(-1) / max(keep.sum(), 1)
 
 
 def make_cases(folds: Sequence[FoldResults], protocol: str) -> list[Case[FoldResults]]:

@@ -23,7 +23,7 @@ _LISTED = 50
 
 def evaluation_page(evaluation: Evaluation, result: Summary, *, images: bool) -> str:
     """Without `images` it names no file and no group: either may name a patient."""
-    manifest, classes, logs = evaluation.manifest, evaluation.model.classes, evaluation.logs
+    manifest, classes = evaluation.manifest, evaluation.model.classes
     data = manifest.root.name
     if not images:
         data = "the data"
@@ -33,9 +33,8 @@ def evaluation_page(evaluation: Evaluation, result: Summary, *, images: bool) ->
         if len(scores := result[f"per_{part}"]) > 1:
             name = min(scores, key=scores.get)
             lines.append(f"The weakest {part} is {name}: {percent(scores[name])}% of it is {verb}.")
-    wrong = surest_mistakes(
-        manifest, evaluation.rows, classes, evaluation.labels, logs.argmax(1), np.exp(logs.max(1))
-    )
+    answers = evaluation.labels, evaluation.answers, evaluation.confidence
+    wrong = surest_mistakes(manifest, evaluation.rows, classes, *answers)
     where = Path(evaluation.model).absolute()
     name = (where.parent if where.name == "model" else where).name
     prints = result["fingerprints"]

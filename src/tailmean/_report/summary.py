@@ -6,7 +6,8 @@ from typing import Any
 
 from tailmean._core.text import count, percent
 from tailmean._report.table import Table
-from tailmean._scoring.metrics import METRICS
+from tailmean._task.table import TASKS
+from tailmean._task.task import Metric
 
 Summary = Mapping[str, Any]
 _KEPT = {"mirror": "left and right", "turn": "which way is up", "colour": "colour"}
@@ -22,7 +23,12 @@ def cell(row: Summary | None, metric: str = "accuracy") -> str:
 def result_tables(summary: Summary) -> list[Table]:
     """One for each metric. Without an unseen domain there is only the validation accuracy."""
     summary = whole(summary)
-    return [_table(summary, metric) for metric in (METRICS if summary["results"] else ["accuracy"])]
+    keys = _metrics(summary) if summary["results"] else ["accuracy"]
+    return [_table(summary, key) for key in keys]
+
+
+def _metrics(summary: Summary) -> Mapping[str, Metric]:
+    return TASKS[summary["task"]].metrics
 
 
 def whole(summary: Summary) -> Summary:
@@ -82,7 +88,7 @@ def adaptation_tables(summary: Summary) -> list[Table]:
         "This is adaptation, not domain generalisation: the mean over random draws of labels, "
         "at most half of any class, scored on the images of other groups."
     )
-    for key, metric in METRICS.items():
+    for key, metric in _metrics(summary).items():
         curves = adaptation_curves(summary, key)
         if not curves:
             continue
@@ -122,7 +128,7 @@ def family_tables(summary: Summary) -> list[Table]:
             label += f" ({fold['objective']})"
         for name, weight in fold["weights"].items():
             own = [row for row in mine if row["family"] == name]
-            unseen = [percent(fmean(row[key] for row in own)) for key in METRICS if own]
+            unseen = [percent(fmean(row[key] for row in own)) for key in _metrics(summary) if own]
             rows.append((label, name, f"{weight:.2f}", percent(fold["validation"][name]), *unseen))
         shares = fold["disagreement"]
         where = {"validation": shares["validation"], **shares["unseen"]}
@@ -132,7 +138,7 @@ def family_tables(summary: Summary) -> list[Table]:
             if not weight:
                 line += f" {name} earned no weight, so it has one member and is left out."
         notes.append(f"{line} {depends_on(fold['refuted'])}".rstrip())
-    unseen = [f"unseen {metric.title.lower()}" for metric in METRICS.values() if eoa]
+    unseen = [f"unseen {metric.title.lower()}" for metric in _metrics(summary).values() if eoa]
     header = ("fold", "family", "weight", "validation", *unseen)
     title = "Each family's ensemble of averages (%)"
     return [Table(title, header, tuple(rows), "\n".join(notes))] if rows else []
@@ -175,7 +181,7 @@ def _table(summary: Summary, metric: str) -> Table:
             line.append(cell(averages.get((objective, method)), metric))
         rows.append(tuple(line))
     note = " ".join(notes(summary)) if metric == "accuracy" else ""
-    title = f"{METRICS[metric].title} (%) on {_scored_images(summary)}"
+    title = f"{_metrics(summary)[metric].title} (%) on {_scored_images(summary)}"
     return Table(title, tuple(header), tuple(rows), note)
 
 
@@ -187,12 +193,12 @@ def _scored_images(summary: Summary) -> str:
     return "unseen domains" if summary["results"] else "validation images"
 
 
-def side_by_side(tables: Sequence[Table]) -> Table:
+def side_by_side(summary: Summary) -> Table:
     """`result_tables` as one, for a program to read: further metrics become further columns."""
-    first, *others = tables
+    first, *others = result_tables(summary)
     header = first.header
     rows = first.rows
-    for metric, table in zip([*METRICS][1:], others, strict=False):
+    for metric, table in zip([*_metrics(summary)][1:], others, strict=False):
         header += tuple(f"{name} {metric}" for name in table.header[2:])
         rows = tuple(row + more[2:] for row, more in zip(rows, table.rows, strict=True))
     return Table(first.title, header, rows, first.note)

@@ -25,9 +25,9 @@ class CalibratedAnswers:
         self.target = case.target
         self.rows, (logits,), self.labels = case.answers(method)
         calibration = case.fold.calibration(case.fold.predictors(method)[0])
-        self.confidence: Floats = calibration.probabilities(logits).max(1)
-        self.predicted = logits.argmax(1)
-        self.right = self.predicted == self.labels
+        self.confidence: Floats = calibration.confidence(logits)
+        self.predicted = case.fold.task.answers(logits)
+        self.right = case.fold.task.right(logits, self.labels)
 
 
 def by_class(answers: Sequence[CalibratedAnswers]) -> Section:

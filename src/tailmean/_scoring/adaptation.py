@@ -1,10 +1,11 @@
 """Corrections of a model's logits for a new site, from a few labels or from none."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tailmean._core.arrays import Array, library_of
 from tailmean._core.logits import Floats
 from tailmean._core.manifest import Rows
 from tailmean._task.one_class import ONE_CLASS
@@ -20,30 +21,43 @@ _SMOOTHING = 0.65
 _NEIGHBOURS = 4
 
 
-class Correction(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class Correction:
     """What is added to the logits: `weight` [class, width] on the features, and `bias` [class]."""
 
     weight: Floats
     bias: Floats
+    gain: float = 1.0
+    """Multiplies the logits first."""
 
-    def applied(self, logits: Floats, features: Floats) -> Floats:
-        return logits + features @ self.weight.T + self.bias
+    def applied(self, logits: Array, features: Array) -> Array:
+        xp = library_of(logits)
+        return self.gain * logits + features @ xp.asarray(self.weight).T + xp.asarray(self.bias)
 
 
-class Lesson(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class Lesson:
     """A correction that only decides among the `classes` [class] that have labels.
 
     The best of them keeps the logit that the best of them had. So an image that was taken for any
     other class still is, and that class keeps its sensitivity.
     """
 
-    correction: Correction
+    weight: Floats
+    bias: Floats
     classes: NDArray[np.bool_]
+    temperature: float = 1.0
+    """Divides the logits at the end."""
 
-    def applied(self, logits: Floats, features: Floats) -> Floats:
-        moved = self.correction.applied(logits, features)
-        lift = logits[:, self.classes].max(1) - moved[:, self.classes].max(1)
-        return np.where(self.classes, moved + lift[:, None], logits)
+    def applied(self, logits: Array, features: Array) -> Array:
+        xp = library_of(logits)
+        classes = xp.asarray(self.classes)
+        moved = Correction(weight=self.weight, bias=self.bias).applied(logits, features)
+        was_best, is_best = (
+            xp.amax(xp.where(classes, each, -np.inf), axis=1, keepdims=True)
+            for each in (logits, moved)
+        )
+        return xp.where(classes, moved - is_best + was_best, logits) / self.temperature
 
 
 def cross_validated(logits: Floats, features: Floats, labels: Rows, groups: Rows) -> Floats | None:
@@ -72,7 +86,8 @@ def from_labels(logits: Floats, features: Floats, labels: Rows) -> Lesson:
     lacking[:, known] = wanted - logits[:, known]
     shares = len(labels) / count / np.bincount(places)[places]
     classes = np.isin(np.arange(logits.shape[1]), known)
-    return Lesson(_regressed(features, lacking, _PENALTY, shares), classes)
+    correction = _regressed(features, lacking, _PENALTY, shares)
+    return Lesson(weight=correction.weight, bias=correction.bias, classes=classes)
 
 
 def without_labels(logits: Floats, features: Floats) -> Correction:
@@ -109,4 +124,5 @@ def _regressed(
     x = np.c_[(features - mean) / scale, np.ones(len(features))]
     solved = Ridge(penalty, fit_intercept=False).fit(x, change, shares).coef_
     weight = solved[:, :-1] / scale
-    return Correction(weight, solved[:, -1] - weight @ mean)
+    bias = solved[:, -1] - weight @ mean
+    return Correction(weight=weight.astype(np.float32), bias=bias.astype(np.float32))

@@ -8,13 +8,14 @@ from sklearn.metrics import roc_auc_score, roc_curve
 from tailmean._core.logits import Floats
 from tailmean._core.manifest import Rows
 from tailmean._scoring.intervals import share_interval
+from tailmean._task.task import Task
 
 
 def class_rates(
-    logs: Floats, labels: Rows, groups: Rows, *, exact: bool = False
+    task: Task, logs: Floats, labels: Rows, groups: Rows, *, exact: bool = False
 ) -> list[dict[str, Any]]:
     """Each class against the rest, from log-probabilities. A rate of no images is None."""
-    predicted = logs.argmax(1)
+    predicted = task.answers(logs)
     return [
         rates_of_one(labels == i, predicted == i, logs[:, i], groups, exact=exact)
         for i in range(logs.shape[1])

@@ -3,9 +3,6 @@
 import numpy as np
 
 from tailmean._core.manifest import Rows
-from tailmean._task.one_class import ONE_CLASS
-
-METRICS = ONE_CLASS.metrics
 
 
 def rates(right: np.ndarray, groups: Rows) -> dict[int, float]:

@@ -81,7 +81,7 @@ def make_app(runner: Runner, batcher: Batcher) -> FastAPI:
         "model": runner.ensemble.fingerprint,
         "audit": asdict(runner.card)["audit"],
     }
-    recent = Recent()
+    task, recent = runner.ensemble.task, Recent()
     strict = [Depends(_refuse_parameters)]
     refusals: dict[int | str, Any] = {
         408: {"description": "The upload stalled"},
@@ -107,7 +107,7 @@ def make_app(runner: Runner, batcher: Batcher) -> FastAPI:
         """One prediction for each file, in order. A damaged image gets its own `error`."""
         started = [(upload.name, start(upload)) for upload in uploads]
         answers = [each.result() for _, each in started if isinstance(each, Future)]
-        recent.add([Evidence.of(answer, uploads[0].group) for answer in answers])
+        recent.add([Evidence.of(task, answer, uploads[0].group) for answer in answers])
         return Predictions(predictions=[_prediction(name, each) for name, each in started])
 
     @app.get("/health", dependencies=strict)
@@ -122,7 +122,7 @@ def make_app(runner: Runner, batcher: Batcher) -> FastAPI:
         """One image's prediction, with the model that made it, and its part in a verdict."""
         started, evidence = start(uploads[0]), None
         if isinstance(started, Future):
-            evidence = Evidence.of(started.result(), uploads[0].group)
+            evidence = Evidence.of(task, started.result(), uploads[0].group)
             recent.add([evidence])
         found = _prediction(uploads[0].name, started).model_dump(exclude={"path", "probabilities"})
         return {"found": found, "model": about["model"], "evidence": evidence}

@@ -14,6 +14,7 @@ from tailmean._model.ensemble import Ensemble
 from tailmean._model.runner import Answer
 from tailmean._scoring.drift import MEASURES, NOVELTY
 from tailmean._site.watching import verdict
+from tailmean._task.task import Task
 
 RECENT_IMAGES = 500
 """Enough to be shown close to a site, and few enough to notice a change soon."""
@@ -28,10 +29,11 @@ class Evidence(BaseModel):
     """A digest of the image's patient, or empty where that is unknown."""
 
     @classmethod
-    def of(cls, answer: Answer, declared_group: str) -> Self:
+    def of(cls, task: Task, answer: Answer, declared_group: str) -> Self:
         group = declared_group or answer.picture.group
+        measures = measures_of(task, answer)
         return cls(
-            measures=[None if np.isnan(each) else float(each) for each in measures_of(answer)],
+            measures=[None if np.isnan(each) else float(each) for each in measures],
             group=group and hashlib.sha256(group.encode(errors="replace")).hexdigest()[:16],
         )
 

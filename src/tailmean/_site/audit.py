@@ -11,7 +11,7 @@ from tailmean._core.logits import Floats
 from tailmean._core.manifest import Rows
 from tailmean._scoring.diagnostics import class_rates
 from tailmean._scoring.intervals import paired_gain, share_interval
-from tailmean._scoring.metrics import METRICS
+from tailmean._task.task import Task
 
 UNANSWERED, OTHER_CLASS = -1, -2
 """In place of a label: the row was skipped or is unsure, or its class is none of the model's."""
@@ -46,11 +46,11 @@ def accuracy_of(answers: Rows, sample: Sample) -> dict[str, Any]:
     }
 
 
-def scores(classes: Sequence[str], logits: Floats, sample: Sample) -> dict[str, Any]:
+def scores(task: Task, classes: Sequence[str], logits: Floats, sample: Sample) -> dict[str, Any]:
     """Each class's rates are of the images that have a label. Its interval allows for the rest."""
-    answers, known = logits.argmax(1), sample.labels >= 0
+    answers, known = task.answers(logits), sample.labels >= 0
     labels, groups = sample.labels[known], sample.groups[known]
-    each = class_rates(scipy.special.log_softmax(logits[known], axis=1), labels, groups)
+    each = class_rates(task, task.log_probabilities(logits[known]), labels, groups)
     unanswered = sample.labels == UNANSWERED
     for label, rates in enumerate(each):
         if (mine := sample.labels == label).any():
@@ -61,7 +61,7 @@ def scores(classes: Sequence[str], logits: Floats, sample: Sample) -> dict[str, 
                 share_interval(found[best], sample.groups[best], exact=True)[1],
             ]
     return {
-        **{key: metric.score(logits[known], labels) for key, metric in METRICS.items()},
+        **{key: metric.score(logits[known], labels) for key, metric in task.metrics.items()},
         **accuracy_of(answers, sample),
         "classes": dict(zip(classes, each, strict=True)),
     }

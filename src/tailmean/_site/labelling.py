@@ -15,7 +15,7 @@ from tailmean._core.scale import EACH_IMAGE
 from tailmean._core.text import count
 from tailmean._dataset.listing.predictions_file import UNSURE
 from tailmean._dataset.pictures.images import UnreadableImage
-from tailmean._model.ensemble import Card
+from tailmean._model.card import Card
 from tailmean._site.labels_file import LabelsFile
 from tailmean._site.origin import picture_digest
 from tailmean._site.pool import Pool

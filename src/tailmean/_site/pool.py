@@ -28,7 +28,6 @@ from tailmean._scoring.adaptation import from_labels
 from tailmean._scoring.asking import draw_audit, next_round
 from tailmean._site.origin import Origin
 from tailmean._site.reservoir import Reservoir
-from tailmean._site.taught import Taught
 
 MAX_ASKED = 2000
 """Of each kind."""
@@ -80,9 +79,9 @@ class Pool:
             self._candidates.offer(row, partial(self._look, answer))
 
     def _look(self, answer: Answer) -> Look:
-        votes, features = answer.outputs.votes[None], answer.outputs.features[None]
-        logits = self._ensemble.before_lesson(self._ensemble.unadapted(votes), features)
-        return logits[0].numpy(), features[0].numpy().astype(np.float16)
+        features = answer.outputs.features
+        logits = self._ensemble.before_lesson(answer.outputs.unadapted, features)
+        return logits.copy(), features.astype(np.float16)  # A view would keep its whole batch.
 
     @property
     def readable(self) -> int:
@@ -113,7 +112,7 @@ class Pool:
             return rows[:0]
         logits, features = _stacked([looks[row] for row in rows])
 
-        learned = self._among("digests")
+        learned = self._learned
         answered = [row for row in looks if marks[row].has_label and not marks[row].audit]
         answered = [row for row in answered if not learned[row]]  # The model has the others.
         taught_logits, taught, labels = self._taught(
@@ -125,8 +124,9 @@ class Pool:
 
     def _free_to_teach(self, marks: Sequence[Mark]) -> Mask:
         """No image that has been asked about, is for testing, or is of any audit's groups."""
-        learned, digests = self._among("digests"), np.asarray(self._digests)
-        audited = np.array([mark.audit for mark in marks]) | self._among("audited") & ~learned
+        learned, digests = self._learned, np.asarray(self._digests)
+        audited_before = np.isin(digests, self._ensemble.parts.files.audited) & ~learned
+        audited = np.array([mark.audit for mark in marks]) | audited_before
         free = ~np.isin(digests, digests[_was_asked(marks) | learned])
         free &= ~self._with_their_groups(audited)
         return free & ~np.array(self._origin.tests or False)
@@ -134,8 +134,7 @@ class Pool:
     @property
     def _has_taught(self) -> Mask:
         """The model has learned from that file, or from an image of that named group."""
-        named = known_by_id(self._ensemble, self.names)
-        return self._among("digests") | named
+        return self._learned | known_by_id(self._ensemble.parts.groups, self.names)
 
     def _with_their_groups(self, rows: Mask) -> Mask:
         return np.isin(self._groups, self._groups[rows])
@@ -146,9 +145,9 @@ class Pool:
         labels = match_classes(answers, card.classes, card.aliases)
         looks = [look for look, label in zip(looks, labels, strict=True) if label >= 0]
         labels = [label for label in labels if label >= 0]
-        if earlier := Taught.kept_by(self._ensemble):
+        if earlier := self._ensemble.parts.taught:
             logits = self._ensemble.before_lesson(earlier.logits, earlier.features)
-            looks += zip(logits.numpy(), earlier.features.numpy(), strict=True)
+            looks += zip(logits, earlier.features, strict=True)
             labels += earlier.labels.tolist()
         return *_stacked(looks), np.array(labels, np.int64)
 
@@ -166,8 +165,9 @@ class Pool:
         names = map(name_key, self.names)
         return merge_groups(len(versions), names, self._digests, versions.tolist())
 
-    def _among(self, kind: str) -> Mask:
-        return np.isin(self._digests, self._ensemble.digests(kind))
+    @property
+    def _learned(self) -> Mask:
+        return np.isin(self._digests, self._ensemble.parts.files.learned)
 
 
 def _was_asked(marks: Sequence[Mark]) -> Mask:

@@ -23,9 +23,9 @@ from tailmean._dataset.listing.predictions_file import ANSWER, DIGEST, RELATIVE_
 from tailmean._dataset.names import bare
 from tailmean._dataset.pictures.images import UnreadableImage
 from tailmean._model.baseline import measures_of
+from tailmean._model.card import NO_SUMMARY
 from tailmean._model.decision import CutOff, Decision
 from tailmean._model.ensemble import Ensemble
-from tailmean._model.model import NO_SUMMARY
 from tailmean._model.runner import Answer, Runner
 from tailmean._site.origin import Origin, picture_digest
 from tailmean._site.pool import Pool
@@ -55,14 +55,15 @@ class Asked:
 class _Tally:
     """What stays in memory of the rows so far: a few numbers each, and NaN for those unknown."""
 
-    def __init__(self, classes: Sequence[str], origin: Origin) -> None:
-        self.per_class = dict.fromkeys(classes, 0)
+    def __init__(self, ensemble: Ensemble, origin: Origin) -> None:
+        self.per_class = dict.fromkeys(ensemble.card.classes, 0)
         self.unreadable = 0
         self.unfamiliar = 0
         self.confidence = array("d")
         self.review = array("b")
         self.misfit = array("b")
         self._measured = Reservoir[tuple[Floats, str]](_MEASURED)
+        self._ensemble = ensemble
         self._origin = origin
 
     def __len__(self) -> int:
@@ -79,12 +80,12 @@ class _Tally:
         self.misfit.append(bool(decision.misfit))
 
     def _for_drift(self, answer: Answer) -> tuple[Floats, str]:
-        return measures_of(answer), self._origin.group_of(len(self), answer)
+        return measures_of(self._ensemble.task, answer), self._origin.group_of(len(self), answer)
 
-    def verdict(self, ensemble: Ensemble, *, own_labels: bool) -> dict[str, Any]:
+    def verdict(self, *, own_labels: bool) -> dict[str, Any]:
         kept = list(self._measured.by_row().values())
-        names = [name for _, name in kept]
-        return verdict(ensemble, [measures for measures, _ in kept], names, own_labels=own_labels)
+        measures, names = [each for each, _ in kept], [name for _, name in kept]
+        return verdict(self._ensemble, measures, names, own_labels=own_labels)
 
     def add_unreadable(self) -> None:
         self.unreadable += 1
@@ -124,7 +125,7 @@ def write_predictions(
         warn(NO_SUMMARY.format("which images are unfamiliar"))
     rule = replace(runner.rule, cut_off=asked.cut_off)
     own = _model_columns(card.classes, asked)
-    tally = _Tally(card.classes, origin)
+    tally = _Tally(runner.ensemble, origin)
     digests: deque[str] = deque()
     inputs = _noting_digests(inputs, digests)
     with tempfile.TemporaryFile(
@@ -180,7 +181,7 @@ def write_predictions(
         "review": None if asked.review is None else int(review.sum()),
         "to_review": int(review.sum()),
         "unfamiliar": tally.unfamiliar / answered if card.familiar and answered else None,
-        **tally.verdict(runner.ensemble, own_labels=asked.cut_off is None),
+        **tally.verdict(own_labels=asked.cut_off is None),
         **open_rows,
     }
 

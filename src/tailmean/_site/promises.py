@@ -5,30 +5,28 @@ import math
 import numpy as np
 
 from tailmean._core.errors import InputError
-from tailmean._core.logits import Floats
 from tailmean._core.manifest import Rows
 from tailmean._core.text import count
+from tailmean._model.decision import Ruling
 from tailmean._scoring import guarantees
-from tailmean._scoring.guarantees import Mask
 from tailmean._site.audit import UNANSWERED, Sample
 
 
 def for_sensitivity(
     sample: Sample,
-    probabilities: Floats,
-    unfamiliar: Mask,
+    ruling: Ruling,
     positive: tuple[int, str],
     sensitivity: float,
     site: Rows | None = None,
 ) -> float:
-    """`positive` is the class's index and its name.
+    """`ruling` is the model's on the sample, and `positive` the class's index and its name.
 
     `site` has the group of each image that the sample could grow to, if those are known.
     """
     index, name = positive
     mine, unsure = sample.labels == index, sample.labels == UNANSWERED
-    is_safe = (probabilities.argmax(1) == index) | unfamiliar
-    scores = np.where(is_safe, np.inf, probabilities[:, index])
+    is_safe = (ruling.label == index) | ruling.unfamiliar
+    scores = np.where(is_safe, np.inf, ruling.probabilities[:, index])
     threshold = guarantees.sensitivity_threshold(scores, sample.groups, mine, unsure, sensitivity)
     if threshold is not None:
         return threshold
@@ -54,15 +52,14 @@ def for_sensitivity(
 
 def for_accuracy(
     sample: Sample,
-    probabilities: Floats,
-    unfamiliar: Mask,
+    ruling: Ruling,
     accuracy: float,
     site: Rows | None = None,
 ) -> float:
     """The unfamiliar go to review in any case."""
-    rows = ~unfamiliar
-    right = (probabilities.argmax(1) == sample.labels)[rows]
-    answers = probabilities.max(1)[rows], right, sample.groups[rows]
+    rows = ~ruling.unfamiliar
+    right = (ruling.label == sample.labels)[rows]
+    answers = ruling.confidence[rows], right, sample.groups[rows]
     threshold = guarantees.accuracy_threshold(*answers, accuracy)
     if threshold is not None:
         return threshold
@@ -75,7 +72,7 @@ def for_accuracy(
     )
     if unanswered := int((sample.labels[rows] == UNANSWERED).sum()):
         message += f" The {unanswered:,} without an answer count as wrong."
-    if unfamiliar.mean() > 0.5:
+    if ruling.unfamiliar.mean() > 0.5:
         message += " Most are unfamiliar, and always go to review: adapt the model first."
     elif times := guarantees.growth_for_accuracy(*answers, accuracy):
         message += f" {_what_it_takes(sample, times, site)}"

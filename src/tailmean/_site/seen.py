@@ -4,14 +4,14 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from tailmean._core.logits import Floats
 from tailmean._core.manifest import Rows
 from tailmean._model.baseline import of_outputs
 from tailmean._model.decision import Rule, Ruling
-from tailmean._model.ensemble import Ensemble, Outputs
+from tailmean._model.ensemble import Ensemble
+from tailmean._model.outputs import Outputs
 from tailmean._model.runner import Answer
 from tailmean._scoring import drift
 from tailmean._scoring.drift import Baseline
@@ -32,27 +32,29 @@ class Seen:
     def of(cls, answers: Iterable[Answer]) -> "Seen":
         kept = [(a.outputs, drift.measure(a.picture.pixels), a.picture.misfit) for a in answers]
         outputs, pictures, misfits = zip(*kept, strict=True)
-        stacked = Outputs(*map(torch.stack, zip(*outputs, strict=True)))
+        stacked = Outputs(*map(np.stack, zip(*outputs, strict=True)))
         return cls(stacked, np.stack(pictures), np.array([bool(each) for each in misfits]))
 
     @classmethod
     def joined(cls, parts: Sequence["Seen"]) -> "Seen":
-        outputs = Outputs(*map(torch.cat, zip(*(part.outputs for part in parts), strict=True)))
+        columns = zip(*(part.outputs for part in parts), strict=True)
+        outputs = Outputs(*map(np.concatenate, columns))
         pictures = np.concatenate([part.pictures for part in parts])
         return cls(outputs, pictures, np.concatenate([part.misfit for part in parts]))
 
     def only(self, rows: NDArray[np.bool_]) -> "Seen":
-        outputs = Outputs(*(each[torch.from_numpy(rows)] for each in self.outputs))
+        outputs = Outputs(*(each[rows] for each in self.outputs))
         return Seen(outputs, self.pictures[rows], self.misfit[rows])
 
     def by(self, ensemble: Ensemble) -> Outputs:
         """As another adaptation of the same networks sees them. `agreement` is not renewed."""
         outputs = self.outputs
-        logits = ensemble.adapted(ensemble.unadapted(outputs.votes), outputs.features)
+        logits = ensemble.adapted(outputs.unadapted, outputs.features)
         return outputs._replace(logits=logits, novelty=ensemble.novelty(outputs.features))
 
     def ruled_by(self, ensemble: Ensemble) -> Ruling:
-        return Rule.of(ensemble.card).apply(self.by(ensemble), torch.from_numpy(self.misfit))
+        outputs = self.by(ensemble)
+        return Rule.of(ensemble.card).apply(outputs.logits, outputs.novelty, self.misfit)
 
 
 def baseline_from(
@@ -64,8 +66,10 @@ def baseline_from(
     novel those will seem. Their classes count, since the rest would be a chosen sample.
     """
     outputs, measures = seen.by(ensemble), seen.pictures.copy()
-    unfamiliar = seen.ruled_by(ensemble).unfamiliar.numpy()
-    measures[:, drift.NOVELTY :] = of_outputs(outputs.logits, outputs.novelty, unfamiliar)
+    unfamiliar = seen.ruled_by(ensemble).unfamiliar
+    measures[:, drift.NOVELTY :] = of_outputs(
+        ensemble.task, outputs.logits, outputs.novelty, unfamiliar
+    )
     measures[learned, drift.CONFIDENCE] = np.nan
     known = np.isin(groups, groups[learned])
     measures[known, drift.NOVELTY] = measures[known, drift.UNFAMILIAR] = np.nan

@@ -9,7 +9,6 @@ import numpy as np
 from tailmean._core.logits import Floats
 from tailmean._core.text import count, percent
 from tailmean._dataset.groups.links import group_numbers
-from tailmean._model.baseline import baseline_of
 from tailmean._model.ensemble import Ensemble
 from tailmean._scoring import drift
 from tailmean._scoring.drift import FEWEST_GROUPS, FEWEST_IMAGES
@@ -23,7 +22,7 @@ def verdict(
     `names` are the images' groups, and empty where those are unknown. `own_labels` says that the
     model's labels were not changed by a threshold.
     """
-    audit, baseline, groups = ensemble.card.audit, baseline_of(ensemble), group_numbers(names)
+    audit, baseline, groups = ensemble.card.audit, ensemble.parts.baseline, group_numbers(names)
     found, batch = None, np.array(measures, np.float32)
     if baseline and drift.is_enough(baseline.groups) and drift.is_enough(groups):
         groups = drift.presumed_groups(baseline, batch, groups, np.array(names) == "")

@@ -144,6 +144,12 @@ def serialise(tensors: Mapping[str, Any]) -> bytes:
     return safetensors.torch.save({key: t.contiguous() for key, t in copies.items()})
 
 
+def deserialise(content: bytes) -> dict[str, Any]:
+    import safetensors.torch
+
+    return safetensors.torch.load(content)
+
+
 def write_tensors(folder: Path, stem: str, tensors: Mapping[str, Any]) -> str:
     """Save tensors under a name that holds their checksum, and return that name.
 
@@ -158,12 +164,10 @@ def write_tensors(folder: Path, stem: str, tensors: Mapping[str, Any]) -> str:
 
 
 def read_tensors(path: Path) -> dict[str, Any]:
-    import safetensors.torch
-
     try:
         content = path.read_bytes()
     except FileNotFoundError as error:
         raise Damaged(path, "it is missing") from error
     if not path.stem.endswith(checksum(content)):
         raise Damaged(path, "its checksum differs")
-    return safetensors.torch.load(content)
+    return deserialise(content)

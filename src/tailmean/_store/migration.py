@@ -7,13 +7,15 @@ import math
 from dataclasses import asdict
 from typing import Any
 
+import numpy as np
+
+from tailmean._core.salting import salt_of, salted
 from tailmean._core.scale import ORIGINAL
 from tailmean._core.settings import ARGUMENTS
-from tailmean._core.tensors import prefixed
+from tailmean._core.tensors import prefixed, under
 
 Json = dict[str, Any]
 
-_BASELINE = "memory/baseline_measures"
 _ADDED_IN_FORMAT_2: Json = {
     "families": [],
     "held_out": 0,
@@ -41,6 +43,17 @@ _ONCE_INHERITED = (
     *("label_smoothing", "average_start", "average_start_share", "average_every"),
 )
 """In format 2, a family without a value of its own for one of these had the main family's."""
+
+_ONCE_IN_MEMORY = {
+    "centres": "centres/training",
+    "lesson_centres": "centres/taught",
+    "digests": "files/learned",
+    "validated": "files/validated",
+    "audited": "files/audited",
+    "taught_groups": "groups/taught",
+    **{name: f"adaptation/{name}" for name in ("gain", "weight", "bias")},
+}
+"""Formats 2 and 3 kept a model's parts under `memory/`. Any other name there is `part_field`."""
 
 
 def run_head(head: Json) -> Json:
@@ -102,12 +115,29 @@ def model(card: Json, weights: Json) -> tuple[Json, Json]:
         card |= {"trunks_round": True, "scale": asdict(ORIGINAL)}
         if card.get("familiar"):  # It also held what an estimate from confidence needed.
             card["familiar"] = {"limit": card["familiar"].get("limit")}
-    if stored_format == 3 and _BASELINE in weights:
-        weights = weights | {_BASELINE: _measures_of_format_4(weights[_BASELINE])}
+    if stored_format < 4:
+        card["task"] = "class"
+        networks = {key: each for key, each in weights.items() if not key.startswith("memory/")}
+        weights = networks | prefixed("parts", _parts_of_format_4(under("memory", weights)))
     return card, weights
 
 
-def _measures_of_format_4(measures: Any) -> Any:
+def _parts_of_format_4(memory: Json) -> Json:
+    parts = {
+        _ONCE_IN_MEMORY.get(name, name.replace("_", "/", 1)): np.asarray(tensor)
+        for name, tensor in memory.items()
+    }
+    if "baseline/measures" in parts:
+        parts["baseline/measures"] = _measures_of_format_4(parts["baseline/measures"])
+    if "groups/taught" in parts:  # Their digests had no salt, and no training group was kept.
+        salt, none = salt_of(parts["taught/digests"]), np.zeros(0, np.int64)
+        taught = sorted(salted(digest, salt) for digest in parts["groups/taught"].tolist())
+        groups = {"salt": salt, "trained": none, "sites": none}
+        parts |= prefixed("groups", groups | {"taught": np.array(taught, np.int64)})
+    return parts
+
+
+def _measures_of_format_4(measures: np.ndarray) -> np.ndarray:
     """[image, measure] The amount of detail and whether an image is unfamiliar were not kept."""
     widened = measures[:, [0, 1, 2, 3, 4, 5, 6, 0, 7, 8, 9, 0]]
     widened[:, [7, 11]] = math.nan

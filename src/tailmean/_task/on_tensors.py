@@ -39,5 +39,8 @@ class OnTensors(ABC):
     def answers(self, logits: Tensor) -> Tensor: ...
 
     @abstractmethod
+    def confidence(self, logits: Tensor) -> Tensor: ...
+
+    @abstractmethod
     def votes(self, logits: Tensor) -> Tensor:
         """[..., row, class] 1 for each class that is in the answer, and else 0."""

@@ -38,5 +38,8 @@ class OneClassOnTensors(OnTensors):
     def answers(self, logits: Tensor) -> Tensor:
         return logits.argmax(-1)
 
+    def confidence(self, logits: Tensor) -> Tensor:
+        return self.probabilities(logits).amax(-1)
+
     def votes(self, logits: Tensor) -> Tensor:
         return self.targets(self.answers(logits), logits.shape[-1])

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, ClassVar, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from tailmean._core.arrays import Array
 from tailmean._core.logits import Floats
 from tailmean._core.manifest import Rows
 
@@ -42,6 +43,9 @@ class Calibration:
     def probabilities(self, logits: Floats) -> Floats:
         return self.task.probabilities(logits.astype(np.float64) / self.temperature)
 
+    def confidence(self, logits: Floats) -> Floats:
+        return self.task.confidence(logits.astype(np.float64) / self.temperature)
+
 
 class Task(ABC):
     """It works on arrays, and needs no torch until `on_tensors` is asked for."""
@@ -55,6 +59,10 @@ class Task(ABC):
     @abstractmethod
     def on_tensors(self) -> "OnTensors":
         """The part that gradients and ONNX pass through."""
+
+    def for_array(self, array: Array) -> "Task | OnTensors":
+        """The side of it that takes this kind of array."""
+        return self if isinstance(array, np.ndarray) else self.on_tensors
 
     @abstractmethod
     def known(self, labels: Rows) -> Marks:

@@ -1,0 +1,106 @@
+"""What a model says about itself in plain values, as `model.json` holds it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Annotated
+
+from annotated_types import MinLen
+from pydantic import ConfigDict, PositiveFloat
+
+from tailmean._core.architecture import Architecture
+from tailmean._core.resize import Resize
+from tailmean._core.scale import Scale
+from tailmean._model.familiar import Familiar
+
+NO_SUMMARY = (
+    "This model is of format 1, which keeps nothing about its training images, so it cannot tell "
+    "{}. Repeat its train command, which trains nothing again and saves a model that can."
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class FamilyCard:
+    """One family of a model. `factor` multiplies its logits: its `weight` over their scale."""
+
+    name: str
+    weight: PositiveFloat = 1.0
+    factor: float = 1.0
+    architecture: Architecture
+    members: Sequence[str]
+    """Each member's kind: `network`, or one of the classical ones."""
+
+    @property
+    def is_classical(self) -> bool:
+        return "network" not in self.members
+
+
+@dataclass(frozen=True, kw_only=True)
+class Promise:
+    """What `calibrate` was asked for, and the threshold that keeps it. It is one of two.
+
+    With `sensitivity`, an image of another label goes to review if the probability of `positive`
+    reaches the threshold. With `accuracy`, an image goes to review if its confidence is below it.
+    """
+
+    positive: str | None = None
+    sensitivity: float | None = None
+    accuracy: float | None = None
+    threshold: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Audit:
+    """The model's accuracy on a random sample of its site, with its 95% interval."""
+
+    images: int
+    accuracy: float
+    interval: Sequence[float]
+    groups: int | None = None
+    unanswered: int | None = None
+    """How many of the images were skipped or unsure. They count as wrong."""
+    date: str | None = None
+    """The day on which it was scored. All three are None in an audit of format 3, which left out
+    the unanswered images."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Card:
+    """What `model.json` holds."""
+
+    __pydantic_config__ = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+    task: str
+    """A key of `TASKS`."""
+    classes: Sequence[str]
+    aliases: Mapping[str, str]
+    families: Annotated[Sequence[FamilyCard], MinLen(1)]
+    combiner: str
+    temperature: PositiveFloat
+    threshold: float
+    scale: Scale
+    """How it sees deep images."""
+    no_soup: str | None
+    """Why the lead family's weights cannot be averaged, if they cannot."""
+    familiar: Familiar | None = None
+    """None in a model of format 1, which kept nothing about its training images."""
+    adapted_on: int = 0
+    """How many images of new sites it has been adapted on."""
+    audit: Audit | None = None
+    promise: Promise | None = None
+    trunks_round: bool = False
+    """Whether its trunks round as the cache of its training did: to their `trunk_precision`, to
+    float16 and to packed tokens. Those of formats 1 and 2 do. Any other computes in float32."""
+
+    @property
+    def lead(self) -> FamilyCard:
+        """The family whose features measure novelty, and whose members make a soup."""
+        return self.families[0]
+
+    @property
+    def resize(self) -> Resize:
+        """To the one picture that all families start from."""
+        return Resize.of(self.lead.architecture)
+
+    @property
+    def networks(self) -> int:
+        return sum(len(family.members) for family in self.families)
