@@ -8,6 +8,7 @@ import io
 import json
 import pkgutil
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -31,6 +32,9 @@ class Engine:
     """Its features are a picture's mean colour, and it takes every picture for the first class."""
 
     threads = 1
+
+    def caching(self):
+        return nullcontext(self)
 
     def __call__(self, pixels):
         from tailmean._model.outputs import NetworkOutputs

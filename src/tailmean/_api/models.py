@@ -1,5 +1,6 @@
 """The verbs that load a saved model and export it."""
 
+import os
 from typing import Any
 
 from tailmean._api import outputs
@@ -20,7 +21,8 @@ def load(model: PathLike, *, device: str | None = None) -> Model:
     Parameters
     ----------
     model : path or Model
-        A run folder, a model folder, or a loaded model that is to move to `device`.
+        A run folder, a model folder, or a loaded model that is to move to `device`. A fitted
+        `Classifier` stands for its model, here and in every verb.
     device : str, optional
         "cpu", "cuda", "cuda:N" or "mps". The default is a CUDA device if there is one.
 
@@ -34,6 +36,7 @@ def load(model: PathLike, *, device: str | None = None) -> Model:
     >>> model.predict("cell.png")
     ['monocyte']
     """
+    model = _or_its_model(model)
     if isinstance(model, Model) and device is None:
         return model
     chosen = choose_devices(device)[0]
@@ -41,6 +44,18 @@ def load(model: PathLike, *, device: str | None = None) -> Model:
         return on_device(model, chosen)
     folder = model_folder.find(as_path(model, "model"))
     return Model(Ensemble.load(folder), chosen, folder)
+
+
+def _or_its_model(model: Any) -> PathLike:
+    if isinstance(model, str | os.PathLike):
+        return model
+    from tailmean._api.classifier import Classifier  # scikit-learn is slow to import.
+
+    if not isinstance(model, Classifier):
+        return model
+    if not hasattr(model, "model_"):
+        raise InputError("This Classifier has no model yet. Call its fit first.")
+    return model.model_
 
 
 def positive_of_two(model: Model, name: object, flag: str) -> int:
@@ -105,6 +120,7 @@ def export(
 
 
 def ensemble_of(model: PathLike) -> Ensemble:
+    model = _or_its_model(model)
     if isinstance(model, Model):
         return runner_of(model).ensemble
     return Ensemble.load(model_folder.find(as_path(model, "model")))

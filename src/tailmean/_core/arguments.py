@@ -4,11 +4,13 @@ import numbers
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from tailmean._core.errors import InputError
 
 PathLike = str | os.PathLike[str]
+Per = Literal["image", "group"]
+"""What one decision is about."""
 
 
 def as_path(value: Any, name: str) -> Path:
@@ -53,6 +55,20 @@ def as_fraction(value: Any, flag: str) -> float | None:
     if value is not None and not (real and 0 <= value <= 1):
         raise InputError(f"{flag} takes a fraction from 0 to 1, such as 0.1, not {value!r}.")
     return None if value is None else float(str(value))  # float32's 0.1 is meant as 0.1.
+
+
+def as_level(value: Any, flag: str) -> float | None:
+    """A share that is to be promised."""
+    level = as_fraction(value, flag)
+    if level in (0, 1):
+        raise InputError(f"{flag} lies between 0 and 1, as 0.95 does. No sample can promise 100%.")
+    return level
+
+
+def as_per(value: Any) -> Per:
+    if not isinstance(value, str) or value not in ("image", "group"):
+        raise InputError(f"--per takes image or group, not {value!r}.")
+    return "group" if value == "group" else "image"
 
 
 def as_count(value: Any, flag: str, most: int) -> int:

@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Any
 
 from annotated_types import MinLen
 from pydantic import ConfigDict, PositiveFloat
 
 from tailmean._core.architecture import Architecture
+from tailmean._core.arguments import Per
 from tailmean._core.resize import Resize
 from tailmean._core.scale import Scale
 from tailmean._model.familiar import Familiar
@@ -40,12 +41,18 @@ class Promise:
 
     With `sensitivity`, an image of another label goes to review if the probability of `positive`
     reaches the threshold. With `accuracy`, an image goes to review if its confidence is below it.
+    `per` is what the sensitivity counts. It has chosen the threshold, and changes no decision.
     """
 
     positive: str | None = None
     sensitivity: float | None = None
     accuracy: float | None = None
+    per: Per = "image"
     threshold: float
+
+    def stated(self) -> dict[str, Any]:
+        """As the JSON's `rule`."""
+        return {key: value for key, value in vars(self).items() if key != "threshold"}
 
 
 @dataclass(frozen=True, kw_only=True)

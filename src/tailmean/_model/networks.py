@@ -1,13 +1,17 @@
 """A model's networks in PyTorch: for each family a trunk, its members' branches, and a combiner."""
 
 import copy
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from numpy.typing import NDArray
+from PIL import Image
 from torch import Tensor, nn
 
 from tailmean._core.hardware import memory_advice, without_tf32
@@ -16,10 +20,19 @@ from tailmean._core.tensors import prefixed, under
 from tailmean._methods.table import METHODS
 from tailmean._model.card import Card, FamilyCard
 from tailmean._model.outputs import NetworkOutputs
+from tailmean._model.trunk_cache import TrunkCache, key_of
 from tailmean._nets.build import NoRandomWeights, build
 from tailmean._nets.classical import KINDS
 from tailmean._nets.compact import as_floats
-from tailmean._nets.fast import fast_trunk, float32_trunk, for_inference, in_float32
+from tailmean._nets.fast import (
+    fast_trunk,
+    float32_trunk,
+    for_inference,
+    in_float32,
+    in_full_batches,
+    precision_on,
+    trunk_batch,
+)
 from tailmean._nets.network import Trunk, place
 from tailmean._task.table import TASKS
 
@@ -134,7 +147,7 @@ class Engine:
 
     @memory_advice()
     def __init__(self, networks: Networks, card: Card, device: torch.device) -> None:
-        self._card = card
+        self._card, self._networks, self._device = card, networks, device
         self._trunks = []
         for family, net in zip(card.families, networks.families, strict=True):
             if card.trunks_round:
@@ -149,12 +162,52 @@ class Engine:
         """Its share of the cores, which decoding keeps to as well."""
         return torch.get_num_threads()
 
+    def __call__(self, pixels: NDArray[np.uint8]) -> NetworkOutputs:
+        return self._run(self._trunks, pixels)
+
+    @contextmanager
+    def caching(self) -> Iterator[Callable[[NDArray[np.uint8]], NetworkOutputs]]:
+        """The same, but what a trunk gives is kept on disk, for any model with that trunk."""
+        with ExitStack() as stack:
+            trunks = list(self._trunks)
+            for family, (key, example) in self._cacheable.items():
+                cache = TrunkCache(key, example, partial(self._in_any_batch, family))
+                stack.callback(cache.save)
+                trunks[family] = partial(self._through, cache)
+            yield partial(self._run, trunks)
+
+    def _through(self, cache: TrunkCache, images: Tensor) -> Tensor:
+        return torch.from_numpy(cache(images.numpy())).to(self._device)
+
+    def _in_any_batch(self, family: int, pixels: NDArray[np.uint8]) -> NDArray[Any]:
+        """Kernels are chosen by shape, so one shape makes an image's output its own."""
+        size = trunk_batch("float32", self._device)
+        return in_full_batches(self._trunks[family], torch.from_numpy(pixels), size).cpu().numpy()
+
+    @cached_property
+    def _cacheable(self) -> dict[int, tuple[str, NDArray[Any]]]:
+        """For each family that has a trunk, all that decides its output, and one such output."""
+        card, found = self._card, {}
+        blank = torch.tensor(card.resize(Image.new("RGB", (1, 1))))[None]
+        for i, (family, net) in enumerate(zip(card.families, self._networks.families, strict=True)):
+            if net.trunk.empty:
+                continue
+            precision = "unrounded"
+            if card.trunks_round:
+                precision = precision_on(family.architecture.trunk_precision, self._device)
+            shape = replace(family.architecture, revision="", trunk_precision=precision).stored()
+            key = key_of(net.trunk.state_dict(), [shape, blank.shape, self._device.type])
+            found[i] = key, self._trunks[i](blank)[0].cpu().numpy()
+        return found
+
     @memory_advice()
     @without_tf32()
     @torch.no_grad()
-    def __call__(self, pixels: NDArray[np.uint8]) -> NetworkOutputs:
+    def _run(
+        self, trunks: Sequence[Callable[[Tensor], Tensor]], pixels: NDArray[np.uint8]
+    ) -> NetworkOutputs:
         images = torch.from_numpy(pixels)
-        outputs = self._behind.outputs(self._card, [trunk(images) for trunk in self._trunks])
+        outputs = self._behind.outputs(self._card, [trunk(images) for trunk in trunks])
         return NetworkOutputs(*(each.cpu().numpy() for each in outputs))
 
 

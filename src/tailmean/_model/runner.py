@@ -5,7 +5,7 @@ Every picture that a model sees, from a file, an upload or the caller's memory, 
 
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import islice
@@ -51,6 +51,14 @@ class Answer(NamedTuple):
 
 NamedImage = tuple[str, Opener | Prepared]
 """The path to show, and the image."""
+_Run = Callable[[NDArray[np.uint8]], Outputs]
+
+
+def _all_readable(stream: Iterable[tuple[str, Answer | UnreadableImage]]) -> Iterator[Answer]:
+    for _, answer in stream:
+        if isinstance(answer, UnreadableImage):
+            raise answer
+        yield answer
 
 
 class Runner:
@@ -79,9 +87,12 @@ class Runner:
 
     def answer(self, batch: Sequence[Prepared], rule: Rule | None = None) -> list[Answer]:
         """`rule` takes the place of the model's own."""
+        return self._answer(self.outputs, batch, rule)
+
+    def _answer(self, run: _Run, batch: Sequence[Prepared], rule: Rule | None) -> list[Answer]:
         if not batch:
             return []
-        outputs = self.outputs(np.stack([picture.pixels for picture in batch]))
+        outputs = run(np.stack([picture.pixels for picture in batch]))
         misfits = [picture.misfit for picture in batch]
         decided = decisions(self.card.classes, rule or self.rule, outputs, misfits)
         return list(map(Answer, map(Outputs, *outputs), decided, batch))
@@ -89,13 +100,19 @@ class Runner:
     def stream(
         self, images: Iterable[NamedImage], rule: Rule | None = None
     ) -> Iterator[tuple[str, Answer | UnreadableImage]]:
-        """Each path with its answer, or with why it has none, in order."""
+        """Each path with its answer, or with why it has none, in order. It uses the cache."""
+        with self._engine.caching() as engine:
+            yield from self._stream(lambda x: self.ensemble.outputs(engine(x)), images, rule)
+
+    def _stream(
+        self, run: _Run, images: Iterable[NamedImage], rule: Rule | None = None
+    ) -> Iterator[tuple[str, Answer | UnreadableImage]]:
         left_out, misfits = Counter[str](), Counter[str]()
         for batch in self._prepared_batches(images):
             readable = [picture for _, picture in batch if isinstance(picture, Prepared)]
             left_out.update(picture.left_out for picture in readable if picture.left_out)
             misfits.update(picture.misfit for picture in readable if picture.misfit)
-            answers = iter(self.answer(readable, rule))
+            answers = iter(self._answer(run, readable, rule))
             for path, picture in batch:
                 yield path, next(answers) if isinstance(picture, Prepared) else picture
         for kind, count in left_out.items():
@@ -105,11 +122,8 @@ class Runner:
             warn(f"{misfits.total():,} of the images do not fit the model. {commonest}")
 
     def answers(self, images: Iterable[NamedImage]) -> Iterator[Answer]:
-        """In order. An unreadable image raises its error."""
-        for _, answer in self.stream(images):
-            if isinstance(answer, UnreadableImage):
-                raise answer
-            yield answer
+        """In order. An unreadable image raises its error. Nothing is kept on disk."""
+        return _all_readable(self._stream(self.outputs, images))
 
     def on_rows(self, manifest: Manifest, rows: Rows, text: str) -> Iterator[Answer]:
         """For these rows of a manifest, under a progress bar that shows `text`."""
@@ -117,7 +131,7 @@ class Runner:
         paths = (manifest.paths[row] for row in rows)
         with progress(text, len(rows)) as advance:
             images = ((path, Unopened(source, path)) for path in paths)
-            for done, answer in enumerate(self.answers(images), 1):
+            for done, answer in enumerate(_all_readable(self.stream(images)), 1):
                 advance(done)
                 yield answer
 

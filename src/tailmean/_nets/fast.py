@@ -78,14 +78,20 @@ def fast_trunk(trunk: Trunk, precision: str, device: torch.device) -> Callable[[
 
     @torch.no_grad()
     def run(images: Tensor) -> Tensor:
-        outputs = []
-        for part in images.to(device).split(size):
-            missing = size - len(part) if padded else 0
-            padding = part.new_zeros(missing, *part.shape[1:])
-            outputs.append(fast(torch.cat([part, padding]))[: len(part)])
-        return torch.cat(outputs)
+        if padded:
+            return in_full_batches(fast, images.to(device), size)
+        return torch.cat([fast(part) for part in images.to(device).split(size)])
 
     return run
+
+
+def in_full_batches(trunk: Callable[[Tensor], Tensor], images: Tensor, size: int) -> Tensor:
+    """The last batch is filled up with blank images."""
+    outputs = []
+    for part in images.split(size):
+        padding = part.new_zeros(size - len(part), *part.shape[1:])
+        outputs.append(trunk(torch.cat([part, padding]))[: len(part)])
+    return torch.cat(outputs)
 
 
 def in_float32(trunk: Trunk, images: Tensor) -> Tensor:

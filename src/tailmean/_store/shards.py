@@ -98,6 +98,16 @@ class Shards:
     def __contains__(self, digest: str) -> bool:
         return digest in self._places
 
+    def listed(self) -> set[str]:
+        """The digests that the shards name, unchecked. It spares `index` a search for others."""
+        digests: set[str] = set()
+        for path in self._folder.glob("*.shard"):
+            with suppress(OSError), path.open("rb") as file:
+                file.seek(4)
+                count = path.stat().st_size // (_DIGEST + self._size)
+                digests.update(_split(file.read(count * _DIGEST)))
+        return digests
+
     def index(self, digests: Iterable[str]) -> None:
         """Find these digests. Their shards are checked, and removed if they are damaged."""
         wanted = {digest for digest in digests if digest not in self._places}
