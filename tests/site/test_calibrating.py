@@ -47,7 +47,12 @@ def test_a_rule_for_one_of_three_classes_holds_alike_everywhere(hard, cli, tmp_p
     model, sample, later = hard
     words = ("--positive", "Down", "--sensitivity", 0.95, "--out", tmp_path / "live", "--json")
     result = json.loads(cli("calibrate", model, sample, *words).out)
-    assert result["rule"] == {"positive": "down", "sensitivity": 0.95, "accuracy": None}
+    assert result["rule"] == {
+        "positive": "down",
+        "sensitivity": 0.95,
+        "accuracy": None,
+        "per": "image",
+    }
     assert result["audit"]["accuracy"] == tailmean.evaluate(model, sample)["accuracy"]
 
     def rows_of(images, **more):

@@ -9,19 +9,23 @@ from tailmean._api.data import how_to_read
 from tailmean._api.evaluate import read_for
 from tailmean._api.models import load, positive_class
 from tailmean._api.site_sample import Site
-from tailmean._core.arguments import PathLike, as_fraction
+from tailmean._core.arguments import PathLike, as_level, as_per
 from tailmean._core.errors import InputError
 from tailmean._core.manifest import TEST
 from tailmean._core.progress import say
 from tailmean._core.text import count
 from tailmean._dataset.listing.entries import AUDIT
 from tailmean._dataset.listing.frames import Table, as_data
+from tailmean._dataset.reader import Dataset
 from tailmean._model.card import Promise
 from tailmean._model.evaluation import require_new
+from tailmean._model.flagging import NO_GROUPS
 from tailmean._model.labelled import Labelled
 from tailmean._model.model import runner_of
 from tailmean._scoring.intervals import share_interval
 from tailmean._site import promises
+from tailmean._site.cases import Cases
+from tailmean._site.keeping import flagged_images
 from tailmean._store import model as model_folder
 
 
@@ -33,6 +37,7 @@ def calibrate(
     sensitivity: float | None = None,
     positive: str | None = None,
     accuracy: float | None = None,
+    per: str = "image",
     aliases: Mapping[str, str] | None = None,
     skip_unreadable: bool = False,
     columns: Mapping[str, str] | None = None,
@@ -44,12 +49,11 @@ def calibrate(
     """Save a model with a rule for which images go to review, from a random sample of its site.
 
     No label changes. The rule holds in the predictions file, in Python, over HTTP and in ONNX, for
-    images that are drawn as the sample was. It is a promise about images, however they fall into
-    groups. An audit's unsure and skipped rows count against it.
+    images that are drawn as the sample was. An audit's unsure and skipped rows count against it.
 
     Parameters
     ----------
-    model : path or Model
+    model : path, Model or Classifier
         A run folder, or a model folder. It is not changed.
     data : path, DataFrame or Dataset
         A file of labels, whose audit is used, or any labelled random sample of the site. What the
@@ -63,16 +67,20 @@ def calibrate(
     accuracy : float, optional
         In place of those: with 90% confidence, at least this share of the answers that do not go
         to review is right.
+    per : {"image", "group"}, default "image"
+        What `sensitivity` counts. A group has the class if any of its images has, and is found if
+        any of them gets it or goes to review. The sample must then be of whole groups.
     aliases, skip_unreadable, columns, root, layout, group_pattern, device
         As for `adapt`.
 
     Returns
     -------
     dict
-        `out`; the `rule`, with `positive`, `sensitivity` and `accuracy`; the share of the sample
-        that it sends `to_review`, and `to_review_interval`; and the `audit`: its `images`,
-        `groups` and `date`, how many are `unanswered`, and the `accuracy` of all answers with its
-        `interval`.
+        `out`; the `rule`, with `positive`, `sensitivity`, `accuracy` and `per`; the share of the
+        sample's images or groups that it flags, `to_person`, and `to_person_interval`; the
+        `trade_off`, which is that share at other sensitivities; the share of the images that it
+        sends `to_review`, and `to_review_interval`; and the `audit`: its `images`, `groups` and
+        `date`, how many are `unanswered`, and the `accuracy` of all answers with its `interval`.
 
     Raises
     ------
@@ -86,11 +94,14 @@ def calibrate(
     ... )["to_review"]
     0.25
     """
-    sensitivity, accuracy = _level(sensitivity, "--sensitivity"), _level(accuracy, "--accuracy")
+    sensitivity, accuracy = as_level(sensitivity, "--sensitivity"), as_level(accuracy, "--accuracy")
+    unit = as_per(per)
     if (sensitivity is None) == (accuracy is None):
         raise InputError("Give calibrate one rule: --sensitivity with --positive, or --accuracy.")
     if sensitivity is None and positive is not None:
         raise InputError("--positive names the class that --sensitivity is for. Leave it out.")
+    if sensitivity is None and unit == "group":
+        raise InputError("--accuracy is about images. --per group goes with --sensitivity.")
     path = outputs.folder(out)
     reading = how_to_read(columns, root, layout, skip_unreadable, group_pattern)
     model_folder.require_free(path)
@@ -100,14 +111,20 @@ def calibrate(
     index = 0 if sensitivity is None else positive_class(loaded, positive, "--sensitivity")
     dataset, labelled = read_for(loaded, data, aliases, reading)
     site, kept = Site(runner, data, dataset, reading), _random_sample(labelled)
+    if unit == "group":
+        _require_whole_groups(site, dataset)
     drawn = site.drawn(labelled, kept, "Calibrating")
 
     ruling = drawn.seen.ruled_by(runner.ensemble)
     rest = site.listed.unlearned(runner.ensemble) if site.listed else None
+    trade_off = []
     if sensitivity is not None:
         name = loaded.classes[index]
-        threshold = promises.for_sensitivity(drawn.sample, ruling, (index, name), sensitivity, rest)
-        promise = Promise(positive=name, sensitivity=sensitivity, threshold=threshold)
+        threshold = promises.for_sensitivity(
+            drawn.sample, ruling, (index, name), sensitivity, rest, unit
+        )
+        promise = Promise(positive=name, sensitivity=sensitivity, per=unit, threshold=threshold)
+        trade_off = promises.trade_off(drawn.sample, ruling, index, sensitivity, unit)
     elif accuracy is not None:
         threshold = promises.for_accuracy(drawn.sample, ruling, accuracy, rest)
         promise = Promise(accuracy=accuracy, threshold=threshold)
@@ -116,20 +133,28 @@ def calibrate(
     ensemble = drawn.audited(runner.ensemble.with_card(promise=promise, no_soup=no_soup))
     site.with_baseline(ensemble, drawn.rows).save(path)
     review = drawn.seen.ruled_by(ensemble).review
+    cases = Cases.of(drawn.sample, index, unit)
+    flagged = cases.pooled(flagged_images(promise, loaded.classes, ruling.label, review))
     return {
         "out": str(path),
-        "rule": {"positive": promise.positive, "sensitivity": sensitivity, "accuracy": accuracy},
+        "rule": promise.stated(),
+        "to_person": float(flagged.mean()),
+        "to_person_interval": share_interval(flagged, cases.groups, exact=True),
+        "trade_off": trade_off,
         "to_review": float(review.mean()),
         "to_review_interval": share_interval(review, drawn.sample.groups, exact=True),
         "audit": asdict(ensemble.card)["audit"],
     }
 
 
-def _level(value: object, flag: str) -> float | None:
-    level = as_fraction(value, flag)
-    if level in (0, 1):
-        raise InputError(f"{flag} lies between 0 and 1, as 0.95 does. No sample can promise 100%.")
-    return level
+def _require_whole_groups(site: Site, dataset: Dataset) -> None:
+    if not dataset.group_names:
+        raise InputError(NO_GROUPS)
+    if site.listed and (lacking := site.listed.lacking()):
+        raise InputError(
+            "A rule for groups needs an audit of whole groups, and this one lacks "
+            f"{count(lacking)} of its groups. Draw one with label --per group, into a new file."
+        )
 
 
 def _random_sample(labelled: Labelled) -> Labelled:

@@ -8,16 +8,17 @@ from tailmean._api import outputs
 from tailmean._api.data import how_to_read, labelled
 from tailmean._api.models import load, positive_of_two
 from tailmean._api.site_sample import Site
-from tailmean._core.arguments import PathLike, as_fraction, as_mapping
+from tailmean._core.arguments import PathLike, Per, as_fraction, as_mapping, as_per
 from tailmean._core.errors import InputError
 from tailmean._dataset import formats
-from tailmean._dataset.listing.entries import Reading
+from tailmean._dataset.listing.entries import AUDIT, FOR_GROUP, Reading
 from tailmean._dataset.listing.frames import Frame, Table, as_data, location
 from tailmean._dataset.reader import Dataset
 from tailmean._model.evaluation import Evaluation, for_threshold, require_new, to_score
-from tailmean._model.labelled import Labelled, as_labelled
+from tailmean._model.flagging import NO_GROUPS
+from tailmean._model.labelled import Labelled, Mask, as_labelled
 from tailmean._model.model import Model, runner_of
-from tailmean._site import audit
+from tailmean._site import audit, keeping
 from tailmean._store.run import fingerprint
 
 
@@ -34,6 +35,7 @@ def evaluate(
     group_pattern: str | None = None,
     sensitivity: float | None = None,
     positive: str | None = None,
+    per: str | None = None,
     images: bool = True,
     device: str | None = None,
 ) -> dict[str, Any]:
@@ -42,11 +44,11 @@ def evaluate(
     No figure counts an image that the model was trained, validated or adapted on with its label,
     nor the other images of such an image's group, nor its copies. Of a file of labels, only the
     audit is scored. Its images without an answer, or of a class that the model lacks, count as
-    errors.
+    errors. A model's rule is applied, and its promise is checked.
 
     Parameters
     ----------
-    model : path or Model
+    model : path, Model or Classifier
         A run folder, or a model folder.
     data : path, DataFrame or Dataset
         A folder of classes, a table or an `.npz` file. Classes are matched to the model's by name.
@@ -61,6 +63,8 @@ def evaluate(
         is found. It is chosen on the validation rows if there are any, and never on test rows.
     positive : str, optional
         The class that `sensitivity` is for.
+    per : {"image", "group"}, optional
+        What `promise` and `sensitivity` count. The default is what the model's rule does.
     images : bool, default True
         If false, the page holds no picture of the data, and no name of a file or of a group.
     device : str, optional
@@ -71,8 +75,10 @@ def evaluate(
     dict
         `accuracy`, `balanced_accuracy` and `interval` are of the `images` that were scored.
         `seen_in_training` counts those that were left out because the model learned from them, and
-        `leaked` the rest of their groups. `by_group` scores each group as a whole.
-        docs/commands.md lists every key.
+        `leaked` the rest of their groups. `by_group` scores each group as a whole. For a model
+        with a rule, `promise` has the number of `positives`, how many were `missed`, the share that
+        is flagged `to_person`, and whether the promise was `kept`. That is None, and `doubt` says
+        why, if the cases are too few or no random sample. docs/commands.md lists every key.
 
     Raises
     ------
@@ -85,6 +91,7 @@ def evaluate(
     >>> scores["accuracy"], scores["classes"]["malignant"]["sensitivity"]
     """
     wanted = as_fraction(sensitivity, "--sensitivity")
+    asked_per = None if per is None else as_per(per)
     if wanted is None and positive is not None:
         raise InputError("--positive names the class that --sensitivity is for. Give both.")
     reading = how_to_read(columns, root, layout, skip_unreadable, group_pattern)
@@ -94,7 +101,15 @@ def evaluate(
     )
     loaded = load(model, device=device)
     target = None if wanted is None else positive_of_two(loaded, positive, "--sensitivity")
-    dataset, every = read_for(loaded, data, aliases, reading)
+    promise = runner_of(loaded).card.promise
+    unit = asked_per or (promise.per if promise else "image")
+    if unit == "group" and promise and promise.positive is None:
+        raise InputError("This model's rule for accuracy is about images. Leave out --per group.")
+    dataset, every = read_for(loaded, data, aliases, reading, of_groups=unit == "group")
+    if not dataset.group_names and unit == "group":
+        if asked_per:
+            raise InputError(NO_GROUPS)
+        unit = "image"
     rows = to_score(every)
     require_new(rows)
     chosen = None if target is None else for_threshold(rows, target)
@@ -107,10 +122,11 @@ def evaluate(
         )
     point = None
     if wanted is not None and target is not None and chosen is not None:
-        point = evaluation.at_sensitivity(target, wanted, chosen)
+        point = evaluation.at_sensitivity(target, wanted, chosen, unit)
     result = evaluation.summary(dataset) | {
         "unanswered": 0,
         "operating_point": point,
+        "promise": None,
         "fingerprints": {
             "model": runner_of(loaded).ensemble.fingerprint,
             "data": fingerprint(dataset.manifest)[:16],
@@ -118,17 +134,49 @@ def evaluate(
         "out": None if path is None else str(path),
     }
     site = Site(runner_of(loaded), data, dataset, reading)
-    if site.listed and rows.drawn.all():
-        logits, sample = site.completed(every, rows.only(rows.new), evaluation.logs, "Evaluating")
-        if len(sample) > len(evaluation.labels):
+    new, is_drawn = rows.only(rows.new), site.listed and rows.drawn.all()
+    if is_drawn or promise:
+        logits, review, sample = site.completed(
+            every, new, evaluation.logs, evaluation.review, "Evaluating"
+        )
+        if is_drawn and len(sample) > len(evaluation.labels):
             scores = audit.scores(evaluation.task, loaded.classes, logits, sample)
             result = _of_whole_sample(result, scores)
+        if promise:
+            answers = evaluation.task.answers(logits)
+            flagged = keeping.flagged_images(promise, loaded.classes, answers, review)
+            result["promise"] = keeping.check(
+                promise,
+                loaded.classes,
+                sample,
+                answers,
+                review,
+                per=unit,
+                is_audit=bool((new.reasons == AUDIT).all()),
+                doubt=_why_no_sample(site, new, flagged[: len(new.rows)], unit),
+            )
     if path:
         from tailmean._report.evaluation import evaluation_page
 
         with outputs.writing(path) as file:
             file.write(evaluation_page(evaluation, result, images=images))
     return result
+
+
+def _why_no_sample(site: Site, rows: Labelled, flagged: Mask, per: Per) -> str | None:
+    """Why these rows are no random sample of images or of groups, if that shows."""
+    if site.listed is None:
+        return None
+    if (rows.reasons == FOR_GROUP).any():
+        if not all(mark.answer for mark in site.listed.origin.marks):
+            return "some groups have nothing under 'answer', and the others are no random sample"
+        if (site.flagged_in_file(rows.rows) != flagged).any():
+            return "this model's rule did not write the file, and other images would have decided"
+    elif not rows.drawn.all():
+        return "the rows with an answer were picked out, as for review, and are no random sample"
+    elif per == "group" and site.listed.lacking():
+        return "the audit was not drawn in whole groups, as label --per group draws it"
+    return None
 
 
 def _of_whole_sample(result: dict[str, Any], scores: dict[str, Any]) -> dict[str, Any]:
@@ -138,10 +186,20 @@ def _of_whole_sample(result: dict[str, Any], scores: dict[str, Any]) -> dict[str
 
 
 def read_for(
-    model: Model, data: Path | Frame, aliases: Mapping[str, str] | None, reading: Reading
+    model: Model,
+    data: Path | Frame,
+    aliases: Mapping[str, str] | None,
+    reading: Reading,
+    *,
+    of_groups: bool = False,
 ) -> tuple[Dataset, Labelled]:
-    """Labelled data, and what its rows are to this model."""
+    """Labelled data, and what its rows are to this model. `of_groups` admits a file of groups."""
     dataset = labelled(data, aliases, reading, model.scale)
+    if FOR_GROUP in dataset.reasons and not of_groups:
+        raise InputError(
+            f"The answers in '{data}' are about whole groups, and do not say which image has the "
+            "class. Only evaluate --per group reads them. Label images with tailmean label."
+        )
     is_table = isinstance(data, Frame) or (data.is_file() and formats.suffix_of(data.name) != "npz")
     names = as_mapping(aliases, "aliases")
     rows = as_labelled(

@@ -13,14 +13,15 @@ import numpy as np
 
 from tailmean._api import outputs
 from tailmean._api.data import how_to_read
-from tailmean._api.models import load
+from tailmean._api.models import load, positive_class
 from tailmean._api.predict import PREDICTIONS_MARK
 from tailmean._api.serve import require_server
-from tailmean._core.arguments import PathLike, as_count, as_path
+from tailmean._core.arguments import PathLike, as_count, as_level, as_path, as_per
 from tailmean._core.progress import progress, say
 from tailmean._dataset.listing.entries import Reading
 from tailmean._dataset.listing.frames import Frame, Table, as_data, location
 from tailmean._dataset.listing.predictions_file import Mark
+from tailmean._model.flagging import named_groups
 from tailmean._model.labelled import Mask
 from tailmean._model.model import runner_of
 from tailmean._model.runner import Runner
@@ -28,11 +29,12 @@ from tailmean._site import relisting
 from tailmean._site.labelling import Labelling
 from tailmean._site.labels_file import LabelsFile, only_writer
 from tailmean._site.origin import Origin, site_images
-from tailmean._site.pool import MAX_ASKED, Pool
+from tailmean._site.pool import MAX_ASKED, Aim, Pool
 from tailmean._site.predictions import Asked, write_predictions
 from tailmean._store import atomic, receipts
 
 T = TypeVar("T")
+_AUDIT = 60
 _LOOKED_AT = 2000
 """Of a larger site, a random sample of so many images goes through the model and into the file."""
 
@@ -43,7 +45,10 @@ def label(
     out: PathLike,
     *,
     to_label: int = 40,
-    audit: int = 60,
+    audit: int | None = None,
+    positive: str | None = None,
+    sensitivity: float | None = None,
+    per: str = "image",
     port: int = 8000,
     columns: Mapping[str, str] | None = None,
     root: PathLike | None = None,
@@ -56,7 +61,7 @@ def label(
 
     Parameters
     ----------
-    model : path or Model
+    model : path, Model or Classifier
         A run folder, a model folder, or a loaded model.
     images : path, DataFrame or Dataset
         The site's images: a folder, a table of paths or an `.npz` file.
@@ -64,8 +69,17 @@ def label(
         The file of labels, a CSV for `adapt`, `calibrate` and `evaluate`.
     to_label : int, default 40
         How many images to learn from. They are chosen in rounds, from the answers so far.
-    audit : int, default 60
-        How many images to draw at random, which measure the accuracy at the site.
+    audit : int, optional
+        How many images to draw at random, which measure the accuracy at the site. The default is
+        60. With `sensitivity` it is as many as that needs, and this is the least.
+    positive : str, optional
+        The class to find. The rounds look for it.
+    sensitivity : float, optional
+        What `calibrate` is to promise for that class. The audit goes on until it has enough cases
+        of it, or until the site cannot have enough.
+    per : {"image", "group"}, default "image"
+        What the promise is to be about. With "group" the audit draws whole groups, and the page
+        shows each one's images together.
     port : int, default 8000
         The page's port on 127.0.0.1. 0 takes a free one.
     columns, root, group_pattern, device
@@ -76,6 +90,13 @@ def label(
     dict
         `out`; how many images are `answered`, and how many of those `unsure`; the `total` that
         was asked for; and how many labels there are `to_learn` from, and how many `audited`.
+        With `sensitivity`, the `plan` has the cases that are `needed` and `found`, and whether
+        they are `enough`.
+
+    Raises
+    ------
+    InputError
+        If the site is too small for that sensitivity, whatever the answers are.
 
     Examples
     --------
@@ -83,6 +104,9 @@ def label(
     100
     """
     to_label = as_count(to_label, "--to-label", MAX_ASKED)
+    sensitivity, unit = as_level(sensitivity, "--sensitivity"), as_per(per)
+    if audit is None:
+        audit = _AUDIT if sensitivity is None else 0
     audit = as_count(audit, "--audit", MAX_ASKED)
     port = as_count(port, "--port", 65_535)
     reading = how_to_read(columns, root, group_pattern=group_pattern)
@@ -97,8 +121,13 @@ def label(
     else:
         outputs.writable(path, "predictions", PREDICTIONS_MARK, location(images))
     with only_writer(path), listen("127.0.0.1", port) as listener:
-        runner = runner_of(load(model, device=device))
-        labelling = start_labelling(runner, images, path, reading, to_label, audit)
+        loaded, index = load(model, device=device), None
+        if positive is not None or sensitivity is not None:
+            index = positive_class(loaded, positive, "--sensitivity")
+        aim = Aim(per=unit, positive=index, sensitivity=sensitivity)
+        labelling = start_labelling(runner_of(loaded), images, path, reading, to_label, audit, aim)
+        if plan := labelling.summary()["plan"]:
+            say(plan["message"])
 
         def stop() -> None:
             server.should_exit = True
@@ -117,17 +146,24 @@ def _is_begun(path: Path) -> bool:
 
 
 def start_labelling(
-    runner: Runner, images: Path | Frame, path: Path, reading: Reading, to_label: int, audit: int
+    runner: Runner,
+    images: Path | Frame,
+    path: Path,
+    reading: Reading,
+    to_label: int,
+    audit: int,
+    aim: Aim | None = None,
 ) -> Labelling:
     """Write the file of labels, or go on with it."""
-    site = _Site(runner, images, reading, path, max(_LOOKED_AT, 2 * (to_label + audit)))
+    aim = aim or Aim()
+    site = _Site(runner, images, reading, path, max(_LOOKED_AT, 2 * (to_label + audit)), aim)
     file, pool = site.resume() if _is_begun(path) else site.begin()
     has_too_few = (
         sum(mark.to_label for mark in file.marks) < to_label
         or sum(mark.audit for mark in file.marks) < audit
     )
-    if pool is None and has_too_few:
-        pool = Pool(runner.ensemble, file.origin)
+    if pool is None and (has_too_few or aim != Aim()):
+        pool = Pool(runner.ensemble, file.origin, aim)
         with progress("Predicting", len(file.inputs)) as advance:
             for done, (_, answer) in enumerate(runner.stream(pool.watch(file.inputs)), 1):
                 pool.add(answer)
@@ -139,9 +175,16 @@ class _Site:
     """A site's images as they are now, of which the file at `path` lists `most` at random."""
 
     def __init__(
-        self, runner: Runner, images: Path | Frame, reading: Reading, path: Path, most: int
+        self,
+        runner: Runner,
+        images: Path | Frame,
+        reading: Reading,
+        path: Path,
+        most: int,
+        aim: Aim,
     ) -> None:
         self._runner = runner
+        self._aim = aim
         self._path = path
         self._most = most
         self._held = images.held if isinstance(images, Frame) else {}
@@ -202,7 +245,13 @@ class _Site:
         return LabelsFile(self._path, self._reading, self._held)
 
     def _sample(self) -> Mask:
-        return np.random.default_rng(0).permutation(len(self._inputs)) < self._most
+        turns = np.random.default_rng(0).permutation(len(self._inputs))
+        if self._aim.per == "image" or len(turns) <= self._most:
+            return turns < self._most
+        if not self._origin.groups:  # DICOM's patients are known only once their files are read.
+            return np.ones(len(turns), bool)
+        turns = turns[named_groups(self._origin.groups)]
+        return turns <= np.sort(turns)[self._most - 1]
 
     def _write(self, file: IO[str], origin: Origin, kept: Mask) -> Pool:
         if not kept.all():
@@ -220,7 +269,7 @@ class _Site:
             marks=sample(origin.marks),
             tests=sample(origin.tests),
         )
-        pool, inputs = Pool(self._runner.ensemble, origin), sample(self._inputs)
+        pool, inputs = Pool(self._runner.ensemble, origin, self._aim), sample(self._inputs)
         with progress("Predicting", len(inputs)) as advance:
             write_predictions(self._runner, inputs, origin, file, Asked(), pool, advance)
         return pool

@@ -7,19 +7,21 @@ from typing import Any
 
 from tailmean._api import outputs
 from tailmean._api.data import how_to_read
-from tailmean._api.models import load, positive_of_two
-from tailmean._core.arguments import PathLike, as_count, as_fraction
+from tailmean._api.models import load, positive_class, positive_of_two
+from tailmean._core.arguments import PathLike, as_count, as_fraction, as_per
 from tailmean._core.errors import InputError
-from tailmean._core.progress import progress
+from tailmean._core.progress import progress, say
 from tailmean._dataset.inputs import iter_inputs
 from tailmean._dataset.listing.frames import Data, Table, as_data, location
+from tailmean._dataset.listing.predictions_file import GROUP_COLUMNS
 from tailmean._model.decision import CutOff
+from tailmean._model.flagging import class_to_flag
 from tailmean._model.model import runner_of
 from tailmean._site.origin import Origin, site_images
-from tailmean._site.pool import MAX_ASKED, Pool
+from tailmean._site.pool import MAX_ASKED, Aim, Pool
 from tailmean._site.predictions import COLUMNS, Asked, write_predictions
 
-PREDICTIONS_MARK = rf"\A{','.join(COLUMNS)}".encode()
+PREDICTIONS_MARK = rf"\A({','.join(COLUMNS)}|{','.join(GROUP_COLUMNS)})".encode()
 
 
 def predict(
@@ -33,16 +35,17 @@ def predict(
     audit: int | None = None,
     threshold: float | None = None,
     positive: str | None = None,
+    per: str = "image",
     columns: Mapping[str, str] | None = None,
     root: PathLike | None = None,
     group_pattern: str | None = None,
     device: str | None = None,
 ) -> dict[str, Any]:
-    """Label images, and write one CSV row for each.
+    """Label images, and write one CSV row for each image or for each group.
 
     Parameters
     ----------
-    model : path or Model
+    model : path, Model or Classifier
         A run folder, a model folder, or a loaded model.
     images : path, DataFrame or Dataset
         An image, a folder, a table of paths or an `.npz` file. The answers of a file of labels
@@ -60,7 +63,12 @@ def predict(
     threshold : float, optional
         Of two classes, `positive` is the label wherever its probability reaches this.
     positive : str, optional
-        The class that `threshold` is for.
+        The class that `threshold` is for, that `to_label` looks for, and that flags a group. For
+        the last, the default is the class of the model's rule.
+    per : {"image", "group"}, default "image"
+        With "group", each row is a `group`, its number of `images`, whether it is `flagged`
+        because any of them gets `positive` or goes to review, and the `path` that decided. With
+        `to_label` or `audit` the rows stay images, and the audit draws whole groups.
     columns : dict, optional
         Which column of a table has which role, as in `{"path": "file"}`.
     root : path, optional
@@ -78,7 +86,8 @@ def predict(
         `audit` that wait for an answer. `estimated_accuracy` and `estimate_interval` are the
         model's audited accuracy, if these images are shown to be close to the audited site.
         Otherwise they are None, `estimate_reliable` is false, and `doubt` says why. `last_audit` is
-        that measurement with its date, and says nothing about these images.
+        that measurement with its date, and says nothing about these images. A table of groups adds
+        the counts `groups` and `flagged`.
 
     Examples
     --------
@@ -89,8 +98,15 @@ def predict(
     threshold = as_fraction(threshold, "--threshold")
     to_label = as_count(0 if to_label is None else to_label, "--to-label", MAX_ASKED)
     audit = as_count(0 if audit is None else audit, "--audit", MAX_ASKED)
-    if threshold is None and positive is not None:
-        raise InputError("--positive names the class that --threshold is for. Give both.")
+    unit = as_per(per)
+    of_groups = unit == "group" and not (to_label or audit)
+    if positive is not None and threshold is None and not (to_label or of_groups):
+        raise InputError(
+            "--positive names the class that --threshold is for. Give both. It also goes with "
+            "--to-label, and with --per group."
+        )
+    if of_groups and probabilities:
+        raise InputError("--probabilities are of images. Leave that out, or --per group.")
     reading = how_to_read(columns, root, group_pattern=group_pattern)
     images = as_data(images, "images", reading)
     path = (
@@ -111,10 +127,23 @@ def predict(
                 "out, or use the model that was calibrated."
             )
         cut_off = CutOff(positive_of_two(loaded, positive, "--threshold"), threshold)
+    index = None if positive is None else positive_class(loaded, positive, "--positive")
+    name, promise = None if index is None else loaded.classes[index], runner.card.promise
     asked = Asked(
-        probabilities=probabilities, review=review, cut_off=cut_off, to_label=to_label, audit=audit
+        probabilities=probabilities,
+        review=review,
+        cut_off=cut_off,
+        to_label=to_label,
+        audit=audit,
+        flags=class_to_flag(runner.card, name) if of_groups else None,
     )
-    pool = Pool(runner.ensemble, origin) if to_label or audit else None
+    if promise and promise.per != unit:
+        say(
+            f"Note: The model's rule promises nothing about {unit}s. It is for --per {promise.per}."
+        )
+    pool = None
+    if to_label or audit:
+        pool = Pool(runner.ensemble, origin, Aim(per=unit, positive=index))
     total = count_images(images, origin)
     destination = nullcontext(sys.stdout) if path is None else outputs.writing(path)
     with destination as file, progress("Predicting", total) as advance:

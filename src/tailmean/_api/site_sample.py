@@ -17,14 +17,15 @@ from tailmean._dataset.groups.links import group_numbers, merge_groups
 from tailmean._dataset.inputs import Input
 from tailmean._dataset.listing.entries import AUDIT, SAMPLED, Reading
 from tailmean._dataset.listing.frames import Frame
-from tailmean._dataset.listing.predictions_file import UNSURE
+from tailmean._dataset.listing.predictions_file import UNSURE, errors_of, flags_of
 from tailmean._dataset.pictures.images import UnreadableImage
 from tailmean._dataset.pictures.sources import ImageSource, Unopened
 from tailmean._dataset.reader import Dataset
 from tailmean._model.baseline import with_baseline
 from tailmean._model.card import Audit
 from tailmean._model.ensemble import Ensemble
-from tailmean._model.labelled import Labelled
+from tailmean._model.flagging import named_groups
+from tailmean._model.labelled import Labelled, Mask
 from tailmean._model.runner import Answer, Runner
 from tailmean._site.audit import OTHER_CLASS, UNANSWERED, Sample, accuracy_of
 from tailmean._site.origin import Origin, site_images
@@ -60,6 +61,14 @@ class Listed:
 
     def groups(self) -> Rows:
         return group_numbers(self.origin.groups or [""] * len(self.inputs))
+
+    def lacking(self) -> int:
+        """How many readable images the audit's groups have outside it."""
+        assert self.origin.table is not None
+        groups = named_groups(self.origin.groups or [""] * len(self.inputs))
+        in_audit = np.array([mark.audit for mark in self.origin.marks])
+        readable = np.array([not error for error in errors_of(self.origin.table)])
+        return int((np.isin(groups, groups[in_audit]) & ~in_audit & readable).sum())
 
     def unlearned(self, ensemble: Ensemble) -> Rows:
         """The group of each image that an audit could grow to."""
@@ -101,16 +110,26 @@ class Site:
         """
         self.seen(kept.rows, text)
         sample, digests, rows = self._sample(labelled, kept, text)
+        if other := len(rows) - len(kept.rows):
+            say(f"Note: The {count(other)} of other classes in the sample count as errors.")
         return Drawn(sample, self._recall(digests), digests, rows)
 
     def completed(
-        self, labelled: Labelled, kept: Labelled, logits: Floats, text: str
-    ) -> tuple[Floats, Sample]:
-        """As `drawn`, where the `logits` of `kept` are at hand, and nothing else is needed."""
+        self, labelled: Labelled, kept: Labelled, logits: Floats, review: Mask, text: str
+    ) -> tuple[Floats, Mask, Sample]:
+        """As `drawn`, where those two are at hand for `kept`, and nothing else is needed."""
         sample, digests, _ = self._sample(labelled, kept, text)
         if len(sample) > len(logits):
-            logits = np.r_[logits, self._recall(digests[len(logits) :]).outputs.logits]
-        return logits, sample
+            rest = self._recall(digests[len(logits) :])
+            logits = np.r_[logits, rest.outputs.logits]
+            review = np.r_[review, rest.ruled_by(self._runner.ensemble).review]
+        return logits, review, sample
+
+    def flagged_in_file(self, rows: Rows) -> Mask:
+        """What a file of groups says of these rows of the manifest."""
+        assert self.listed is not None and self.listed.origin.table is not None
+        flags = np.array(flags_of(self.listed.origin.table))
+        return np.isin(self._digests[rows], self.listed.digests[flags])
 
     def _sample(self, labelled: Labelled, kept: Labelled, text: str) -> tuple[Sample, Rows, Rows]:
         """Also its digests, and its rows of the manifest. The model sees all but the `kept`."""
@@ -119,17 +138,18 @@ class Site:
         rows = np.r_[kept.rows, other]
         if len(other):
             self.seen(other, text)
-            say(f"Note: The {count(len(other))} of other classes in the sample count as errors.")
         labels = np.r_[kept.labels, np.full(len(other), OTHER_CLASS)]
         digests, groups = self._digests[rows], manifest.groups[rows]
+        named = [self._dataset.group_names.get(manifest.paths[row], "") for row in rows]
         if self.listed:
             unanswered = self._unanswered(self.listed, is_audit, text)
             labels = np.r_[labels, np.full(len(unanswered), UNANSWERED)]
             digests = np.r_[digests, unanswered]
             names = dict(zip(self.listed.digests, self.listed.origin.groups, strict=False))
+            named += [names.get(digest, "") for digest in unanswered]
             numbers = [*(groups + 1), *[0] * len(unanswered)]
             groups = merge_groups(len(labels), numbers, map(names.get, digests), digests)
-        return Sample(labels, groups), digests, rows
+        return Sample(labels, groups, named_groups(named)), digests, rows
 
     def with_baseline(self, ensemble: Ensemble, rows: Rows) -> Ensemble:
         """Of all that a file of labels lists, or else of these rows of the manifest."""

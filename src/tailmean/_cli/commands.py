@@ -326,6 +326,7 @@ def predict(
         float | None, Option(help="Answer --positive from this probability on.")
     ] = None,
     positive: o.Positive = None,
+    per: o.Per = "image",
     column: o.Columns = None,
     root: o.Root = None,
     group_pattern: o.GroupPattern = None,
@@ -347,6 +348,7 @@ def predict(
             audit=audit,
             threshold=threshold,
             positive=positive,
+            per=per,
             columns=columns,
             root=root,
             group_pattern=group_pattern,
@@ -372,6 +374,7 @@ def predict(
         root=root,
         group_pattern=group_pattern,
         device=device,
+        positive=positive if result["to_label"] else None,
     )
     say(f"Next: type their true classes under 'answer', then run: {command}")
 
@@ -382,7 +385,16 @@ def label(
     images: Annotated[Path, Argument(help="A site's images: a folder, a table, or an .npz.")],
     out: Annotated[Path, Option(help="The file of labels. The same command resumes.")],
     to_label: Annotated[int, Option(metavar="N", help="Images to learn from, in rounds.")] = 40,
-    audit: Annotated[int, Option(metavar="M", help="Images at random, to measure on.")] = 60,
+    audit: Annotated[
+        int | None,
+        Option(metavar="M", help="Images at random, to measure on: 60, or as --sensitivity needs."),
+    ] = None,
+    positive: o.Positive = None,
+    sensitivity: Annotated[
+        float | None,
+        Option(metavar="FRACTION", help="Audit until calibrate can promise this for --positive."),
+    ] = None,
+    per: o.Per = "image",
     port: Annotated[int, Option(help="0 takes a free one.")] = 8000,
     column: o.Columns = None,
     root: o.Root = None,
@@ -399,6 +411,9 @@ def label(
             out,
             to_label=to_label,
             audit=audit,
+            positive=positive,
+            sensitivity=sensitivity,
+            per=per,
             port=port,
             columns=columns,
             root=root,
@@ -409,11 +424,17 @@ def label(
         _print_json(result)
         return
     print(f"{result['answered']:,} of {result['total']:,} images are answered.")
+    if plan := result["plan"]:
+        print(plan["message"])
+        if not plan["enough"]:
+            print("Repeat this with a lower --sensitivity, or when the site has more images.")
+            return
     if not result["to_learn"] and not result["audited"]:
         print("None has a label, so there is nothing to learn from or to measure on.")
         return
+    verb = "adapt" if result["to_learn"] else "calibrate" if plan else "evaluate"
     command = following.with_labels(
-        "adapt" if result["to_learn"] else "evaluate",
+        verb,
         model,
         images,
         out,
@@ -421,6 +442,8 @@ def label(
         root=root,
         group_pattern=group_pattern,
         device=device,
+        positive=None if verb == "evaluate" else positive,
+        rule=(sensitivity, per) if verb == "calibrate" and sensitivity else None,
     )
     print(f"Next: {command}")
 
@@ -483,6 +506,7 @@ def calibrate(
         float | None,
         Option(metavar="FRACTION", help="This share of the answers without review is right."),
     ] = None,
+    per: o.Per = "image",
     column: o.Columns = None,
     root: o.Root = None,
     group_pattern: o.GroupPattern = None,
@@ -500,6 +524,7 @@ def calibrate(
         sensitivity=sensitivity,
         positive=positive,
         accuracy=accuracy,
+        per=per,
         aliases=o.aliases(alias),
         columns=o.columns(column),
         root=root,
@@ -520,6 +545,9 @@ def evaluate(
         float | None, Option(metavar="FRACTION", help="Find the threshold for this sensitivity.")
     ] = None,
     positive: o.Positive = None,
+    per: Annotated[
+        str | None, Option(metavar="image|group", help="What to count, if not as the rule does.")
+    ] = None,
     images: o.Images = True,
     column: o.Columns = None,
     root: o.Root = None,
@@ -543,6 +571,7 @@ def evaluate(
         skip_unreadable=skip_unreadable,
         sensitivity=sensitivity,
         positive=positive,
+        per=per,
         images=images,
         device=device,
     )

@@ -37,8 +37,13 @@ def with_labels(
     root: Path | None,
     group_pattern: str | None,
     device: str | None,
+    positive: str | None = None,
+    rule: tuple[float, str] | None = None,
 ) -> str:
-    """`adapt` or `evaluate`. The other arguments are those that `predict` or `label` was given."""
+    """`adapt`, `calibrate` or `evaluate`, with what `predict` or `label` was given.
+
+    `rule` is a sensitivity, and what that counts.
+    """
     words = [f"tailmean {verb}", typed(model), typed(predictions)]
     start = root or _start_of_paths(images, columns)
     if start and start.resolve() != predictions.resolve().parent:
@@ -51,8 +56,12 @@ def with_labels(
         words += ["--group-pattern", shlex.quote(group_pattern)]
     if device is not None:
         words += ["--device", shlex.quote(device)]
-    if verb == "adapt":
-        words += ["--out", _unused("adapted")]
+    if positive is not None:
+        words += ["--positive", shlex.quote(positive)]
+    if rule is not None:
+        words += ["--sensitivity", f"{rule[0]:g}", "--per", rule[1]]
+    if verb != "evaluate":
+        words += ["--out", _unused("adapted" if verb == "adapt" else "calibrated")]
     return " ".join(words)
 
 

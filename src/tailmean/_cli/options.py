@@ -35,6 +35,7 @@ Images = Annotated[
     bool, Option(help="Whether the page shows pictures, and names files and groups.")
 ]
 Positive = Annotated[str | None, Option(metavar="CLASS", help="The class to find.")]
+Per = Annotated[str, Option(metavar="image|group", help="Decide for each image, or each patient.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object and nothing else.")]
 
 RunOut = Annotated[Path | None, Option(help="The run folder. By default one under runs/.")]

@@ -30,6 +30,10 @@ def predictions(result: Result) -> None:
     if result["unfamiliar"]:
         say(f"{percent(result['unfamiliar'])}% are unfamiliar: unlike any training image.")
     say(f"{result['to_review']:,} are marked for review.")
+    if "flagged" in result:
+        say(
+            f"{result['flagged']:,} of {count(result['groups'], 'group')} are flagged for a person."
+        )
     said = sentences(result)
     if result["drift"] and result["drift"]["drifted"]:
         warn(said.pop(0))
@@ -80,7 +84,12 @@ def _unanswered(audit: Result) -> str:
 
 def calibration(result: Result) -> None:
     rule, audit = result["rule"], result["audit"]
-    if rule["sensitivity"]:
+    if rule["per"] == "group":
+        print(
+            f"On average, at most {100 * (1 - rule['sensitivity']):g}% of the groups with "
+            f"'{rule['positive']}' will be missed: no image gets that label or goes to review."
+        )
+    elif rule["sensitivity"]:
         print(
             f"On average, at most {100 * (1 - rule['sensitivity']):g}% of the images of "
             f"'{rule['positive']}' will get another label without going to review."
@@ -90,11 +99,33 @@ def calibration(result: Result) -> None:
             f"With {CONFIDENCE:.0%} confidence, at least {100 * rule['accuracy']:g}% of the "
             "answers that do not go to review will be right."
         )
-    print("That holds for images that are drawn as the sample was. predict says if they drift.")
+    per = rule["per"]
+    print(f"That holds for {per}s that are drawn as the sample was. predict says if they drift.")
     review = with_interval(result["to_review"], result["to_review_interval"])
     print(f"\nOn the sample's {count(audit['images'])} (%, with 95% intervals):")
-    print(f"  sent to review: {review}")
+    if rule["sensitivity"]:
+        to_person = with_interval(result["to_person"], result["to_person_interval"])
+        print(f"  {per}s that need a person, for that label or for review: {to_person}")
+    print(f"  images sent to review: {review}")
     print(f"  accuracy of all answers: {with_interval(audit['accuracy'], audit['interval'])}")
     if audit["unanswered"]:
         print(f"{_unanswered(audit)} Answering them may send fewer images to review.")
+    if result["trade_off"]:
+        print_table(_price(result))
     print(f"Saved: {typed(Path(result['out']))}")
+
+
+def _price(result: Result) -> Table:
+    per, sensitivity = result["rule"]["per"], result["rule"]["sensitivity"]
+    rows = tuple(
+        (f"{100 * each['sensitivity']:g}", percent(each["to_person"]))
+        for each in result["trade_off"]
+    )
+    note = ""
+    if result["to_person"] >= sensitivity:
+        note = (
+            f"On this sample the rule saves no work: to pick {100 * sensitivity:g}% of the {per}s "
+            "by lot would keep the same promise."
+        )
+    header = ("sensitivity", f"{per}s that need a person")
+    return Table("The price of each promise that this sample can make (%)", header, rows, note)

@@ -5,14 +5,16 @@ from typing import Any
 
 import numpy as np
 
+from tailmean._core.arguments import Per
 from tailmean._core.errors import InputError
 from tailmean._core.logits import Floats
 from tailmean._core.manifest import SPLIT_NAMES, TEST, TRAIN, VALIDATION, Manifest, Rows
 from tailmean._core.progress import say, warn
 from tailmean._core.text import HOW_TO_AUDIT, count, not_new
-from tailmean._dataset.listing.entries import AUDIT, OWN_CHOICE
+from tailmean._dataset.listing.entries import AUDIT, FOR_GROUP, OWN_CHOICE
 from tailmean._dataset.names import name_key
 from tailmean._dataset.reader import Dataset
+from tailmean._model.flagging import highest, named_groups
 from tailmean._model.labelled import Labelled, Mask, as_labelled, knows_its_training
 from tailmean._model.model import Model, runner_of
 from tailmean._scoring import analyses
@@ -25,6 +27,9 @@ _OTHER_IDS = " If the ids are equal but the patients are not, put their site's n
 
 def to_score(labelled: Labelled) -> Labelled:
     """Of a file of labels, its audit. The rows that tailmean chose are no sample of their site."""
+    if (labelled.reasons == FOR_GROUP).any():
+        warn("Each group's answer is taken for its deciding image's, so no figure is of images.")
+        return labelled
     kept = labelled.drawn
     if not kept.any():
         kept = labelled.reasons == OWN_CHOICE
@@ -94,19 +99,20 @@ class Evaluation:
         self.manifest = manifest
         self.rows = labelled.rows[labelled.new]
         self.labels = labelled.labels[labelled.new]
-        self.logs = self._run(self.rows)
+        self.logs, self.review = self._run(self.rows)
         self.answers = self.task.answers(self.logs)
         self.confidence = self.task.confidence(self.logs)
         self.right = self.task.right(self.logs, self.labels)
         self._groups = self.manifest.groups[self.rows]
         self._labelled = labelled
 
-    def _run(self, rows: Rows) -> Floats:
-        logits = np.zeros((len(rows), len(self.model.classes)))
+    def _run(self, rows: Rows) -> tuple[Floats, Mask]:
+        """Also which of them go to review."""
+        logits, review = np.zeros((len(rows), len(self.model.classes))), np.zeros(len(rows), bool)
         answers = runner_of(self.model).on_rows(self.manifest, rows, "Evaluating")
         for i, answer in enumerate(answers):
-            logits[i] = answer.outputs.logits
-        return self.task.log_probabilities(logits)
+            logits[i], review[i] = answer.outputs.logits, answer.decision.review
+        return self.task.log_probabilities(logits), review
 
     def summary(self, dataset: Dataset) -> dict[str, Any]:
         """What `evaluate` returns, less the operating point and the fingerprints."""
@@ -185,15 +191,25 @@ class Evaluation:
         by_name = dict(zip(self.model.classes, classes, strict=True))
         return {"groups": len(sizes), **scores, "classes": by_name, "mixed": mixed}
 
-    def at_sensitivity(self, positive: int, wanted: float, chosen: Mask) -> dict[str, Any]:
+    def at_sensitivity(
+        self, positive: int, wanted: float, chosen: Mask, per: Per = "image"
+    ) -> dict[str, Any]:
         """The threshold that finds the `wanted` share of a class among the `chosen` rows."""
         labelled = self._labelled
         rows = labelled.rows[chosen]
-        logs = self.logs[chosen[labelled.new]] if labelled.new[chosen].all() else self._run(rows)
-        is_positive = labelled.labels[chosen] == positive
-        groups = self.manifest.groups[rows]
-        found = operating_point(np.exp(logs[:, positive]), is_positive, groups, wanted)
-        return {"positive": self.model.classes[positive], "images": len(is_positive), **found}
+        logs = self.logs[chosen[labelled.new]] if labelled.new[chosen].all() else self._run(rows)[0]
+        scores, is_positive = np.exp(logs[:, positive]), labelled.labels[chosen] == positive
+        groups, name = self.manifest.groups[rows], self.model.classes[positive]
+        if per == "group":
+            named = named_groups([self.manifest.group_names[row] for row in rows])
+            places = np.unique(named, return_inverse=True)[1]
+            scores, is_positive, groups = (
+                highest(x, places) for x in (scores, is_positive, groups)
+            )
+            if is_positive.all():
+                raise InputError(f"--sensitivity needs a group without '{name}', and all have it.")
+        found = operating_point(scores, is_positive, groups, wanted)
+        return {"positive": name, "images": len(rows), "per": per, **found}
 
     def by(self, names: Sequence[str], numbers: Rows) -> dict[str, float]:
         """The accuracy under each name, given each manifest row's number among them."""

@@ -12,16 +12,19 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from tailmean._core.arguments import as_path
+from tailmean._core.arguments import as_path, as_per, as_text
 from tailmean._core.errors import InputError
 from tailmean._core.scale import Scale
-from tailmean._dataset.inputs import iter_inputs
+from tailmean._dataset.doubts.search import join_patients
+from tailmean._dataset.inputs import find_site, iter_inputs
 from tailmean._dataset.listing.entries import Reading
-from tailmean._dataset.listing.frames import as_data, is_table, picture_in
+from tailmean._dataset.listing.frames import as_data, cell_text, is_table, picture_in
+from tailmean._dataset.listing.labels import as_ids
 from tailmean._dataset.pictures.images import decode, decode_file, to_rgb
 from tailmean._model.card import NO_SUMMARY
 from tailmean._model.decision import Decision
 from tailmean._model.ensemble import Ensemble
+from tailmean._model.flagging import Flag, class_to_flag, group_decisions
 from tailmean._model.runner import NamedImage, Runner
 
 if TYPE_CHECKING:
@@ -78,14 +81,28 @@ class Model:
         """How it sees deep images. `read_image(path, model.scale)` gives what it sees."""
         return self._runner.card.scale
 
-    def decide(self, images: Images) -> list[dict[str, Any]]:
-        """Label each image, and say whether a person should review it.
+    def decide(
+        self,
+        images: Images,
+        *,
+        per: str = "image",
+        groups: Iterable[object] | None = None,
+        positive: str | None = None,
+    ) -> list[dict[str, Any]]:
+        """Label each image and say whether a person should review it, or flag whole groups.
 
         The predictions file, the server and the ONNX file give the same decisions.
 
         Parameters
         ----------
         images : path, PIL image, uint8 array, or an iterable of them
+        per : {"image", "group"}, default "image"
+            A group is flagged if any of its images gets `positive` or goes to review.
+        groups : iterable, optional
+            Each image's patient or object. Without it, those of a folder or a table are found as
+            `predict` finds them. Other images are one group, unless DICOM headers name several.
+        positive : str, optional
+            The class that flags a group. The default is that of the model's rule.
 
         Returns
         -------
@@ -93,14 +110,24 @@ class Model:
             For each image its `label`, that label's `confidence`, the `probabilities` by class,
             its `novelty`, whether it is `unfamiliar`, and whether it needs `review`, because it
             is unfamiliar or the model is unsure. `novelty` and `unfamiliar` are None from a model
-            that keeps nothing about its training images.
+            that keeps nothing about its training images. For each `group` instead, its number of
+            `images`, whether it is `flagged`, and the `index` and any `path` of the image that
+            decided.
 
         Examples
         --------
         >>> (decision,) = model.decide("a.jpg")
         >>> decision["label"], decision["review"]
         ('monocyte', False)
+        >>> (patient,) = model.decide(["left.jpg", "right.jpg"], per="group")
+        >>> patient["flagged"], patient["path"]
+        (True, 'right.jpg')
         """
+        if as_per(per) == "group":
+            name = None if positive is None else as_text(positive, "A class")
+            return self._decide_groups(images, groups, class_to_flag(self._runner.card, name))
+        if groups is not None or positive is not None:
+            raise InputError("'groups' and 'positive' go with per='group'.")
         keys = ("label", "confidence", "probabilities", "novelty", "unfamiliar", "review")
         return [{key: getattr(each, key) for key in keys} for each in self._decisions(images)]
 
@@ -208,13 +235,60 @@ class Model:
     def _decisions(self, images: Images) -> Iterator[Decision]:
         return (answer.decision for answer in self._runner.answers(self._named(images)))
 
+    def _decide_groups(
+        self, images: Images, groups: Iterable[object] | None, positive: str
+    ) -> list[dict[str, Any]]:
+        listed, names = self._named(images), None
+        if groups is not None:
+            if isinstance(groups, str) or not isinstance(groups, Iterable):
+                raise InputError("'groups' takes a list, with an entry for each image.")
+            names = as_ids([cell_text(each) or "NA" for each in groups])
+        elif _is_listing(images):
+            data = as_data(images, "images", Reading())
+            listed, listing = find_site(data, Reading().without("split"), self.classes)
+            names = [entry.group for entry in listing.entries]
+
+        paths: list[str] = []
+
+        def noting_paths() -> Iterator[NamedImage]:
+            for path, image in listed:
+                paths.append(path)
+                yield path, image
+
+        flags, patients = [], []
+        for answer in self._runner.answers(noting_paths()):
+            flags.append(Flag.of(answer.decision, positive))
+            patients.append(answer.picture.group)
+        if names is not None and len(names) != len(flags):
+            raise InputError(f"There are {len(flags):,} images and {len(names):,} groups.")
+        if groups is None:
+            names = join_patients(names or [""] * len(flags), patients)
+        if names and any(names):
+            decided = group_decisions(names, flags)
+        elif len(flags) > 1 and (groups is not None or _is_listing(images)):
+            raise InputError("No image has a group. Give each one's patient or object in 'groups'.")
+        else:
+            decided = [
+                one._replace(group="") for one in group_decisions(["all"] * len(flags), flags)
+            ]
+        return [
+            {
+                "group": name or None,
+                "images": size,
+                "flagged": flagged,
+                "path": paths[row] or None,
+                "index": row,
+            }
+            for name, size, flagged, row in decided
+        ]
+
     def _named(self, images: Images) -> Iterator[NamedImage]:
-        if isinstance(images, str | os.PathLike) or is_table(images):
+        if _is_listing(images):
             yield from iter_inputs(as_data(images, "images", Reading()))
             return
         for image in map(picture_in, one_by_one(images)):
             if isinstance(image, str | os.PathLike):
-                yield "", partial(decode, as_path(image, "images"), None)
+                yield os.fspath(image), partial(decode, as_path(image, "images"), None)
             elif isinstance(image, bytes):
                 yield "", partial(decode_file, io.BytesIO(image), "<bytes>", None)
             else:  # At once: its owner may close or refill it, and threads cannot share its file.
@@ -224,6 +298,14 @@ class Model:
 def runner_of(model: Model) -> Runner:
     """What lies beneath a model, for the rest of tailmean."""
     return model._runner
+
+
+def has_folder(model: Model) -> bool:
+    return model._folder is not None
+
+
+def _is_listing(images: Any) -> bool:
+    return isinstance(images, str | os.PathLike) or is_table(images)
 
 
 def on_device(model: Model, device: "torch.device") -> Model:

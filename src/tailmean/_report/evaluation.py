@@ -9,6 +9,7 @@ from sklearn.metrics import roc_curve
 from tailmean._core.text import percent
 from tailmean._dataset.names import name_key
 from tailmean._model.evaluation import Evaluation
+from tailmean._model.model import has_folder
 from tailmean._report.confusion import add_confusion
 from tailmean._report.figures import drawing
 from tailmean._report.html import Section, render
@@ -37,6 +38,8 @@ def evaluation_page(evaluation: Evaluation, result: Summary, *, images: bool) ->
     wrong = surest_mistakes(manifest, evaluation.rows, classes, *answers)
     where = Path(evaluation.model).absolute()
     name = (where.parent if where.name == "model" else where).name
+    if not has_folder(evaluation.model):
+        name = "the model"
     prints = result["fingerprints"]
     identity = Table(
         "Fingerprints",

@@ -25,15 +25,44 @@ def verdict(result: Summary) -> list[str]:
         lines.append(f"Intervals resample {result['groups']:,} groups, not the images.")
     if whole := result["by_group"]:
         lines.append(_whole_groups(whole))
+    if result["promise"]:
+        lines += _promise(result["promise"])
     if point := result["operating_point"]:
         sensitivity = with_interval(point["sensitivity"], point["sensitivity_interval"])
         specificity = with_interval(point["specificity"], point["specificity_interval"])
         lines.append(
             f"With predict --positive {shlex.quote(point['positive'])} --threshold "
             f"{point['threshold']:.9g}, sensitivity is {sensitivity} and specificity "
-            f"{specificity}%. The threshold was chosen on {point['images']:,} of these images, so "
-            "check it on others."
+            f"{specificity}% of the {point['per']}s. The threshold was chosen on "
+            f"{point['images']:,} of these images, so check it on others."
         )
+    return lines
+
+
+def _promise(check: Summary) -> list[str]:
+    rule, per = check["rule"], check["per"]
+    allowed = f"{100 * (1 - (rule['sensitivity'] or rule['accuracy'])):g}%"
+    promise = (
+        f"The promise to miss at most {allowed} of the {rule['per']}s with '{rule['positive']}'"
+    )
+    missed = f"It missed {check['missed']:,} of {count(check['positives'], per)} with that class"
+    if rule["accuracy"]:
+        promise = f"The promise that at most {allowed} of the answers without review are wrong"
+        missed = f"{check['missed']:,} of those {check['positives']:,} were wrong"
+    verdicts = {True: "was kept", False: "was NOT kept", None: f"is unchecked: {check['doubt']}"}
+    lines = [f"{promise} {verdicts[check['kept']]}."]
+    if check["interval"] is None:
+        return [
+            *lines,
+            f"To check it, draw a random sample with tailmean label --per {rule['per']}.",
+        ]
+    low, high = map(percent, check["interval"])
+    lines.append(
+        f"{missed} (95% interval: {low} to {high}%), and {percent(check['to_person'])}% of all "
+        f"{per}s need a person."
+    )
+    if check["unanswered"]:
+        lines.append(f"{check['unanswered']:,} more lack an answer, and may have been missed.")
     return lines
 
 

@@ -15,6 +15,8 @@ _DOUBT = 0.5
 _MOST_DOUBTFUL = 1000
 """A round is chosen among so many images, since it compares every pair of them."""
 _NEAREST_TO_A_CLASS = 5
+_LIKELY = 3
+"""Each image that looks for a class stands for so many of the likeliest, which are often alike."""
 
 
 def draw_audit(groups: Rows, free: NDArray[np.bool_], count: int, seed: int) -> Rows:
@@ -40,6 +42,12 @@ def draw_audit(groups: Rows, free: NDArray[np.bool_], count: int, seed: int) -> 
     return rows[np.argsort(turns)][:count]
 
 
+def draw_groups(groups: Rows, free: NDArray[np.bool_], count: int, seed: int) -> Rows:
+    """The `free` rows of at most `count` groups. Large and small have the same chance."""
+    drawn = np.random.default_rng(seed).permutation(np.unique(groups[free]))[:count]
+    return np.flatnonzero(free & np.isin(groups, drawn))
+
+
 def representatives(features: Floats, count: int) -> Rows:
     """`count` rows that stand for all: of each of as many clusters, the one nearest its centre."""
     if count >= len(features):
@@ -54,6 +62,19 @@ def representatives(features: Floats, count: int) -> Rows:
         column[chosen] = np.inf
         chosen.append(int(column.argmin()))
     return np.array(chosen)
+
+
+def round_for(
+    positive: int, logits: Floats, features: Floats, taught: Floats, labels: Rows, count: int
+) -> Rows:
+    """As `next_round`, but half of it looks for the class `positive`, until most labels have it."""
+    if count < 2 or 2 * (labels == positive).sum() > len(labels):
+        return next_round(logits, features, taught, labels, count)
+    likely = np.argsort(-_leads(logits, positive), kind="stable")[: _LIKELY * (count // 2)]
+    sought = likely[representatives(features[likely], count // 2)]
+    rest = np.setdiff1d(np.arange(len(features)), sought)
+    others = next_round(logits[rest], features[rest], taught, labels, count - len(sought))
+    return np.r_[sought, rest[others]]
 
 
 def next_round(

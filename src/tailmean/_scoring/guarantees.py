@@ -58,6 +58,11 @@ def needed_for_sensitivity(sensitivity: float) -> int:
     return math.ceil(sensitivity / (1 - sensitivity) - _EXACT)
 
 
+def is_enough_for(sensitivity: float, positives: float) -> bool:
+    """Whether so many independent positives can promise it."""
+    return positives >= sensitivity / (1 - sensitivity) - _EXACT
+
+
 def worth_of_positives(groups: Rows, positive: Mask) -> float:
     """How many independent positives these count as. A later one may be in a group of any size."""
     if not positive.any():
@@ -79,7 +84,7 @@ def sensitivity_threshold(
     loss is a group's missed rows less those that it may miss.
     """
     have = worth_of_positives(groups, positive)
-    if have < sensitivity / (1 - sensitivity) - _EXACT:
+    if not is_enough_for(sensitivity, have):
         return None
     allowed = positive.sum() * (1 - sensitivity - sensitivity / have)
     rows = np.flatnonzero(positive | unsure)

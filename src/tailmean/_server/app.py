@@ -42,6 +42,14 @@ class Predictions(BaseModel):
     predictions: list[Prediction]
 
 
+class GroupPredictions(Predictions):
+    """For a request that names a group."""
+
+    flagged: bool | None
+    """Whether any image gets the class of the model's rule, or goes to review. It is null if none
+    goes to review, and the model has no such rule."""
+
+
 class Batch(BaseModel):
     """The images that were dropped on the page together, and the model that answered them."""
 
@@ -65,6 +73,12 @@ def _prediction(name: str, started: Future[Answer] | UnreadableImage) -> Predict
     )
 
 
+def _flagged(predictions: list[Prediction], positive: str | None) -> bool | None:
+    if any(each.review for each in predictions):
+        return True
+    return None if positive is None else any(each.label == positive for each in predictions)
+
+
 async def _refuse_parameters(request: Request) -> None:
     """A client that sends one expects it to change the answer."""
     if request.query_params:
@@ -75,11 +89,13 @@ async def _refuse_parameters(request: Request) -> None:
 def make_app(runner: Runner, batcher: Batcher) -> FastAPI:
     # FastAPI's own pages for the description load their scripts from another host.
     app = FastAPI(title="tailmean", version="1", docs_url=None, redoc_url=None)
+    promise = runner.card.promise
     about = {
         "status": "ok",
         "classes": runner.card.classes,
         "model": runner.ensemble.fingerprint,
         "audit": asdict(runner.card)["audit"],
+        "rule": promise and promise.stated(),
     }
     task, recent = runner.ensemble.task, Recent()
     strict = [Depends(_refuse_parameters)]
@@ -103,16 +119,22 @@ def make_app(runner: Runner, batcher: Batcher) -> FastAPI:
         dependencies=strict,
         openapi_extra={"requestBody": REQUEST_BODY},
     )
-    def predict(uploads: Annotated[list[Upload], Depends(read_uploads)]) -> Predictions:
+    def predict(
+        uploads: Annotated[list[Upload], Depends(read_uploads)],
+    ) -> GroupPredictions | Predictions:
         """One prediction for each file, in order. A damaged image gets its own `error`."""
         started = [(upload.name, start(upload)) for upload in uploads]
         answers = [each.result() for _, each in started if isinstance(each, Future)]
         recent.add([Evidence.of(task, answer, uploads[0].group) for answer in answers])
-        return Predictions(predictions=[_prediction(name, each) for name, each in started])
+        predictions = [_prediction(name, each) for name, each in started]
+        if not uploads[0].group:
+            return Predictions(predictions=predictions)
+        flagged = _flagged(predictions, promise.positive if promise else None)
+        return GroupPredictions(predictions=predictions, flagged=flagged)
 
     @app.get("/health", dependencies=strict)
     def health() -> dict[str, Any]:
-        """The classes, the model's fingerprint and audit, and the verdict on the latest images."""
+        """The classes, the fingerprint, the audit, the rule and a verdict on the latest images."""
         found = judged(runner.ensemble, recent.images())
         del found["last_audit"]  # It is `audit` here.
         return about | found

@@ -15,6 +15,7 @@ from tailmean._site.labelling import Labelling
 
 _LARGEST_SIDE = 6000
 """Above a mammogram's. A browser cannot hold the largest images that are read."""
+_SMALL_SIDE = 256
 
 
 class Reply(BaseModel):
@@ -25,6 +26,10 @@ class Reply(BaseModel):
 
 class Undo(BaseModel):
     image: str
+
+
+class NewClass(BaseModel):
+    name: str
 
 
 def make_label_app(labelling: Labelling, stop: Callable[[], None]) -> FastAPI:
@@ -40,14 +45,15 @@ def make_label_app(labelling: Labelling, stop: Callable[[], None]) -> FastAPI:
         return labelling.state()
 
     @app.get("/picture/{key}")
-    def picture(key: str) -> Response:
+    def picture(key: str, small: bool = False) -> Response:
         try:
             found = labelling.picture(key)
         except UnreadableImage as error:  # Its path could give the class away.
             raise HTTPException(422, f"This image cannot be shown: {error.cause}") from error
         if found is None:
             raise HTTPException(404, "That image was not asked for.")
-        found.thumbnail((_LARGEST_SIDE, _LARGEST_SIDE))
+        side = _SMALL_SIDE if small else _LARGEST_SIDE
+        found.thumbnail((side, side))
         content = io.BytesIO()
         found.save(content, "PNG", compress_level=1)
         return Response(content.getvalue(), media_type="image/png")
@@ -55,6 +61,10 @@ def make_label_app(labelling: Labelling, stop: Callable[[], None]) -> FastAPI:
     @app.post("/answer")
     def answer(reply: Reply) -> dict[str, Any]:
         return labelling.answer(reply.image, reply.label)
+
+    @app.post("/class")
+    def add_class(new: NewClass) -> dict[str, Any]:
+        return labelling.add_class(new.name)
 
     @app.post("/undo")
     def undo(taken_back: Undo) -> dict[str, Any]:

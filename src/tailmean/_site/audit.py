@@ -21,11 +21,13 @@ _CHANCE_OF_ALL, _CHANCE_OF_A_CLASS = 0.1, 0.05
 
 @dataclass(frozen=True)
 class Sample:
-    """Every image that was drawn at random, whatever became of it. Both arrays are [image]."""
+    """Every image that was drawn at random, whatever became of it. Each array is [image]."""
 
     labels: Rows
     """Indices into the model's classes, `UNANSWERED` or `OTHER_CLASS`."""
     groups: Rows
+    named: Rows | None = None
+    """The groups as the user names them, which copies do not join. None if `groups` are those."""
 
     def __len__(self) -> int:
         return len(self.labels)

@@ -41,7 +41,7 @@ class LabelsFile:
         self._on_disk = path.read_bytes()
         inputs, self.origin = site_images(path, reading, for_labels=True, check_pictures=False)
         table = self.origin.table
-        if table is None or not self.origin.marks:
+        if table is None or not self.origin.marks or predictions_file.is_of_groups(table):
             raise InputError(f"--out {path} exists, and is no file of labels. Give another name.")
         memory = ImageSource(path.parent, held=held)
         self.inputs = [

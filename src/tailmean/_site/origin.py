@@ -7,6 +7,7 @@ from pathlib import Path
 from tailmean._core.manifest import TEST
 from tailmean._core.progress import say
 from tailmean._dataset.checks.findings import tell
+from tailmean._dataset.doubts.search import join_patients
 from tailmean._dataset.inputs import Input, find_site, start_folder
 from tailmean._dataset.listing.entries import Reading
 from tailmean._dataset.listing.frames import Frame
@@ -36,6 +37,11 @@ class Origin:
     """Likewise whether the user has set it apart for testing, where labels are to be asked for."""
     finds_groups: bool
     """Whether an image without a group takes the patient that its DICOM header names."""
+
+    def names(self, patients: Sequence[str]) -> list[str]:
+        """Each image's group or an empty name, once the files have given their DICOM patients."""
+        names = list(self.groups) or [""] * len(patients)
+        return join_patients(names, patients) if self.finds_groups else names
 
     def group_of(self, row: int, answer: Answer | None) -> str:
         declared = self.groups[row] if self.groups else ""

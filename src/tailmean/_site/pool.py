@@ -1,18 +1,21 @@
 """The images of a site that a person could be asked about, and the choice among them."""
 
 import hashlib
+import math
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import cached_property, partial
 
 import numpy as np
 from PIL import Image
 
+from tailmean._core.arguments import Per
+from tailmean._core.errors import InputError
 from tailmean._core.logits import Floats
 from tailmean._core.manifest import Rows, short_digests
 from tailmean._core.progress import warn
-from tailmean._dataset.doubts.search import join_patients
 from tailmean._dataset.groups.links import merge_groups
 from tailmean._dataset.inputs import Input
 from tailmean._dataset.likeness import sketch, version_numbers
@@ -21,11 +24,12 @@ from tailmean._dataset.names import match_classes, name_key
 from tailmean._dataset.pictures.images import UnreadableImage
 from tailmean._dataset.pictures.sources import Unopened
 from tailmean._model.ensemble import Ensemble
+from tailmean._model.flagging import NO_GROUPS
 from tailmean._model.known_groups import known_by_id
 from tailmean._model.labelled import Mask
 from tailmean._model.runner import Answer
 from tailmean._scoring.adaptation import from_labels
-from tailmean._scoring.asking import draw_audit, next_round
+from tailmean._scoring.asking import draw_audit, draw_groups, next_round, round_for
 from tailmean._site.origin import Origin
 from tailmean._site.reservoir import Reservoir
 
@@ -40,10 +44,21 @@ Look = tuple[Floats, Floats]
 """An image's logits before any lesson, and its features."""
 
 
+@dataclass(frozen=True, kw_only=True)
+class Aim:
+    """The rule that the labels are for, as far as it is known."""
+
+    per: Per = "image"
+    positive: int | None = None
+    sensitivity: float | None = None
+
+
 class Pool:
     """It fills as the images go through the model: `watch` the inputs, and `add` each answer."""
 
-    def __init__(self, ensemble: Ensemble, origin: Origin) -> None:
+    def __init__(self, ensemble: Ensemble, origin: Origin, aim: Aim | None = None) -> None:
+        self.aim = aim or Aim()
+        self._has_warned = False
         self._ensemble = ensemble
         self._origin = origin
         self._asked = {row for row, mark in enumerate(origin.marks) if mark.to_label or mark.answer}
@@ -88,19 +103,62 @@ class Pool:
         return sum(self._readable)
 
     def audit(self, marks: Sequence[Mark], count: int, among: Mask | bool = True) -> Rows:
-        """Up to `count` more rows at random, of groups that teach nothing. The files seed it."""
-        in_audit = np.array([mark.audit for mark in marks])
-        teaching = self._with_their_groups(_was_asked(marks) & ~in_audit | self._has_taught)
-        if count and teaching.mean() > _MANY:
+        """Up to `count` more rows at random, of groups that teach nothing. The files seed it.
+
+        Whole groups are as many as have that number on average. To stop at the number itself would
+        favour large groups.
+        """
+        in_audit = _in_audit(marks)
+        if self.aim.per == "group" and count:
+            size = len(marks) / len(np.unique(self.groups))
+            wanted = math.ceil((count + in_audit.sum()) / size - 1e-9)
+            return self.whole_groups(marks, wanted - len(np.unique(self.groups[in_audit])), among)
+        free = self._free_to_draw(marks, count) & among
+        # An audit that grows takes another half of the groups.
+        return draw_audit(self.groups, free, count, self._seed_number + int(in_audit.sum()))
+
+    def whole_groups(self, marks: Sequence[Mark], count: int, among: Mask | bool = True) -> Rows:
+        """The rows of up to `count` more groups at random, all of whose images are `among`."""
+        in_audit = _in_audit(marks)
+        free = self._free_to_draw(marks, count)
+        free &= ~self._with_their_groups(in_audit | np.logical_not(among))
+        seed = self._seed_number + int(in_audit.sum())
+        return draw_groups(self.groups, free, max(count, 0), seed)
+
+    def one_more(self, marks: Sequence[Mark]) -> Rows:
+        """The rows of the audit's next case. Images come from half of the groups at first."""
+        if self.aim.per == "group":
+            return self.whole_groups(marks, 1)
+        in_audit = _in_audit(marks)
+        free = self._free_to_draw(marks, 1) | in_audit
+        rows = draw_audit(self.groups, free, int(in_audit.sum()) + 1, self._seed_number)
+        return rows[~in_audit[rows]][:1]
+
+    def free_for_audit(self, marks: Sequence[Mark]) -> Mask:
+        return np.array(self._readable, bool) & ~_in_audit(marks) & ~self._teaching(marks)
+
+    def lacking(self, marks: Sequence[Mark]) -> Mask:
+        """The rows that the audit's groups have outside it."""
+        in_audit = _in_audit(marks)
+        return np.array(self._readable, bool) & self._with_their_groups(in_audit) & ~in_audit
+
+    def _teaching(self, marks: Sequence[Mark]) -> Mask:
+        return self._with_their_groups(_was_asked(marks) & ~_in_audit(marks) | self._has_taught)
+
+    def _free_to_draw(self, marks: Sequence[Mark], count: int) -> Mask:
+        teaching = self._teaching(marks)
+        if count > 0 and teaching.mean() > _MANY and not self._has_warned:
+            self._has_warned = True
             warn(
                 f"{teaching.sum():,} images teach, or share a group with those, and so cannot be "
                 "drawn. They tend to be hard, so a new audit may be too kind. Draw it first, or "
                 "among later images."
             )
-        free = np.array(self._readable, bool) & ~in_audit & ~teaching & among
-        # An audit that grows takes another half of the groups.
-        seed = int.from_bytes(self._seed.digest()[:8]) + int(in_audit.sum())
-        return draw_audit(self._groups, free, count, seed)
+        return self.free_for_audit(marks)
+
+    @property
+    def _seed_number(self) -> int:
+        return int.from_bytes(self._seed.digest()[:8])
 
     def to_label(self, marks: Sequence[Mark], count: int) -> Rows:
         """Up to `count` more rows that teach most after the answers so far, and the model's own."""
@@ -120,24 +178,26 @@ class Pool:
         )
         if len(labels):
             logits = from_labels(taught_logits, taught, labels).applied(logits, features)
+        if self.aim.positive is not None:
+            return rows[round_for(self.aim.positive, logits, features, taught, labels, count)]
         return rows[next_round(logits, features, taught, labels, count)]
 
     def _free_to_teach(self, marks: Sequence[Mark]) -> Mask:
         """No image that has been asked about, is for testing, or is of any audit's groups."""
         learned, digests = self._learned, np.asarray(self._digests)
         audited_before = np.isin(digests, self._ensemble.parts.files.audited) & ~learned
-        audited = np.array([mark.audit for mark in marks]) | audited_before
+        audited = _in_audit(marks) | audited_before
         free = ~np.isin(digests, digests[_was_asked(marks) | learned])
         free &= ~self._with_their_groups(audited)
         return free & ~np.array(self._origin.tests or False)
 
-    @property
+    @cached_property
     def _has_taught(self) -> Mask:
         """The model has learned from that file, or from an image of that named group."""
         return self._learned | known_by_id(self._ensemble.parts.groups, self.names)
 
     def _with_their_groups(self, rows: Mask) -> Mask:
-        return np.isin(self._groups, self._groups[rows])
+        return np.isin(self.groups, self.groups[rows])
 
     def _taught(self, looks: list[Look], answers: list[str]) -> tuple[Floats, Floats, Rows]:
         """The logits, features and labels of these answers and of the model's earlier rounds."""
@@ -154,12 +214,13 @@ class Pool:
     @cached_property
     def names(self) -> list[str]:
         """Of a full pool: each image's group, declared or evident, or an empty name."""
-        names = list(self._origin.groups) or [""] * len(self._patients)
-        return join_patients(names, self._patients) if self._origin.finds_groups else names
+        return self._origin.names(self._patients)
 
     @cached_property
-    def _groups(self) -> Rows:
-        """Named groups, copies and near-duplicates, merged."""
+    def groups(self) -> Rows:
+        """Of a full pool: named groups, copies and near-duplicates, merged."""
+        if self.aim.per == "group" and not any(self.names):
+            raise InputError(NO_GROUPS)
         versions = np.zeros(len(self.names), np.int64)
         versions[np.array(self._readable, bool)] = version_numbers(self._sketches)
         names = map(name_key, self.names)
@@ -168,6 +229,10 @@ class Pool:
     @property
     def _learned(self) -> Mask:
         return np.isin(self._digests, self._ensemble.parts.files.learned)
+
+
+def _in_audit(marks: Sequence[Mark]) -> Mask:
+    return np.array([mark.audit for mark in marks])
 
 
 def _was_asked(marks: Sequence[Mark]) -> Mask:

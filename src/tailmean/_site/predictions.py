@@ -14,18 +14,26 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tailmean._core.errors import InputError
 from tailmean._core.logits import Floats
 from tailmean._core.progress import Advance, warn
 from tailmean._core.text import spreadsheet_safe, spreadsheet_text, write_row
 from tailmean._dataset.formats import held_number
 from tailmean._dataset.inputs import Input
-from tailmean._dataset.listing.predictions_file import ANSWER, DIGEST, RELATIVE_TO, Mark
+from tailmean._dataset.listing.predictions_file import (
+    ANSWER,
+    DIGEST,
+    GROUP_COLUMNS,
+    RELATIVE_TO,
+    Mark,
+)
 from tailmean._dataset.names import bare
 from tailmean._dataset.pictures.images import UnreadableImage
 from tailmean._model.baseline import measures_of
 from tailmean._model.card import NO_SUMMARY
 from tailmean._model.decision import CutOff, Decision
 from tailmean._model.ensemble import Ensemble
+from tailmean._model.flagging import NO_GROUPS, Flag, GroupDecision, group_decisions
 from tailmean._model.runner import Answer, Runner
 from tailmean._site.origin import Origin, picture_digest
 from tailmean._site.pool import Pool
@@ -50,12 +58,14 @@ class Asked:
     to_label: int = 0
     audit: int = 0
     """How many more rows of each kind to ask a person about."""
+    flags: str | None = None
+    """A class. With it the table has a row for each group, which that class or a review flags."""
 
 
 class _Tally:
     """What stays in memory of the rows so far: a few numbers each, and NaN for those unknown."""
 
-    def __init__(self, ensemble: Ensemble, origin: Origin) -> None:
+    def __init__(self, ensemble: Ensemble, origin: Origin, flags: str | None) -> None:
         self.per_class = dict.fromkeys(ensemble.card.classes, 0)
         self.unreadable = 0
         self.unfamiliar = 0
@@ -65,6 +75,9 @@ class _Tally:
         self._measured = Reservoir[tuple[Floats, str]](_MEASURED)
         self._ensemble = ensemble
         self._origin = origin
+        self._positive = flags
+        self._for_groups: list[tuple[str, bool, float]] = []
+        """Where groups are flagged: each image's patient, and if and how surely it is positive."""
 
     def __len__(self) -> int:
         return len(self.review)
@@ -78,6 +91,9 @@ class _Tally:
         self.confidence.append(decision.confidence)
         self.review.append(decision.review)
         self.misfit.append(bool(decision.misfit))
+        if self._positive is not None:
+            flag = Flag.of(replace(decision, review=False), self._positive)
+            self._for_groups.append((answer.picture.group, *flag))
 
     def _for_drift(self, answer: Answer) -> tuple[Floats, str]:
         return measures_of(self._ensemble.task, answer), self._origin.group_of(len(self), answer)
@@ -92,6 +108,16 @@ class _Tally:
         self.confidence.append(math.nan)
         self.review.append(True)
         self.misfit.append(False)
+        if self._positive is not None:
+            self._for_groups.append(("", *Flag.of(None, self._positive)))
+
+    def groups(self, review: NDArray[np.bool_]) -> list[GroupDecision]:
+        patients, called, probabilities = zip(*self._for_groups, strict=True)
+        names = self._origin.names(patients)
+        if not any(names):
+            raise InputError(NO_GROUPS)
+        flagged = (review | np.array(called)).tolist()
+        return group_decisions(names, list(map(Flag, flagged, probabilities)))
 
     def answered(self) -> NDArray[np.bool_]:
         return ~np.isnan(self.confidence)
@@ -125,7 +151,7 @@ def write_predictions(
         warn(NO_SUMMARY.format("which images are unfamiliar"))
     rule = replace(runner.rule, cut_off=asked.cut_off)
     own = _model_columns(card.classes, asked)
-    tally = _Tally(runner.ensemble, origin)
+    tally = _Tally(runner.ensemble, origin, asked.flags)
     digests: deque[str] = deque()
     inputs = _noting_digests(inputs, digests)
     with tempfile.TemporaryFile(
@@ -149,29 +175,12 @@ def write_predictions(
         review = tally.to_review(asked.review)
         if card.promise:  # A share may add to the rule's images, and takes none away.
             review |= tally.to_review(None)
-        marks = list(origin.marks) or [Mark()] * len(tally)
-        groups = origin.groups
-        if pool:
-            _ask(pool, marks, asked)
-            groups = pool.names if any(pool.names) else []
-        is_for_labels = bool(pool) or any(mark.to_label or mark.audit for mark in marks)
-        header = _header(own, is_for_labels, bool(groups), bool(origin.folder))
-        titles, theirs = _carried(origin, header, card.classes)
-        write_row(file, [*header, *titles])
         spool.seek(0)
-        open_rows: dict[str, list[str]] = {"to_label": [], "audit": []}
         waited = csv.DictReader(spool, list(waiting.fieldnames))
-        for row, (cells, given) in enumerate(zip(waited, theirs, strict=False)):
-            mark = marks[row]
-            cells |= mark_cells(mark)
-            cells["review"] = _truth(review[row])
-            cells[RELATIVE_TO] = spreadsheet_safe(str(origin.folder))
-            if groups:
-                cells["group"] = spreadsheet_safe(groups[row] or "NA")
-            write_row(file, [*(cells[name] for name in header), *given])
-            if (mark.to_label or mark.audit) and not mark.answer:
-                kind = "to_label" if mark.to_label else "audit"
-                open_rows[kind].append(spreadsheet_text(cells["path"]))
+        if asked.flags is None:
+            written = _write_images(file, waited, review, origin, card.classes, asked, pool)
+        else:
+            written = _write_groups(file, waited, tally.groups(review), origin)
 
     answered = len(tally) - tally.unreadable
     return {
@@ -182,8 +191,60 @@ def write_predictions(
         "to_review": int(review.sum()),
         "unfamiliar": tally.unfamiliar / answered if card.familiar and answered else None,
         **tally.verdict(own_labels=asked.cut_off is None),
-        **open_rows,
+        **written,
     }
+
+
+def _write_images(
+    file: IO[str],
+    waited: Iterable[dict[str, str]],
+    review: NDArray[np.bool_],
+    origin: Origin,
+    classes: Sequence[str],
+    asked: Asked,
+    pool: Pool | None,
+) -> dict[str, Any]:
+    """Returns the paths that wait for an answer."""
+    marks = list(origin.marks) or [Mark()] * len(review)
+    groups = origin.groups
+    if pool:
+        _ask(pool, marks, asked)
+        groups = pool.names if any(pool.names) else []
+    is_for_labels = bool(pool) or any(mark.to_label or mark.audit for mark in marks)
+    own = _model_columns(classes, asked)
+    header = _header(own, is_for_labels, bool(groups), bool(origin.folder))
+    titles, theirs = _carried(origin, header, classes)
+    write_row(file, [*header, *titles])
+    open_rows: dict[str, list[str]] = {"to_label": [], "audit": []}
+    for row, (cells, given) in enumerate(zip(waited, theirs, strict=False)):
+        mark = marks[row]
+        cells |= mark_cells(mark)
+        cells["review"] = _truth(review[row])
+        cells[RELATIVE_TO] = spreadsheet_safe(str(origin.folder))
+        if groups:
+            cells["group"] = spreadsheet_safe(groups[row] or "NA")
+        write_row(file, [*(cells[name] for name in header), *given])
+        if (mark.to_label or mark.audit) and not mark.answer:
+            kind = "to_label" if mark.to_label else "audit"
+            open_rows[kind].append(spreadsheet_text(cells["path"]))
+    return open_rows
+
+
+def _write_groups(
+    file: IO[str], waited: Iterable[dict[str, str]], groups: list[GroupDecision], origin: Origin
+) -> dict[str, Any]:
+    deciding = {group.row for group in groups}
+    paths = {row: cells["path"] for row, cells in enumerate(waited) if row in deciding}
+    header, folder = list(GROUP_COLUMNS), []
+    if origin.folder:
+        header.append(RELATIVE_TO)
+        folder.append(spreadsheet_safe(str(origin.folder)))
+    write_row(file, header)
+    for name, images, flagged, row in groups:
+        name = spreadsheet_safe(name or "NA")
+        write_row(file, [name, str(images), _truth(flagged), paths[row], *folder])
+    flagged_groups = sum(group.flagged for group in groups)
+    return {"to_label": [], "audit": [], "groups": len(groups), "flagged": flagged_groups}
 
 
 def _noting_digests(inputs: Iterable[Input], digests: deque[str]) -> Iterator[Input]:
@@ -197,10 +258,11 @@ def _ask(pool: Pool, marks: list[Mark], asked: Asked) -> None:
     audit = pool.audit(marks, asked.audit)
     for row in audit:
         marks[row] = marks[row]._replace(audit=True)
+    is_short = len(audit) < asked.audit and not pool.free_for_audit(marks).any()
     to_label = pool.to_label(marks, asked.to_label)
     for row in to_label:
         marks[row] = marks[row]._replace(to_label=True)
-    if len(audit) < asked.audit or len(to_label) < asked.to_label:
+    if is_short or len(to_label) < asked.to_label:
         warn(
             f"There are only {len(audit):,} images for the audit and {len(to_label):,} to learn "
             "from. The two share no group, and none has been labelled before."

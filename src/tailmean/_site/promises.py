@@ -4,12 +4,17 @@ import math
 
 import numpy as np
 
+from tailmean._core.arguments import Per
 from tailmean._core.errors import InputError
+from tailmean._core.logits import Floats
 from tailmean._core.manifest import Rows
 from tailmean._core.text import count
 from tailmean._model.decision import Ruling
 from tailmean._scoring import guarantees
 from tailmean._site.audit import UNANSWERED, Sample
+from tailmean._site.cases import Cases
+
+_LEVELS = (0.5, 0.6, 0.7, 0.8, 0.85, 0.9, 0.95, 0.98, 0.99)
 
 
 def for_sensitivity(
@@ -18,36 +23,79 @@ def for_sensitivity(
     positive: tuple[int, str],
     sensitivity: float,
     site: Rows | None = None,
+    per: Per = "image",
 ) -> float:
     """`ruling` is the model's on the sample, and `positive` the class's index and its name.
 
     `site` has the group of each image that the sample could grow to, if those are known.
     """
     index, name = positive
-    mine, unsure = sample.labels == index, sample.labels == UNANSWERED
-    is_safe = (ruling.label == index) | ruling.unfamiliar
-    scores = np.where(is_safe, np.inf, ruling.probabilities[:, index])
-    threshold = guarantees.sensitivity_threshold(scores, sample.groups, mine, unsure, sensitivity)
-    if threshold is not None:
-        return threshold
+    cases = Cases.of(sample, index, per)
+    threshold = _threshold(cases, _scores(cases, ruling, index), sensitivity)
+    if threshold is None:
+        unit = "group" if per == "group" else _unit(sample.groups)
+        raise InputError(shortfall(cases, name, sensitivity, site, unit))
+    return threshold
 
-    need = guarantees.needed_for_sensitivity(sensitivity)
-    have = guarantees.worth_of_positives(sample.groups, mine)
-    groups = len(np.unique(sample.groups[mine]))
-    message = (
-        f"A sensitivity of {_level(sensitivity)} needs {count(need, _unit(sample))} with '{name}' "
-        f"in the random sample, and it has {groups:,}."
+
+def trade_off(
+    sample: Sample, ruling: Ruling, positive: int, asked: float, per: Per
+) -> list[dict[str, float]]:
+    """For `asked` and each usual sensitivity that the sample can promise, its flagged share."""
+    cases = Cases.of(sample, positive, per)
+    scores = _scores(cases, ruling, positive)
+    return [
+        {"sensitivity": level, "to_person": float((scores >= threshold).mean())}
+        for level in sorted({*_LEVELS, asked})
+        if (threshold := _threshold(cases, scores, level)) is not None
+    ]
+
+
+def _scores(cases: Cases, ruling: Ruling, positive: int) -> Floats:
+    """[case] the highest threshold under which it is flagged."""
+    is_safe = (ruling.label == positive) | ruling.unfamiliar
+    return cases.pooled(np.where(is_safe, np.inf, ruling.probabilities[:, positive]))
+
+
+def _threshold(cases: Cases, scores: Floats, sensitivity: float) -> float | None:
+    return guarantees.sensitivity_threshold(
+        scores, cases.groups, cases.positive, cases.unsure, sensitivity
     )
+
+
+def needs(name: str, sensitivity: float, unit: str) -> str:
+    need = count(guarantees.needed_for_sensitivity(sensitivity), unit)
+    return f"A sensitivity of {_level(sensitivity)} needs {need} with '{name}' in the random sample"
+
+
+def shortfall(
+    cases: Cases,
+    name: str,
+    sensitivity: float,
+    site: Rows | None,
+    unit: str,
+    *,
+    advise: bool = True,
+) -> str:
+    """Why these cases cannot promise it, and what they can. `advise` adds how many it takes."""
+    have = guarantees.worth_of_positives(cases.groups, cases.positive)
+    groups = len(np.unique(cases.groups[cases.positive]))
+    message = f"{needs(name, sensitivity, unit)}, and it has {groups:,}."
     if have < groups - 0.05:
+        why = "The groups differ in size" if cases.per == "image" else "Some share a picture"
         message += (
-            f" The groups differ in size, so these count as {math.floor(10 * have) / 10:g} for a "
-            "promise about images."
+            f" {why}, so these count as {math.floor(10 * have) / 10:g} for a promise about "
+            f"{cases.per}s."
         )
-    if have:
-        message += f" {_what_it_takes(sample, need / have, site)}"
+    if have and advise:
+        times = guarantees.needed_for_sensitivity(sensitivity) / have
+        if cases.per == "group":
+            message += f" {_groups_it_takes(math.ceil(times * len(cases) - 1e-9), site)}"
+        else:
+            message += f" {_what_it_takes(cases.groups, times, site)}"
     if now := math.floor(100 * have / (have + 1)) / 100:
         message += f" These can promise {_level(now)}: --sensitivity {now:g}"
-    raise InputError(message)
+    return message
 
 
 def for_accuracy(
@@ -66,16 +114,16 @@ def for_accuracy(
 
     need, groups = guarantees.needed_for_accuracy(accuracy), len(np.unique(sample.groups[rows]))
     message = (
-        f"An accuracy of {_level(accuracy)} needs {count(need, _unit(sample))} or more in the "
-        f"random sample, even if every answer is right. It has {groups:,} that are familiar, and "
-        f"the model is right on {right.sum():,} of {count(len(right))}."
+        f"An accuracy of {_level(accuracy)} needs {count(need, _unit(sample.groups))} or more in "
+        f"the random sample, even if every answer is right. It has {groups:,} that are familiar, "
+        f"and the model is right on {right.sum():,} of {count(len(right))}."
     )
     if unanswered := int((sample.labels[rows] == UNANSWERED).sum()):
         message += f" The {unanswered:,} without an answer count as wrong."
     if ruling.unfamiliar.mean() > 0.5:
         message += " Most are unfamiliar, and always go to review: adapt the model first."
     elif times := guarantees.growth_for_accuracy(*answers, accuracy):
-        message += f" {_what_it_takes(sample, times, site)}"
+        message += f" {_what_it_takes(sample.groups, times, site)}"
     else:
         message += " More of the same are unlikely to show it: adapt the model on more labels."
     for level in np.arange(math.ceil(100 * accuracy) - 1, 0, -1) / 100:
@@ -102,28 +150,41 @@ def labels_for(worth: float, site: Rows) -> int | None:
     return int(labels[enough][0]) if enough.any() else None
 
 
-def _what_it_takes(sample: Sample, times: float, site: Rows | None) -> str:
-    """For a sample that is worth so many `times` as much."""
+def _what_it_takes(groups: Rows, times: float, site: Rows | None) -> str:
+    """For a sample of images that is worth so many `times` as much as one with these `groups`."""
     if site is None:
-        images, groups = (math.ceil(times * n) for n in (len(sample), len(set(sample.groups))))
-        of_groups = f", of {groups:,} groups" if _unit(sample) == "group" else ""
+        images, distinct = (math.ceil(times * n) for n in (len(groups), len(set(groups))))
+        of_groups = f", of {distinct:,} groups" if _unit(groups) == "group" else ""
         return f"At this rate it takes about {images:,} labels in all{of_groups}."
-    worth = times * guarantees.worth(sample.groups)
+    worth = times * guarantees.worth(groups)
     if labels := labels_for(worth, site):
-        labels = max(labels, math.ceil(times * len(sample)))
+        labels = max(labels, math.ceil(times * len(groups)))
         if labels <= len(site):
             return f"At this rate it takes about {labels:,} labels in all."
     have = len(np.unique(site))
-    need = math.ceil(have * max(worth / guarantees.worth(site), times * len(sample) / len(site)))
-    unit = "group" if have < len(site) else "image"
+    need = math.ceil(have * max(worth / guarantees.worth(site), times * len(groups) / len(site)))
+    return _too_small(need, have, _unit(site))
+
+
+def _groups_it_takes(need: int, site: Rows | None) -> str:
+    if site is None:
+        return f"At this rate it takes about {need:,} whole groups in all."
+    have = len(np.unique(site))
+    if need > have:
+        return _too_small(need, have, "group")
+    labels = round(need * len(site) / have)
+    return f"At this rate it takes about {need:,} of the {have:,} groups, or {labels:,} labels."
+
+
+def _too_small(need: int, have: int, unit: str) -> str:
     return (
         f"At this rate the site is too small, even if all of it is labelled: it takes about "
         f"{count(need, unit)}, and the site has {have:,} that do not teach the model."
     )
 
 
-def _unit(sample: Sample) -> str:
-    return "group" if len(np.unique(sample.groups)) < len(sample) else "image"
+def _unit(groups: Rows) -> str:
+    return "group" if len(np.unique(groups)) < len(groups) else "image"
 
 
 def _level(share: float) -> str:

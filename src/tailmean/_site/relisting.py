@@ -56,12 +56,19 @@ def widen_audit(file: LabelsFile, pool: Pool, kept: Sequence[int]) -> None:
     is_new = ~np.isin(np.arange(len(file.marks)), kept)
     if not is_new.any():
         return
-    audit = sum(mark.audit for mark in file.marks)
-    share = round(audit * int(is_new.sum()) / len(kept))
-    rows = pool.audit(file.marks, min(share, audit), among=is_new).tolist()
+    in_audit = np.array([mark.audit for mark in file.marks])
+    cases = pool.groups if pool.aim.per == "group" else np.arange(len(is_new))
+    audit, earlier = (len(np.unique(cases[rows])) for rows in (in_audit, ~is_new))
+    share = round(audit * (len(np.unique(cases)) - earlier) / earlier)
+    if pool.aim.per == "group":
+        drawn = pool.whole_groups(file.marks, min(share, audit), among=is_new)
+        rows = [*drawn.tolist(), *np.flatnonzero(pool.lacking(file.marks) & is_new).tolist()]
+    else:
+        drawn = pool.audit(file.marks, min(share, audit), among=is_new)
+        rows = drawn.tolist()
     file.change({row: file.marks[row]._replace(audit=True) for row in rows})
     say(f"Note: Added {count(int(is_new.sum()), 'new image')}, {len(rows):,} of them to the audit.")
-    if len(rows) < share:
+    if len(np.unique(cases[drawn])) < share:
         warn("The audit speaks mostly for the earlier images. For a fair one, give another --out.")
 
 

@@ -12,9 +12,10 @@ from tailmean._core.manifest import TRAIN, Problem, Severity
 from tailmean._dataset.listing.sheets.sheet import Sheet
 from tailmean._dataset.usual import ROLES
 
-SAMPLED, AUDIT, TO_LABEL, OWN_CHOICE = range(4)
+SAMPLED, AUDIT, TO_LABEL, OWN_CHOICE, FOR_GROUP = range(5)
 """Why an image has a label: it is in ordinary labelled data, tailmean drew it at random, tailmean
-chose it to learn from, or a person picked it out of a predictions file."""
+chose it to learn from, a person picked it out of a predictions file, or it decided about its group,
+whose label this is."""
 
 
 class Entry(NamedTuple):

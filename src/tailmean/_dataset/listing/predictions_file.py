@@ -6,7 +6,14 @@ from typing import NamedTuple
 
 from tailmean._core.errors import InputError
 from tailmean._core.text import count, some, spreadsheet_text
-from tailmean._dataset.listing.entries import AUDIT, OWN_CHOICE, SAMPLED, TO_LABEL, Listing
+from tailmean._dataset.listing.entries import (
+    AUDIT,
+    FOR_GROUP,
+    OWN_CHOICE,
+    SAMPLED,
+    TO_LABEL,
+    Listing,
+)
 from tailmean._dataset.listing.labels import is_missing, truth_of
 from tailmean._dataset.listing.sheets.sheet import Sheet
 from tailmean._dataset.names import bare, name_key
@@ -20,9 +27,11 @@ ANSWER = "answer"
 UNSURE = "?"
 DIGEST = "picture_digest"
 """The title of the column that ties a row to its picture, whose name may pass to another."""
+GROUP_COLUMNS = ("group", "images", "flagged", "path")
+"""Of a file with one row for each group."""
 _OUR_COLUMNS = frozenset(
     {ANSWER, RELATIVE_TO, DIGEST, "confidence", "agreement", "error", "novelty", "unfamiliar"}
-    | {"to_label", "review", "audit"}
+    | {"to_label", "review", "audit", "flagged"}
 )
 
 
@@ -39,9 +48,14 @@ class Mark(NamedTuple):
         return self.answer not in ("", UNSURE)
 
 
+def is_of_groups(sheet: Sheet) -> bool:
+    keys = set(map(bare, sheet.header))
+    return keys.issuperset(GROUP_COLUMNS) and "confidence" not in keys
+
+
 def is_predictions(sheet: Sheet) -> bool:
     keys = set(map(bare, sheet.header))
-    if "tolabel" in keys or {"confidence", "agreement"} <= keys:
+    if "tolabel" in keys or {"confidence", "agreement"} <= keys or is_of_groups(sheet):
         return True
     return ANSWER in keys and not keys.isdisjoint({"audit", "confidence", "review"})
 
@@ -76,6 +90,16 @@ def digest_of(source: ImageSource, path: str) -> str:
 def digests_of(sheet: Sheet) -> list[str]:
     """One for each row. Empty where the file does not say."""
     return _cells(sheet, DIGEST)
+
+
+def errors_of(sheet: Sheet) -> list[str]:
+    """One for each row: why its image could not be read, or nothing."""
+    return _cells(sheet, "error")
+
+
+def flags_of(sheet: Sheet) -> list[bool]:
+    """One for each row of a file of groups."""
+    return _truths(sheet, "flagged")
 
 
 def require_same_pictures(
@@ -147,12 +171,14 @@ def answered_rows(sheet: Sheet, label: int, listing: Listing) -> tuple[Sheet, di
     is_whole = all(mark.answer or error for mark, error in zip(marks, errors, strict=True))
     if all(map(truth_of, _cells(sheet, "review"))):  # The others have been filtered out.
         is_whole = False
-    rows, reasons = [], {}
+    rows, reasons, of_groups = [], {}, is_of_groups(sheet)
     for (line, cells), mark in zip(sheet.rows, marks, strict=True):
         if not mark.has_label:
             continue
         rows.append((line, [*cells[:label], mark.answer, *cells[label + 1 :]]))
-        if mark.to_label:  # In a file without `answer`, people marked further rows themselves.
+        if of_groups:
+            reasons[line] = FOR_GROUP
+        elif mark.to_label:  # In a file without `answer`, people marked further rows themselves.
             reasons[line] = TO_LABEL if has_answers else OWN_CHOICE
         elif mark.audit:
             reasons[line] = AUDIT

@@ -77,6 +77,9 @@ def list_table(table: Path | Frame, reading: Reading, *, labelled: bool) -> List
     if "domain" in columns and not any(sheet.column(columns["domain"])):
         del columns["domain"]
     is_predictions = predictions_file.is_predictions(sheet)
+    answers = predictions_file.column_of(sheet, predictions_file.ANSWER) if is_predictions else None
+    if labelled and answers is not None:  # A file of groups has no column of guesses.
+        columns.setdefault("label", answers)
     if is_complete:
         listing.stated = set(ROLES)
     if is_complete or is_predictions:
