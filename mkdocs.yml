@@ -41,6 +41,8 @@ nav:
       - data.md
       - models.md
       - new-site.md
+      - labelling.md
+      - rules.md
       - evidence.md
       - notebooks.md
       - benchmarks.md
