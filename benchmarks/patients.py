@@ -75,6 +75,9 @@ def flags(site: Site, ruling: Ruling, positive: int, audit: np.ndarray) -> Itera
     for title, pooled in POOLINGS.items():
         scores = np.where(floor, np.inf, [*map(pooled, of_groups)])
         yield f"For groups, by {title}", scores >= scores[known].min()
+    for title, pooled in (("the highest", np.max), ("the mean", np.mean)):
+        scores = np.array([*map(pooled, of_groups)])
+        yield f"If only the threshold flagged, by {title}", scores >= scores[known].min()
     yield "No threshold: the label and the unfamiliar alone", floor
 
 

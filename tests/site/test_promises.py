@@ -75,7 +75,8 @@ def test_a_round_looks_for_the_positive_class():
     [
         (0, 0, 38, False, True, "needs 19 groups with 'ill'.* has 38, so at least 50% of them"),
         (0, 0, 18, False, False, "has only 18 groups"),
-        (5, 2, 38, False, True, "it has 5. At this rate it takes about 27 of the 38 groups"),
+        (1, 2, 38, False, True, "has 3 groups so far.* it has 1. These can promise 50%"),
+        (7, 3, 38, False, True, "it has 7. At this rate it takes about 28 of the 38 groups"),
         (4, 6, 38, False, True, "the site is too small.* about 48 groups"),
         (16, 20, 38, False, False, "cannot give enough.*--sensitivity 0.94$"),
         (19, 19, 38, True, True, "has enough"),

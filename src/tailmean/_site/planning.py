@@ -15,6 +15,8 @@ from tailmean._scoring import guarantees
 from tailmean._site import promises
 from tailmean._site.cases import Cases
 
+_FEWEST_FOR_A_RATE = 10
+
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:
@@ -48,7 +50,9 @@ def plan(cases: Cases, name: str, sensitivity: float, site: Rows, waiting: Rows)
     if enough:
         message = f"{needs}. The audit has enough."
     elif len(cases) and possible:
-        message = promises.shortfall(cases, name, sensitivity, site, unit)
+        has_rate = len(cases) >= _FEWEST_FOR_A_RATE
+        message = promises.shortfall(cases, name, sensitivity, site, unit, advise=has_rate)
+        message = f"The audit has {count(len(cases), cases.per)} so far. {message}"
     elif len(cases):
         message = promises.shortfall(cases, name, sensitivity, None, unit, advise=False)
         message = f"The site cannot give enough, even if all of it is labelled. {message}"
