@@ -21,6 +21,7 @@ def root(tmp_path):
 def test_the_summary_is_checks_json(root):
     found = json.loads(json.dumps(summary(read_dataset(write_images(root, ["north/ant/1.png"])))))
     assert (found["images"], found["classes"], found["usable"]) == (9, ["ant", "cat", "dog"], True)
+    assert found["task"] == "class"
     assert found["domains"]["south"] == {"images": 4, "per_class": {"ant": 0, "cat": 2, "dog": 2}}
     assert set(found["problems"][0]) == {"kind", "path", "message", "severity"}
 

@@ -27,6 +27,7 @@ from tailmean._dataset.listing.frames import Data
 from tailmean._dataset.names import name_key, tidy
 from tailmean._dataset.opening import OpenedImages, open_images
 from tailmean._dataset.pictures.scaling import fit_scale
+from tailmean._task.table import task_of
 
 
 @dataclass(frozen=True)
@@ -155,6 +156,7 @@ def summary(dataset: Dataset) -> dict[str, Any]:
     counts = class_counts(manifest).tolist()
     return {
         "reading": dataset.taken,
+        "task": task_of(manifest).name,
         "images": len(manifest),
         "groups": len(np.unique(manifest.groups)),
         "classes": list(manifest.classes),
