@@ -20,13 +20,20 @@ def fast_convolutions(net: nn.Module, device: torch.device) -> AbstractContextMa
 
 
 def _pays(device: torch.device) -> bool:
-    return device.type == "cpu" and torch.backends.cpu.get_cpu_capability() == "AVX2"
+    return device.type == "cpu" and torch.backends.cpu.get_cpu_capability().startswith("AVX")
+
+
+def _winograd_pays() -> bool:
+    """With wider vectors, or in bfloat16, oneDNN's own convolution is faster."""
+    return torch.backends.cpu.get_cpu_capability() == "AVX2" and not torch.is_autocast_enabled(
+        "cpu"
+    )
 
 
 def _faster_form(x: Tensor, weight: Tensor, arguments: Sequence[Any]) -> Any:
-    if x.ndim != 4 or x.dtype != torch.float32 or torch.is_autocast_enabled("cpu"):
+    if x.ndim != 4 or weight.dtype != torch.float32:
         return None
-    if arguments == winograd.PLAIN and winograd.suits(weight):
+    if arguments == winograd.PLAIN and winograd.suits(weight) and _winograd_pays():
         return winograd.Convolution if winograd.gains(len(x), *x.shape[2:]) else None
     trained = torch.is_grad_enabled() and weight.requires_grad
     if trained and depthwise.suits(weight) and arguments == depthwise.arguments(len(weight)):
@@ -45,6 +52,7 @@ class _Rerouted(TorchFunctionMode):
         kwargs: Mapping[str, Any] | None = None,
     ) -> Any:
         if func is F.conv2d and args[3:] and (form := _faster_form(args[0], args[1], args[3:])):
-            y = form.apply(args[0], args[1])
-            return y if args[2] is None else y + args[2][:, None, None]
+            kind = torch.bfloat16 if torch.is_autocast_enabled("cpu") else torch.float32
+            y = form.apply(args[0].to(kind), args[1].to(kind))
+            return y if args[2] is None else y + args[2].to(kind)[:, None, None]
         return func(*args, **kwargs or {})

@@ -1,6 +1,7 @@
 """A faster weight gradient for depthwise convolutions, as a ConvNeXt has.
 
-oneDNN's is slow with AVX2: nine times slower than this one on maps of 6 pixels a side.
+oneDNN's is slow on small maps. On 6 pixels a side, this one is nine times as fast with AVX2, and
+four times in bfloat16.
 """
 
 from typing import Any
