@@ -13,7 +13,7 @@ from tailmean._store.run import RunFolder
 SETTINGS: dict[str, Any] = {
     "preset": "small-cnn",
     "image_size": 16,
-    "members": 3,
+    "members": 6,
     "steps": 300,
     "checkpoints": 20,
     "average_start": 60,
