@@ -1,4 +1,4 @@
-"""Balanced accuracy at unseen sites, on seven data sets. It resumes, and prints Markdown.
+"""Balanced accuracy at unseen sites, on nine data sets. It resumes, and prints Markdown.
 
     python benchmarks/accuracy.py DATA OUT probe default best resnet50
 
@@ -22,7 +22,7 @@ from tailmean._core.allocator import keep_freed_memory
 from tailmean._core.settings import parse_assignments
 from tailmean._core.text import percent
 
-SETS = ("pacs", "wbc", "signs", "aerial", "skin", "cracks", "steel")
+SETS = ("pacs", "wbc", "signs", "aerial", "skin", "cracks", "steel", "ultrasound", "potholes")
 PROTOCOLS = ("leave-one-out", "single-source")
 PLAIN_RESNET = {"preset": "paper", "members": 1, "trials": 1, "steps": 1000, "checkpoints": 5}
 

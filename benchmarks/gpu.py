@@ -97,7 +97,7 @@ def through_every_verb(preset: str, folder: Path, device: str) -> dict[str, floa
     exported = tailmean.export(run, out / "model.onnx")
     session = onnxruntime.InferenceSession(exported["out"], providers=["CPUExecutionProvider"])
     method = Image.Resampling[session.get_modelmeta().custom_metadata_map["interpolation"].upper()]
-    size = (exported["image_size"],) * 2
+    size = exported["image_width"], exported["image_height"]
     images = np.stack([tailmean.read_image(path).resize(size, method) for path in paths])
     gaps["export"] = gap(session.run(["probabilities"], {"images": images})[0], on_cpu)
     if not max(gaps.values()) <= _TOLERANCE:

@@ -30,12 +30,6 @@ def run(three, sites, tmp_path_factory):
     return tailmean.train(sites, tmp_path_factory.mktemp("three") / "run", holdout="south", **three)
 
 
-@pytest.fixture
-def trusting(monkeypatch):
-    """A toy has so few validation images that they would not be fully believed."""
-    monkeypatch.setattr("tailmean._scoring.mixing._HALF_TRUSTED_AT", 0)
-
-
 def members_of(run, family):
     states = run.path.glob(f"jobs/*/{family}-erm-member-*/state.json")
     return sorted((path.parent.parent.name, path.parent.name) for path in states)
@@ -69,7 +63,6 @@ def test_it_stays_dropped_when_the_run_is_repeated_or_distilled(run, three, site
     assert members_of(again, "blind") == members_of(run, "blind")
 
 
-@pytest.mark.usefixtures("trusting")
 def test_one_source_is_enough_to_drop_a_family(three, sites, tmp_path):
     run = tailmean.train(
         sites / "east", tmp_path / "run", **three | {"families": "blind", "twin": {}}
@@ -88,7 +81,10 @@ def test_the_unseen_labels_do_not_steer_what_a_family_earns(run, three, sites, t
 
 def test_recoloured_images_judge_nothing_where_colour_tells_the_class(run, monkeypatch):
     seen = []
-    monkeypatch.setattr(auditions, "validation_loss", lambda parts: seen.append(len(parts)) or 1)
+    real = auditions.merit_of
+    monkeypatch.setattr(
+        auditions, "merit_of", lambda task, parts: seen.append(len(parts)) or real(task, parts)
+    )
     folder = RunFolder(run)
     audition = auditions.Audition(folder.folds[0], "erm", folder.recipe)
     audition.weight(folder, folder.recipe.families[2])
@@ -110,7 +106,6 @@ def test_the_shifted_images_are_scored_before_a_member_retrains_on_them(three, s
     assert not np.array_equal(found[0]["shifted"], found[0]["validation"])
 
 
-@pytest.mark.usefixtures("trusting")
 def test_a_benchmark_rehearses_no_family_that_its_folds_dropped(three, sites, tmp_path):
     settings = three | {"families": "blind", "twin": {}, "holdout": "south"}
     run = tailmean.benchmark(sites, tmp_path / "run", **settings)

@@ -49,7 +49,7 @@ def test_apples_gpu_is_used_only_when_it_is_named(monkeypatch):
 def test_a_model_convolves_without_tf32_and_leaves_the_callers_setting(cnn_run, monkeypatch):
     runner, seen = runner_of(tailmean.load(cnn_run, device="cpu")), []
     convolutions = torch.backends.cudnn.conv
-    before, size = convolutions.fp32_precision, runner.card.resize.size
+    before, size = convolutions.fp32_precision, runner.card.resize.height
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     with torch.nn.modules.module.register_module_forward_hook(
         lambda *_: seen.append(convolutions.fp32_precision)

@@ -159,7 +159,7 @@ def test_another_familys_picture_is_resampled_as_pillow_would(before, after):
         np.random.default_rng(0).integers(256, size=(12, 12, 3), dtype=np.uint8)
     )
     image = coarse.resize((before, before), Image.Resampling.BICUBIC)
-    ours = Resample(before, after)(torch.tensor(np.asarray(image))[None])[0]
+    ours = Resample((before, before), (after, after))(torch.tensor(np.asarray(image))[None])[0]
     assert (
         np.abs(ours.int().numpy() - image.resize((after, after), Image.Resampling.BILINEAR)).max()
         <= 2

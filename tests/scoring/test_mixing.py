@@ -2,16 +2,7 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
-from tailmean._scoring.mixing import (
-    COVERAGE,
-    Answers,
-    HeldOutSource,
-    earned_weight,
-    expectation,
-    factors,
-    fit_weights,
-    validation_loss,
-)
+from tailmean._scoring.mixing import COVERAGE, HeldOutSource, expectation, fit_weights
 from tailmean._task.one_class import ONE_CLASS
 
 
@@ -40,34 +31,6 @@ def test_names_that_mean_nothing_have_little_say():
     for trials in ([], [trial([2, 2, 0], rng) for _ in range(2)]):
         assert 0 < fit_weights(trials, [1, 1, 0.1])[2] < 0.06
         assert fit_weights(trials, [1, 1, knowing])[2] > 0.1
-
-
-def loss_of(strength, rows, loudness=1):
-    source = trial([strength], np.random.default_rng(0), rows)
-    return validation_loss(ONE_CLASS, [Answers(loudness * source.logits[0], source.labels)])
-
-
-def test_a_family_earns_by_its_loss_beside_the_leads():
-    many = 10**6
-    earned = [earned_weight(loss, 0.4, many) for loss in (0, 0.2, 0.4, 0.6, 0.8, 9)]
-    assert earned == pytest.approx([2, 1.5, 1, 0.5, 0, 0], abs=1e-3)
-    assert earned_weight(0.8, 0.4, 10) == pytest.approx(0.5)  # Ten images drop no such family.
-    assert earned_weight(0.4, 0.4, many, prior=0.1) == 0
-
-
-def test_98_against_79_percent_earns_nothing_and_loudness_does_not_count():
-    strong, weak = loss_of(3.5, 500), loss_of(1.85, 500)
-    assert earned_weight(weak, strong, 500) == 0
-    assert loss_of(1.85, 500, loudness=30) == pytest.approx(weak)
-
-
-def test_families_that_are_both_nearly_always_right_stay_near_equals():
-    assert earned_weight(loss_of(6, 20_000), loss_of(9, 20_000), 20_000) > 0.9
-
-
-def test_a_louder_family_has_no_more_say():
-    logits = np.random.default_rng(0).normal(size=(50, 3))
-    assert factors(ONE_CLASS, [0.5, 0.5], [logits, 10 * logits]) == pytest.approx([0.5, 0.05])
 
 
 @pytest.mark.parametrize("sources", [2, 4])

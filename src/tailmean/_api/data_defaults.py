@@ -1,39 +1,78 @@
 """The defaults that depend on the data. A new run fixes them, and keeps them like any others."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from statistics import fmean, geometric_mean, median
 
 import numpy as np
 
 from tailmean._core.job import Fold
 from tailmean._core.manifest import Manifest
+from tailmean._core.presets import FOR_LARGE_PICTURES
+from tailmean._core.progress import say
 from tailmean._core.recipe import Recipe
+from tailmean._core.resize import Resize
 from tailmean._core.settings import Settings, key_of
-from tailmean._core.sizing import sized_settings
+from tailmean._core.sizing import Pictures, detail_size, kept_aspect, sized_settings
 from tailmean._dataset.known import recognise
 from tailmean._dataset.pictures.sources import ImageSource
 from tailmean._dataset.split import source_rows
 
 _MEASURED_PICTURES = 15
+_MUCH_SMALLER = 2
+_LEAST_FINDING = 7
+"""In pixels of what a network sees: half a patch."""
 
 
-def data_defaults(recipe: Recipe, manifest: Manifest, folds: Sequence[Fold]) -> Settings:
-    """They read no label."""
+def usual_pictures(manifest: Manifest, folds: Sequence[Fold]) -> Pictures:
+    """Of the folds' sources, by a few from all over them."""
+    rows = np.unique(np.concatenate([source_rows(manifest, fold.sources) for fold in folds]))
+    spread_out = rows[np.linspace(0, len(rows) - 1, _MEASURED_PICTURES).astype(int)]
+    source = ImageSource.of(manifest)
+    sizes = [source.open(manifest.paths[row]).size for row in spread_out]
+    return Pictures(
+        side=median(map(geometric_mean, sizes)),
+        # Upright and sideways photographs together make a square, which distorts them least.
+        aspect=geometric_mean(width / height for width, height in sizes),
+    )
+
+
+def note_reduction(pictures: Pictures, seen: Resize) -> None:
+    """Say so where the networks see only a small part of the pictures' pixels."""
+    factor = pictures.side / geometric_mean(seen.shape)
+    if factor >= _MUCH_SMALLER:
+        say(
+            f"Note: The pictures are reduced {factor:.1f} times, to {seen.width}×{seen.height} px, "
+            f"so a finding under about {round(_LEAST_FINDING * factor)} px across may be lost. If "
+            "yours are that small, crop the pictures or raise --image-size."
+        )
+
+
+def data_defaults(
+    recipe: Recipe,
+    given: Collection[str],
+    manifest: Manifest,
+    folds: Sequence[Fold],
+    pictures: Pictures,
+) -> Settings:
+    """They read no label. `given` are the settings that the user gave."""
     by_paper: Settings = {}
     if recipe.preset == "paper" and (known := recognise(manifest)):
         by_paper = {"steps": known.steps, "checkpoint_every": known.checkpoint_every}
+    share = 1 - recipe.splitting.validation_share
+    images = share * fmean(len(source_rows(manifest, fold.sources)) for fold in folds)
     defaults: Settings = {}
     for family in recipe.families:
-        own = _by_size(recipe, manifest, folds) if family.training.sized_by_data else by_paper
+        own = dict(by_paper)
+        if family.training.sized_by_data:
+            own = sized_settings(images, pictures.side, len(folds[0].sources))
+        if family.encoder.pool_patches:
+            own["aspect"] = kept_aspect(pictures.aspect)
         defaults |= {key_of(family.name, name): value for name, value in own.items()}
+
+    detail = FOR_LARGE_PICTURES.get(recipe.preset)
+    size = detail_size(len(manifest), pictures.side)
+    if detail and size and not {"families", "backbone", "image_size"} & set(given):
+        defaults["families"] = (*(family.name for family in recipe.families[1:]), detail)
+        defaults[key_of(detail, "image_size")] = size
+        defaults[key_of(detail, "aspect")] = kept_aspect(pictures.aspect)
     return defaults
-
-
-def _by_size(recipe: Recipe, manifest: Manifest, folds: Sequence[Fold]) -> Settings:
-    of_each_fold = [source_rows(manifest, fold.sources) for fold in folds]
-    images = fmean(map(len, of_each_fold)) * (1 - recipe.splitting.validation_share)
-    rows = np.unique(np.concatenate(of_each_fold))
-    spread_out = rows[np.linspace(0, len(rows) - 1, _MEASURED_PICTURES).astype(int)]
-    source = ImageSource.of(manifest)
-    side = median(geometric_mean(source.open(manifest.paths[row]).size) for row in spread_out)
-    return sized_settings(images, side, len(folds[0].sources))

@@ -84,8 +84,8 @@ def export(
 ) -> dict[str, Any]:
     """Write the whole model as one ONNX file, once ONNX Runtime has reproduced its answers.
 
-    The file takes `images`, uint8 [N, size, size, 3], and gives `probabilities`, `label` (an index
-    into the classes) and `review`. It needs the `onnx` extra.
+    The file takes `images`, uint8 [N, height, width, 3], and gives `probabilities`, `label` (an
+    index into the classes) and `review`. It needs the `onnx` extra.
 
     Parameters
     ----------
@@ -98,12 +98,13 @@ def export(
     Returns
     -------
     dict
-        `out`, `classes`, `image_size`, and `max_difference`, the largest gap between the file's
-        answers and the model's on test images.
+        `out`, `classes`, `image_height`, `image_width`, `image_size` (the side of a square, or
+        None), and `max_difference`, the largest gap between the file's answers and the model's on
+        test images.
 
     Examples
     --------
-    >>> tailmean.export("runs/a", "model.onnx")["image_size"]
+    >>> tailmean.export("runs/a", "model.onnx")["image_width"]
     224
     """
     path = outputs.writable(out, "an ONNX model", b"\x12\x08tailmean")
@@ -114,7 +115,7 @@ def export(
     return {
         "out": str(path),
         "classes": list(ensemble.card.classes),
-        "image_size": ensemble.card.resize.size,
+        **ensemble.card.resize.sides,
         "max_difference": difference,
     }
 

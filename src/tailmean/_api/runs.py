@@ -12,7 +12,7 @@ import torch
 
 from tailmean._api import outputs
 from tailmean._api.data import usable
-from tailmean._api.data_defaults import data_defaults
+from tailmean._api.data_defaults import data_defaults, note_reduction, usual_pictures
 from tailmean._api.run import Run
 from tailmean._api.run_data import data_to_go_on
 from tailmean._core.arguments import PathLike
@@ -172,7 +172,9 @@ def _plan(request: Request, *, dry_run: bool = False) -> _Plan:
     if run.exists:
         run.require_same(request.protocol, recipe, folds, manifest, AVERAGERS)
     else:
-        recipe = replace(resolve(given, data_defaults(recipe, manifest, folds)), own_objectives=own)
+        pictures = usual_pictures(manifest, folds)
+        by_data = data_defaults(recipe, given, manifest, folds, pictures)
+        recipe = replace(resolve(given, by_data), own_objectives=own)
 
     own_cache = request.ray and not os.environ.get("TAILMEAN_CACHE")
     cache = run.shared_cache if own_cache else shards.cache_root()
@@ -180,6 +182,8 @@ def _plan(request: Request, *, dry_run: bool = False) -> _Plan:
     here = devices[0] if len(devices) == 1 or dry_run else torch.device("cpu")
     workspace = Workspace(run, manifest, cache, here, trains_on=devices[0])
     workspace.load(recipe.families)
+    if not run.exists:
+        note_reduction(pictures, workspace.features(recipe.lead).pictures.resize)
     jobs = plan.make_jobs(folds, recipe)
     backbones = plan.new_backbones(workspace, jobs)
     for family in recipe.families:

@@ -97,9 +97,9 @@ def collapse(result: Result) -> None:
 
 
 def export(result: Result) -> None:
-    size = result["image_size"]
+    height, width = result["image_height"], result["image_width"]
     print(
-        f"Wrote {result['out']}: images uint8 [N, {size}, {size}, 3] -> probabilities "
+        f"Wrote {result['out']}: images uint8 [N, {height}, {width}, 3] -> probabilities "
         f"[N, {len(result['classes'])}]. ONNX Runtime agrees within {result['max_difference']:.0e}."
     )
 

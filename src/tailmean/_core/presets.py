@@ -9,6 +9,7 @@ _FROZEN = {
     "members": 3,
     "trunk_precision": "auto",
     "summarise": True,
+    "pool_patches": True,
     "augment": ("zoom", "recolour", "soften"),
 }
 _WHOLE = {
@@ -65,6 +66,7 @@ FAMILIES: dict[str, dict[str, Any]] = {
     "cnn": {
         "backbone": "convnext_atto.d2_in1k",
         "image_size": 96,
+        "pool_patches": False,
         "stages": 3,
         "standardise": True,
         "tuned_blocks": -1,
@@ -83,16 +85,26 @@ FAMILIES: dict[str, dict[str, Any]] = {
         "sized_by_data": True,
         "max_batch": 16,
         "checkpoints": 1,  # Validation at the sources would prefer a shorter average by chance.
-        "average_start_share": 1 / 3,
+        "average_start_share": 0.5,
+    },
+    "detail": {
+        "backbone": "facebook/dinov2-small",
+        "image_size": 448,
+        "views": 0,
+        "least_weight": 1.2,  # It takes five times as long as `main`, so it must be better.
     },
     "text": {
         "backbone": "google/siglip2-base-patch16-224",
         "image_size": 0,
         "tuned_blocks": 0,
+        "pool_patches": False,
         "trunk_precision": "auto",
         "member_augment": (),
         "test_invariances": False,
         "from_names": True,
     },
 }
-"""Any family starts from its run's preset. These two then change what is listed here."""
+"""Any family starts from its run's preset. These then change what is listed here."""
+
+FOR_LARGE_PICTURES = {"default": "detail", "best": "detail"}
+"""The family that a preset gains where the pictures have far more pixels than its others see."""

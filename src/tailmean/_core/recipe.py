@@ -34,6 +34,8 @@ class Encoder:
     """The timm name that a local weights file belongs to, where nothing else says so."""
     image_size: Annotated[int, Interval(ge=0, le=2048)] = 0
     """Pixels a side. 0 takes the backbone's own, and at most 224."""
+    aspect: Annotated[float, Interval(ge=0.2, le=5)] = 1.0
+    """A plain ViT's pictures have as many pixels as that square, and this width over height."""
     tuned_blocks: Annotated[int, Ge(-1)] = 1
     """How many of the last blocks each member tunes. -1 is the whole network."""
     trunk_precision: Literal["auto", "float32", "bfloat16", "int8"] = "float32"
@@ -44,6 +46,8 @@ class Encoder:
     """Give each channel of each image zero mean and unit contrast."""
     summarise: bool = False
     """Beside the one tuned block of a ViT, ask a linear probe on means of its frozen patches."""
+    pool_patches: bool = False
+    """Beside those, train a linear head on each patch, and pool each class's strongest."""
 
     @property
     def pretrained(self) -> bool:
@@ -78,6 +82,8 @@ class Ensembling:
     """How many members there are, and what sets them apart."""
 
     members: Few = 6
+    least_weight: Annotated[float, Ge(0.01)] = 0.2
+    """A family that earns less on validation, where the main family has 1, is dropped."""
     search: Literal["none", "mild", "paper"] = "mild"
     """How members' hyperparameters are drawn around the values below."""
     lr: Annotated[float, Ge(1e-12)] = 1e-4
@@ -200,6 +206,8 @@ class Splitting:
     """At most how many rehearsals a fold has. They weigh the families, and give `expected`."""
     earn_weights: bool = True
     """Weigh the families by their first members' validation, and drop those that earn nothing."""
+    weigh_by_skill: bool = True
+    """Like `validate_every_class` it is no setting: a stored run keeps the weights that it had."""
     repeats: Few = 3
     """Of the in-domain protocol."""
     curve_images: Count = 300

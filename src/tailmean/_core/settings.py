@@ -29,6 +29,7 @@ MAIN = "main"
 TABLES = ("aliases", "descriptions", "arguments")
 OF_ONE_NETWORK = frozenset(
     {"backbone", "architecture", "image_size", "tuned_blocks", "trunk_precision", "stages"}
+    | {"aspect", "pool_patches", "least_weight"}
     | {"standardise", "summarise", "augment", "member_augment", "views", "test_invariances"}
     | {"probe", "probe_penalty", "from_names", "head_lr", "batchnorm", "lr", "sized_by_data"}
 )
@@ -48,7 +49,7 @@ ARGUMENTS: dict[str, Any] = {
 }
 """Of the built-in objectives, with their limits. They may be typed without `arguments.`."""
 
-_STORED_ONLY = ("validate_every_class",)
+_STORED_ONLY = ("validate_every_class", "weigh_by_skill")
 """A run keeps these, and no user sets them."""
 _MAX_FILE_BYTES = 1 << 20
 _MOST_CHECKPOINTS = 20_000

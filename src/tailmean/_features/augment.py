@@ -81,8 +81,9 @@ def flip(x: Tensor) -> Tensor:
 
 
 def turn(x: Tensor) -> Tensor:
-    """By a multiple of 90 degrees."""
-    x = _sometimes(x, x.rot90(1, (2, 3)), 0.5)
+    """By a multiple of 90 degrees, or of 180 where the picture is no square."""
+    if x.shape[2] == x.shape[3]:
+        x = _sometimes(x, x.rot90(1, (2, 3)), 0.5)
     return _sometimes(x, x.flip(2, 3), 0.5)
 
 

@@ -1,7 +1,7 @@
 """Training batches, balanced over domains and drawn from the seed and the step alone."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -77,8 +77,15 @@ class Batches:
     device: torch.device
 
     def at(self, step: int) -> Batch:
+        return self.augmented(self.stored_at(step), step)
+
+    def augmented(self, stored: Batch, step: int) -> Batch:
         """Also seeds torch, so that the step's augmentation and dropout repeat after a resume."""
         seed_torch(self.seed * 1_000_003 + step, self.device)
+        return replace(stored, inputs=self.augment(stored.inputs))
+
+    def stored_at(self, step: int) -> Batch:
+        """With its inputs as the cache holds them."""
         rows, domains = self.sampler.draw(self.seed, step)
         if len(self.views) == 1:
             inputs = self.views[0][rows]
@@ -91,7 +98,7 @@ class Batches:
             back = np.argsort(np.argsort(view, kind="stable"))
             inputs = parts[to_device(torch.from_numpy(back), self.device)]
         return Batch(
-            inputs=self.augment(inputs),
+            inputs=inputs,
             labels=to_device(torch.from_numpy(self.labels[rows]), self.device),
             domains=to_device(torch.from_numpy(domains), self.device),
             rows=rows,

@@ -22,7 +22,7 @@ _SAMPLE = 8
 
 
 class Pictures:
-    """A manifest's images as uint8 [row, size, size, 3]. While `kept`, each is read once."""
+    """A manifest's images as uint8 [row, height, width, 3]. While `kept`, each is read once."""
 
     def __init__(self, manifest: Manifest, resize: Resize) -> None:
         self.resize, self._manifest = resize, manifest

@@ -65,10 +65,10 @@ class FeatureStore:
         self.backbone, self.device, self.task = backbone, device, task_of(manifest)
         self._augmenting = augmenting = family.augmenting
         self._manifest, self.pictures = manifest, pictures
-        architecture, size = backbone.architecture, pictures.resize.size
+        architecture, shape = backbone.architecture, pictures.resize.shape
         precision = precision_on(architecture.trunk_precision, device)
         self._trunk = fast_trunk(backbone.trunk, precision, device)
-        self._blank = torch.zeros(trunk_batch(precision, device), size, size, 3, dtype=torch.uint8)
+        self._blank = torch.zeros(trunk_batch(precision, device), *shape, 3, dtype=torch.uint8)
         output = self._trunk(self._blank).cpu()
         if not output.isfinite().all():
             raise InputError(
@@ -76,14 +76,12 @@ class FeatureStore:
             )
         example = backbone.trunk.stored(output)[0]
 
-        key = f"3 {pictures.resize} {manifest.scale}"  # The number is the version of the readers.
+        key = f"4 {pictures.resize} {manifest.scale}"  # The number is the version of the readers.
         self._styles: list[str | None] = [None]
         if not backbone.trunk.empty:
             identity = atomic.checksum(atomic.serialise(backbone.weights))
-            shape = json.dumps(
-                replace(architecture, revision="", trunk_precision=precision).stored()
-            )
-            key += f" {identity} {shape} {device.type}"
+            built = replace(architecture, revision="", trunk_precision=precision).stored()
+            key += f" {identity} {json.dumps(built)} {device.type}"
             for _ in range(_views(family)):
                 self._styles += dict.fromkeys(augmenting.member_augment or ["none"])
 

@@ -38,6 +38,7 @@ class Classical(Job):
             backbone=backbone,
             architecture="",
             image_size=lead.encoder.image_size if same_size else 0,
+            aspect=lead.encoder.aspect if same_size else 1.0,
             tuned_blocks=0,
             trunk_precision="float32",
         )

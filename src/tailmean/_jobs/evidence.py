@@ -56,19 +56,24 @@ def rehearsals_of(
 
 
 def held_out_sources(
-    run: RunFolder, fold: Fold, recipe: Recipe, families: Sequence[Family]
+    run: RunFolder, audition: Audition, families: Sequence[Family]
 ) -> dict[str, HeldOutSource]:
     """By name. It reads the labels of the fold's sources alone."""
     manifest, task = run.manifest, task_of(run.manifest)
     sources = {}
-    for held, jobs in rehearsals_of(families, fold, recipe).items():
+    for held, jobs in rehearsals_of(families, audition.fold, audition.recipe).items():
         if any(run.job(job).state()["status"] != "done" for job in jobs):
             continue
         outcomes = [run.job(job).outcome() for job in jobs]
         rows = outcomes[0].rows["unseen"]
         classes, labels = fold_labels(manifest, jobs[0].fold)
         averages = [outcome.tracks["sma"].logits for outcome in outcomes]
-        logits = np.stack([each["unseen"] / task.spread(each["validation"]) for each in averages])
+        logits = np.stack(
+            [
+                each["unseen"] * audition.scale(run, job.family, each["validation"])
+                for job, each in zip(jobs, averages, strict=True)
+            ]
+        )
         for name in held:
             keep = np.isin(rows, manifest.rows_of(name)) & task.known(labels[rows])
             if keep.any():
@@ -80,7 +85,7 @@ def weigh(run: RunFolder, audition: Audition) -> Evidence:
     """The rehearsals move the weights that were earned on validation. Without a source to hold
     out, those stand and nothing is expected."""
     recipe, families = audition.recipe, audition.passed(run)
-    sources = held_out_sources(run, audition.fold, recipe, families)
+    sources = held_out_sources(run, audition, families)
     priors = [audition.weight(run, family) for family in families]
     weights = fit_weights(list(sources.values()), priors)
     by_name = {family.name: 0.0 for family in recipe.families}

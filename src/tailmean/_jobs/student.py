@@ -22,7 +22,6 @@ from tailmean._jobs.workspace import Workspace
 from tailmean._nets.fast import for_inference
 from tailmean._nets.network import Branch
 from tailmean._nets.summaries import ProbedBranch
-from tailmean._scoring.mixing import factors
 from tailmean._store.run import RunFolder
 from tailmean._training.inference import run_over
 from tailmean._training.objective import Objective
@@ -106,7 +105,7 @@ class Student(Trained):
         if len(self.needs()) == 1:  # Teachers and student can look at the same augmented input.
             return Distil(self._teachers(workspace, self.recipe.lead))
         data = self.data(workspace)
-        taught, validation = {}, []
+        taught, validation = {}, {}
         for family in self._audition.passed(workspace.run):
             try:
                 teachers = self._teachers(workspace, family)
@@ -117,9 +116,9 @@ class Student(Trained):
             plain = workspace.features(family).plain
             taught[family.name] = torch.stack(run_over(teachers, plain, rows)).mean(0)
             on_validation = torch.stack(run_over(teachers, plain, data.split.validation))
-            validation.append(on_validation.mean(0).numpy())
+            validation[family.name] = on_validation.mean(0).numpy()
         weights = weigh(workspace.run, self._audition).weights
-        scales = factors(workspace.task, [weights[name] for name in taught], validation)
+        scales = self._audition.factors(workspace.run, weights, validation)
         logits = torch.zeros(len(workspace.manifest), len(data.classes))
         for scale, of_family in zip(scales, taught.values(), strict=True):
             logits[rows] += scale * of_family

@@ -19,6 +19,7 @@ from tailmean._jobs.probe import Probe
 from tailmean._jobs.workspace import Workspace
 from tailmean._nets.fast import for_inference
 from tailmean._nets.network import Branch, keep_colour
+from tailmean._nets.patches import PatchBranch
 from tailmean._store.job import JobFolder
 from tailmean._store.run import RunFolder
 from tailmean._training.averagers import averagers
@@ -26,6 +27,7 @@ from tailmean._training.loop import Trajectory
 from tailmean._training.objective import Objective
 from tailmean._training.objectives import OBJECTIVES
 from tailmean._training.own import arguments_of
+from tailmean._training.patches import PatchTrainer
 from tailmean._training.tracks import Tracks
 
 
@@ -190,4 +192,9 @@ class Trained(Job):
             chosen=chosen,
             online=not isinstance(self.fold, Rehearsal),
         )
-        return Trajectory(net, objective, batches, tracks, training, family.probing, self.hyper)
+        patches = None
+        if isinstance(net, PatchBranch):
+            patches = PatchTrainer(workspace.task, net, batches, training)
+        return Trajectory(
+            net, objective, batches, tracks, training, family.probing, self.hyper, patches
+        )

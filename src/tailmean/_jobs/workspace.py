@@ -1,5 +1,6 @@
 """What the jobs of one process share: each family's features, and each fold's data."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -29,8 +30,11 @@ View = tuple[Family, int]
 
 
 def _encoder_of(family: Family) -> Encoder:
-    """Without a probe, nothing would read the summaries."""
-    return replace(family.encoder, summarise=family.encoder.summarise and family.probing.probe)
+    """Without a probe, nothing would read the summaries. What tunes every block is trained on
+    turned pictures, so they stay square."""
+    encoder = family.encoder
+    aspect = 1.0 if encoder.tuned_blocks == -1 else encoder.aspect
+    return replace(encoder, summarise=encoder.summarise and family.probing.probe, aspect=aspect)
 
 
 def _scaled(advance: Advance, before: float, share: float) -> Advance:
@@ -94,7 +98,7 @@ class Workspace:
         """Cache each view's rows, decoding each image once. Returns how many images don't fit."""
         rows = np.unique(np.concatenate(list(wanted.values())))
         pictures = self.features(next(iter(wanted))[0]).pictures
-        size = max(16, _DECODED_BYTES // (3 * pictures.resize.size**2))
+        size = max(16, _DECODED_BYTES // (3 * math.prod(pictures.resize.shape)))
         left = 0
         for start in range(0, len(rows), size):
             part, lefts = rows[start : start + size], []

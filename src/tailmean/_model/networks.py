@@ -15,6 +15,7 @@ from PIL import Image
 from torch import Tensor, nn
 
 from tailmean._core.hardware import memory_advice, without_tf32
+from tailmean._core.logits import Floats
 from tailmean._core.recipe import SMALL_CNN
 from tailmean._core.tensors import prefixed, under
 from tailmean._methods.table import METHODS
@@ -34,6 +35,7 @@ from tailmean._nets.fast import (
     trunk_batch,
 )
 from tailmean._nets.network import Trunk, place
+from tailmean._nets.patches import pooled
 from tailmean._task.table import TASKS
 
 Weights = Mapping[str, Tensor]
@@ -209,6 +211,15 @@ class Engine:
         images = torch.from_numpy(pixels)
         outputs = self._behind.outputs(self._card, [trunk(images) for trunk in trunks])
         return NetworkOutputs(*(each.cpu().numpy() for each in outputs))
+
+    @without_tf32()
+    @torch.no_grad()
+    def patch_logits(self, family: int, pixels: NDArray[np.uint8]) -> tuple[Floats, Floats]:
+        """Of a family that pools patches, as its members' mean: [N, class, patch], and pooled."""
+        tokens = self._trunks[family](torch.from_numpy(pixels))
+        members = self._behind.families[family].member
+        logits = torch.stack([member.patch_logits(tokens) for member in members])
+        return logits.mean(0).cpu().numpy(), pooled(logits).mean(0).cpu().numpy()
 
 
 def _rounding_trunk(

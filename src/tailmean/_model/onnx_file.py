@@ -14,6 +14,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from tailmean._core.architecture import Shape
 from tailmean._core.errors import InputError, TailmeanError, missing_extra
 from tailmean._core.progress import warn
 from tailmean._model.card import NO_SUMMARY, Card
@@ -82,7 +83,6 @@ def as_onnx(ensemble: Ensemble, *, novelty: bool) -> tuple[bytes, float]:
 
 
 def _serialised(net: _Exported, card: Card) -> bytes:
-    size = card.resize.size
     logger = logging.getLogger("torch.onnx")
     with (
         warnings.catch_warnings(action="ignore"),
@@ -93,7 +93,7 @@ def _serialised(net: _Exported, card: Card) -> bytes:
         logger.setLevel(logging.ERROR)
         program = torch.onnx.export(
             net,
-            (_test_images(2, size),),  # A batch of one would be taken for a constant.
+            (_test_images(2, card.resize.shape),),  # A batch of one would be taken for a constant.
             input_names=["images"],
             output_names=net.names,
             dynamic_shapes=({0: torch.export.Dim("N")},),
@@ -107,8 +107,8 @@ def _serialised(net: _Exported, card: Card) -> bytes:
     program.model.producer_version = None
     program.model.metadata_props.update(
         classes=json.dumps(list(card.classes)),
-        image_size=str(size),
         interpolation=card.resize.interpolation,
+        **{key: str(side) for key, side in card.resize.sides.items() if side},
     )
     return program.model_proto.SerializeToString()
 
@@ -118,7 +118,7 @@ def _check_against_net(session: Any, net: _Exported) -> float:
     compared = [name for name in net.names if name in ("probabilities", "novelty")]
     gaps: list[float] = []
     for count in (1, 5):
-        images = _test_images(count, net.ensemble.card.resize.size)
+        images = _test_images(count, net.ensemble.card.resize.shape)
         ours = np.column_stack(net(images)[: len(compared)])
         theirs = np.column_stack(session.run(compared, {"images": images.numpy()}))
         gaps += np.abs(theirs - ours).max(1).tolist()
@@ -130,7 +130,7 @@ def _check_against_net(session: Any, net: _Exported) -> float:
 
 def _check_against_model(session: Any, ensemble: Ensemble) -> float:
     """Likewise between the file and the model as `predict` runs it."""
-    images = _test_images(8, ensemble.card.resize.size).numpy()
+    images = _test_images(8, ensemble.card.resize.shape).numpy()
     ours = ensemble.task.probabilities(Runner(ensemble, torch.device("cpu")).outputs(images).logits)
     (theirs,) = session.run(["probabilities"], {"images": images})
     gaps = np.abs(theirs - ours).max(1)
@@ -155,8 +155,8 @@ def _too_far(gap: float) -> TailmeanError:
     )
 
 
-def _test_images(count: int, size: int) -> Tensor:
+def _test_images(count: int, shape: Shape) -> Tensor:
     """Smooth blots of colour, which are nearer to pictures than white noise is."""
     coarse = torch.rand(count, 3, 6, 6, generator=torch.Generator().manual_seed(count))
-    images = F.interpolate(coarse, size=size, mode="bilinear") * 255
+    images = F.interpolate(coarse, size=shape, mode="bilinear") * 255
     return images.to(torch.uint8).permute(0, 2, 3, 1).contiguous()

@@ -3,6 +3,7 @@
 Every picture that a model sees, from a file, an upload or the caller's memory, passes `prepare`.
 """
 
+import math
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -14,6 +15,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from tailmean._core.architecture import Shape
 from tailmean._core.manifest import Manifest, Rows
 from tailmean._core.progress import progress, warn
 from tailmean._core.threads import in_threads
@@ -32,7 +34,7 @@ class Prepared(NamedTuple):
     """A picture as the networks take it, and what was noticed in reading it."""
 
     pixels: NDArray[np.uint8]
-    """[size, size, 3]"""
+    """[height, width, 3]"""
     left_out: str
     """What else its file holds, as a key of `LEFT_OUT`, or empty."""
     misfit: str
@@ -69,8 +71,8 @@ class Runner:
         self.card = ensemble.card
         self.device = device
         self.rule = Rule.of(self.card)
-        self.batch_size = _batch_size(self.card.resize.size, device)
-        self._engine = ensemble.networks.engine(self.card, device)
+        self.batch_size = _batch_size(self.card.resize.shape, device)
+        self.engine = ensemble.networks.engine(self.card, device)
 
     def prepare(self, opener: Opener) -> Prepared:
         picture = opener(self.card.scale)
@@ -82,8 +84,8 @@ class Runner:
         )
 
     def outputs(self, pixels: NDArray[np.uint8]) -> Outputs:
-        """For one batch [N, size, size, 3], on the CPU."""
-        return self.ensemble.outputs(self._engine(pixels))
+        """For one batch [N, height, width, 3], on the CPU."""
+        return self.ensemble.outputs(self.engine(pixels))
 
     def answer(self, batch: Sequence[Prepared], rule: Rule | None = None) -> list[Answer]:
         """`rule` takes the place of the model's own."""
@@ -137,8 +139,7 @@ class Runner:
 
     def images_per_second(self) -> float:
         """Of the networks alone: the best of a few batches."""
-        size = self.card.resize.size
-        shape = (self.batch_size, size, size, 3)
+        shape = (self.batch_size, *self.card.resize.shape, 3)
         pixels = np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)
         seconds = []
         for _ in range(4):
@@ -152,7 +153,7 @@ class Runner:
     ) -> Iterator[list[tuple[str, Prepared | UnreadableImage]]]:
         """The next batch is decoded while the caller works on this one."""
         remaining = iter(images)
-        prepared = partial(in_threads, self._try_to_prepare, threads=self._engine.threads)
+        prepared = partial(in_threads, self._try_to_prepare, threads=self.engine.threads)
         with ThreadPoolExecutor(1) as decoder:
             following = list(islice(remaining, self.batch_size))
             decoding = decoder.submit(prepared, following)
@@ -172,8 +173,8 @@ class Runner:
             return path, error
 
 
-def _batch_size(picture_size: int, device: "torch.device") -> int:
+def _batch_size(picture: Shape, device: "torch.device") -> int:
     """As many pixels as 8 pictures of 224 px on a CPU, and 128 on a GPU, in whole fours."""
     at_224 = 8 if device.type == "cpu" else 128
-    pictures = at_224 * 224**2 // picture_size**2
+    pictures = at_224 * 224**2 // math.prod(picture)
     return max(4, min(256, pictures // 4 * 4))

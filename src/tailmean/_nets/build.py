@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -24,6 +25,7 @@ from tailmean._nets.network import (
     Trunk,
     place,
 )
+from tailmean._nets.patches import PatchBranch
 from tailmean._nets.summaries import SUMMARIES, ProbedBranch, Summarise
 
 PIXELS = "pixels"
@@ -87,7 +89,7 @@ def build(
     """`weights` are the backbone's. Without them the caller loads a saved model's."""
     trunk, branch = _cut(architecture, classes, weights)
     if architecture.picture_size:
-        trunk.resample = Resample(architecture.picture_size, architecture.image_size)
+        trunk.resample = Resample(architecture.picture_shape, architecture.shape)
     return trunk, branch
 
 
@@ -123,14 +125,16 @@ def _cut(
             f"{architecture.name} has {len(blocks)} blocks, so tuned_blocks cannot be {tuned}. "
             "Use -1 for the whole network."
         )
-    frozen, kind = blocks[:-tuned], Branch
+    frozen = blocks[:-tuned]
+    kind: Callable[..., Branch] = Branch
     if summarise is not None and prefix is not None:
         frozen.append(summarise)
         prefix += SUMMARIES
-        kind = ProbedBranch
-    if architecture.compact and prefix is not None:
+        kind = partial(PatchBranch, prefix=prefix) if architecture.pool_patches else ProbedBranch
+    if architecture.compact and prefix is not None and not architecture.pool_patches:
         frozen.append(Thin(prefix))
-    return Trunk(stem, *frozen, prefix_tokens=prefix), kind(blocks[-tuned:], pool, width, classes)
+    trunk = Trunk(stem, *frozen, prefix_tokens=prefix, packs=architecture.compact)
+    return trunk, kind(blocks[-tuned:], pool, width, classes)
 
 
 def _parts(net: nn.Module, architecture: Architecture) -> Parts:

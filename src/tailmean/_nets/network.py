@@ -6,8 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from tailmean._core.architecture import Architecture
-from tailmean._nets.compact import Thin, as_floats, pack
+from tailmean._core.architecture import Architecture, Shape
+from tailmean._nets.compact import as_floats, pack
 
 
 class Parts(NamedTuple):
@@ -66,28 +66,37 @@ class Resample(nn.Module):
     Its weights are multiples of 1/256, so float32 is exact and every runtime gives the same bytes.
     """
 
-    weights: Tensor
+    down: Tensor
+    across: Tensor
 
-    def __init__(self, before: int, after: int) -> None:
+    def __init__(self, before: Shape, after: Shape) -> None:
         super().__init__()
-        ratio = before / after
-        places = torch.arange(max(before, after), dtype=torch.float64) + 0.5
-        distance = (places[:before] - ratio * places[:after, None]).abs() / max(ratio, 1)
-        running = (1 - distance).clamp(min=0).cumsum(1)
-        rounded = (256 * running / running[:, -1:]).round()
-        weights = rounded.diff(dim=1, prepend=torch.zeros(after, 1)) / 256
-        self.register_buffer("weights", weights.float(), persistent=False)
+        self.register_buffer("down", _triangle(before[0], after[0]), persistent=False)
+        self.register_buffer("across", _triangle(before[1], after[1]), persistent=False)
 
     def forward(self, images: Tensor) -> Tensor:
-        x = self.weights @ images.permute(0, 3, 1, 2).float() @ self.weights.T
+        x = self.down @ images.permute(0, 3, 1, 2).float() @ self.across.T
         return x.round().permute(0, 2, 3, 1).to(torch.uint8)
+
+
+def _triangle(before: int, after: int) -> Tensor:
+    """[after, before] how much each pixel along one side takes of each old one."""
+    ratio = before / after
+    places = torch.arange(max(before, after), dtype=torch.float64) + 0.5
+    distance = (places[:before] - ratio * places[:after, None]).abs() / max(ratio, 1)
+    running = (1 - distance).clamp(min=0).cumsum(1)
+    rounded = (256 * running / running[:, -1:]).round()
+    return (rounded.diff(dim=1, prepend=torch.zeros(after, 1)) / 256).float()
 
 
 class Trunk(nn.Module):
     """From uint8 [N, H, W, 3] to what the branches take. An empty trunk passes the bytes on."""
 
-    def __init__(self, *layers: nn.Module, prefix_tokens: int | None = None) -> None:
+    def __init__(
+        self, *layers: nn.Module, prefix_tokens: int | None = None, packs: bool = False
+    ) -> None:
         super().__init__()
+        self._packs = packs
         self.resample: nn.Module = nn.Identity()
         self.layers = nn.Sequential(*layers)
         self.prefix_tokens = prefix_tokens
@@ -107,7 +116,7 @@ class Trunk(nn.Module):
 
     def stored(self, output: Tensor) -> Tensor:
         """Its output as the cache holds it, which `as_floats` reads."""
-        return pack(output) if any(isinstance(layer, Thin) for layer in self.layers) else output
+        return pack(output) if self._packs else output
 
 
 class Branch(nn.Module):

@@ -86,5 +86,9 @@ class ProbedBranch(Branch):
         own = self.classify(features)
         if self.training and not self.trains_with_probe:
             return own
+        return own + self.other_opinions(x)
+
+    def other_opinions(self, x: Tensor) -> Tensor:
+        """The logits that come from no tuned block."""
         summaries = as_floats(summaries_of(x)).flatten(1)
-        return own + F.linear(summaries, self.probe_weight, self.probe_bias)
+        return F.linear(summaries, self.probe_weight, self.probe_bias)

@@ -17,7 +17,6 @@ from tailmean._methods.table import METHODS
 from tailmean._results.family import FamilyResults
 from tailmean._results.predictor import Predictor, Share
 from tailmean._results.scores import Scores
-from tailmean._scoring.mixing import factors
 from tailmean._store.run import RunFolder
 
 
@@ -58,9 +57,13 @@ class FoldResults(Scores):
         """Whether the run has several families, so that each is worth showing by itself."""
         return len(self.recipe.families) > 1
 
+    @property
+    def _audition(self) -> Audition:
+        return Audition(self.fold, self.objective, self.recipe)
+
     @cached_property
     def evidence(self) -> Evidence:
-        found = weigh(self._run, Audition(self.fold, self.objective, self.recipe))
+        found = weigh(self._run, self._audition)
         kept = {each.family.name: found.weights[each.family.name] for each in self.families}
         return replace(found, weights={name: w / sum(kept.values()) for name, w in kept.items()})
 
@@ -110,7 +113,8 @@ class FoldResults(Scores):
 
     def _mix(self, each: Mapping[str, Predictor]) -> Predictor:
         weights = [self.evidence.weights[name] for name in each]
-        scaled = factors(self.task, weights, [p.logits["validation"] for p in each.values()])
+        validation = {name: predictor.logits["validation"] for name, predictor in each.items()}
+        scaled = self._audition.factors(self._run, self.evidence.weights, validation)
         shares = list(map(Share, each, weights, scaled, each.values()))
         rows, logits = {}, {}
         for part in PARTS:

@@ -11,7 +11,7 @@ import numpy as np
 
 from tailmean._core.salting import salt_of, salted
 from tailmean._core.scale import ORIGINAL
-from tailmean._core.settings import ARGUMENTS
+from tailmean._core.settings import ARGUMENTS, MAIN, key_of
 from tailmean._core.tensors import prefixed, under
 
 Json = dict[str, Any]
@@ -33,6 +33,9 @@ _ADDED_IN_FORMAT_3: Json = {
 }
 _ADDED_TO_EACH_FAMILY: Json = {"summarise": False, "warmup": 0}
 """All three hold the values under which an earlier run means what it meant."""
+
+_ADDED_IN_FORMAT_4: Json = {"aspect": 1.0, "pool_patches": False, "least_weight": 0.2}
+"""Likewise, to each family."""
 
 _ONCE_OF_ONE_NETWORK = ("augment", "probe", "probe_penalty", "head_lr", "batchnorm", "lr")
 _ONCE_INHERITED = (
@@ -75,11 +78,12 @@ def _settings_of_format_4(settings: Json, defaults: list[str]) -> Json:
             defaults.remove(name)
         else:
             settings["arguments"] = settings.get("arguments", {}) | {name: value}
-    settings["sized_by_data"] = False
-    settings |= {f"{family}.sized_by_data": family == "cnn" for family in settings["families"]}
-    never_given = [key for key in settings if key.endswith("sized_by_data")]
-    defaults = list(dict.fromkeys([*defaults, *never_given, "validate_every_class"]))
-    return {"recipe": settings, "defaults": defaults}
+    added: Json = {"weigh_by_skill": False}
+    for family in [MAIN, *settings["families"]]:
+        own = {"sized_by_data": family == "cnn", **_ADDED_IN_FORMAT_4}
+        added |= {key_of(family, name): value for name, value in own.items()}
+    defaults = list(dict.fromkeys([*defaults, *added, "validate_every_class"]))
+    return {"recipe": settings | added, "defaults": defaults}
 
 
 def _run_of_format_3(head: Json) -> Json:

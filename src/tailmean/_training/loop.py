@@ -14,6 +14,7 @@ from tailmean._core.tensors import prefixed, under
 from tailmean._features.batches import Batches
 from tailmean._nets.network import Branch, batchnorms
 from tailmean._training.objective import Objective, OwnOptimizers
+from tailmean._training.patches import PatchTrainer
 from tailmean._training.tracks import Diverged, Tracks
 
 _LOSS_POINTS = 500
@@ -54,11 +55,12 @@ class Trajectory:
         training: Training,
         probing: Probing,
         hyper: Hyperparameters,
+        patches: PatchTrainer | None = None,
     ) -> None:
         self.net, self.tracks, self.step = net, tracks, 0
         self._objective, self._batches = objective, batches
         self._training, self._probing, self._hyper = training, probing, hyper
-        self._own = OwnOptimizers(objective)
+        self._own, self._patches = OwnOptimizers(objective), patches
         self._optimizer = self._new_optimizer()
         self._steps_a_point = -(-training.steps // _LOSS_POINTS)
         # Sums and counts, on the device: reading the loss at each step would stall a GPU.
@@ -93,7 +95,11 @@ class Trajectory:
             for group in self._optimizer.param_groups:
                 group["lr"] = self._hyper.lr * group["factor"] * lr_share(training, step)
 
-            loss = self._objective.update(net, self._batches.at(step), step, self._optimizer)
+            stored = self._batches.stored_at(step)
+            if self._patches is not None:
+                self._patches.update(stored, step)
+            batch = self._batches.augmented(stored, step)
+            loss = self._objective.update(net, batch, step, self._optimizer)
             self._note(loss, step)
             self._optimizer.zero_grad()
             self.tracks.update(step)
@@ -144,12 +150,15 @@ class Trajectory:
             self._optimizer.state[parameter][name] = like.copy_(value)
 
     def _parts(self) -> dict[str, Any]:
-        return {
+        parts = {
             "net": self.net,
             "objective": self._objective,
             "own": self._own,
             "tracks": self.tracks,
         }
+        if self._patches is not None:
+            parts |= {"patches": self._patches, "patches_own": OwnOptimizers(self._patches)}
+        return parts
 
 
 def lr_share(training: Training, step: int) -> float:

@@ -112,7 +112,7 @@ class Objective(nn.Module):
 class OwnOptimizers:
     """The optimizers and schedulers that an objective holds, also in lists or dictionaries."""
 
-    def __init__(self, objective: Objective) -> None:
+    def __init__(self, objective: nn.Module) -> None:
         self._found: dict[str, Any] = {}
         for name, value in vars(objective).items():
             inside: Any = [("", value)]

@@ -108,7 +108,7 @@ def _read(checkpoint: Checkpoint, encoder: Encoder) -> Pretrained:
     try:
         if not converted.model_type_of(checkpoint):
             return timm_models.read(checkpoint, encoder.architecture)
-        as_timm = converted.as_timm(checkpoint, encoder.image_size)
+        as_timm = converted.as_timm(checkpoint, encoder.image_size, encoder.aspect)
     except TailmeanError:
         raise
     except (KeyError, TypeError, ValueError, AttributeError, RuntimeError) as error:
@@ -143,12 +143,14 @@ def _fitted(pretrained: Pretrained, encoder: Encoder) -> tuple[Architecture, Wei
     )
     try:
         net = create(architecture)
+        if (shaped := timm_models.with_aspect(architecture, net, encoder.aspect)) != architecture:
+            architecture, net = shaped, create(shaped)
     except (AssertionError, ValueError, TypeError, RuntimeError, ArithmeticError) as error:
         raise InputError(f"Cannot build {encoder.backbone} for {size} px: {error}") from error
     if not of_timm:
         return architecture, transformers_models.fit(pretrained.weights, net)
     weights = timm_models.fit(pretrained.weights, net, encoder.backbone, architecture)
-    asked = replace(architecture, summarise=encoder.summarise)
+    asked = replace(architecture, summarise=encoder.summarise, pool_patches=encoder.pool_patches)
     return timm_models.completed(asked, net), weights
 
 

@@ -16,7 +16,9 @@ import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
 
+from tailmean._core.architecture import Shape
 from tailmean._core.errors import InputError
+from tailmean._core.resize import grid_of
 from tailmean._nets.encoders.checkpoint import (
     PREPROCESSOR,
     Checkpoint,
@@ -154,17 +156,17 @@ def model_type_of(checkpoint: Checkpoint) -> str:
     return ""
 
 
-def as_timm(checkpoint: Checkpoint, image_size: int) -> Pretrained | None:
+def as_timm(checkpoint: Checkpoint, image_size: int, aspect: float) -> Pretrained | None:
     """None where no timm network is known to compute the same."""
     model_type = model_type_of(checkpoint)
     if model_type == "resnet":
         return _resnet(checkpoint)
     if model_type in _VITS:
-        return _vit(checkpoint, _VITS[model_type], image_size)
+        return _vit(checkpoint, _VITS[model_type], image_size, aspect)
     return None
 
 
-def _vit(checkpoint: Checkpoint, kind: _Vit, image_size: int) -> Pretrained | None:
+def _vit(checkpoint: Checkpoint, kind: _Vit, image_size: int, aspect: float) -> Pretrained | None:
     config = checkpoint.config.get("vision_config") or checkpoint.config
     weights = renamed(_tower(checkpoint.weights, "embeddings.patch_embedding"), kind.keys)
     activation = _ACTIVATIONS.get(config.get("hidden_act", kind.activation))
@@ -204,9 +206,9 @@ def _vit(checkpoint: Checkpoint, kind: _Vit, image_size: int) -> Pretrained | No
     if has_registers:
         # In transformers its registers have no position, and in timm every token has one.
         prefix = torch.cat([prefix, torch.zeros_like(weights["reg_token"])], dim=1)
-    if size >= patch and size // patch != side:
+    if size >= patch and (wanted := grid_of(size, aspect, patch)) != (side, side):
         # timm would antialias for all, where transformers does so for this kind alone.
-        grid = _resized(grid, side, size // patch, antialias=has_registers)
+        grid = _resized(grid, side, wanted, antialias=has_registers)
     weights["pos_embed"] = torch.cat([prefix, grid], dim=1)
 
     settings = {"resample": kind.resample} | dict(checkpoint.preprocessor() or kind.preprocessor)
@@ -214,10 +216,10 @@ def _vit(checkpoint: Checkpoint, kind: _Vit, image_size: int) -> Pretrained | No
     return Pretrained(name=name, options=options, weights=weights, preprocessing=preprocessing)
 
 
-def _resized(positions: Tensor, before: int, after: int, antialias: bool) -> Tensor:
-    """From [1, before * before, width] to [1, after * after, width]."""
+def _resized(positions: Tensor, before: int, after: Shape, antialias: bool) -> Tensor:
+    """From [1, before * before, width] to [1, rows * columns, width]."""
     grid = positions.unflatten(1, (before, before)).permute(0, 3, 1, 2)
-    grid = F.interpolate(grid, size=(after, after), mode="bicubic", antialias=antialias)
+    grid = F.interpolate(grid, size=after, mode="bicubic", antialias=antialias)
     return grid.flatten(2).transpose(1, 2)
 
 

@@ -18,6 +18,7 @@ from torch import nn
 
 from tailmean._core.architecture import Architecture
 from tailmean._core.errors import InputError
+from tailmean._core.resize import grid_of
 from tailmean._nets.encoders import hub, vit
 from tailmean._nets.encoders.checkpoint import (
     Checkpoint,
@@ -100,13 +101,29 @@ def _cut_convnext(net: Any, count: int) -> Parts:
 def completed(architecture: Architecture, net: nn.Module) -> Architecture:
     """With what only the built network can tell."""
     if type(net) is ConvNeXt:
-        return replace(architecture, stages=architecture.stages or len(net.stages), summarise=False)
+        architecture = replace(architecture, stages=architecture.stages or len(net.stages))
     relative = vit.is_relative(net)
     caches_tokens = architecture.tuned_blocks > 0 and (relative or type(net) is VisionTransformer)
     compact = caches_tokens and architecture.trunk_precision == "auto"
     one_block = architecture.tuned_blocks == 1 and type(net) is VisionTransformer
     summarise = architecture.summarise and one_block
-    return replace(architecture, cut_relatives=relative, compact=compact, summarise=summarise)
+    return replace(
+        architecture,
+        cut_relatives=relative,
+        compact=compact,
+        summarise=summarise,
+        pool_patches=architecture.pool_patches and summarise,
+    )
+
+
+def with_aspect(architecture: Architecture, net: Any, aspect: float) -> Architecture:
+    """A plain ViT with its patches in another grid. Any other network stays square."""
+    if aspect == 1 or type(net) is not VisionTransformer:
+        return architecture
+    patch = net.patch_embed.patch_size[0]
+    height, width = (patch * side for side in grid_of(architecture.image_size, aspect, patch))
+    options = architecture.options | {"img_size": [height, width]}
+    return replace(architecture, options=options, image_size=height, image_width=width)
 
 
 def size_options(name: str, image_size: int) -> dict[str, int]:

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from tailmean._nets.encoders.vit import blocks_of, gelu_of
 from tailmean._nets.network import Trunk
+from tailmean._nets.summaries import Summarise
 
 _RANGE = 4.0
 """Turned and normalised tokens are close to Gaussian: this many deviations are represented."""
@@ -31,8 +32,15 @@ def quantise(trunk: Trunk, device: torch.device) -> None:
     """Replace the trunk's blocks, which follow its stem and are on the CPU, in place."""
     stem, *rest = trunk.layers
     blocks = blocks_of(trunk)
+    for summarise in _summarisers(trunk):
+        summarise.block = _Blocks([summarise.block], device)
     after = _EachAlone(*rest[len(blocks) :])
     trunk.layers = nn.Sequential(_EachAlone(stem), _Blocks(blocks, device), after)
+
+
+def _summarisers(trunk: Trunk) -> list[Any]:
+    """Each runs one more block."""
+    return [layer for layer in trunk.layers if isinstance(layer, Summarise)]
 
 
 class _EachAlone(nn.Sequential):
@@ -71,7 +79,7 @@ def _writing(linear: nn.Linear, layer_scale: nn.Module, turn: Tensor) -> tuple[T
 
 def round_weights(trunk: Trunk) -> None:
     """In place, to the values that `quantise` takes. It stays the same float32 architecture."""
-    blocks = blocks_of(trunk)
+    blocks = [*blocks_of(trunk), *(summarise.block for summarise in _summarisers(trunk))]
     turn = _rotation(blocks[0].attn.qkv.in_features)
     for block in blocks:
         for norm, linear in ((block.norm1, block.attn.qkv), (block.norm2, block.mlp.fc1)):
