@@ -17,7 +17,7 @@ from tailmean._dataset.inputs import iter_inputs
 from tailmean._dataset.listing.frames import Table
 from tailmean._dataset.split import sample, source_rows
 from tailmean._jobs.workspace import Workspace
-from tailmean._model.explaining import regions
+from tailmean._model.explaining import in_cells, patches, regions
 from tailmean._model.model import Model, runner_of
 from tailmean._model.saving import lead_features
 from tailmean._report.explanation import explanation_page
@@ -56,8 +56,9 @@ def explain(
     -------
     dict
         `out`, `path`, `label`, `confidence`, `novelty` and `unfamiliar`; each family's vote in
-        `families`; in `regions`, a 7×7 grid of how far the label's log odds fall when a cell is
-        hidden; and the `nearest` training images, where the run's data is at hand.
+        `families`; in `regions`, a 7×7 grid of how much each cell adds to the label's log odds;
+        in `patches`, a finer one where the model's head on the patches gave it, or else None; and
+        the `nearest` training images, where the run's data is at hand.
 
     Examples
     --------
@@ -80,6 +81,9 @@ def explain(
     task = runner.ensemble.task
     votes = zip(task.confidence(found.votes), task.answers(found.votes), strict=True)
     manifest, nearest = _nearest(loaded, found.features, data)
+    label = card.classes.index(decision.label)
+    fine = patches(loaded, prepared.pixels, found.votes, label)
+    coarse = regions(loaded, prepared.pixels, label) if fine is None else in_cells(fine)
     result = {
         "out": None if path is None else str(path),
         "path": name,
@@ -91,7 +95,8 @@ def explain(
             {"name": f.name, "weight": f.weight, "label": card.classes[i], "confidence": float(p)}
             for f, (p, i) in zip(card.families, votes, strict=True)
         ],
-        "regions": regions(loaded, prepared.pixels, card.classes.index(decision.label)).tolist(),
+        "regions": coarse.tolist(),
+        "patches": None if fine is None else fine.tolist(),
         "nearest": nearest,
     }
     if path:

@@ -1,5 +1,9 @@
-"""Which regions of an image decided its label. It hides them in turn, so it suits any network."""
+"""Which regions of an image speak for its label.
 
+A head on the patches says so itself. Any other network is asked with each region hidden in turn.
+"""
+
+import math
 from itertools import product
 
 import numpy as np
@@ -15,15 +19,55 @@ GRID = 7
 
 def hidden(pixels: NDArray[np.uint8], cells: NDArray[np.bool_]) -> NDArray[np.uint8]:
     """The picture with these cells of the grid in its mean colour."""
-    place = np.arange(len(pixels)) * GRID // len(pixels)
+    down, across = (np.arange(side) * GRID // side for side in pixels.shape[:2])
     mean = pixels.mean((0, 1)).round().astype(np.uint8)
-    return np.where(cells[place[:, None], place][..., None], mean, pixels)
+    return np.where(cells[down[:, None], across][..., None], mean, pixels)
 
 
 def log_odds(model: Model, pictures: NDArray[np.uint8], label: int) -> Floats:
     """Of `label`. Unlike a probability, they go on falling where the model stays sure."""
-    logits = runner_of(model).outputs(pictures).logits.astype(np.float64)
+    return _log_odds(runner_of(model).outputs(pictures).logits, label)
+
+
+def _log_odds(logits: Floats, label: int) -> Floats:
+    logits = logits.astype(np.float64)
     return logits[:, label] - logsumexp(np.delete(logits, label, 1), 1)
+
+
+def patches(model: Model, pixels: NDArray[np.uint8], votes: Floats, label: int) -> Floats | None:
+    """[row, column] how strongly each patch speaks for the label. The strongest has the log odds
+    that the patches add to those of a blank picture, and the median patch has none.
+
+    It is None unless families that pool patches, and whose own `votes` are for the label, hold half
+    of the model's weight. Otherwise their patches are not what decided.
+    """
+    runner = runner_of(model)
+    card, own_answers = runner.card, runner.ensemble.task.answers(votes)
+    behind = [
+        place
+        for place, family in enumerate(card.families)
+        if family.architecture.pool_patches and own_answers[place] == label
+    ]
+    if sum(card.families[place].weight for place in behind) < 0.5:
+        return None
+    place = max(behind, key=lambda each: card.families[each].weight)
+    family = card.families[place]
+    blank = hidden(pixels, np.ones((GRID, GRID), bool))
+    each, pooled = runner.engine.patch_logits(place, np.stack([pixels, blank]))
+    with_them, without = _log_odds(pooled * family.factor / card.temperature, label)
+    above = (each[0, label] - np.median(each[0, label])).clip(min=0).astype(np.float64)
+    height, width = family.architecture.shape
+    rows = round(math.sqrt(len(above) * height / width))
+    return (max(with_them - without, 0) * above / max(above.max(), 1e-6)).reshape(rows, -1)
+
+
+def in_cells(strengths: Floats) -> Floats:
+    """[GRID, GRID] the strongest of the patches that reach into each cell."""
+    spans = [
+        [slice(i * side // GRID, -(-(i + 1) * side // GRID)) for i in range(GRID)]
+        for side in strengths.shape
+    ]
+    return np.array([[strengths[down, across].max() for across in spans[1]] for down in spans[0]])
 
 
 def regions(model: Model, pixels: NDArray[np.uint8], label: int) -> Floats:

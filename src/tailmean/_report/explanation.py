@@ -27,14 +27,21 @@ def colour_shares(effects: np.ndarray) -> np.ndarray:
     return effects.clip(min=0) / max(effects.max(), _FULL_COLOUR)
 
 
-def _reading(largest: float) -> str:
+def _reading(largest: float, by_patches: bool) -> str:
     if largest < _NO_EFFECT:
         return "No one region speaks for the label, so none is marked."
-    return (
-        "The more orange it is, the more the label's score fell without it: by up to "
-        f"{largest:.2f} in log odds. A line runs round the regions, if any, whose effect is over "
-        f"{max(largest, _FULL_COLOUR) / 2:.2f}."
-    )
+    if by_patches:
+        how = (
+            "The model scores each patch, beside the whole picture. The more orange a patch is, "
+            f"the more it speaks for the label. The strongest add {largest:.2f} to its log odds."
+        )
+    else:
+        how = (
+            "Each region was hidden in turn. The more orange it is, the more the label's score "
+            f"fell without it: by up to {largest:.2f} in log odds."
+        )
+    outlined = max(largest, _FULL_COLOUR) / 2
+    return f"{how} A line runs round the regions, if any, whose effect is over {outlined:.2f}."
 
 
 def overlay(picture: Image.Image, shares: np.ndarray) -> Image.Image:
@@ -53,12 +60,12 @@ def explanation_page(result: Summary, picture: Image.Image, manifest: Manifest |
     shown = picture.resize(
         (max(1, round(picture.width * scale)), max(1, round(picture.height * scale)))
     )
-    falls = np.array(result["regions"], np.float32)
-    marked = overlay(shown, colour_shares(falls))
+    effects = np.array(result["patches"] or result["regions"], np.float32)
+    marked = overlay(shown, colour_shares(effects))
     sections = [
         Section(
             "The regions that decided",
-            f"Each region was hidden in turn. {_reading(falls.max())}",
+            _reading(effects.max(), by_patches=result["patches"] is not None),
             pictures=[
                 Picture("The image", photograph(shown, _SIDE)),
                 Picture(f"What speaks for {result['label']}", photograph(marked, _SIDE)),

@@ -1,0 +1,137 @@
+"""Small findings, and pictures that are not square."""
+
+import shutil
+
+import numpy as np
+import pytest
+from PIL import Image
+from toy import behind_cached_trunks, tensor_files
+
+import tailmean
+from tailmean._api.data_defaults import data_defaults
+from tailmean._core.resize import grid_of
+from tailmean._core.settings import resolve
+from tailmean._core.sizing import Pictures
+from tailmean._results.fold import fold_results
+from tailmean._store.run import RunFolder
+from tailmean._training.patches import PatchTrainer
+
+pytestmark = pytest.mark.usefixtures("no_page")
+ROWS, COLUMNS, PATCH = 5, 10, 16
+
+
+def surface(rng, spot=None):
+    """Patches in all shades of grey, of which the one at `spot` is red."""
+    cells = np.repeat(rng.integers(40, 216, (ROWS, COLUMNS, 1)), 3, 2)
+    if spot:
+        cells[spot] = 200, 60, 60
+    pixels = cells.repeat(PATCH, 0).repeat(PATCH, 1)
+    return Image.fromarray((pixels + rng.integers(-9, 9, pixels.shape)).astype(np.uint8))
+
+
+@pytest.fixture(scope="module")
+def spots(tmp_path_factory):
+    folder, rng = tmp_path_factory.mktemp("spots"), np.random.default_rng(0)
+    for site in ("north", "south"):
+        for label in ("clean", "spotted"):
+            (folder / site / label).mkdir(parents=True)
+            for i in range(20):
+                spot = (rng.integers(ROWS), rng.integers(COLUMNS)) if label == "spotted" else None
+                surface(rng, spot).save(folder / site / label / f"{site}{label}{i}.png")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def settings(tuned):
+    return tuned | {"image_size": 112, "members": 1, "steps": 60, "holdout": "south", "views": 0}
+
+
+@pytest.fixture(scope="module")
+def run(spots, settings, tmp_path_factory):
+    return tailmean.train(spots, tmp_path_factory.mktemp("spotted") / "run", **settings)
+
+
+def eoa_of(run):
+    return next(row["accuracy"] for row in run.results if row["method"] == "eoa")
+
+
+def test_a_finding_of_one_patch_in_fifty_is_found(run, spots, settings, tmp_path):
+    without = tailmean.train(spots, tmp_path / "run", pool_patches=False, aspect=2, **settings)
+    assert eoa_of(run) >= 0.85
+    assert eoa_of(run) > eoa_of(without)
+
+
+def test_explain_marks_the_finding_and_nothing_on_a_blank(run, tmp_path, monkeypatch):
+    monkeypatch.setattr("tailmean._api.explain.regions", None)  # No region is hidden.
+    surface(np.random.default_rng(1), (1, 7)).save(tmp_path / "spotted.png")
+    result = tailmean.explain(run, tmp_path / "spotted.png", tmp_path / "why.html")
+    patches = np.array(result["patches"])
+    assert result["label"] == "spotted"
+    assert np.unravel_index(patches.argmax(), patches.shape) == (1, 7)
+    assert np.shape(result["regions"]) == (7, 7)
+    assert np.max(result["regions"]) == patches.max() > 0
+    Image.new("RGB", (160, 80), "grey").save(tmp_path / "blank.png")
+    assert np.max(tailmean.explain(run, tmp_path / "blank.png")["patches"]) < 1e-3
+
+
+def test_the_shape_holds_in_training_python_and_onnx(run, spots, tmp_path):
+    onnxruntime = pytest.importorskip("onnxruntime")
+    (fold,) = fold_results(RunFolder(run))
+    (eoa,) = fold.predictors("eoa")
+    trained = fold.calibration(eoa).probabilities(eoa.logits["unseen"])
+    np.testing.assert_allclose(behind_cached_trunks(run, "eoa"), trained, atol=1e-4)
+
+    exported = tailmean.export(run, tmp_path / "model.onnx")
+    assert [exported[f"image_{key}"] for key in ("height", "width", "size")] == [80, 160, None]
+    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
+    about = session.get_modelmeta().custom_metadata_map
+    assert (about["image_height"], about["image_width"]) == ("80", "160")
+    files = sorted(spots.glob("south/*/*1.png"))
+    images = np.stack([np.asarray(Image.open(file)) for file in files])
+    (found,) = session.run(["probabilities"], {"images": images})
+    np.testing.assert_allclose(found, tailmean.load(run).predict_proba(files), atol=1e-3)
+
+
+def test_the_head_on_the_patches_resumes_exactly(run, spots, settings, tmp_path, monkeypatch):
+    update = PatchTrainer.update
+
+    def stopping(self, stored, step):
+        if step == 30:
+            raise KeyboardInterrupt
+        update(self, stored, step)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(PatchTrainer, "update", stopping)
+        with pytest.raises(KeyboardInterrupt):
+            tailmean.train(spots, tmp_path / "run", **settings)
+    resumed = tailmean.train(spots, tmp_path / "run", **settings)
+    assert tensor_files(resumed.path) == tensor_files(run.path)
+
+
+def test_a_large_reduction_is_named(spots, settings, tmp_path, capsys):
+    data = shutil.copytree(spots, tmp_path / "spots")
+    tailmean.train(data, tmp_path / "run", **settings | {"image_size": 48, "steps": 2})
+    assert "to 64×32 px" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("side", "given", "families"),
+    [
+        (200, {}, ("cnn",)),
+        (1000, {}, ("cnn", "detail")),
+        (1000, {"image_size": 300}, ("cnn",)),
+        (1000, {"preset": "fast"}, ()),
+    ],
+)
+def test_large_pictures_get_a_family_that_sees_more_of_them(run, side, given, families):
+    folder = RunFolder(run)
+    pictures = Pictures(side=side, aspect=4 / 3)
+    defaults = data_defaults(resolve(given), given, folder.manifest, folder.folds, pictures)
+    lead, *others = resolve(given, defaults).families
+    assert tuple(family.name for family in others) == families
+    assert lead.encoder.aspect == 1.33
+
+
+def test_no_oblong_grid_has_as_many_patches_as_a_square():
+    assert grid_of(224, 1, 14) == (16, 16)
+    assert grid_of(224, 4, 14) == (8, 33)
