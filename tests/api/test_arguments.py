@@ -22,6 +22,7 @@ def test_a_domain_named_0_can_be_held_out(sites, tmp_path, zero):
     for number, name in enumerate(("east", "north")):
         shutil.copytree(sites / name, tmp_path / "data" / str(number))
     settings = QUICK | {"members": np.int64(1), "steps": np.int32(2), "lr": np.float32(1e-3)}
+    settings["layout"] = "domain/class"
     run = tailmean.train(tmp_path / "data", tmp_path / "run", holdout=zero, **settings)
     assert {(*row["sources"], row["target"]) for row in run.results} == {("1", "0")}
 
