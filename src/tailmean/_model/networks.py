@@ -11,7 +11,6 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from numpy.typing import NDArray
-from PIL import Image
 from torch import Tensor, nn
 
 from tailmean._core.hardware import memory_advice, without_tf32
@@ -190,7 +189,7 @@ class Engine:
     def _cacheable(self) -> dict[int, tuple[str, NDArray[Any]]]:
         """For each family that has a trunk, all that decides its output, and one such output."""
         card, found = self._card, {}
-        blank = torch.tensor(card.resize(Image.new("RGB", (1, 1))))[None]
+        blank = torch.zeros(1, *card.resize.shape, 3, dtype=torch.uint8)
         for i, (family, net) in enumerate(zip(card.families, self._networks.families, strict=True)):
             if net.trunk.empty:
                 continue
