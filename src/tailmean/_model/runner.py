@@ -103,7 +103,7 @@ class Runner:
         self, images: Iterable[NamedImage], rule: Rule | None = None
     ) -> Iterator[tuple[str, Answer | UnreadableImage]]:
         """Each path with its answer, or with why it has none, in order. It uses the cache."""
-        with self._engine.caching() as engine:
+        with self.engine.caching() as engine:
             yield from self._stream(lambda x: self.ensemble.outputs(engine(x)), images, rule)
 
     def _stream(
