@@ -1,6 +1,6 @@
 """Rules for patients at real sites, beside rules for images, and the rounds that seek a class.
 
-    python benchmarks/patients.py OUT/{ultrasound,signs,skin,potholes}/default-*
+    python benchmarks/patients.py OUT/ultrasound/default-single-source
 
 The arguments are finished benchmarks of `accuracy.py`. It prints Markdown. In each draw an audit
 takes whole groups until it has enough positive ones, as `label --per group` does. Every rule gets
