@@ -233,7 +233,8 @@ def test_after_is_scored_on_images_that_the_fit_did_not_see(model, site, cli, tm
     result = tailmean.adapt(model, tmp_path / "random.csv", tmp_path / "new")
     assert result["after"]["accuracy"] < 0.5
     easy = write_site(tmp_path / "easy", range(300, 304))
-    assert "did not help" in cli("adapt", model, easy, "--out", tmp_path / "same").out
+    done = cli("adapt", model, easy, "--out", tmp_path / "same")
+    assert (done.status, "show no gain" in done.out, "Keep" in done.out) == (0, True, False)
 
 
 def test_a_class_without_a_new_label_is_still_found(model, site, tmp_path):
@@ -277,7 +278,7 @@ def test_a_format_1_model_says_what_it_cannot_do(site, tmp_path, capsys):
     assert capsys.readouterr().err.count("is of format 1") == 2
     with pytest.raises(InputError, match="format 1"):
         tailmean.load(FORMAT_1).novelty(site)
-    tailmean.adapt(FORMAT_1, site, tmp_path / "new")
+    assert tailmean.adapt(FORMAT_1, site, tmp_path / "new")["method"] == "train"
     assert len(tailmean.load(tmp_path / "new").predict(site)) == 120
     with pytest.raises(InputError, match="Nothing is left to score"):
         tailmean.evaluate(tmp_path / "new", site)

@@ -144,9 +144,11 @@ def test_an_audits_rows_without_a_label_count_as_errors(hard, cli, tmp_path, ans
 def test_cross_validation_counts_a_class_that_the_model_lacks(model, tmp_path):
     data = write_site(tmp_path / "data", range(500, 510), sideways)
     (data / "spot").rename(data / "giraffe")
+    for path in sorted((data / "giraffe").iterdir())[2:]:  # Too few to become a class.
+        path.unlink()
     result = tailmean.adapt(model, data, tmp_path / "new")
-    assert (result["scored_on"], result["after"]["images"]) == ("cross-validation", 30)
-    assert result["after"]["accuracy"] <= 20 / 30
+    assert (result["scored_on"], result["after"]["images"]) == ("cross-validation", 22)
+    assert result["after"]["accuracy"] <= 20 / 22
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,8 @@ from toy import QUICK, TAILMEAN, flags, picture, tensor_files
 import tailmean
 from tailmean import InputError
 from tailmean._core.presets import PRESETS
+from tailmean._model.ensemble import Ensemble
+from tailmean._model.model import runner_of
 from tailmean._store.job import JobFolder
 from tailmean._store.run import RunFolder
 
@@ -310,12 +312,17 @@ def test_format_3_gives_the_answers_that_it_gave(name):
     assert_answers_of_format_3(tailmean.load(FORMAT_3 / name), name)
 
 
-def test_format_3_keeps_its_labels_and_its_lessons(tmp_path):
+def test_format_3_keeps_its_labels_and_its_lessons():
     labels = FORMAT_3 / "labels.csv"
     assert tailmean.evaluate(FORMAT_3 / "run", labels)["images"] == 9
-    for start in ("run", "live"):
-        again = tailmean.adapt(FORMAT_3 / start, labels, tmp_path / start)["out"]
-        assert_answers_of_format_3(tailmean.load(again), "adapted")
+    anew, again = (
+        runner_of(tailmean.adapt(FORMAT_3 / start, labels)["model"]).ensemble.parts
+        for start in ("run", "live")
+    )
+    stored = Ensemble.load(FORMAT_3 / "live").parts.taught
+    assert (stored.labels == anew.taught.labels).all()
+    np.testing.assert_allclose(stored.features, anew.taught.features, atol=1e-4)
+    np.testing.assert_allclose(again.lesson.weight, anew.lesson.weight, atol=1e-3)
 
 
 def test_a_format_3_run_opens_whole_and_a_stopped_one_resumes(tmp_path, capsys):

@@ -195,6 +195,17 @@ def read_for(
 ) -> tuple[Dataset, Labelled]:
     """Labelled data, and what its rows are to this model. `of_groups` admits a file of groups."""
     dataset = labelled(data, aliases, reading, model.scale)
+    return dataset, rows_for(model, data, dataset, aliases, of_groups=of_groups)
+
+
+def rows_for(
+    model: Model,
+    data: Path | Frame,
+    dataset: Dataset,
+    aliases: Mapping[str, str] | None,
+    *,
+    of_groups: bool = False,
+) -> Labelled:
     if FOR_GROUP in dataset.reasons and not of_groups:
         raise InputError(
             f"The answers in '{data}' are about whole groups, and do not say which image has the "
@@ -202,7 +213,7 @@ def read_for(
         )
     is_table = isinstance(data, Frame) or (data.is_file() and formats.suffix_of(data.name) != "npz")
     names = as_mapping(aliases, "aliases")
-    rows = as_labelled(
+    return as_labelled(
         model,
         dataset.manifest,
         marks=dataset.marks,
@@ -210,4 +221,3 @@ def read_for(
         aliases=names,
         is_table=is_table,
     )
-    return dataset, rows

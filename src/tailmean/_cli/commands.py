@@ -453,8 +453,20 @@ def adapt(
     model: o.ModelPath,
     out: Annotated[Path, Option(help="The new model folder.")],
     data: Annotated[
+        list[Path] | None,
+        Argument(
+            metavar="[LABELLED]...", help="Labelled images, or files of labels, oldest first."
+        ),
+    ] = None,
+    method: Annotated[
+        str, Option(help="train, ridge, or auto, which goes by the number of labels.")
+    ] = "auto",
+    sources: Annotated[
         Path | None,
-        Argument(metavar="[LABELLED]", help="Labelled images, or a file of labels."),
+        Option(metavar="DATA", help="The model's training data, if its run does not know where."),
+    ] = None,
+    positive: Annotated[
+        str | None, Option(metavar="CLASS", help="A class that must not be found less often.")
     ] = None,
     unlabelled: Annotated[
         Path | None, Option(metavar="IMAGES", help="A site's images, in place of LABELLED.")
@@ -468,11 +480,14 @@ def adapt(
     device: o.Device = None,
     as_json: o.Json = False,
 ) -> None:
-    """Fit a model to a new site, from a few labels or from none."""
+    """Fit a model to a new site, from some labels or from none."""
     result = tailmean.adapt(
         model,
-        data,
+        data or None,
         out,
+        method=method,
+        sources=sources,
+        positive=positive,
         unlabelled=unlabelled,
         aliases=o.aliases(alias),
         columns=o.columns(column),
@@ -485,8 +500,8 @@ def adapt(
     _show(result, as_json, site.adaptation)
     if result["harm"]:
         raise InputError(
-            f"On the audit the new model is worse: {result['harm']}. Nothing was written. Keep the "
-            "old model, or check the answers and label more."
+            f"By the {result['scored_on']} the new model is worse: {result['harm']}. Nothing was "
+            "written. Keep the old model, or check the answers and label more."
         )
 
 

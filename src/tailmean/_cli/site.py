@@ -50,13 +50,22 @@ def predictions(result: Result) -> None:
 def adaptation(result: Result) -> None:
     if result["scored_on"]:
         print_table(_before_and_after(result))
-    print(f"Learned from {count(result['images'])}.")
+    learned = count(result["images"])
+    if result["method"] == "ridge":
+        print(f"Learned from {learned}, by a ridge regression.")
+    elif result["sources"]:
+        print(f"Trained on {learned} of the site, and {result['sources']:,} of the sources.")
+    else:
+        print(f"Trained on {learned} of the site.")
     if missing := result.get("without_labels"):
-        print(f"No label yet for {some(missing)}. What was taken for such a class still is.")
+        effect = "What was taken for such a class still is."
+        if result["method"] == "train":
+            effect = "How well such a class is found here is unknown."
+        print(f"No label for {some(missing)}. {effect}")
     if result["helped"] is None:
         print(f"Whether that helps is unknown. {HOW_TO_AUDIT}")
     elif not result["helped"] and not result["harm"]:
-        print("Adapting did not help on these images. Keep the original model, or label more.")
+        print("These images show no gain, and no clear loss. More labels may show either.")
     if result["out"]:
         print(f"Saved: {typed(Path(result['out']))}")
 

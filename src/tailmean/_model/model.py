@@ -312,6 +312,11 @@ def on_device(model: Model, device: "torch.device") -> Model:
     return Model(model._runner.ensemble, device, model._folder)
 
 
+def with_ensemble(model: Model, ensemble: Ensemble) -> Model:
+    """On the same device, and as if from the same folder."""
+    return Model(ensemble, model._runner.device, model._folder)
+
+
 def _unpickled(fields: Any, content: bytes, device: "torch.device", folder: Path | None) -> Model:
     return Model(Ensemble.unpacked(fields, content), device, folder)
 

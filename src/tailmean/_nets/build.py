@@ -178,6 +178,14 @@ class Backbone:
                 "such as the fast preset's. Leave it out here."
             )
 
+    @classmethod
+    def around(cls, architecture: Architecture, trunk: Trunk) -> "Backbone":
+        """A saved model's trunk, to compute features with. Its `weights` are the trunk's alone, so
+        it gives no new member."""
+        backbone = cls(architecture, {})
+        backbone.trunk, backbone.weights = trunk, trunk.state_dict()
+        return backbone
+
     def in_precision(self, precision: str) -> "Backbone":
         other = copy.copy(self)
         other.architecture = replace(self.architecture, trunk_precision=precision)

@@ -14,6 +14,8 @@ _PARTS = 20
 _PENALTY = 0.5
 _LEAD = 1.4
 """How far the right class is to lead the other labelled ones, against the logits' own spread."""
+_HALF_MOVED_AT = 2
+"""The border between two classes moves half of the way if the rarer has this many labels."""
 _CENTRING = 0.8
 """The most of a site's leaning that is taken out."""
 _SMOOTHING = 0.65
@@ -46,6 +48,8 @@ class Lesson:
     weight: Floats
     bias: Floats
     classes: NDArray[np.bool_]
+    lift: Floats | None = None
+    """[class] is then added, to guard a class."""
     temperature: float = 1.0
     """Divides the logits at the end."""
 
@@ -57,17 +61,23 @@ class Lesson:
             xp.amax(xp.where(classes, each, -np.inf), axis=1, keepdims=True)
             for each in (logits, moved)
         )
-        return xp.where(classes, moved - is_best + was_best, logits) / self.temperature
+        logits = xp.where(classes, moved - is_best + was_best, logits)
+        if self.lift is not None:
+            logits = logits + xp.asarray(self.lift)
+        return logits / self.temperature
+
+
+def parts_of(labels: Rows, groups: Rows, most: int) -> Rows:
+    """[row] from 0 up. Whole groups are dealt out class by class, so no part takes all of one."""
+    _, first, places = np.unique(groups, return_index=True, return_inverse=True)
+    return np.argsort(np.argsort(labels[first], kind="stable"))[places] % most
 
 
 def cross_validated(logits: Floats, features: Floats, labels: Rows, groups: Rows) -> Floats | None:
     """Each row's logits after a lesson that saw no image of its group. None with one group."""
-    first = np.unique(groups, return_index=True)[1]
-    if len(first) < 2:
+    parts = parts_of(labels, groups, _PARTS if len(labels) < 500 else 5)
+    if not parts.any():
         return None
-    # Dealt out class by class, so that no part takes all of one.
-    ranks = np.argsort(np.argsort(labels[first], kind="stable"))
-    parts = ranks[np.unique(groups, return_inverse=True)[1]] % (_PARTS if len(labels) < 500 else 5)
     result = np.zeros(logits.shape)
     for part in np.unique(parts):
         out = parts == part
@@ -76,15 +86,20 @@ def cross_validated(logits: Floats, features: Floats, labels: Rows, groups: Rows
     return result
 
 
-def from_labels(logits: Floats, features: Floats, labels: Rows) -> Lesson:
-    """A ridge regression of what the logits lack to be right. Labelled classes count equally."""
-    known, places = np.unique(labels, return_inverse=True)
+def from_labels(
+    logits: Floats, features: Floats, labels: Rows, half_moved_at: float = _HALF_MOVED_AT
+) -> Lesson:
+    """A ridge regression of what the logits lack to be right. Labelled classes count equally, but
+    one with few labels moves little against any other."""
+    known, places, sizes = np.unique(labels, return_inverse=True, return_counts=True)
     count = len(known)
     lead = _LEAD * logits.std(1).mean() * count / np.sqrt(max(count - 1, 1))
     wanted = logits[:, known].mean(1, keepdims=True) + lead * (np.eye(count)[places] - 1 / count)
     lacking = np.zeros(logits.shape)
-    lacking[:, known] = wanted - logits[:, known]
-    shares = len(labels) / count / np.bincount(places)[places]
+    trust = sizes / (sizes + half_moved_at)
+    pairs = np.minimum.outer(trust, trust) / count
+    lacking[:, known] = (wanted - logits[:, known]) @ (np.diag(pairs.sum(0)) - pairs)
+    shares = len(labels) / count / sizes[places]
     classes = np.isin(np.arange(logits.shape[1]), known)
     correction = _regressed(features, lacking, _PENALTY, shares)
     return Lesson(weight=correction.weight, bias=correction.bias, classes=classes)

@@ -1,7 +1,7 @@
 """From a model and some images of a new site to a model for that site.
 
-The networks stay as they are. A linear layer on their features corrects the logits, so an adapted
-model predicts, exports and adapts again like any other.
+Here the networks stay as they are, and a linear layer on their features corrects the logits. So an
+adapted model predicts, exports and adapts again like any other. `training.py` changes the networks.
 """
 
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ import numpy as np
 from tailmean._core.logits import Floats
 from tailmean._core.manifest import Rows
 from tailmean._model.ensemble import Ensemble
-from tailmean._model.familiar import centres_of
+from tailmean._model.familiar import Centres, centres_of
 from tailmean._model.known_groups import with_taught
 from tailmean._model.outputs import Outputs
 from tailmean._model.taught import Taught
@@ -27,20 +27,55 @@ def with_labels(ensemble: Ensemble, new: Taught, group_names: Sequence[str] = ()
     """The model that has learned from these images and from those of its earlier rounds."""
     parts = ensemble.parts
     taught = new.added_to(parts.taught)
-    files = replace(parts.files, learned=np.union1d(parts.files.learned, new.digests))
-    if files.validated is not None:
-        files = replace(files, validated=np.setdiff1d(files.validated, new.digests))
     # Only labels show that images are of the model's classes, and so make them familiar.
     if centres := parts.centres:
         centres = replace(centres, taught=centres_of(taught.features[:, : centres.width]))
     added = len(taught.digests) - (len(parts.taught.digests) if parts.taught else 0)
-    return _adapted(ensemble, added).with_parts(
-        lesson=_lesson(ensemble, taught),
-        taught=taught,
-        files=files,
-        groups=with_taught(parts.groups, group_names, new.digests),
-        centres=centres,
+    return _knowing(_adapted(ensemble, added), new.digests, group_names).with_parts(
+        lesson=_lesson(ensemble, taught), taught=taught, centres=centres
     )
+
+
+def after_training(
+    old: Ensemble, trained: Ensemble, before: Taught, features: Floats, group_names: Sequence[str]
+) -> Ensemble:
+    """`trained` has learned from the images that `old` saw as `before`, and gives them `features`.
+
+    Its networks hold those labels, so it keeps nothing of single images, and its lesson is empty.
+    """
+    classes, parts = len(trained.card.classes), trained.parts
+    nothing = np.zeros((classes, features.shape[1]), np.float32)
+    has_labels = np.isin(np.arange(classes), before.labels)
+    lesson = Lesson(weight=nothing, bias=nothing[:, 0].copy(), classes=has_labels)
+    if centres := parts.centres:
+        each = [centres_of(features[:, : centres.width]), centres.training]
+        centres = Centres(training=np.concatenate(each))
+    added = int((~np.isin(before.digests, parts.files.learned)).sum())
+    # It knows these images by heart, so the old model's held-out answers say how hard the site is.
+    temperature = trained.card.temperature * _lesson(old, before).temperature
+    return (
+        _knowing(_adapted(trained, max(added, 1)), before.digests, group_names)
+        .with_card(temperature=temperature)
+        .with_parts(lesson=lesson, centres=centres)
+    )
+
+
+def lifted(adapted: Ensemble, label: int, lift: float) -> Ensemble:
+    """With `lift` added to that class's final logit."""
+    lesson = adapted.parts.lesson
+    assert lesson is not None
+    each = np.zeros(len(adapted.card.classes), np.float32)
+    each[label] = lift * lesson.temperature
+    return adapted.with_parts(lesson=replace(lesson, lift=each))
+
+
+def _knowing(ensemble: Ensemble, digests: Rows, group_names: Sequence[str]) -> Ensemble:
+    """So that no score counts these images, or their groups."""
+    parts = ensemble.parts
+    files = replace(parts.files, learned=np.union1d(parts.files.learned, digests))
+    if files.validated is not None:
+        files = replace(files, validated=np.setdiff1d(files.validated, digests))
+    return ensemble.with_parts(files=files, groups=with_taught(parts.groups, group_names, digests))
 
 
 def held_out(adapted: Ensemble, digests: Rows, groups: Rows) -> Floats | None:
@@ -52,7 +87,8 @@ def held_out(adapted: Ensemble, digests: Rows, groups: Rows) -> Floats | None:
     all_groups[places] = groups
     logits = adapted.before_lesson(taught.logits, taught.features)
     found = cross_validated(logits, taught.features, taught.labels, all_groups)
-    return None if found is None else found[places]
+    assert adapted.parts.lesson is not None
+    return None if found is None else found[places] / adapted.parts.lesson.temperature
 
 
 def unlabelled(ensemble: Ensemble, outputs: Outputs) -> Ensemble:

@@ -1,7 +1,10 @@
 """A model folder: `model.json` and the one weights file that it names."""
 
 import os
-from collections.abc import Mapping
+import shutil
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -39,6 +42,20 @@ def require_free(folder: Path) -> None:
     """Refuse to write a model over anything else."""
     if folder.is_file() or set(atomic.contents(folder)) - set(_leftovers(folder)):
         raise InputError(f"--out {folder} already holds files. Give a new or empty folder.")
+
+
+@contextmanager
+def workshop(folder: Path | None) -> Iterator[Path]:
+    """For the checkpoints of a model that is being made. Beside its `folder` they outlast an error
+    or a kill, and the same command finds them again."""
+    if folder is None:
+        with tempfile.TemporaryDirectory(prefix="tailmean-") as temporary:
+            yield Path(temporary)
+        return
+    folder = folder.resolve()
+    beside = folder.parent / f".{folder.name}.training"
+    yield beside
+    shutil.rmtree(beside, ignore_errors=True)
 
 
 def write(folder: Path, card: Mapping[str, Any], weights: Mapping[str, Any]) -> None:
