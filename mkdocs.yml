@@ -42,6 +42,7 @@ nav:
       - models.md
       - new-site.md
       - labelling.md
+      - adapting.md
       - rules.md
       - evidence.md
       - notebooks.md
