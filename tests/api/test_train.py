@@ -134,14 +134,14 @@ def test_batchnorm_stays_frozen_in_a_pretrained_network(sites, backbones, tuned,
 def test_retraining_adds_the_validation_images_for_as_long_as_validation_chose(
     vit_run, sites, tuned, tmp_path, monkeypatch
 ):
-    passes, at = [], Batches.at
+    passes, augmented = [], Batches.augmented
 
-    def watched(self, step):
+    def watched(self, stored, step):
         passes.extend([[]] if step == 1 else [])
-        passes[-1].append((batch := at(self, step)).rows)
-        return batch
+        passes[-1].append(stored.rows)
+        return augmented(self, stored, step)
 
-    monkeypatch.setattr(Batches, "at", watched)
+    monkeypatch.setattr(Batches, "augmented", watched)
     run = tailmean.train(sites, tmp_path / "run", holdout="south", retrain=True, **tuned)
     assert run.summary["validation"] == vit_run.summary["validation"]
     (fold,), (before,) = (fold_results(RunFolder(each)) for each in (run, vit_run))

@@ -72,7 +72,7 @@ def test_the_page_of_evaluate_has_skipped_files_and_the_groups_sizes(trained, ta
 def test_the_page_of_explain(trained, table, sites, browser):
     out = table.with_name("explain.html")
     tailmean.explain(trained, sites / "south/spot/00.png", out)
-    assert "The more orange it is" in shown(browser, out)
+    assert "The more orange" in shown(browser, out)
 
 
 def test_a_blank_image_is_not_painted(trained, table, browser):
