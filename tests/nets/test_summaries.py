@@ -1,9 +1,15 @@
+import json
+
+import pytest
+import timm
 import torch
+from safetensors.torch import save_file
 
 from tailmean._core.recipe import Augmenting, Encoder
 from tailmean._features.tokens import token_augmentation
 from tailmean._nets.build import Backbone, create
 from tailmean._nets.encoders.backbones import load_backbone
+from tailmean._nets.kernels import int8
 from tailmean._nets.network import Normalise
 from tailmean._nets.summaries import summaries_of
 
@@ -56,3 +62,22 @@ def test_only_a_vit_with_one_tuned_block_has_summaries(backbones):
     for name, blocks in (("resnet", 1), ("vit", 0), ("vit", 2), ("vit", -1)):
         backbone = backbone_of(backbones[name], summarise=True, tuned_blocks=blocks)
         assert not backbone.architecture.summarise
+
+
+@pytest.mark.parametrize("pool_patches", [False, True])
+def test_int8_leaves_the_summaries_block_alone_as_runs_of_format_3_had_it(backbones, pool_patches):
+    trunk = backbone_of(backbones["vit"], summarise=True, pool_patches=pool_patches).trunk
+    weight = trunk.layers[-1].block.mlp.fc1.weight
+    before = weight.clone()
+    int8.round_weights(trunk)
+    assert torch.equal(weight, before) != pool_patches
+
+
+def test_tokens_that_keep_their_positions_are_cached_unpacked(tmp_path):
+    name = "eva02_tiny_patch14_224"
+    options = {"depth": 2, "embed_dim": 48, "img_size": 28}
+    save_file(timm.create_model(name, **options).state_dict(), tmp_path / "model.safetensors")
+    (tmp_path / "config.json").write_text(json.dumps({"architecture": name, "model_args": options}))
+    encoder = Encoder(backbone=str(tmp_path), image_size=28, trunk_precision="auto")
+    trunk = Backbone(*load_backbone(encoder)).trunk
+    assert trunk.stored(trunk(IMAGES[:, :28, :28])).dtype == torch.float16

@@ -106,7 +106,9 @@ def _cut(
     net = create(architecture)
     if weights is not None:
         net.load_state_dict(weights)
-    summarise = Summarise(net) if architecture.summarise else None  # Cutting takes `net` apart.
+    summarise = None
+    if architecture.summarise:  # Before `net` is taken apart.
+        summarise = Summarise(net, quantised=architecture.pool_patches)
     stem, stages, pool, width, prefix, has_stages = _parts(net, architecture)
     if architecture.stages and not has_stages:
         raise InputError(
@@ -133,7 +135,8 @@ def _cut(
         kind = partial(PatchBranch, prefix=prefix) if architecture.pool_patches else ProbedBranch
     if architecture.compact and prefix is not None and not architecture.pool_patches:
         frozen.append(Thin(prefix))
-    trunk = Trunk(stem, *frozen, prefix_tokens=prefix, packs=architecture.compact)
+    packs = architecture.compact and prefix is not None
+    trunk = Trunk(stem, *frozen, prefix_tokens=prefix, packs=packs)
     return trunk, kind(blocks[-tuned:], pool, width, classes)
 
 

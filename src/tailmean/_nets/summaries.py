@@ -24,9 +24,13 @@ class Summarise(nn.Module):
 
     shares: Tensor
 
-    def __init__(self, net: Any) -> None:
-        """It keeps copies of the last block and of the norm of `net`, a ViT of timm."""
+    def __init__(self, net: Any, *, quantised: bool) -> None:
+        """It keeps copies of the last block and of the norm of `net`, a ViT of timm.
+
+        `quantised` says whether an int8 trunk rounds that block too. Runs depend on it.
+        """
         super().__init__()
+        self.quantised = quantised
         self.block = copy.deepcopy(net.blocks[-1])
         self.norm = copy.deepcopy(net.norm)
         middle = torch.outer(*map(_in_the_middle, net.patch_embed.grid_size)).flatten()

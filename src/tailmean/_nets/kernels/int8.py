@@ -40,7 +40,7 @@ def quantise(trunk: Trunk, device: torch.device) -> None:
 
 def _summarisers(trunk: Trunk) -> list[Any]:
     """Each runs one more block."""
-    return [layer for layer in trunk.layers if isinstance(layer, Summarise)]
+    return [layer for layer in trunk.layers if isinstance(layer, Summarise) and layer.quantised]
 
 
 class _EachAlone(nn.Sequential):
