@@ -13,6 +13,7 @@ from tailmean import InputError
 from tailmean._dataset.pictures.sources import ImageSource
 from tailmean._jobs.workspace import Workspace
 from tailmean._model.ensemble import Ensemble
+from tailmean._model.model import runner_of
 from tailmean._results.fold import fold_results
 from tailmean._store.job import JobFolder
 from tailmean._store.run import RunFolder
@@ -179,6 +180,14 @@ def test_a_soup_stays_in_one_family_and_a_student_learns_from_all(mixed_run, tmp
     ((rows, logits),) = taught
     expected = eoa.logits["training"][np.searchsorted(eoa.rows["training"], rows)]
     np.testing.assert_allclose(logits, expected, atol=1e-4)
+
+
+def test_a_soup_without_its_run_keeps_the_scale_of_its_family(mixed_run, sites, tmp_path):
+    tailmean.collapse(shutil.copytree(mixed_run.path / "model", tmp_path / "a"), tmp_path / "soup")
+    before, after = (runner_of(tailmean.load(tmp_path / name)) for name in ("a", "soup"))
+    pixels = np.stack([before.card.resize(Image.open(path)) for path in sites.glob("*/*/00.png")])
+    own = before.outputs(pixels).votes[:, 0]
+    np.testing.assert_allclose(after.outputs(pixels).logits, own, atol=0.05 * np.abs(own).max())
 
 
 def test_members_grow_in_every_family_and_a_familys_setting_may_not_change(

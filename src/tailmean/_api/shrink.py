@@ -22,7 +22,6 @@ from tailmean._executors.execute import execute
 from tailmean._jobs.workspace import Workspace
 from tailmean._methods import plan
 from tailmean._methods.table import METHODS, mean_logits
-from tailmean._model.card import FamilyCard
 from tailmean._model.ensemble import Ensemble
 from tailmean._model.evaluation import Evaluation, to_score
 from tailmean._model.labelled import as_labelled
@@ -169,7 +168,10 @@ def _alone(
     before: Ensemble, data: PathLike | Table | None, device: torch.device
 ) -> tuple[Ensemble, Scores]:
     lead, net = before.card.lead, before.networks.lead
-    family = FamilyCard(name=lead.name, architecture=lead.architecture, members=["network"])
+    # The ensemble's calibration is for logits on the scale that its families share.
+    family = dataclasses.replace(
+        lead, weight=1.0, factor=lead.factor / lead.weight, members=["network"]
+    )
     card = dataclasses.replace(before.card, families=[family], combiner="eoa")
     weights = uniform([member.state_dict() for member in net.member])
     networks = Networks(card, [family_weights(net.trunk.state_dict(), [weights], {})])
