@@ -135,3 +135,16 @@ def test_large_pictures_get_a_family_that_sees_more_of_them(run, side, given, fa
 def test_no_oblong_grid_has_as_many_patches_as_a_square():
     assert grid_of(224, 1, 14) == (16, 16)
     assert grid_of(224, 4, 14) == (8, 33)
+
+
+def test_a_given_aspect_holds_for_the_family_that_a_run_adds(run):
+    folder, given = RunFolder(run), {"aspect": 1.0}
+    pictures = Pictures(side=1000, aspect=4 / 3)
+    defaults = data_defaults(resolve(given), given, folder.manifest, folder.folds, pictures)
+    assert [family.encoder.aspect for family in resolve(given, defaults).families] == [1, 1, 1]
+
+
+@pytest.mark.parametrize("asked", [{"aspect": 2}, {"pool_patches": True}])
+def test_what_a_resnet_cannot_have_is_refused(spots, settings, backbones, tmp_path, asked):
+    with pytest.raises(tailmean.InputError, match=f"{next(iter(asked))} needs a plain ViT"):
+        tailmean.train(spots, tmp_path, **settings | asked | {"backbone": backbones["resnet"]})

@@ -60,13 +60,14 @@ def data_defaults(
         by_paper = {"steps": known.steps, "checkpoint_every": known.checkpoint_every}
     share = 1 - recipe.splitting.validation_share
     images = share * fmean(len(source_rows(manifest, fold.sources)) for fold in folds)
+    aspect = recipe.lead.encoder.aspect if "aspect" in given else kept_aspect(pictures.aspect)
     defaults: Settings = {}
     for family in recipe.families:
         own = dict(by_paper)
         if family.training.sized_by_data:
             own = sized_settings(images, pictures.side, len(folds[0].sources))
         if family.encoder.pool_patches:
-            own["aspect"] = kept_aspect(pictures.aspect)
+            own["aspect"] = aspect
         defaults |= {key_of(family.name, name): value for name, value in own.items()}
 
     detail = FOR_LARGE_PICTURES.get(recipe.preset)
@@ -74,5 +75,5 @@ def data_defaults(
     if detail and size and not {"families", "backbone", "image_size"} & set(given):
         defaults["families"] = (*(family.name for family in recipe.families[1:]), detail)
         defaults[key_of(detail, "image_size")] = size
-        defaults[key_of(detail, "aspect")] = kept_aspect(pictures.aspect)
+        defaults[key_of(detail, "aspect")] = aspect
     return defaults

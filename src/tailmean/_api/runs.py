@@ -235,8 +235,17 @@ def _check_idle_settings(family: Family, given: Settings, workspace: Workspace) 
             f"{backbone.architecture.name} cannot be cut into blocks here, so only its head is "
             f"trained. --set {key('tuned_blocks')}=-1 tunes all of it, and 0 silences this."
         )
-    summarised = backbone.architecture.summarise
-    if given.get(key("summarise")) and not summarised:
+    architecture = backbone.architecture
+    if given.get(key("aspect"), 1) != 1 and not architecture.image_width:
+        raise InputError(
+            f"{key('aspect')} needs a plain ViT with a frozen trunk. Leave it out here."
+        )
+    if given.get(key("pool_patches")) and not architecture.pool_patches:
+        raise InputError(
+            f"{key('pool_patches')} needs a plain ViT with {key('tuned_blocks')}=1, "
+            f"{key('probe')}=true and {key('summarise')}=true. Leave it out here."
+        )
+    if given.get(key("summarise")) and not architecture.summarise:
         raise InputError(
             f"{key('summarise')} needs a plain ViT with {key('tuned_blocks')}=1 and "
             f"{key('probe')}=true. Leave it out here."
