@@ -9,6 +9,7 @@ from toy import behind_cached_trunks, tensor_files
 
 import tailmean
 from tailmean._api.data_defaults import data_defaults
+from tailmean._core.presets import FAMILIES, PRESETS
 from tailmean._core.resize import grid_of
 from tailmean._core.settings import resolve
 from tailmean._core.sizing import Pictures
@@ -148,3 +149,24 @@ def test_a_given_aspect_holds_for_the_family_that_a_run_adds(run):
 def test_what_a_resnet_cannot_have_is_refused(spots, settings, backbones, tmp_path, asked):
     with pytest.raises(tailmean.InputError, match=f"{next(iter(asked))} needs a plain ViT"):
         tailmean.train(spots, tmp_path, **settings | asked | {"backbone": backbones["resnet"]})
+
+
+def test_a_run_that_added_detail_resumes_grows_and_is_shrunk(
+    spots, backbones, tmp_path, monkeypatch, capsys
+):
+    vit = {"backbone": str(backbones["vit"])}
+    small = vit | {"image_size": 48, "families": (), "steps": 2, "checkpoints": 1, "members": 1}
+    monkeypatch.setitem(PRESETS, "default", PRESETS["default"] | small | {"held_out": 0})
+    monkeypatch.setitem(FAMILIES, "detail", FAMILIES["detail"] | vit)
+    monkeypatch.setattr("tailmean._api.data_defaults.detail_size", lambda *_: 112)
+    given = {"holdout": "south", "device": "cpu", "earn_weights": False}
+    tailmean.train(spots, tmp_path / "run", **given)
+    assert "to 64×32 px" in (said := capsys.readouterr().err)
+    assert "Another family sees 160×80 px" in said
+    run = tailmean.train(spots, tmp_path / "run", members=2, methods="ent", **given)
+    families = run.summary["model"]["families"]
+    assert [(each["name"], each["networks"]) for each in families] == [("main", 2), ("detail", 2)]
+    image = spots / "south/spotted/southspotted0.png"
+    for method in ("soup", "distill"):
+        tailmean.collapse(run, tmp_path / method, method=method)
+        assert np.shape(tailmean.explain(tmp_path / method, image)["patches"]) == (2, 4)

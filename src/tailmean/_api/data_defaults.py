@@ -5,12 +5,12 @@ from statistics import fmean, geometric_mean, median
 
 import numpy as np
 
+from tailmean._core.architecture import Architecture
 from tailmean._core.job import Fold
 from tailmean._core.manifest import Manifest
 from tailmean._core.presets import FOR_LARGE_PICTURES
 from tailmean._core.progress import say
 from tailmean._core.recipe import Recipe
-from tailmean._core.resize import Resize
 from tailmean._core.settings import Settings, key_of
 from tailmean._core.sizing import Pictures, detail_size, kept_aspect, sized_settings
 from tailmean._dataset.known import recognise
@@ -36,15 +36,22 @@ def usual_pictures(manifest: Manifest, folds: Sequence[Fold]) -> Pictures:
     )
 
 
-def note_reduction(pictures: Pictures, seen: Resize) -> None:
-    """Say so where the networks see only a small part of the pictures' pixels."""
-    factor = pictures.side / geometric_mean(seen.shape)
-    if factor >= _MUCH_SMALLER:
-        say(
-            f"Note: The pictures are reduced {factor:.1f} times, to {seen.width}×{seen.height} px, "
-            f"so a finding under about {round(_LEAST_FINDING * factor)} px across may be lost. If "
-            "yours are that small, crop the pictures or raise --image-size."
-        )
+def note_reduction(pictures: Pictures, lead: Architecture) -> None:
+    """Say so where the lead sees only a small part of the pictures' pixels. Any other family may
+    yet be dropped."""
+    factor = pictures.side / geometric_mean(lead.shape)
+    if factor < _MUCH_SMALLER:
+        return
+    height, width = lead.shape
+    note = (
+        f"Note: The pictures are reduced {factor:.1f} times, to {width}×{height} px, so a finding "
+        f"under about {round(_LEAST_FINDING * factor)} px across may be lost. If yours are that "
+        "small, crop the pictures or raise --image-size."
+    )
+    if lead.picture_size:
+        height, width = lead.picture_shape
+        note += f" Another family sees {width}×{height} px, if it earns its place in the model."
+    say(note)
 
 
 def data_defaults(

@@ -183,7 +183,7 @@ def _plan(request: Request, *, dry_run: bool = False) -> _Plan:
     workspace = Workspace(run, manifest, cache, here, trains_on=devices[0])
     workspace.load(recipe.families)
     if not run.exists:
-        note_reduction(pictures, workspace.features(recipe.lead).pictures.resize)
+        note_reduction(pictures, workspace.features(recipe.lead).backbone.architecture)
     jobs = plan.make_jobs(folds, recipe)
     backbones = plan.new_backbones(workspace, jobs)
     for family in recipe.families:
