@@ -4,6 +4,7 @@ import shutil
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 from toy import behind_cached_trunks, tensor_files
 
@@ -13,6 +14,7 @@ from tailmean._core.presets import FAMILIES, PRESETS
 from tailmean._core.resize import grid_of
 from tailmean._core.settings import resolve
 from tailmean._core.sizing import Pictures
+from tailmean._jobs.workspace import Workspace
 from tailmean._results.fold import fold_results
 from tailmean._store.run import RunFolder
 from tailmean._training.patches import PatchTrainer
@@ -170,3 +172,13 @@ def test_a_run_that_added_detail_resumes_grows_and_is_shrunk(
     for method in ("soup", "distill"):
         tailmean.collapse(run, tmp_path / method, method=method)
         assert np.shape(tailmean.explain(tmp_path / method, image)["patches"]) == (2, 4)
+
+
+def test_check_fills_the_cache_in_the_shape_that_train_reads(
+    run, spots, settings, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("TAILMEAN_CACHE", str(tmp_path))
+    tailmean.check(spots, labels=True, backbone=settings["backbone"], image_size=112, device="cpu")
+    folder = RunFolder(run)
+    workspace = Workspace(folder, folder.manifest, tmp_path, torch.device("cpu"))
+    assert not len(workspace.features(folder.recipe.lead).plain.missing(np.arange(80)))

@@ -6,11 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from tailmean._api.data_defaults import usual_pictures
 from tailmean._core.hardware import borrowing, choose_devices, memory_advice
+from tailmean._core.job import Fold
 from tailmean._core.logits import Floats
 from tailmean._core.manifest import Manifest
 from tailmean._core.progress import progress
 from tailmean._core.settings import resolve
+from tailmean._core.sizing import kept_aspect
 from tailmean._jobs.workspace import Workspace
 from tailmean._nets.fast import for_inference
 from tailmean._scoring.suspects import margins, out_of_fold
@@ -25,7 +28,8 @@ def pretrained_features(
     manifest: Manifest, settings: Mapping[str, Any], device: str | None
 ) -> list[Floats]:
     """Each family's [row, width]. They go through the cache, which `train` then finds."""
-    families = resolve(settings).families
+    pictures = usual_pictures(manifest, [Fold(name="", sources=manifest.domain_names, targets=())])
+    families = resolve(settings, {"aspect": kept_aspect(pictures.aspect)}).families
     nowhere = RunFolder(Path(shards.cache_root(), "no run"))
     workspace = Workspace(nowhere, manifest, shards.cache_root(), choose_devices(device)[0])
     workspace.load(families)
