@@ -18,6 +18,7 @@ from tailmean._jobs.workspace import View, Workspace
 from tailmean._nets.fast import for_inference
 from tailmean._nets.kernels.convolutions import fast_convolutions
 from tailmean._nets.network import parameter_count
+from tailmean._nets.patches import PatchBranch
 from tailmean._training.loop import for_training
 from tailmean._training.objective import Objective
 
@@ -155,6 +156,8 @@ def _measure(workspace: Workspace, job: Job) -> _Speed:
         return tensor
 
     def train() -> None:
+        if isinstance(net, PatchBranch):  # That head's step is mostly one pass over every patch.
+            net.patch_logits(inputs)
         objective(trained, Batch(augment(inputs), labels, domains, rows), 1).backward()
 
     def score() -> None:
