@@ -16,6 +16,7 @@ from tailmean._core.settings import resolve
 from tailmean._core.sizing import Pictures
 from tailmean._jobs.workspace import Workspace
 from tailmean._results.fold import fold_results
+from tailmean._scoring import drift
 from tailmean._store.run import RunFolder
 from tailmean._training.patches import PatchTrainer
 
@@ -182,3 +183,9 @@ def test_check_fills_the_cache_in_the_shape_that_train_reads(
     folder = RunFolder(run)
     workspace = Workspace(folder, folder.manifest, tmp_path, torch.device("cpu"))
     assert not len(workspace.features(folder.recipe.lead).plain.missing(np.arange(80)))
+
+
+@pytest.mark.parametrize("shape", [(16, 64, 3), (64, 16, 3)])
+def test_a_narrow_picture_has_every_measure_of_drift(shape):
+    pixels = np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)
+    assert np.isfinite(drift.measure(pixels)[: drift.NOVELTY]).all()

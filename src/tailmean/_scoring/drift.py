@@ -48,7 +48,7 @@ _MARGIN, _MARGIN_OF_UNFAMILIAR, _MARGIN_OF_CLASSES = 0.4, 0.3, 0.25
 
 
 def measure(pixels: NDArray[np.uint8]) -> Floats:
-    """[measure] of one picture [size, size, 3]. Those that need a model are NaN."""
+    """[measure] of one picture [height, width, 3]. Those that need a model are NaN."""
     red, green, blue = np.moveaxis(pixels, 2, 0).astype(np.float32, order="C")
     grey = (red + green + blue) / 3
     brightness = grey.mean()
@@ -70,7 +70,7 @@ def measure(pixels: NDArray[np.uint8]) -> Floats:
 def _detail(grey: Floats, step: int) -> float:
     """The mean second difference between pixels that are `step` apart. It is never 0."""
     total = 0.01
-    if len(grey) > 2 * step:
+    if min(grey.shape) > 2 * step:
         for lines in (grey, grey.T):
             total += np.abs(lines[2 * step :] - 2 * lines[step:-step] + lines[: -2 * step]).mean()
     return total
