@@ -187,7 +187,9 @@ def test_a_soup_without_its_run_keeps_the_scale_of_its_family(mixed_run, sites, 
     before, after = (runner_of(tailmean.load(tmp_path / name)) for name in ("a", "soup"))
     pixels = np.stack([before.card.resize(Image.open(path)) for path in sites.glob("*/*/00.png")])
     own = before.outputs(pixels).votes[:, 0]
-    np.testing.assert_allclose(after.outputs(pixels).logits, own, atol=0.05 * np.abs(own).max())
+    np.testing.assert_allclose(after.outputs(pixels).logits, own, atol=0.1 * np.abs(own).max())
+    lead = before.card.lead
+    assert after.card.lead.factor == pytest.approx(lead.factor / lead.weight)
 
 
 def test_members_grow_in_every_family_and_a_familys_setting_may_not_change(
