@@ -29,7 +29,8 @@ def colour_shares(effects: np.ndarray) -> np.ndarray:
 
 def _reading(largest: float, by_patches: bool) -> str:
     if largest < _NO_EFFECT:
-        return "No one region speaks for the label, so none is marked."
+        part = "patch" if by_patches else "region"
+        return f"No one {part} speaks for the label, so none is marked."
     if by_patches:
         how = (
             "The model scores each patch, beside the whole picture. The more orange a patch is, "
@@ -64,7 +65,9 @@ def explanation_page(result: Summary, picture: Image.Image, manifest: Manifest |
     marked = overlay(shown, colour_shares(effects))
     sections = [
         Section(
-            "The regions that decided",
+            "What the head on the patches sees"
+            if result["patches"]
+            else "The regions that decided",
             _reading(effects.max(), by_patches=result["patches"] is not None),
             pictures=[
                 Picture("The image", photograph(shown, _SIDE)),
