@@ -338,6 +338,19 @@ def test_a_format_3_run_opens_whole_and_a_stopped_one_resumes(tmp_path, capsys):
     assert_answers_of_format_3(tailmean.load(resumed), "run")
 
 
+@pytest.mark.parametrize("edit", ["relabelled", "added"])
+def test_a_format_3_run_refuses_edited_data(tmp_path, edit):
+    folder = shutil.copytree(FORMAT_3, tmp_path / "copy")
+    east = folder / "data/east"
+    if edit == "relabelled":
+        (east / "across/patient000").rename(east / "down/patient000")
+    else:
+        Image.fromarray(picture(0, 2, 99)).save(east / "across/patient000/new.png")
+    settings = json.loads((folder / "settings.json").read_text())
+    with pytest.raises(InputError, match="the data changed"):
+        tailmean.train(folder / "data", folder / "stopped", **settings)
+
+
 def test_a_format_3_run_keeps_its_split_and_its_objectives_weights(tmp_path):
     folder = shutil.copytree(FORMAT_3, tmp_path / "copy")
     head = json.loads((folder / "stopped/run.json").read_text())

@@ -1,5 +1,6 @@
 """The data of a run that exists: its stored table, with the images where they now are."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -13,6 +14,7 @@ from tailmean._core.recipe import Naming
 from tailmean._core.text import count, some
 from tailmean._dataset.listing.entries import Listing, Reading
 from tailmean._dataset.listing.frames import KINDS, Data, Table, as_data
+from tailmean._dataset.reader import read_dataset
 from tailmean._dataset.stored import find_again, plain_listing, source_digest
 from tailmean._store.run import RunFolder
 
@@ -55,7 +57,7 @@ def data_to_go_on(run: RunFolder, data: Data, naming: Naming, reading: Reading) 
     )
     if was == reading and begun.source in ("", source):
         manifest, gone = _find(run, listing)
-        if not gone:
+        if not gone and (begun.source or not _was_edited(begun, data, naming, reading)):
             if not begun.source:
                 _say_what_is_unchecked(run, manifest, listing)
             return replace(manifest, source=source)
@@ -69,6 +71,34 @@ def data_to_go_on(run: RunFolder, data: Data, naming: Naming, reading: Reading) 
 def _find(run: RunFolder, listing: Listing) -> tuple[Manifest, Sequence[str]]:
     with progress("Checking images") as advance:
         return find_again(run.manifest, listing, advance)
+
+
+def _was_edited(begun: Manifest, data: Data, naming: Naming, reading: Reading) -> bool:
+    """For a run without a digest of its source: whether images were added, or changed class.
+
+    Groups, splits and the names of classes are not compared, since releases read them differently.
+    """
+    try:
+        with progress("Checking labels") as advance:
+            now = read_dataset(
+                data,
+                reading,
+                aliases=naming.aliases,
+                dropped=naming.drop_classes,
+                scale=begun.scale,
+                progress=advance,
+            ).manifest
+    except InputError:  # It may be a question that the run's release did not ask.
+        return False
+    return _classmates(now) != _classmates(begun)
+
+
+def _classmates(manifest: Manifest) -> set[frozenset[str]]:
+    """The digests of each class in each domain."""
+    cells = defaultdict(set)
+    for *cell, digest in zip(manifest.domains, manifest.labels, manifest.digests, strict=True):
+        cells[tuple(cell)].add(digest)
+    return set(map(frozenset, cells.values()))
 
 
 def _say_what_is_unchecked(run: RunFolder, manifest: Manifest, listing: Listing) -> None:
