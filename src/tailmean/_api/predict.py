@@ -11,13 +11,12 @@ from tailmean._api.models import load, positive_class, positive_of_two
 from tailmean._core.arguments import PathLike, as_count, as_fraction, as_per
 from tailmean._core.errors import InputError
 from tailmean._core.progress import progress, say
-from tailmean._dataset.inputs import iter_inputs
-from tailmean._dataset.listing.frames import Data, Table, as_data, location
+from tailmean._dataset.listing.frames import Table, as_data, location
 from tailmean._dataset.listing.predictions_file import GROUP_COLUMNS
 from tailmean._model.decision import CutOff
 from tailmean._model.flagging import class_to_flag
 from tailmean._model.model import runner_of
-from tailmean._site.origin import Origin, site_images
+from tailmean._site.origin import site_images
 from tailmean._site.pool import MAX_ASKED, Aim, Pool
 from tailmean._site.predictions import COLUMNS, Asked, write_predictions
 
@@ -144,15 +143,7 @@ def predict(
     pool = None
     if to_label or audit:
         pool = Pool(runner.ensemble, origin, Aim(per=unit, positive=index))
-    total = count_images(images, origin)
     destination = nullcontext(sys.stdout) if path is None else outputs.writing(path)
-    with destination as file, progress("Predicting", total) as advance:
+    with destination as file, progress("Predicting", origin.size) as advance:
         summary = write_predictions(runner, inputs, origin, file, asked, pool, advance)
     return {"out": None if path is None else str(path), **summary}
-
-
-def count_images(images: Data, origin: Origin) -> int:
-    if origin.table:
-        return len(origin.table.rows)
-    with progress("Counting images"):
-        return sum(1 for _ in iter_inputs(images))

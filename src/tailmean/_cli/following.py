@@ -67,10 +67,11 @@ def with_labels(
 
 def _start_of_paths(images: Path, columns: Mapping[str, str]) -> Path | None:
     """The folder from which the predictions' paths start. None where they are absolute."""
-    from tailmean._dataset.inputs import find_inputs, start_folder
+    from tailmean._dataset.inputs import start_folder
     from tailmean._dataset.listing.entries import Reading
+    from tailmean._dataset.listing.layouts import list_data
 
-    _, table = find_inputs(images, Reading(columns=columns))
+    table = list_data(images, Reading(columns=columns).without("split"), labelled=False).table
     return start_folder(images, table, None)
 
 

@@ -21,13 +21,9 @@ Input = tuple[str, Opener]
 
 
 def iter_inputs(target: Data, reading: Reading | None = None) -> Iterator[Input]:
-    return find_inputs(target, reading or Reading())[0]
-
-
-def find_inputs(target: Data, reading: Reading) -> tuple[Iterator[Input], ImageTable | None]:
-    """The images, and their table if they have one, where neither groups nor splits matter."""
-    listing = list_data(target, reading.without("split"), labelled=False)
-    return _inputs(target, listing), listing.table
+    """The images, where neither groups nor splits matter."""
+    listing = list_data(target, (reading or Reading()).without("split"), labelled=False)
+    return _inputs(target, listing)
 
 
 def find_site(

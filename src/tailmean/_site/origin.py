@@ -25,6 +25,8 @@ from tailmean._model.runner import Answer
 
 @dataclass(frozen=True, kw_only=True)
 class Origin:
+    size: int
+    """How many images there are."""
     table: Sheet | None
     """The user's table, whose other columns follow ours."""
     folder: Path | None
@@ -83,6 +85,7 @@ def site_images(
         answered = [(line, file) for (line, _), file, mark in rows if mark.answer]
         require_same_pictures(table, ImageSource(table.root, held=table.held), answered)
     return inputs, Origin(
+        size=len(groups),
         table=table,
         folder=start_folder(images, table, out),
         groups=groups if any(groups) else [],
