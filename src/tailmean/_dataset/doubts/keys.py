@@ -10,7 +10,7 @@ from itertools import groupby
 from typing import Literal
 
 from tailmean._dataset.names import series_of, words_of
-from tailmean._dataset.usual import names_groups
+from tailmean._dataset.usual import names_a_circumstance, names_groups
 
 DATE = re.compile(
     r"(?<!\d)(?:(?:19|20)\d\d(?:[-_./年]\d\d?[-_./月]\d\d?日?|(?:0[1-9]|1[0-2])[0-3]\d)"
@@ -140,7 +140,7 @@ class Repeats:
             return self.form != "word" or len(self) > 5 or not key.title or _ends_in_id(key.title)
         if not self.in_repeats:
             return False
-        if key.source == "folder" and names_groups(series_of(self.sizes) or ""):
+        if key.source != "column" and names_groups(series_of(self.sizes) or ""):
             return True
         if key.source == "folder":  # Someone has put these images together.
             fewest = _FEWEST["code"] if self.form == "word" else _FEWEST["code"] - 1
@@ -158,14 +158,23 @@ class Repeats:
         """A column as readily holds an age, a width or a country, which repeat by chance."""
         if self.keep_their_label or self.form == "amount":
             return self.keep_their_label
-        if self.form == "number" and all(1 < int(v) < 100 for v in self.sizes if v.isdecimal()):
-            return False  # A count of patients starts lower than their ages do, or ends higher.
-        if self.are_many and (self.form != "word" or _ends_in_id(key.title)):
+        is_fact = self.form == "word" or names_a_circumstance(key.title) or self._are_measured()
+        if self.are_many and (_ends_in_id(key.title) or not is_fact):
             return True
         cells = [cell for cell in key.in_table_order if cell in self.sizes]
         stretches = sum(1 for _ in groupby(cells))
         stand_together = stretches <= 1.1 * len(set(cells)) and len(cells) - stretches >= 5
         return stand_together and len(self) >= _FEWEST["number"]
+
+    def _are_measured(self) -> bool:
+        """Measurements are as often one apart as equal, and unlike a count they leave gaps."""
+        sizes = Counter({int(v): size for v, size in self.sizes.items() if v.isdecimal()})
+        if self.form != "number" or not sizes or min(sizes) < 2 or max(sizes) > 999:
+            return False
+        equal = sum(size * (size - 1) for size in sizes.values())
+        one_apart = sum(size * sizes[value + 1] for value, size in sizes.items())
+        has_gaps = len(sizes) <= max(sizes) - min(sizes)
+        return max(sizes) < 100 or (has_gaps and 2 * one_apart > equal)
 
 
 def _ends_in_id(title: str) -> bool:

@@ -30,7 +30,8 @@ def ids_in_names(
     Each site has its own way of naming, and is searched alone. Failing that, all are together.
     """
     cut = [_parts(name, label) for name, label in zip(names, labels, strict=True)]
-    ids, passed_over = [""] * len(names), []
+    ids = [""] * len(names)
+    too_few: list[dict[int, str]] = []
     for scopes in (domains, [""] * len(names)):
         families = defaultdict(list)
         for row, (separator, parts) in enumerate(cut):
@@ -40,12 +41,27 @@ def ids_in_names(
             search = _Search([cut[r][1] for r in rows], [labels[r] for r in rows])
             found = search.first_id([domains[r] for r in rows])
             if scopes is domains and not found:
-                passed_over += search.passed_over
+                too_few.append({r: v for r, v in zip(rows, search.too_few, strict=False) if v})
             for row, value in zip(rows, found, strict=False):
                 ids[row] = value
         if any(ids) or len(set(domains)) < 2:
             break
+    # A site's few values are ids after all, if they are built as those of another site are.
+    shapes = set(map(_shape, set(ids)))
+    passed_over = []
+    for values in too_few:
+        distinct = list(dict.fromkeys(values.values()))
+        if shapes.issuperset(map(_shape, distinct)):
+            for row, value in values.items():
+                ids[row] = value
+        else:
+            passed_over += distinct[:3]
     return ids, list(dict.fromkeys(passed_over))
+
+
+def _shape(value: str) -> str:
+    """`0a0` for `290RS294095`."""
+    return re.sub(r"\d+", "0", re.sub(r"[^\W\d_]+", "a", value))
 
 
 def pattern_for(names: Sequence[str], ids: Sequence[str]) -> str:
@@ -97,7 +113,8 @@ class _Search:
     def __init__(self, parts: list[list[str]], labels: list[str]) -> None:
         self._parts = parts
         self._labels = labels
-        self.passed_over: list[str] = []
+        self.too_few: list[str] = []
+        """Each name's value in the first part that repeats and is not taken, if there is one."""
 
     def first_id(self, domains: Sequence[str]) -> list[str]:
         """Each name's id, or none at all."""
@@ -115,8 +132,8 @@ class _Search:
                 continue
             if repeats.are_ids(_AS_NAME):
                 return repeats.values
-            if len(repeats) > max(2, len(set(self._labels))) and not self.passed_over:
-                self.passed_over = list(repeats.sizes)[:3]
+            if len(repeats) > max(2, len(set(self._labels))) and not self.too_few:
+                self.too_few = repeats.values
         return []
 
     def _candidates(self) -> Iterator[tuple[list[str], bool]]:
@@ -167,7 +184,9 @@ class _Search:
         """The values, if what follows them is a count or a view, and not only their class."""
         after = {pair for pair in zip(self._labels, rests, strict=True) if pair[1]}
         varies = len(after) > len({label for label, _ in after})
-        if not varies and {rest for _, rest in after} not in ({"0"}, {"1"}):
-            return [""] * len(values)
         followed = {value for value, rest in zip(values, rests, strict=True) if rest}
+        if not varies and {rest for _, rest in after} not in ({"0"}, {"1"}):
+            # Only where `17_turned` lies beside a plain `17` does one word tell images apart.
+            rows = set(zip(self._labels, values, map(bool, rests), strict=True))
+            followed = {v for label, v, rest in rows if rest and (label, v, False) in rows}
         return [value if value in followed else "" for value in values]
