@@ -75,6 +75,7 @@ GROUPED = {
     "a column like years": listed("Ohrmarke", lambda i: 2001 + i % 12),
     "a column like ranges": listed("lote", lambda i: f"14-{100 + i % 12}"),
     "a column of scattered numbers": listed("Tier", lambda i: 500 + 7 * (i // 2 % 12)),
+    "a column of ages' numbers": listed("cow_id", lambda i: 30 + i // 2 % 12),
     "a column of names": listed("Proband", lambda i: NAMES[i % 12]),
     "a table beside": (
         SORTED,
@@ -106,6 +107,8 @@ ORDINARY = {
     "numbered sites": (tree("site{1}/{0}/{2}", "12", range(6)), {}),
     "a split": (tree("train/{0}/{0}_{1}", range(9)) + tree("test/{0}/{0}_{1}", range(3)), {}),
     "ages": listed("Alter", lambda i: 30 + i * 7 % 13),
+    "weights": listed("Gewicht", lambda i: 90 + i * 7 % 20 + 3 * (i % 20 > 15)),
+    "lettered sites": (tree("werk_{1}/{0}/{2}", "abc", range(4)), {}),
     "sides": listed("Seite", lambda i: ("links", "rechts")[i % 2]),
     "checksums": (SORTED, {"md5.txt": "\n".join(f"{i:032x}  {p}" for i, p in enumerate(SORTED))}),
 }
@@ -127,6 +130,14 @@ STOPS = {
     "patients above": (tree("paciente_{1}/{0}/{2}", range(6), "ab"), {}, "may be no sites"),
     "named patients above": (tree("{1}/{0}/{2}", NAMES[:6], "ab"), {}, "many and small"),
     "folds": (tree("teil{1}/{0}/{2}", "123", range(4)), {}, "may be no sites"),
+    "lettered patients above": (tree("Tier_{1}/{0}/{2}", "ABCD", "ab"), {}, "may be no sites"),
+    "hashes above": (tree("{1}/{0}/{2}", ["0a1b2c3d", "9f8e7d6c"], "abc"), {}, "may be no sites"),
+    "days below": (tree("{0}/2024-03-0{1}/{2}", "12", "abc"), {}, "may be no classes"),
+    "views below": (
+        [f"{label}/{view}/{i}.png" for i, label in ROWS for view in ("vorne", "hinten")],
+        {},
+        "may be views or masks",
+    ),
     "subjects below": (tree("{0}/sujeto{1}/{2}", range(6), "ab"), {}, "may be no classes"),
     "lettered subjects": (tree("{0}/Proband_{1}/{2}", "ABCDEF", "ab"), {}, "may be no classes"),
     "own subjects below": (tree("{0}/{0}{1}/{2}", "abc", "1234"), {}, "No class would occur"),
@@ -141,6 +152,30 @@ STOPS = {
         [f"{last_quarter(i // 3 % 4 * 9)}/{label}/{i}.png" for i, label in ROWS],
         {},
         "as a split does: 'entrenamiento' 75%",
+    ),
+    "a random split": (
+        [f"{'essai' if i in (3, 6, 9, 15, 21, 10, 14) else 'cours'}/{c}/{i}.png" for i, c in ROWS],
+        {},
+        "as a split does: 'cours' 81%",
+    ),
+    "folders built on test": (
+        tree("{1}/{0}/{2}", ["treino", "teste"], "abc"),
+        {},
+        "'teste' starts",
+    ),
+    "the same below": (
+        tree("{0}/{1}/{2}", ["Lernen", "Testdaten"], "abc"),
+        {},
+        "'Testdaten' starts",
+    ),
+    "a column built on test": (
+        *listed("parte", lambda i: "teste" if i in (3, 6, 9, 15, 21, 10, 14) else "treino"),
+        "'parte' cuts every class",
+    ),
+    "a split in the names": (
+        tree("{0}/{1}_{n}", ["train"] * 4 + ["test"]),
+        {},
+        "named for a split",
     ),
     "a split column": (*listed("conjunto", last_quarter), "'conjunto' cuts every class"),
     "joined tables": (
@@ -193,6 +228,23 @@ def test_a_doubt_stops_with_commands_that_work(tmp_path, case):
     assert readings and all(found["usable"] for found in readings)
     if case != "a label of -1":
         assert CLASSES in [found["classes"] for found in readings]
+
+
+def test_versions_of_the_same_objects_are_no_sites(tmp_path):
+    images = [f"{top}/{c}/blatt_{100 + 7 * i}.png" for i, c in ROWS for top in ("farbe", "grau")]
+    with pytest.raises(InputError, match="files of the same names") as stop:
+        tailmean.check(write(tmp_path, images))
+    assert [call()["groups"] for call in suggested(stop.value)] == [36, 72]
+
+
+def test_a_picture_and_its_named_version_are_one_group(tmp_path):
+    images = [f"{label}/IMG_{i}{end}.png" for i, label in ROWS for end in ("", "_gedreht")]
+    assert tailmean.check(write(tmp_path, images))["groups"] == 36
+
+
+def test_a_site_with_few_ids_has_them_if_they_are_built_as_another_sites_are(tmp_path):
+    images = tree("ost/{0}/{1}DF7_{n}", range(10, 18)) + tree("west/{0}/{1}RS7_{n}", "1234", "ab")
+    assert tailmean.check(write(tmp_path, images))["groups"] == 12
 
 
 def test_a_suggested_command_keeps_the_flags_that_were_given(cli, tmp_path):

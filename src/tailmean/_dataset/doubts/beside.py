@@ -5,7 +5,6 @@ from collections.abc import Collection, Sequence
 from pathlib import Path, PurePosixPath
 
 from tailmean._core.errors import InputError
-from tailmean._core.manifest import TRAIN
 from tailmean._core.text import count, some
 from tailmean._dataset import formats
 from tailmean._dataset.doubts.annotations import other_labels
@@ -70,8 +69,8 @@ class Beside:
             raise case.question(evidence, {"every image may be trained on": flag("split", "")})
 
     def _lacks_a_split(self) -> bool:
-        is_unsplit = all(entry.split == TRAIN for entry in self._listing.entries)
-        return bool(self._unread_splits) and is_unsplit and "split" not in self._listing.stated
+        has_one = self._listing.is_split or "split" in self._listing.stated
+        return bool(self._unread_splits) and not has_one
 
     def _weigh(self, path: str) -> None:
         file = self._listing.root / path

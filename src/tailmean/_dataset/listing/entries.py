@@ -139,6 +139,10 @@ class Listing:
     stated: set[str] = field(default_factory=set)
     """The roles about which the user has said everything, so that nothing is added to them."""
 
+    @property
+    def is_split(self) -> bool:
+        return any(entry.split != TRAIN for entry in self.entries)
+
     def set_groups(self, names: Iterable[str]) -> None:
         pairs = zip(self.entries, names, strict=True)
         self.entries = [e if e.group == name else e._replace(group=name) for e, name in pairs]
