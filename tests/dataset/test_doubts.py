@@ -104,6 +104,13 @@ ORDINARY = {
     "dates": (tree("{0}/2024-01-{1:02}_{n}", range(1, 13)), {}),
     "sites": (tree("{1}/{0}/{2}", ["nord", "sued"], range(6)), {}),
     "unequal sites": (tree("nord/{0}/{1}", range(9)) + tree("sued/{0}/{1}", range(3)), {}),
+    "sites that count through their classes": (
+        [
+            f"{site}/{label}/" + (f"scan.{i:04}" if i % 2 else f"{i:04}.png")
+            for (i, label), site in product(ROWS[:18], ("nord", "sued"))
+        ],
+        {},
+    ),
     "numbered sites": (tree("site{1}/{0}/{2}", "12", range(6)), {}),
     "a split": (tree("train/{0}/{0}_{1}", range(9)) + tree("test/{0}/{0}_{1}", range(3)), {}),
     "ages": listed("Alter", lambda i: 30 + i * 7 % 13),

@@ -12,6 +12,7 @@ from tailmean._dataset.doubts.keys import DATE, HASH, is_long
 from tailmean._dataset.doubts.question import Case
 from tailmean._dataset.doubts.shares import as_a_split, starts_as_a_test
 from tailmean._dataset.listing.entries import Entry, flag
+from tailmean._dataset.listing.search import name_keys
 from tailmean._dataset.names import name_key, series_of, words_of
 from tailmean._dataset.usual import names_classes, names_domains, names_groups, split_of, splits_in
 
@@ -153,7 +154,7 @@ def _same_file_in_each(entries: list[Entry], *, across_domains: bool) -> str:
 
 def _is_a_count(names: Collection[str]) -> bool:
     """Whether the last numbers in the names leave few gaps. So it is where they have none."""
-    found = (re.findall(r"\d+", name.rpartition(".")[0]) for name in names)
+    found = (re.findall(r"\d+", name_keys(name)[-1]) for name in names)
     numbers = {int(own[-1]) for own in found if own}
     return not numbers or max(numbers) - min(numbers) < 1.5 * len(numbers)
 
