@@ -65,8 +65,7 @@ def test_a_finding_of_one_patch_in_fifty_is_found(run, spots, settings, tmp_path
     assert eoa_of(run) > eoa_of(without)
 
 
-def test_explain_marks_the_finding_and_nothing_on_a_blank(run, tmp_path, monkeypatch):
-    monkeypatch.setattr("tailmean._api.explain.regions", None)  # No region is hidden.
+def test_explain_marks_the_finding_and_nothing_on_a_blank(run, tmp_path):
     surface(np.random.default_rng(1), (1, 7)).save(tmp_path / "spotted.png")
     result = tailmean.explain(run, tmp_path / "spotted.png", tmp_path / "why.html")
     patches = np.array(result["patches"])
@@ -75,7 +74,9 @@ def test_explain_marks_the_finding_and_nothing_on_a_blank(run, tmp_path, monkeyp
     assert np.shape(result["regions"]) == (7, 7)
     assert np.max(result["regions"]) == patches.max() > 0
     Image.new("RGB", (160, 80), "grey").save(tmp_path / "blank.png")
-    assert np.max(tailmean.explain(run, tmp_path / "blank.png")["patches"]) < 1e-3
+    blank = tailmean.explain(run, tmp_path / "blank.png")
+    assert blank["patches"] is None
+    assert np.max(blank["regions"]) < 1e-3
 
 
 def test_the_shape_holds_in_training_python_and_onnx(run, spots, tmp_path):

@@ -13,7 +13,7 @@ from toy import CLASSES, QUICK, model_weights, picture
 
 import tailmean
 from tailmean import InputError
-from tailmean._model.explaining import GRID, hidden, log_odds, regions
+from tailmean._model.explaining import GRID, hidden, log_odds
 from tailmean._model.model import runner_of
 
 pytestmark = pytest.mark.usefixtures("no_page")
@@ -272,10 +272,7 @@ def test_hiding_the_marked_regions_lowers_the_score_more_than_others(request, ki
         Image.fromarray(picture(label, 2, 50)).save(path := tmp_path / f"{label}.png")
         result = tailmean.explain(model, path)
         pixels = runner_of(model).card.resize(tailmean.read_image(path))
-        falls = result["regions"]
-        if result["patches"]:  # That map shows one head, and test_patches.py tests it.
-            falls = regions(model, pixels, CLASSES.index(result["label"]))
-        ranks = np.argsort(np.argsort(-np.ravel(falls)))
+        ranks = np.argsort(np.argsort(-np.ravel(result["regions"])))
         masks = [
             (order < 10).reshape(GRID, GRID)
             for order in (ranks, *(rng.permutation(ranks) for _ in range(10)))

@@ -82,7 +82,7 @@ def explain(
     votes = zip(task.confidence(found.votes), task.answers(found.votes), strict=True)
     manifest, nearest = _nearest(loaded, found.features, data)
     label = card.classes.index(decision.label)
-    fine = patches(loaded, prepared.pixels, found.votes, label)
+    fine = patches(loaded, prepared.pixels, found, label)
     coarse = regions(loaded, prepared.pixels, label) if fine is None else in_cells(fine)
     result = {
         "out": None if path is None else str(path),

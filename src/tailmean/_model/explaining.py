@@ -13,8 +13,10 @@ from scipy.special import logsumexp
 from tailmean._core.logits import Floats
 from tailmean._core.progress import progress
 from tailmean._model.model import Model, runner_of
+from tailmean._model.outputs import Outputs
 
 GRID = 7
+_LEAST_ADDED, _FAIR_PART = 0.1, 0.2
 
 
 def hidden(pixels: NDArray[np.uint8], cells: NDArray[np.bool_]) -> NDArray[np.uint8]:
@@ -34,15 +36,15 @@ def _log_odds(logits: Floats, label: int) -> Floats:
     return logits[:, label] - logsumexp(np.delete(logits, label, 1), 1)
 
 
-def patches(model: Model, pixels: NDArray[np.uint8], votes: Floats, label: int) -> Floats | None:
+def patches(model: Model, pixels: NDArray[np.uint8], found: Outputs, label: int) -> Floats | None:
     """[row, column] how strongly each patch speaks for the label. The strongest has the log odds
     that the patches add to those of a blank picture, and the median patch has none.
 
-    It is None unless families that pool patches, and whose own `votes` are for the label, hold half
-    of the model's weight. Otherwise their patches are not what decided.
+    It is None where the patches are not what decided: unless families that pool them, and that vote
+    for the label, hold half of the model's weight, and they add a fair part of its log odds.
     """
     runner = runner_of(model)
-    card, own_answers = runner.card, runner.ensemble.task.answers(votes)
+    card, own_answers = runner.card, runner.ensemble.task.answers(found.votes)
     behind = [
         place
         for place, family in enumerate(card.families)
@@ -55,10 +57,14 @@ def patches(model: Model, pixels: NDArray[np.uint8], votes: Floats, label: int) 
     blank = hidden(pixels, np.ones((GRID, GRID), bool))
     each, pooled = runner.engine.patch_logits(place, np.stack([pixels, blank]))
     with_them, without = _log_odds(pooled * family.factor / card.temperature, label)
+    (whole,) = _log_odds(found.logits[None], label)
+    added = with_them - without
+    if added < max(_LEAST_ADDED, _FAIR_PART * whole):
+        return None
     above = (each[0, label] - np.median(each[0, label])).clip(min=0).astype(np.float64)
     height, width = family.architecture.shape
     rows = round(math.sqrt(len(above) * height / width))
-    return (max(with_them - without, 0) * above / max(above.max(), 1e-6)).reshape(rows, -1)
+    return (added * above / max(above.max(), 1e-6)).reshape(rows, -1)
 
 
 def in_cells(strengths: Floats) -> Floats:

@@ -39,9 +39,11 @@ class PatchTrainer(nn.Module):
         self._task, self._training = task, training
         self._risks = risks or self._losses
         self._head, self._prefix = (net.patch_weight, net.patch_bias), net.prefix
-        first = [batches.stored_at(step + 1).inputs for step in range(_MEASURED_BATCHES)]
-        spread, self._mean = torch.std_mean(patches_of(torch.cat(first), net.prefix), (0, 1))
-        self._spread = spread.clamp(min=1e-4)
+        first = (batches.stored_at(step + 1).inputs for step in range(_MEASURED_BATCHES))
+        moments = [torch.var_mean(patches_of(each, net.prefix), (0, 1)) for each in first]
+        variances, means = map(torch.stack, zip(*moments, strict=True))
+        self._mean = means.mean(0)
+        self._spread = (variances.mean(0) + means.var(0, correction=0)).sqrt().clamp(min=1e-4)
         self._start = net.patch_weight * self._spread
         self._is_new = not self._start.any()
         self.weight = nn.Parameter(self._start.clone())
