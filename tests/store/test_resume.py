@@ -200,7 +200,7 @@ def edit(path, **changes):
         (lambda card, weights: edit(card, classes=["a", "b"]), "model.json is damaged"),
         (lambda card, weights: edit(card, members=["network"]), "model.json is damaged"),
         (lambda card, weights: edit(card, combiner="median"), "no combiner 'median'"),
-        (lambda card, weights: edit(card, format=4), "upgrade tailmean"),
+        (lambda card, weights: edit(card, format=5), "upgrade tailmean"),
     ],
 )
 def test_a_damaged_or_newer_model_is_refused_by_name(cnn_run, tmp_path, damage, message):
