@@ -28,8 +28,8 @@ from tailmean._nets.fast import for_inference
 from tailmean._results.fold import FoldResults, fold_results
 from tailmean._scoring.adaptation import cross_validated, from_labels
 from tailmean._site import guarding
-from tailmean._site.teaching import Picked, some_sources, table_of
-from tailmean._site.training import SiteTraining
+from tailmean._site.training.families import SiteTraining
+from tailmean._site.training.table import Picked, some_sources, table_of
 from tailmean._store import atomic
 from tailmean._store import model as model_folder
 from tailmean._store.run import RunFolder

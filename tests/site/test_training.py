@@ -20,7 +20,7 @@ from tailmean._scoring.adaptation import from_labels
 from tailmean._scoring.merit import Merit
 from tailmean._site import guarding
 from tailmean._site.audit import Sample
-from tailmean._site.new_classes import with_classes
+from tailmean._site.training.new_classes import with_classes
 from tailmean._store.job import JobFolder
 from tailmean._training.pulled import Pulled
 
@@ -30,8 +30,8 @@ HEADER = ("path", "label", "to_label", "audit", "answer", "group")
 
 @pytest.fixture
 def short(monkeypatch):
-    monkeypatch.setattr("tailmean._site.tuning._FEWEST_STEPS", 6)
-    monkeypatch.setattr("tailmean._site.tuning._LABELS_A_STEP", 1000)
+    monkeypatch.setattr("tailmean._site.training.tuning._FEWEST_STEPS", 6)
+    monkeypatch.setattr("tailmean._site.training.tuning._LABELS_A_STEP", 1000)
 
 
 def write_labels(path, numbers, audit=(), answers=None):
@@ -156,7 +156,9 @@ def test_a_whole_network_beside_the_lead_is_kept_as_it_is_or_dropped(
 ):
     labels = write_labels(tmp_path / "a.csv", range(3))
     losses = iter([1.0, 0.8, 0.7, 0.9])  # Of main, of main after a ridge, of cnn and of text.
-    monkeypatch.setattr("tailmean._site.training.merit_of", lambda *_: Merit(next(losses), 1, 1))
+    monkeypatch.setattr(
+        "tailmean._site.training.families.merit_of", lambda *_: Merit(next(losses), 1, 1)
+    )
     new = runner_of(tailmean.adapt(mixed_run, labels, method="train")["model"]).ensemble
     old = Ensemble.load(mixed_run.path / "model")
     assert [family.name for family in new.card.families] == ["main", "cnn"]
@@ -167,7 +169,7 @@ def test_a_whole_network_beside_the_lead_is_kept_as_it_is_or_dropped(
 
 @pytest.mark.parametrize("method", ["ridge", "train"])
 def test_a_name_that_the_model_lacks_becomes_a_class(model, method, monkeypatch):
-    monkeypatch.setattr("tailmean._site.tuning._FEWEST_STEPS", 40)
+    monkeypatch.setattr("tailmean._site.training.tuning._FEWEST_STEPS", 40)
     images = [picture(i % 4 % 3, 1, 900 + i) for i in range(48)]
     images[3::4] = [np.maximum(each, sideways(each)) for each in images[3::4]]
     labels = [*CLASSES, "cross"] * 12

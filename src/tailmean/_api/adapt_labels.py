@@ -24,7 +24,7 @@ from tailmean._dataset.rewritten import possible_classes
 from tailmean._model.labelled import Labelled, Mask
 from tailmean._model.model import Model, runner_of, with_ensemble
 from tailmean._model.runner import Runner
-from tailmean._site.new_classes import can_gain_classes, with_classes
+from tailmean._site.training.new_classes import can_gain_classes, with_classes
 
 _FEWEST_OF_A_NEW_CLASS = 3
 """A name with fewer labels is more likely a slip of the hand, and could not be learned."""
@@ -166,6 +166,10 @@ def _with_new_classes(model: Model, datasets: Sequence[Dataset]) -> Model:
         matches = match_classes(manifest.classes, card.classes, card.aliases)
         possible = possible_classes(manifest.classes, matches, card.classes)
         names_a_known_class |= any(possible)
+        known = np.array([bool(each) for each in possible])[manifest.labels]
+        learned = np.isin(short_digests(manifest.digests)[known], ensemble.parts.files.learned)
+        if not card.adapted_on and 2 * learned.sum() > len(learned):
+            continue  # This is its training data, whose other classes were dropped on purpose.
         for row, label in enumerate(manifest.labels.tolist()):
             is_test = dataset.marks and dataset.marks[row] == TEST
             if not (possible[label] or is_test or dataset.reasons[row] == AUDIT):

@@ -28,8 +28,8 @@ from tailmean._model.runner import Runner
 from tailmean._model.taught import Taught
 from tailmean._site import adapting, audit, guarding
 from tailmean._site.seen import Seen
-from tailmean._site.teaching import Picked, table_of
-from tailmean._site.training import SiteTraining
+from tailmean._site.training.families import SiteTraining
+from tailmean._site.training.table import Picked, table_of
 
 METHODS = ("auto", "train", "ridge")
 TRAINS_FROM = 60

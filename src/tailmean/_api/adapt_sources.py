@@ -23,7 +23,7 @@ from tailmean._dataset.stored import find_again, plain_listing
 from tailmean._model.ensemble import Ensemble
 from tailmean._model.model import Model, runner_of
 from tailmean._nets.build import Backbone
-from tailmean._site.teaching import Picked, some_sources
+from tailmean._site.training.table import Picked, some_sources
 from tailmean._store.run import RunFolder
 
 

@@ -1,7 +1,7 @@
 """From a model and some images of a new site to a model for that site.
 
 Here the networks stay as they are, and a linear layer on their features corrects the logits. So an
-adapted model predicts, exports and adapts again like any other. `training.py` changes the networks.
+adapted model predicts, exports and adapts again like any other. `training/` changes the networks.
 """
 
 from collections.abc import Sequence

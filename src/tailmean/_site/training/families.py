@@ -21,8 +21,8 @@ from tailmean._nets.build import Backbone
 from tailmean._nets.network import Branch
 from tailmean._scoring.adaptation import cross_validated, parts_of
 from tailmean._scoring.merit import Answers, merit_of
-from tailmean._site.teaching import SITE
-from tailmean._site.tuning import Tuner, steps_for
+from tailmean._site.training.table import SITE
+from tailmean._site.training.tuning import Tuner, steps_for
 from tailmean._store import atomic
 from tailmean._store.run import fingerprint
 from tailmean._training.tracks import Diverged

@@ -1,4 +1,4 @@
-"""One family's saved members go on training, in the one loop, on a table of `teaching.py`.
+"""One family's saved members go on training, in the one loop, on a table of `table.py`.
 
 The settings follow from the family's architecture, so a model needs no run.
 """
@@ -27,7 +27,7 @@ from tailmean._nets.build import Backbone
 from tailmean._nets.fast import for_inference
 from tailmean._nets.network import Branch, place
 from tailmean._nets.patches import PatchBranch
-from tailmean._site.teaching import SITE
+from tailmean._site.training.table import SITE
 from tailmean._store.job import JobFolder
 from tailmean._store.shards import cache_root
 from tailmean._training.average import MovingAverage
