@@ -28,7 +28,8 @@ from tailmean._nets.fast import for_inference
 from tailmean._results.fold import FoldResults, fold_results
 from tailmean._scoring.adaptation import cross_validated, from_labels
 from tailmean._site import guarding
-from tailmean._site.training.families import SiteTraining
+from tailmean._site.training.members import SiteTraining
+from tailmean._site.training.mixture import Mixture, own_logits
 from tailmean._site.training.table import Picked, some_sources, table_of
 from tailmean._store import atomic
 from tailmean._store import model as model_folder
@@ -56,15 +57,17 @@ def kept(file: Path, make: Callable[[], Arrays]) -> Arrays:
 
 @dataclass
 class Site:
-    """A fold's model at its one unseen domain. The arrays have a row for each of its images."""
+    """A fold's model at one unseen domain. The arrays have a row for each of its images."""
 
     workspace: Workspace
     fold: FoldResults
+    name: str
     store: Path
 
     def __post_init__(self) -> None:
         fold = self.fold
-        self.rows = fold.split.unseen[fold.labels[fold.split.unseen] >= 0]
+        rows = np.intersect1d(fold.split.unseen, self.workspace.manifest.rows_of(self.name))
+        self.rows = rows[fold.labels[rows] >= 0]
         self.labels, self.groups = fold.labels[self.rows], self.workspace.manifest.groups[self.rows]
         self.positive = next((i for i, name in enumerate(fold.classes) if name in POSITIVE), None)
         self.seen = Outputs(**kept(self.store / "seen.npz", self._seen))
@@ -101,15 +104,17 @@ class Site:
     ) -> np.ndarray:
         """All rows' `logits`, or those of the rows that taught when they are `held_out`."""
         name = f"{labels}-{seed}-{'sources' if with_sources else 'alone'}-{what}.npz"
+        taken, _ = self.draw(labels, seed)
 
         def make() -> Arrays:
             with model_folder.workshop(self.store / name) as folder:
-                training = self._training(self.draw(labels, seed)[0], with_sources, folder)
+                training = self._training(taken, with_sources, folder)
                 if what == "held_out":
                     return {what: training.held_out()}
-                return self._logits(training.ensemble())
+                return self._tuned_logits(training.ensemble())
 
-        return kept(self.store / name, make)[what]
+        found = kept(self.store / name, make)
+        return found[what] if what == "held_out" else self._mixed(found, taken)
 
     def _training(self, taken: np.ndarray, with_sources: bool, folder: Path) -> SiteTraining:
         workspace, fold = self.workspace, self.fold
@@ -123,20 +128,29 @@ class Site:
         seen = Outputs(*(each[taken] for each in self.seen))
         return SiteTraining(self.model, table, seen, backbones, folder, CPU)
 
-    def _logits(self, new: Ensemble) -> Arrays:
-        """Also each family's own. One that tunes no blocks has been seen already."""
-        old, families = self.model.card, {f.name: f for f in self.fold.recipe.families}
-        own = {
-            family.name: self.seen.votes[:, i] * family.weight * old.temperature / family.factor
-            for i, family in enumerate(old.families)
-        }
+    def _tuned_logits(self, new: Ensemble) -> Arrays:
+        """By family. One that tunes no blocks has been seen already."""
+        families, own = {f.name: f for f in self.fold.recipe.families}, {}
         for family, net in zip(new.card.families, new.networks.families, strict=True):
-            if family.name == old.lead.name or family.architecture.tuned_blocks > 0:
+            if family is new.card.lead or family.architecture.tuned_blocks > 0:
                 plain = self.workspace.features(families[family.name]).plain
                 members = run_over([*map(for_inference, net.member)], plain, self.rows)
                 own[family.name] = torch.stack(members).mean(0).numpy()
-        total = sum(family.factor * own[family.name] for family in new.card.families)
-        return own | {"logits": total / new.card.temperature}
+        return own
+
+    def _mixed(self, tuned: Arrays, taken: np.ndarray) -> np.ndarray:
+        """The new model's logits. Its correction reads no feature of a tuned family."""
+        old, seen = self.model, Outputs(*(each[taken] for each in self.seen))
+        mixture = Mixture(old, seen, self.labels[taken], self.groups[taken])
+        total = 0
+        for i, family in zip(mixture.kept, mixture.card.families, strict=True):
+            own = tuned[family.name] if i in mixture.tuned else own_logits(old.card, self.seen, i)
+            total += family.factor * own / mixture.card.temperature
+        widths = [family.member[0].head.in_features for family in old.networks.families]
+        features = self.seen.features[
+            :, np.isin(np.repeat(range(len(widths)), widths), mixture.kept)
+        ]
+        return mixture.correction().applied(total, features)
 
     def score(self, logits: np.ndarray, rest: np.ndarray) -> float:
         return balanced_accuracy(logits[rest], self.labels[rest])
@@ -204,8 +218,12 @@ def print_table(
 
 
 def sites(run: RunFolder, store: Path) -> list[Site]:
+    """Each domain, for the first fold that has not seen it."""
     workspace = Workspace(run, run.manifest, cache_root(), CPU)
-    return [Site(workspace, fold, store / fold.fold.targets[0]) for fold in fold_results(run)]
+    folds = {name: fold for fold in fold_results(run)[::-1] for name in fold.fold.targets}
+    return [
+        Site(workspace, fold, name, store / fold.fold.name / name) for name, fold in folds.items()
+    ]
 
 
 def main() -> None:

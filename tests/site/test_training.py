@@ -155,15 +155,17 @@ def test_a_whole_network_beside_the_lead_is_kept_as_it_is_or_dropped(
     mixed_run, short, monkeypatch, tmp_path
 ):
     labels = write_labels(tmp_path / "a.csv", range(3))
-    losses = iter([1.0, 0.8, 0.7, 0.9])  # Of main, of main after a ridge, of cnn and of text.
+    losses = iter([1.0, 0.8, 0.7, 0.9])  # Main, with a ridge, with cnn, and with text.
     monkeypatch.setattr(
-        "tailmean._site.training.families.merit_of", lambda *_: Merit(next(losses), 1, 1)
+        "tailmean._site.training.mixture.merit_of", lambda *_: Merit(next(losses), 1, 1)
     )
     new = runner_of(tailmean.adapt(mixed_run, labels, method="train")["model"]).ensemble
     old = Ensemble.load(mixed_run.path / "model")
     assert [family.name for family in new.card.families] == ["main", "cnn"]
     assert sum(family.weight for family in new.card.families) == pytest.approx(1)
     assert same(old.networks.weights()[1], new.networks.weights()[1])
+    main, cnn = np.split(new.parts.adaptation.weight, [new.parts.centres.width], axis=1)
+    assert (main.any(), cnn.any()) == (False, True)
     assert (new.card.resize, new.card.scale) == (old.card.resize, old.card.scale)
 
 

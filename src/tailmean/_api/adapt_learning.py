@@ -28,7 +28,7 @@ from tailmean._model.runner import Runner
 from tailmean._model.taught import Taught
 from tailmean._site import adapting, audit, guarding
 from tailmean._site.seen import Seen
-from tailmean._site.training.families import SiteTraining
+from tailmean._site.training.members import SiteTraining
 from tailmean._site.training.table import Picked, table_of
 
 METHODS = ("auto", "train", "ridge")
@@ -164,7 +164,7 @@ def _by_training(
     trained = training.ensemble()
     kept = [family.name for family in trained.card.families]
     if gone := [family.name for family in old.card.families if family.name not in kept]:
-        say(f"Note: The new model does without {some(gone)}, which does no better at this site.")
+        say(f"Note: The new model does without {some(gone)}, which adds nothing at this site.")
 
     runner = Runner(trained, device)
     sites = [file.site_for(runner) for file in teaching.files]

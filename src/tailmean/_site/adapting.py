@@ -52,11 +52,14 @@ def after_training(
         centres = Centres(training=np.concatenate(each))
     added = int((~np.isin(before.digests, parts.files.learned)).sum())
     # It knows these images by heart, so the old model's held-out answers say how hard the site is.
-    temperature = trained.card.temperature * _lesson(old, before).temperature
+    cooler = _lesson(old, before).temperature
+    ridge = parts.adaptation
+    assert ridge is not None
+    ridge = replace(ridge, weight=ridge.weight / cooler, bias=ridge.bias / cooler)
     return (
         _knowing(_adapted(trained, max(added, 1)), before.digests, group_names)
-        .with_card(temperature=temperature)
-        .with_parts(lesson=lesson, centres=centres)
+        .with_card(temperature=trained.card.temperature * cooler)
+        .with_parts(adaptation=ridge, lesson=lesson, centres=centres)
     )
 
 

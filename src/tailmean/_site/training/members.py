@@ -1,5 +1,7 @@
-"""`adapt --method train`: which families of a model are tuned at a site, which stay as they are,
-and which go. The trunks stay, and so do the pictures' shape and scale."""
+"""`adapt --method train`: a model's members after they have gone on training at a site.
+
+The trunks stay, and so do the pictures' shape and scale.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -13,14 +15,13 @@ from tailmean._core.hardware import memory_advice
 from tailmean._core.logits import Floats
 from tailmean._core.manifest import Manifest, Rows
 from tailmean._core.progress import progress
-from tailmean._model.card import Card, FamilyCard
 from tailmean._model.ensemble import Ensemble
 from tailmean._model.networks import Networks, family_weights
 from tailmean._model.outputs import Outputs
 from tailmean._nets.build import Backbone
 from tailmean._nets.network import Branch
-from tailmean._scoring.adaptation import cross_validated, parts_of
-from tailmean._scoring.merit import Answers, merit_of
+from tailmean._scoring.adaptation import parts_of
+from tailmean._site.training.mixture import Mixture
 from tailmean._site.training.table import SITE
 from tailmean._site.training.tuning import Tuner, steps_for
 from tailmean._store import atomic
@@ -56,36 +57,33 @@ class SiteTraining:
         folder: Path,
         device: torch.device,
     ) -> None:
-        self._old, self._table, self._seen = ensemble, table, seen
+        self._old, self._table = ensemble, table
         self._site = table.rows_of(SITE)
         # Other labels, or another model, start anew.
         folder /= atomic.checksum(f"{ensemble.fingerprint} {fingerprint(table)}".encode())
+        self._mixture = Mixture(ensemble, seen, table.labels[self._site], table.groups[self._site])
         self._tuners: dict[int, Tuner] = {}
-        for i, family in enumerate(ensemble.card.families):
-            # Beside the lead, a whole network would take most of the time.
-            if i == 0 or family.architecture.tuned_blocks > 0:
-                trunk = ensemble.networks.families[i].trunk
-                backbone = backbones.get(family.name) or Backbone.around(family.architecture, trunk)
-                self._tuners[i] = Tuner(family.name, backbone, table, folder, device)
-        self._kept = self._families_to_keep()
-        self._card = _card_of(ensemble.card, [ensemble.card.families[i] for i in self._kept])
+        for i in self._mixture.tuned:
+            family, trunk = ensemble.card.families[i], ensemble.networks.families[i].trunk
+            backbone = backbones.get(family.name) or Backbone.around(family.architecture, trunk)
+            self._tuners[i] = Tuner(family.name, backbone, table, folder, device)
 
     def ensemble(self) -> Ensemble:
         """With the new networks, and without what was fitted to the old ones."""
-        old, rows = self._old, np.arange(len(self._table))
+        old, mixture, rows = self._old, self._mixture, np.arange(len(self._table))
         jobs = [
             _Job(family, "member", index, rows)
             for family in self._tuners
             for index in range(len(old.card.families[family].members))
         ]
         nets, weights = self._run(jobs, "Training"), []
-        for i in self._kept:
+        for i in mixture.kept:
             saved = old.networks.families[i]
             members = [net for job, net in zip(jobs, nets, strict=True) if job.family == i]
             states = [member.state_dict() for member in members or saved.member]
             weights.append(family_weights(saved.trunk.state_dict(), states, {}))
-        parts = replace(old.parts, adaptation=None, lesson=None, taught=None)
-        return Ensemble(self._card, Networks(self._card, weights), parts)
+        parts = replace(old.parts, adaptation=mixture.correction(), lesson=None, taught=None)
+        return Ensemble(mixture.card, Networks(mixture.card, weights), parts)
 
     def held_out(self) -> Floats | None:
         """The logits of the site's rows, each by one member a family that was tuned without its
@@ -99,34 +97,11 @@ class SiteTraining:
             for family in self._tuners
             for part in range(parts.max() + 1)
         ]
-        own = {i: self._own_logits(i) for i in self._kept}
+        own = {i: np.zeros((len(site), len(table.classes))) for i in self._tuners}
         for job, net in zip(jobs, self._run(jobs, "Cross-validating"), strict=True):
             out = parts == job.index
             own[job.family][out] = self._tuners[job.family].logits(net, site[out])
-        factors = [family.factor for family in self._card.families]
-        return np.tensordot(factors, np.stack([*own.values()]), 1) / self._card.temperature
-
-    def _own_logits(self, number: int) -> Floats:
-        card = self._old.card
-        family = card.families[number]
-        return self._seen.votes[:, number] * (family.weight * card.temperature / family.factor)
-
-    def _families_to_keep(self) -> list[int]:
-        """One that is not tuned would hold the others back. It stays only if it does better at the
-        site than the lead, even after a ridge regression has helped that."""
-        table, seen, task = self._table, self._seen, self._old.task
-        labels, groups = table.labels[self._site], table.groups[self._site]
-
-        def loss(logits: Floats) -> float:
-            return merit_of(task, [Answers(logits, labels)]).loss
-
-        to_beat = loss(seen.votes[:, 0])
-        width = self._old.networks.lead.member[0].head.in_features
-        helped = cross_validated(seen.votes[:, 0], seen.features[:, :width], labels, groups)
-        if helped is not None:
-            to_beat = min(to_beat, loss(helped))
-        families = range(len(self._old.card.families))
-        return [i for i in families if i in self._tuners or loss(seen.votes[:, i]) < to_beat]
+        return self._mixture.held_out(own)
 
     @memory_advice()
     def _run(self, jobs: Sequence[_Job], text: str) -> list[Branch]:
@@ -147,14 +122,3 @@ class SiteTraining:
                         f"A member diverged at the site: {error}. Use --method ridge."
                     ) from error
         return nets
-
-
-def _card_of(card: Card, families: Sequence[FamilyCard]) -> Card:
-    """The members are now averages, and any other combiner was fitted to, or chosen for, others."""
-    total = sum(family.weight for family in families)
-    return replace(
-        card,
-        families=[replace(f, weight=f.weight / total, factor=f.factor / total) for f in families],
-        combiner="eoa",
-        temperature=card.temperature if card.combiner == "eoa" else 1.0,
-    )
