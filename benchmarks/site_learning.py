@@ -39,7 +39,7 @@ from tailmean._task.one_class import balanced_accuracy
 from tailmean._training.inference import run_over
 
 POSITIVE = {"malignant", "melanoma", "pothole", "crack"}
-RIDGE_DRAWS, FEW = 25, 40
+RIDGE_DRAWS, FEW = 50, 40
 CPU = torch.device("cpu")
 
 Arrays = dict[str, np.ndarray]
