@@ -66,6 +66,8 @@ class Audition:
         self, run: RunFolder, weights: Mapping[str, float], validation: Mapping[str, Floats]
     ) -> list[float]:
         """What multiplies the logits of each family in `validation`, which starts with the lead."""
+        if len(validation) == 1:
+            return [1.0]
         families = {family.name: family for family in self.recipe.families}
         scales = {name: self.scale(run, families[name], each) for name, each in validation.items()}
         total = sum(weights[name] for name in scales)
