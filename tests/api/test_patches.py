@@ -173,7 +173,8 @@ def test_a_run_that_added_detail_resumes_grows_and_is_shrunk(
     image = spots / "south/spotted/southspotted0.png"
     for method in ("soup", "distill"):
         tailmean.collapse(run, tmp_path / method, method=method)
-        assert np.shape(tailmean.explain(tmp_path / method, image)["patches"]) == (2, 4)
+        assert np.shape(tailmean.explain(tmp_path / method, image)["regions"]) == (7, 7)
+        assert tailmean.load(tmp_path / method).predict_proba([image]).shape == (1, 2)
 
 
 def test_check_fills_the_cache_in_the_shape_that_train_reads(

@@ -54,6 +54,7 @@ def test_each_addition_takes_only_the_lines_that_the_manual_names(sites, tmp_pat
     (tmp_path / "list.rows").write_text(json.dumps(records))
 
     added = {"families": "twin", "objectives": "plain", "combiner": "highest", "twin.depth": 2}
+    added["earn_weights"] = False  # So short a training shows no skill.
     settings = (
         QUICK
         | added

@@ -214,9 +214,8 @@ class Classifier(ClassifierMixin, BaseEstimator):
         ndarray of shape (images,)
             Each is one of `classes_`.
         """
-        check_is_fitted(self)
-        columns = dict(zip(self.model_.classes, self._columns, strict=True))
-        return self.classes_[[columns[name] for name in self.model_.predict(_listed(images))]]
+        probabilities = self.predict_proba(images)
+        return self.classes_[runner_of(self.model_).ensemble.task.answers(probabilities)]
 
     def save(self, out: PathLike) -> Path:
         """Write the model folder that `tailmean.load` and the command line take.
