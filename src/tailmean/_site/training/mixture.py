@@ -50,7 +50,8 @@ class Mixture:
 
     def correction(self) -> Correction:
         """For the new model: the ridge regressions of the families that are not tuned."""
-        weights, bias = [], np.zeros(len(self.card.classes), np.float32)
+        weights = []
+        bias: Floats = np.zeros(len(self.card.classes), np.float32)
         for i, family in zip(self.kept, self.card.families, strict=True):
             weight = np.zeros((len(bias), self._features[i].shape[1]), np.float32)
             if i not in self.tuned:
