@@ -18,7 +18,7 @@ from tailmean._dataset.pictures.sources import ImageSource
 from tailmean._dataset.split import source_rows
 
 _MEASURED_PICTURES = 15
-_MUCH_SMALLER = 2
+_MUCH_SMALLER = 2.2
 _LEAST_FINDING = 7
 """In pixels of what a network sees: half a patch."""
 
