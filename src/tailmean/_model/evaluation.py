@@ -174,13 +174,12 @@ class Evaluation:
         has[places, self.labels] = True
         mixed = int((has.sum(1) > 1).sum())
         if mixed:
-            gets, highest = np.zeros(shape, bool), np.full(shape, -np.inf)
+            gets = np.zeros(shape, bool)
             gets[places, self.answers] = True
-            np.maximum.at(highest, places, self.logs)
             scores: dict[str, Any] = dict.fromkeys([*task.metrics, "interval"])
             classes = [
                 rates_of_one(*columns, each)
-                for columns in zip(has.T, gets.T, highest.T, strict=True)
+                for columns in zip(has.T, gets.T, highest(self.logs, places).T, strict=True)
             ]
         else:
             means, labels = np.zeros(shape), has.nonzero()[1]

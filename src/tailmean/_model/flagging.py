@@ -63,7 +63,7 @@ def group_decisions(names: Sequence[str], flags: Sequence[Flag]) -> list[GroupDe
 
 
 def highest(values: np.ndarray, places: Rows) -> np.ndarray:
-    """[group] of `values` [image]. `places` numbers the groups from 0, without a gap."""
+    """[group, ...] of `values` [image, ...]. `places` numbers the groups from 0, without a gap."""
     result = values[np.unique(places, return_index=True)[1]]
     np.maximum.at(result, places, values)
     return result
