@@ -13,7 +13,7 @@ from tailmean._api.data_defaults import data_defaults
 from tailmean._core.presets import FAMILIES, PRESETS
 from tailmean._core.resize import grid_of
 from tailmean._core.settings import resolve
-from tailmean._core.sizing import Pictures
+from tailmean._core.sizing import UsualPictures
 from tailmean._jobs.workspace import Workspace
 from tailmean._results.fold import fold_results
 from tailmean._scoring import drift
@@ -130,7 +130,7 @@ def test_a_large_reduction_is_named(spots, settings, tmp_path, capsys):
 )
 def test_large_pictures_get_a_family_that_sees_more_of_them(run, side, given, families):
     folder = RunFolder(run)
-    pictures = Pictures(side=side, aspect=4 / 3)
+    pictures = UsualPictures(side=side, aspect=4 / 3)
     defaults = data_defaults(resolve(given), given, folder.manifest, folder.folds, pictures)
     lead, *others = resolve(given, defaults).families
     assert tuple(family.name for family in others) == families
@@ -144,7 +144,7 @@ def test_no_oblong_grid_has_as_many_patches_as_a_square():
 
 def test_a_given_aspect_holds_for_the_family_that_a_run_adds(run):
     folder, given = RunFolder(run), {"aspect": 1.0}
-    pictures = Pictures(side=1000, aspect=4 / 3)
+    pictures = UsualPictures(side=1000, aspect=4 / 3)
     defaults = data_defaults(resolve(given), given, folder.manifest, folder.folds, pictures)
     assert [family.encoder.aspect for family in resolve(given, defaults).families] == [1, 1, 1]
 

@@ -12,7 +12,7 @@ from tailmean._core.presets import FOR_LARGE_PICTURES
 from tailmean._core.progress import say
 from tailmean._core.recipe import Recipe
 from tailmean._core.settings import Settings, key_of
-from tailmean._core.sizing import Pictures, detail_size, kept_aspect, sized_settings
+from tailmean._core.sizing import UsualPictures, detail_size, kept_aspect, sized_settings
 from tailmean._dataset.known import recognise
 from tailmean._dataset.pictures.sources import ImageSource
 from tailmean._dataset.split import source_rows
@@ -23,20 +23,20 @@ _LEAST_FINDING = 7
 """In pixels of what a network sees: half a patch."""
 
 
-def usual_pictures(manifest: Manifest, folds: Sequence[Fold]) -> Pictures:
+def usual_pictures(manifest: Manifest, folds: Sequence[Fold]) -> UsualPictures:
     """Of the folds' sources, by a few from all over them."""
     rows = np.unique(np.concatenate([source_rows(manifest, fold.sources) for fold in folds]))
     spread_out = rows[np.linspace(0, len(rows) - 1, _MEASURED_PICTURES).astype(int)]
     source = ImageSource.of(manifest)
     sizes = [source.open(manifest.paths[row]).size for row in spread_out]
-    return Pictures(
+    return UsualPictures(
         side=median(map(geometric_mean, sizes)),
         # Upright and sideways photographs together make a square, which distorts them least.
         aspect=geometric_mean(width / height for width, height in sizes),
     )
 
 
-def note_reduction(pictures: Pictures, lead: Architecture) -> None:
+def note_reduction(pictures: UsualPictures, lead: Architecture) -> None:
     """Say so where the lead sees only a small part of the pictures' pixels. Any other family may
     yet be dropped."""
     factor = pictures.side / geometric_mean(lead.shape)
@@ -59,7 +59,7 @@ def data_defaults(
     given: Collection[str],
     manifest: Manifest,
     folds: Sequence[Fold],
-    pictures: Pictures,
+    pictures: UsualPictures,
 ) -> Settings:
     """They read no label. `given` are the settings that the user gave."""
     by_paper: Settings = {}

@@ -15,7 +15,7 @@ _DETAIL_PIXELS = 1200 * _MOST_DETAIL**2
 """Of all images together."""
 
 
-class Pictures(NamedTuple):
+class UsualPictures(NamedTuple):
     """What a data set's pictures are usually like."""
 
     side: float
