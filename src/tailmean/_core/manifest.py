@@ -29,13 +29,16 @@ class Manifest:
     digests: tuple[str, ...]
     """32 hex digits that change whenever the image's content does. Caches are keyed on them."""
     labels: Rows
-    """Indices into `classes`."""
+    """[row] indices into `classes`. For the task `labels` it is [row, class]: 1 where the image has
+    that label, 0 where it has not, and -1 where that is unknown."""
     domains: Rows
     """Indices into `domain_names`."""
     groups: Rows
     """Rows that share a number stay on one side of a split: a patient, an object or copies."""
     classes: tuple[str, ...]
     domain_names: tuple[str, ...]
+    task: str = "class"
+    """What a target is: `class`, `grade` or `labels`. Grades stand in their order in `classes`."""
     group_names: tuple[str, ...] = ()
     """Each row's patient or object, or "". Empty if none has one. Not part of the identity."""
     splits: tuple[int, ...] = ()

@@ -126,6 +126,7 @@ class RunFolder:
     @cached_property
     def manifest(self) -> Manifest:
         table = atomic.read_json(self.path / "manifest.json")
+        task = table.pop("task", Manifest.task)
         columns: dict[str, Any] = {
             key: np.array(values, dtype=np.int64) if key in _NUMBERS else tuple(values)
             for key, values in table.items()
@@ -133,7 +134,12 @@ class RunFolder:
         data = self.head["data"]
         scale = TypeAdapter(Scale).validate_python(data["scale"])
         return Manifest(
-            root=Path(data["root"]), scale=scale, held=self.held, source=data["source"], **columns
+            root=Path(data["root"]),
+            task=task,
+            scale=scale,
+            held=self.held,
+            source=data["source"],
+            **columns,
         )
 
     def job(self, job: JobId) -> JobFolder:
@@ -280,11 +286,13 @@ def _version(name: str) -> str:
         return "unknown"
 
 
-def _columns(manifest: Manifest) -> dict[str, list[Any]]:
+def _columns(manifest: Manifest) -> dict[str, Any]:
+    """What has its default is left out."""
     columns = {f.name: getattr(manifest, f.name) for f in dataclasses.fields(manifest)}
-    del columns["root"], columns["scale"], columns["held"], columns["source"]
+    del columns["root"], columns["task"], columns["scale"], columns["held"], columns["source"]
     columns = {key: v for key, v in columns.items() if len(v) or key not in _OPTIONAL}
-    return {key: v.tolist() if key in _NUMBERS else list(v) for key, v in columns.items()}
+    lists = {key: v.tolist() if key in _NUMBERS else list(v) for key, v in columns.items()}
+    return lists if manifest.task == Manifest.task else {"task": manifest.task, **lists}
 
 
 def fingerprint(manifest: Manifest) -> str:

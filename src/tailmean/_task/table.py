@@ -8,5 +8,4 @@ TASKS: dict[str, Task] = {task.name: task for task in (ONE_CLASS,)}
 
 
 def task_of(manifest: Manifest) -> Task:
-    """A manifest holds one class for each image."""
-    return ONE_CLASS
+    return TASKS[manifest.task]
