@@ -97,7 +97,7 @@ def main(run: Path, site: Path, out: Path) -> None:
     out.mkdir(parents=True, exist_ok=True)
     os.chdir(out)
     divide(images)
-    positive = tailmean.load(run).classes.index(POSITIVE)
+    positive = runner_of(tailmean.load(run)).card.positive(POSITIVE)
     aim = Aim(per="group", positive=positive, sensitivity=SENSITIVITY)
     label(run, "spain", "spain.csv", truth, TO_LABEL, 0, aim)
 

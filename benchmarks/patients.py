@@ -25,6 +25,7 @@ from tailmean._site import promises
 from tailmean._site.audit import Sample
 from tailmean._site.cases import Cases
 from tailmean._store.run import RunFolder
+from tailmean._task.positive import Positive
 
 SENSITIVITY, AUDITS, FEWEST_SCORED = 0.9, 1000, 3
 NEEDED = guarantees.needed_for_sensitivity(SENSITIVITY)
@@ -34,6 +35,10 @@ POOLINGS: dict[str, Callable[[np.ndarray], float]] = {
     "the mean of the two highest": lambda each: np.sort(each)[-2:].mean(),
     "the chance of any, if independent": lambda each: -np.log1p(-each.clip(max=1 - 1e-7)).sum(),
 }
+
+
+def alone(label: int) -> Positive:
+    return Positive(label, ("",))
 
 
 def positives_of(site: Site) -> list[int]:
@@ -56,13 +61,13 @@ def of_f2c5771(scores: np.ndarray, groups: np.ndarray) -> float:
 
 def flags(site: Site, ruling: Ruling, positive: int, audit: np.ndarray) -> Iterator[tuple]:
     """Each rule's name, and [group] what it flags."""
-    cases = Cases.of(Sample(site.labels, site.groups), positive, "group")
+    cases = Cases.of(Sample(site.labels, site.groups), alone(positive), "group")
     chances = ruling.probabilities[:, positive]
     anyway = (ruling.label == positive) | ruling.unfamiliar
     drawn = Sample(site.labels[audit], site.groups[audit]), Ruling(*(x[audit] for x in ruling))
     for title, per in (("**For groups**, by the highest", "group"), ("For images", "image")):
         try:
-            threshold = promises.for_sensitivity(*drawn, (positive, ""), SENSITIVITY, per=per)
+            threshold = promises.for_sensitivity(*drawn, alone(positive), SENSITIVITY, per=per)
         except InputError:
             continue
         yield title, cases.pooled(anyway | (chances >= threshold))
@@ -83,7 +88,7 @@ def flags(site: Site, ruling: Ruling, positive: int, audit: np.ndarray) -> Itera
 
 def rules(site: Site, positive: int, draws: int, labels: int) -> Iterator[tuple[str, float, float]]:
     """Each rule's missed and flagged shares. First `labels` teach, of half the other groups."""
-    cases = Cases.of(Sample(site.labels, site.groups), positive, "group")
+    cases = Cases.of(Sample(site.labels, site.groups), alone(positive), "group")
     for seed in range(draws):
         rng = np.random.default_rng(seed)
         order = rng.permutation(len(cases))
@@ -124,7 +129,7 @@ def in_rounds(site: Site, pool: np.ndarray, positive: int | None) -> np.ndarray:
         free = np.setdiff1d(pool, taken)
         logits = site.after(taken) if len(taken) else site.logits
         known = logits[free], site.features[free], site.features[taken], site.labels[taken], ROUND
-        rows = next_round(*known) if positive is None else round_for(positive, *known)
+        rows = next_round(*known) if positive is None else round_for(alone(positive), *known)
         taken = np.r_[taken, free[rows]]
     return taken
 

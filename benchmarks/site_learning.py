@@ -36,6 +36,7 @@ from tailmean._store import model as model_folder
 from tailmean._store.run import RunFolder
 from tailmean._store.shards import cache_root
 from tailmean._task.one_class import balanced_accuracy
+from tailmean._task.positive import Positive
 from tailmean._training.inference import run_over
 
 POSITIVE = {"malignant", "melanoma", "pothole", "crack"}
@@ -96,7 +97,8 @@ class Site:
 
     def guarded(self, logits: np.ndarray, taken: np.ndarray, held_out: np.ndarray) -> np.ndarray:
         lifted = logits.copy()
-        lifted[:, self.positive] += guarding.lift(self.seen.logits[taken], held_out, self.positive)
+        sought = Positive(self.positive, ("",))
+        lifted[:, self.positive] += guarding.lift(self.seen.logits[taken], held_out, sought)
         return lifted
 
     def trained(

@@ -74,7 +74,9 @@ def rules(site: Site) -> Values:
         positive = int(np.random.default_rng(seed).choice(site.labels[new]))
         mine = rest[site.labels[rest] == positive]
         with suppress(InputError):  # Too few of that class.
-            threshold = promises.for_sensitivity(*sample, (positive, classes[positive]), 0.95)
+            threshold = promises.for_sensitivity(
+                *sample, site.model.card.positive(classes[positive]), 0.95
+            )
             promise = Promise(positive=classes[positive], sensitivity=0.95, threshold=threshold)
             review = _review(site, draw, promise)
             if len(mine):

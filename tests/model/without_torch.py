@@ -90,7 +90,9 @@ def main(site):
         audit.scores(model.task, card.classes, outputs.logits, sample)["accuracy"]
         for outputs in (drawn.outputs, drawn.by(model))
     )
-    threshold = promises.for_sensitivity(sample, drawn.ruled_by(model), (1, "red"), 0.9)
+    threshold = promises.for_sensitivity(
+        sample, drawn.ruled_by(model), model.card.positive("red"), 0.9
+    )
     model = model.with_card(promise=Promise(positive="red", sensitivity=0.9, threshold=threshold))
     model = with_baseline(model, baseline_from(seen, rows, model, teaches))
 

@@ -18,6 +18,7 @@ from tailmean._scoring.drift import LABEL
 from tailmean._site import promises
 from tailmean._site.audit import Sample
 from tailmean._task.one_class import ONE_CLASS
+from tailmean._task.positive import Positive
 
 
 def write_faint(root, numbers):
@@ -163,7 +164,7 @@ def test_a_refusal_knows_how_many_patients_the_site_has(patients, advice):
     ruling = rule.apply(np.zeros((len(groups), 2)), np.zeros(len(groups)))
     site = np.repeat(np.arange(patients), 5)
     with pytest.raises(InputError, match=advice):
-        promises.for_sensitivity(sample, ruling, (1, "ill"), 0.95, site)
+        promises.for_sensitivity(sample, ruling, Positive(1, ("ill",)), 0.95, site)
 
 
 def test_too_few_labels_say_how_many_are_needed_and_what_they_can_promise(hard, tmp_path):

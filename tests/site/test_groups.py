@@ -24,8 +24,10 @@ from tailmean._model.familiar import Familiar
 from tailmean._model.model import runner_of
 from tailmean._server.label_app import make_label_app
 from tailmean._site.pool import Aim
+from tailmean._task.positive import Positive
 
-PLAN = Aim(per="group", positive=CLASSES.index("down"), sensitivity=0.8)
+DOWN = Positive(CLASSES.index("down"), ("down",))
+PLAN = Aim(per="group", positive=DOWN, sensitivity=0.8)
 
 
 def write_patients(root, numbers):
@@ -112,7 +114,7 @@ def test_the_audit_draws_whole_patients_and_stops_when_it_has_enough(model, clin
 
 
 def test_a_plan_for_images_stops_where_calibrate_agrees(model, clinic, tmp_path):
-    labelling = start(model, clinic, tmp_path / "a.csv", Aim(positive=1, sensitivity=0.75))
+    labelling = start(model, clinic, tmp_path / "a.csv", Aim(positive=DOWN, sensitivity=0.75))
     answer_all(labelling, clinic)
     assert labelling.summary()["to_learn"] == 6
     assert labelling.summary()["audited"] < 60
@@ -122,7 +124,7 @@ def test_a_plan_for_images_stops_where_calibrate_agrees(model, clinic, tmp_path)
 
 def test_a_site_that_is_too_small_is_told_so_as_soon_as_that_is_known(model, clinic, tmp_path):
     with pytest.raises(InputError, match=r"needs 99 groups.* only 40 groups"):
-        start(model, clinic, tmp_path / "a.csv", Aim(per="group", positive=1, sensitivity=0.99))
+        start(model, clinic, tmp_path / "a.csv", Aim(per="group", positive=DOWN, sensitivity=0.99))
     aim = Aim(per="group", positive=PLAN.positive, sensitivity=0.97)
     labelling = start(model, clinic, tmp_path / "a.csv", aim)
     asked = set(map(patient, answer_all(labelling, clinic)))

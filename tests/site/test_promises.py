@@ -12,8 +12,9 @@ from tailmean._site import keeping, planning, promises
 from tailmean._site.audit import UNANSWERED, Sample
 from tailmean._site.cases import Cases
 from tailmean._task.one_class import ONE_CLASS
+from tailmean._task.positive import Positive
 
-CLASSES = ["well", "ill"]
+ILL = Positive(1, ("ill",))
 RULE = Promise(positive="ill", sensitivity=0.9, per="group", threshold=0.3)
 
 
@@ -29,23 +30,23 @@ def patients(rng, count):
 def test_an_audit_that_stops_at_enough_patients_keeps_the_promise():
     rng = np.random.default_rng(0)
     later, theirs = patients(rng, 20_000)
-    cases = Cases.of(later, 1, "group")
+    cases = Cases.of(later, ILL, "group")
     scores = cases.pooled(theirs.probabilities[:, 1])[cases.positive]
     missed = []
     for _ in range(400):
         sample, ruling = patients(rng, 120)
-        last = np.flatnonzero(Cases.of(sample, 1, "group").positive)[8]
+        last = np.flatnonzero(Cases.of(sample, ILL, "group").positive)[8]
         rows = sample.groups <= last
         drawn = Sample(sample.labels[rows], sample.groups[rows])
         ruling = type(ruling)(*(each[rows] for each in ruling))
-        threshold = promises.for_sensitivity(drawn, ruling, (1, "ill"), 0.9, per="group")
+        threshold = promises.for_sensitivity(drawn, ruling, ILL, 0.9, per="group")
         missed.append((scores < min(threshold, 0.5)).mean())
     assert np.mean(missed) == pytest.approx(0.1, abs=0.015)
 
 
 def test_two_patients_who_share_a_picture_are_decided_apart():
     sample = Sample(np.array([1, 0, UNANSWERED, 0]), np.array([0, 0, 2, 2]), np.array([0, 1, 2, 2]))
-    cases = Cases.of(sample, 1, "group")
+    cases = Cases.of(sample, ILL, "group")
     assert cases.pooled(np.array([0.1, 0.9, 0.3, 0.2])).tolist() == [0.1, 0.9, 0.3]
     assert (cases.positive.tolist(), cases.unsure.tolist()) == ([1, 0, 0], [0, 0, 1])
     assert cases.groups.tolist() == [0, 0, 2]
@@ -65,7 +66,7 @@ def test_a_round_looks_for_the_positive_class():
     labels = np.repeat([0, 1, 2], [200, 200, 20])
     features = 3 * np.eye(3)[labels] + rng.normal(size=(len(labels), 3)) / 3
     known = features, features, features[[0, 200, 400]], np.arange(3), 10
-    rows = round_for(2, *known)
+    rows = round_for(Positive(2, ("rare",)), *known)
     assert len(set(rows)) == 10
     assert (labels[rows] == 2).sum() >= 5 > (labels[next_round(*known)] == 2).sum()
 
@@ -84,8 +85,8 @@ def test_a_round_looks_for_the_positive_class():
 )
 def test_the_plan_follows_the_answers(ill, well, site, enough, possible, words):
     labels, groups = np.repeat([1, 0], [ill, well]), np.arange(site)
-    cases = Cases.of(Sample(labels, groups[: len(labels)]), 1, "group")
-    plan = planning.plan(cases, "ill", 0.95, groups, groups[len(labels) :])
+    cases = Cases.of(Sample(labels, groups[: len(labels)]), ILL, "group")
+    plan = planning.plan(cases, ILL, 0.95, groups, groups[len(labels) :])
     assert (plan.needed, plan.found, plan.enough, plan.possible) == (19, ill, enough, possible)
     assert re.search(words, plan.message)
 
@@ -94,7 +95,7 @@ def checked(found, missed, unanswered=0, well=10, **more):
     labels = np.repeat([1, 1, UNANSWERED, 0], [found, missed, unanswered, well])
     rows = np.arange(len(labels))
     options = {"per": "group"} | more
-    return keeping.check(RULE, CLASSES, Sample(labels, rows), 0 * rows, rows < found, **options)
+    return keeping.check(RULE, ILL, Sample(labels, rows), 0 * rows, rows < found, **options)
 
 
 @pytest.mark.parametrize(

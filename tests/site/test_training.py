@@ -22,6 +22,7 @@ from tailmean._site import guarding
 from tailmean._site.audit import Sample
 from tailmean._site.training.new_classes import with_classes
 from tailmean._store.job import JobFolder
+from tailmean._task.positive import Positive
 from tailmean._training.pulled import Pulled
 
 pytestmark = pytest.mark.usefixtures("no_page")
@@ -211,18 +212,21 @@ def test_the_positive_class_keeps_the_images_that_were_taken_for_it(model, site,
     assert guarded > free
 
 
+SECOND = Positive(1, ("x",))
+
+
 def test_the_lift_restores_the_count_of_a_model_that_ranks_alike():
     before = np.c_[np.zeros(40), np.linspace(-2, 2, 40)]
     after = before - [0, 1.5]
-    lift = guarding.lift(before, after, 1)
+    lift = guarding.lift(before, after, SECOND)
     assert (after[:, 1] + lift >= 0).sum() == 20
-    assert guarding.lift(after, before, 1) == 0
+    assert guarding.lift(after, before, SECOND) == 0
 
 
 def test_two_patients_who_lose_the_positive_class_are_harm():
     sample, found = Sample(np.ones(10, int), np.arange(10) // 2), np.ones(10, int)
-    assert "8 of the 10" in guarding.harm("x", 1, found, np.r_[0, 1, 0, found[3:]], sample)
-    assert not guarding.harm("x", 1, found, np.r_[0, 0, found[2:]], sample)
+    assert "8 of the 10" in guarding.harm(SECOND, found, np.r_[0, 1, 0, found[3:]], sample)
+    assert not guarding.harm(SECOND, found, np.r_[0, 0, found[2:]], sample)
 
 
 def test_the_border_of_a_class_with_one_label_moves_a_third_of_the_way():

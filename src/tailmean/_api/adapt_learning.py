@@ -30,6 +30,7 @@ from tailmean._site import adapting, audit, guarding
 from tailmean._site.seen import Seen
 from tailmean._site.training.members import SiteTraining
 from tailmean._site.training.table import Picked, table_of
+from tailmean._task.positive import Positive
 
 METHODS = ("auto", "train", "ridge")
 TRAINS_FROM = 60
@@ -179,7 +180,7 @@ def _by_training(
     return _Learned(new, sites, held_out, len(table) - len(teaching.digests))
 
 
-def _guarded(learned: _Learned, before: Floats, positive: int) -> _Learned:
+def _guarded(learned: _Learned, before: Floats, positive: Positive) -> _Learned:
     after = learned.held_out()
     if after is None:
         raise InputError(
@@ -187,13 +188,13 @@ def _guarded(learned: _Learned, before: Floats, positive: int) -> _Learned:
             "group that it has not learned from. Label images of other groups."
         )
     lift = guarding.lift(before, after, positive)
-    after[:, positive] += lift
+    after[:, positive.columns] += lift
     ensemble = adapting.lifted(learned.ensemble, positive, lift)
     return learned._replace(ensemble=ensemble, held_out=lambda: after)
 
 
 def _scored(
-    learned: _Learned, teaching: _Teaching, file: File, site: Site, positive: int | None
+    learned: _Learned, teaching: _Teaching, file: File, site: Site, positive: Positive | None
 ) -> tuple[Ensemble, dict[str, Any]]:
     """The new model, with its audit if it has one. `site` is the file's, through its networks."""
     new, used = learned.ensemble, file.used
@@ -222,7 +223,7 @@ def _compared(
     before: Floats,
     after: Floats,
     sample: audit.Sample,
-    positive: int | None,
+    positive: Positive | None,
 ) -> dict[str, Any]:
     task, classes = new.task, new.card.classes
     then, now = (audit.scores(task, classes, logits, sample) for logits in (before, after))
@@ -231,6 +232,6 @@ def _compared(
     if scored_on != "audit" and not guarding.is_clearly_worse(*answers, sample):
         harm = None  # Those fits have fewer labels than the model, and do it no justice.
     if positive is not None:
-        harm = guarding.harm(classes[positive], positive, *answers, sample) or harm
+        harm = guarding.harm(positive, *answers, sample) or harm
     helped = not harm and now["balanced_accuracy"] > then["balanced_accuracy"]
     return {"scored_on": scored_on, "before": then, "after": now, "helped": helped, "harm": harm}

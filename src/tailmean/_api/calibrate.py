@@ -63,7 +63,7 @@ def calibrate(
     sensitivity : float, optional
         On average, at least this share of `positive` gets that label or goes to review.
     positive : str, optional
-        The class that `sensitivity` is for.
+        The class that `sensitivity` is for. A grade stands for itself and every later one.
     accuracy : float, optional
         In place of those: with 90% confidence, at least this share of the answers that do not go
         to review is right.
@@ -76,11 +76,12 @@ def calibrate(
     Returns
     -------
     dict
-        `out`; the `rule`, with `positive`, `sensitivity`, `accuracy` and `per`; the share of the
-        sample's images or groups that it flags, `to_person`, and `to_person_interval`; the
-        `trade_off`, which is that share at other sensitivities; the share of the images that it
-        sends `to_review`, and `to_review_interval`; and the `audit`: its `images`, `groups` and
-        `date`, how many are `unanswered`, and the `accuracy` of all answers with its `interval`.
+        `out`; the `rule`, with `positive`, `sensitivity`, `accuracy` and `per`; the classes that
+        `positive` `covers`; the share of the sample's images or groups that the rule flags,
+        `to_person`, and `to_person_interval`; the `trade_off`, which is that share at other
+        sensitivities; the share of the images that it sends `to_review`, and `to_review_interval`;
+        and the `audit`: its `images`, `groups` and `date`, how many are `unanswered`, and the
+        `accuracy` of all answers with its `interval`.
 
     Raises
     ------
@@ -108,7 +109,7 @@ def calibrate(
     data = as_data(data, "data", reading)
     loaded = load(model, device=device)
     runner = runner_of(loaded)
-    index = 0 if sensitivity is None else positive_class(loaded, positive, "--sensitivity")
+    sought = None if sensitivity is None else positive_class(loaded, positive, "--sensitivity")
     dataset, labelled = read_for(loaded, data, aliases, reading)
     site, kept = Site(runner, data, dataset, reading), _random_sample(labelled)
     if unit == "group":
@@ -118,13 +119,12 @@ def calibrate(
     ruling = drawn.seen.ruled_by(runner.ensemble)
     rest = site.listed.unlearned(runner.ensemble) if site.listed else None
     trade_off = []
-    if sensitivity is not None:
-        name = loaded.classes[index]
-        threshold = promises.for_sensitivity(
-            drawn.sample, ruling, (index, name), sensitivity, rest, unit
+    if sensitivity is not None and sought:
+        threshold = promises.for_sensitivity(drawn.sample, ruling, sought, sensitivity, rest, unit)
+        promise = Promise(
+            positive=sought.name, sensitivity=sensitivity, per=unit, threshold=threshold
         )
-        promise = Promise(positive=name, sensitivity=sensitivity, per=unit, threshold=threshold)
-        trade_off = promises.trade_off(drawn.sample, ruling, index, sensitivity, unit)
+        trade_off = promises.trade_off(drawn.sample, ruling, sought, sensitivity, unit)
     elif accuracy is not None:
         threshold = promises.for_accuracy(drawn.sample, ruling, accuracy, rest)
         promise = Promise(accuracy=accuracy, threshold=threshold)
@@ -133,13 +133,16 @@ def calibrate(
     ensemble = drawn.audited(runner.ensemble.with_card(promise=promise, no_soup=no_soup))
     site.with_baseline(ensemble, drawn.rows).save(path)
     review = drawn.seen.ruled_by(ensemble).review
-    cases = Cases.of(drawn.sample, index, unit)
-    flagged = cases.pooled(flagged_images(promise, loaded.classes, ruling.label, review))
+    flagged, groups = flagged_images(sought, ruling.label, review), drawn.sample.groups
+    if sought:
+        cases = Cases.of(drawn.sample, sought, unit)
+        flagged, groups = cases.pooled(flagged), cases.groups
     return {
         "out": str(path),
         "rule": promise.stated(),
+        "covers": list(sought.names) if sought else None,
         "to_person": float(flagged.mean()),
-        "to_person_interval": share_interval(flagged, cases.groups, exact=True),
+        "to_person_interval": share_interval(flagged, groups, exact=True),
         "trade_off": trade_off,
         "to_review": float(review.mean()),
         "to_review_interval": share_interval(review, drawn.sample.groups, exact=True),

@@ -143,11 +143,11 @@ def evaluate(
             scores = audit.scores(evaluation.task, loaded.classes, logits, sample)
             result = _of_whole_sample(result, scores)
         if promise:
-            answers = evaluation.task.answers(logits)
-            flagged = keeping.flagged_images(promise, loaded.classes, answers, review)
+            answers, sought = evaluation.task.answers(logits), runner_of(loaded).card.promised
+            flagged = keeping.flagged_images(sought, answers, review)
             result["promise"] = keeping.check(
                 promise,
-                loaded.classes,
+                sought,
                 sample,
                 answers,
                 review,

@@ -121,10 +121,10 @@ def label(
     else:
         outputs.writable(path, "predictions", PREDICTIONS_MARK, location(images))
     with only_writer(path), listen("127.0.0.1", port) as listener:
-        loaded, index = load(model, device=device), None
+        loaded, sought = load(model, device=device), None
         if positive is not None or sensitivity is not None:
-            index = positive_class(loaded, positive, "--sensitivity")
-        aim = Aim(per=unit, positive=index, sensitivity=sensitivity)
+            sought = positive_class(loaded, positive, "--sensitivity")
+        aim = Aim(per=unit, positive=sought, sensitivity=sensitivity)
         labelling = start_labelling(runner_of(loaded), images, path, reading, to_label, audit, aim)
         if plan := labelling.summary()["plan"]:
             say(plan["message"])

@@ -13,6 +13,7 @@ from tailmean._model.ensemble import Ensemble
 from tailmean._model.model import Model, on_device, runner_of
 from tailmean._model.onnx_file import as_onnx
 from tailmean._store import model as model_folder
+from tailmean._task.positive import Positive
 
 
 def load(model: PathLike, *, device: str | None = None) -> Model:
@@ -64,19 +65,19 @@ def positive_of_two(model: Model, name: object, flag: str) -> int:
             f"{flag} is for a model of two classes, and this has {len(model.classes)}. "
             "tailmean calibrate sets a sensitivity for any number."
         )
-    return positive_class(model, name, flag)
+    return positive_class(model, name, flag).index
 
 
-def positive_class(model: Model, name: object, flag: str) -> int:
+def positive_class(model: Model, name: object, flag: str) -> Positive:
     """Never guessed: the wrong one would turn a sensitivity into a specificity."""
-    classes = model.classes
+    classes, card = model.classes, runner_of(model).card
     if name is None:
         choices = " or ".join(classes) if len(classes) == 2 else f"and one of {some(classes)}"
         raise InputError(f"{flag} needs the class to find: --positive {choices}.")
-    (index,) = match_classes([as_text(name, "A class")], classes, runner_of(model).card.aliases)
+    (index,) = match_classes([as_text(name, "A class")], classes, card.aliases)
     if index < 0:
         raise unknown("class", name, classes)
-    return index
+    return card.positive(classes[index])
 
 
 def export(

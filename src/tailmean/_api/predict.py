@@ -126,8 +126,8 @@ def predict(
                 "out, or use the model that was calibrated."
             )
         cut_off = CutOff(positive_of_two(loaded, positive, "--threshold"), threshold)
-    index = None if positive is None else positive_class(loaded, positive, "--positive")
-    name, promise = None if index is None else loaded.classes[index], runner.card.promise
+    sought = None if positive is None else positive_class(loaded, positive, "--positive")
+    name, promise = sought.name if sought else None, runner.card.promise
     asked = Asked(
         probabilities=probabilities,
         review=review,
@@ -142,7 +142,7 @@ def predict(
         )
     pool = None
     if to_label or audit:
-        pool = Pool(runner.ensemble, origin, Aim(per=unit, positive=index))
+        pool = Pool(runner.ensemble, origin, Aim(per=unit, positive=sought))
     destination = nullcontext(sys.stdout) if path is None else outputs.writing(path)
     with destination as file, progress("Predicting", origin.size) as advance:
         summary = write_predictions(runner, inputs, origin, file, asked, pool, advance)

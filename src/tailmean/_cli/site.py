@@ -5,7 +5,7 @@ from pathlib import Path
 from tailmean._cli.following import typed
 from tailmean._cli.printing import Result, print_table
 from tailmean._core.progress import say, warn
-from tailmean._core.text import HOW_TO_AUDIT, count, percent, some
+from tailmean._core.text import HOW_TO_AUDIT, count, either, percent, some
 from tailmean._report.summary import with_interval
 from tailmean._report.table import Table
 from tailmean._scoring.guarantees import CONFIDENCE
@@ -93,15 +93,16 @@ def _unanswered(audit: Result) -> str:
 
 def calibration(result: Result) -> None:
     rule, audit = result["rule"], result["audit"]
+    sought = either(result["covers"] or ())
     if rule["per"] == "group":
         print(
             f"On average, at most {100 * (1 - rule['sensitivity']):g}% of the groups with "
-            f"'{rule['positive']}' will be missed: no image gets that label or goes to review."
+            f"{sought} will be missed: no image gets such a label or goes to review."
         )
     elif rule["sensitivity"]:
         print(
             f"On average, at most {100 * (1 - rule['sensitivity']):g}% of the images of "
-            f"'{rule['positive']}' will get another label without going to review."
+            f"{sought} will get another label without going to review."
         )
     else:
         print(

@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import IO
 
 HOW_TO_AUDIT = "To find out, label a random sample with tailmean label, or with predict --audit 60."
@@ -49,6 +49,11 @@ def some(names: Iterable[str], most: int = 8) -> str:
     names = list(names)
     more = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(f"'{name}'" for name in names[:most]) + more
+
+
+def either(names: Sequence[str]) -> str:
+    """`'a'`, `'a' or 'b'`, `'a', 'b' or 'c'`."""
+    return f"{some(names[:-1])} or '{names[-1]}'" if len(names) > 1 else some(names)
 
 
 def count(number: int, noun: str = "image") -> str:

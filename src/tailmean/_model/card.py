@@ -12,6 +12,8 @@ from tailmean._core.arguments import Per
 from tailmean._core.resize import Resize
 from tailmean._core.scale import Scale
 from tailmean._model.familiar import Familiar
+from tailmean._task.positive import Positive
+from tailmean._task.table import TASKS
 
 NO_SUMMARY = (
     "This model is of format 1, which keeps nothing about its training images, so it cannot tell "
@@ -39,8 +41,9 @@ class FamilyCard:
 class Promise:
     """What `calibrate` was asked for, and the threshold that keeps it. It is one of two.
 
-    With `sensitivity`, an image of another label goes to review if the probability of `positive`
-    reaches the threshold. With `accuracy`, an image goes to review if its confidence is below it.
+    With `sensitivity`, an image whose label is not `positive` goes to review if its probability of
+    being so reaches the threshold. `Card.promised` has the classes which that name covers.
+    With `accuracy`, an image goes to review if its confidence is below the threshold.
     `per` is what the sensitivity counts. It has chosen the threshold, and changes no decision.
     """
 
@@ -107,6 +110,16 @@ class Card:
     def resize(self) -> Resize:
         """To the one picture that all families start from."""
         return Resize.of(self.lead.architecture)
+
+    def positive(self, name: str) -> Positive:
+        """What `--positive` covers, if it names that one of its classes."""
+        return TASKS[self.task].positive(self.classes, name)
+
+    @property
+    def promised(self) -> Positive | None:
+        """What its rule promises to find, if it has a rule for sensitivity."""
+        name = self.promise.positive if self.promise else None
+        return None if name is None else self.positive(name)
 
     @property
     def networks(self) -> int:

@@ -13,14 +13,22 @@ import numpy as np
 from tailmean._core.arrays import Array, library_of
 from tailmean._model.card import Card
 from tailmean._model.outputs import Outputs
+from tailmean._task.positive import Positive
 from tailmean._task.table import TASKS
 from tailmean._task.task import Task
 
 
 class CutOff(NamedTuple):
-    """A class, and a probability of it from which something follows."""
+    """A class, and the probability of it from which it is the label."""
 
     positive: int
+    probability: float
+
+
+class Watch(NamedTuple):
+    """What is to be found, and the probability of it from which a person looks."""
+
+    positive: Positive
     probability: float
 
 
@@ -48,18 +56,17 @@ class Rule:
     """An image above it is unfamiliar, and goes to review."""
     cut_off: CutOff | None = None
     """Of two classes, this is the label from that probability on. Without it, the more probable."""
-    watched: CutOff | None = None
-    """An image of another label goes to review if this class reaches that probability."""
+    watched: Watch | None = None
+    """It sends to review the images whose label is not positive."""
 
     @classmethod
     def of(cls, card: Card) -> Self:
         most_novelty = card.familiar.limit if card.familiar else math.inf
         least_confidence, watched, promise = card.threshold, None, card.promise
-        if promise and promise.positive is None:
-            least_confidence = promise.threshold
+        if promise and (positive := card.promised):
+            least_confidence, watched = 0.0, Watch(positive, float(promise.threshold))
         elif promise:
-            least_confidence = 0.0
-            watched = CutOff(card.classes.index(promise.positive), float(promise.threshold))
+            least_confidence = promise.threshold
         # Plain floats are compared in the outputs' float32, by NumPy as by ONNX.
         return cls(
             task=TASKS[card.task],
@@ -85,8 +92,9 @@ class Rule:
         sure = confidence >= self.least_confidence  # NaN is not.
         review = unfamiliar | ~sure
         if self.watched is not None:
-            positive, probability = self.watched
-            review = review | ((label != positive) & (probabilities[:, positive] >= probability))
+            sought, probability = self.watched
+            likely = sought.probability(probabilities) >= probability
+            review = review | (likely & ~sought.holds_for(label))
         return Ruling(probabilities, label, confidence, unfamiliar, review)
 
 

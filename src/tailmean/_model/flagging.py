@@ -1,6 +1,6 @@
 """The decision about a group, such as a patient. It is flagged if any of its images is.
 
-An image is flagged if it gets the positive class or goes to review: either way a person sees it.
+An image is flagged if it gets a positive label or goes to review: either way a person sees it.
 """
 
 from collections.abc import Sequence
@@ -15,6 +15,7 @@ from tailmean._dataset.groups.links import group_numbers
 from tailmean._dataset.names import match_classes, name_key
 from tailmean._model.card import Card
 from tailmean._model.decision import Decision
+from tailmean._task.positive import Positive
 
 NO_GROUPS = (
     "--per group needs to know each image's patient or object, and none was found. Give a table "
@@ -27,14 +28,15 @@ class Flag(NamedTuple):
 
     flagged: bool
     probability: float
-    """Of the positive class, or -1 where that is unknown."""
+    """Of being positive, or -1 where that is unknown."""
 
     @classmethod
-    def of(cls, decision: Decision | None, positive: str) -> "Flag":
+    def of(cls, decision: Decision | None, positive: Positive) -> "Flag":
         """An image without a decision could not be read, and goes to review."""
         if decision is None:
             return cls(True, -1.0)
-        return cls(decision.review or decision.label == positive, decision.probabilities[positive])
+        probability = sum(decision.probabilities[name] for name in positive.names)
+        return cls(decision.review or decision.label in positive.names, probability)
 
 
 class GroupDecision(NamedTuple):
@@ -69,11 +71,11 @@ def highest(values: np.ndarray, places: Rows) -> np.ndarray:
     return result
 
 
-def class_to_flag(card: Card, name: str | None) -> str:
+def class_to_flag(card: Card, name: str | None) -> Positive:
     """That of the model's rule, or else the one that is named. It is never guessed."""
     own = card.promise.positive if card.promise else None
     if name is None and own is not None:
-        return own
+        return card.positive(own)
     (index,) = [-1] if name is None else match_classes([name], card.classes, card.aliases)
     if index < 0:
         raise InputError(
@@ -82,4 +84,4 @@ def class_to_flag(card: Card, name: str | None) -> str:
         )
     if own not in (None, card.classes[index]):
         raise InputError(f"This model's rule is for '{own}'. Leave --positive out.")
-    return card.classes[index]
+    return card.positive(card.classes[index])

@@ -26,6 +26,7 @@ from tailmean._model.decision import Decision
 from tailmean._model.ensemble import Ensemble
 from tailmean._model.flagging import Flag, class_to_flag, group_decisions
 from tailmean._model.runner import NamedImage, Runner
+from tailmean._task.positive import Positive
 
 if TYPE_CHECKING:
     import torch
@@ -102,7 +103,8 @@ class Model:
             Each image's patient or object. Without it, those of a folder or a table are found as
             `predict` finds them. Other images are one group, unless DICOM headers name several.
         positive : str, optional
-            The class that flags a group. The default is that of the model's rule.
+            The class that flags a group, as does any later grade. The default is that of the
+            model's rule.
 
         Returns
         -------
@@ -236,7 +238,7 @@ class Model:
         return (answer.decision for answer in self._runner.answers(self._named(images)))
 
     def _decide_groups(
-        self, images: Images, groups: Iterable[object] | None, positive: str
+        self, images: Images, groups: Iterable[object] | None, positive: Positive
     ) -> list[dict[str, Any]]:
         listed, names = self._named(images), None
         if groups is not None:

@@ -2,7 +2,7 @@
 
 import shlex
 
-from tailmean._core.text import count, not_new, percent, some
+from tailmean._core.text import count, either, not_new, percent, some
 from tailmean._report.summary import Summary, with_interval
 from tailmean._report.table import Table
 
@@ -42,10 +42,9 @@ def verdict(result: Summary) -> list[str]:
 def _promise(check: Summary) -> list[str]:
     rule, per = check["rule"], check["per"]
     allowed = f"{100 * (1 - (rule['sensitivity'] or rule['accuracy'])):g}%"
-    promise = (
-        f"The promise to miss at most {allowed} of the {rule['per']}s with '{rule['positive']}'"
-    )
-    missed = f"It missed {check['missed']:,} of {count(check['positives'], per)} with that class"
+    sought = either(check["covers"] or ())
+    promise = f"The promise to miss at most {allowed} of the {rule['per']}s with {sought}"
+    missed = f"It missed {check['missed']:,} of {count(check['positives'], per)} that have it"
     if rule["accuracy"]:
         promise = f"The promise that at most {allowed} of the answers without review are wrong"
         missed = f"{check['missed']:,} of those {check['positives']:,} were wrong"

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from tailmean._core.logits import Floats
 from tailmean._core.manifest import Rows
+from tailmean._task.positive import Positive
 
 _DIRECTIONS = 64
 """Distances are measured in so many principal directions of the features."""
@@ -65,12 +66,12 @@ def representatives(features: Floats, count: int) -> Rows:
 
 
 def round_for(
-    positive: int, logits: Floats, features: Floats, taught: Floats, labels: Rows, count: int
+    positive: Positive, logits: Floats, features: Floats, taught: Floats, labels: Rows, count: int
 ) -> Rows:
-    """As `next_round`, but half of it looks for the class `positive`, until most labels have it."""
-    if count < 2 or 2 * (labels == positive).sum() > len(labels):
+    """As `next_round`, but half of it looks for what is `positive`, until most labels are."""
+    if count < 2 or 2 * positive.holds_for(labels).sum() > len(labels):
         return next_round(logits, features, taught, labels, count)
-    likely = np.argsort(-_leads(logits, positive), kind="stable")[: _LIKELY * (count // 2)]
+    likely = np.argsort(-positive.lead(logits), kind="stable")[: _LIKELY * (count // 2)]
     sought = likely[representatives(features[likely], count // 2)]
     rest = np.setdiff1d(np.arange(len(features)), sought)
     others = next_round(logits[rest], features[rest], taught, labels, count - len(sought))

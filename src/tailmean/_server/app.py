@@ -18,6 +18,7 @@ from tailmean._server.batcher import Batcher
 from tailmean._server.evidence import Evidence, Recent, judged
 from tailmean._server.uploads import REQUEST_BODY, Upload, read_uploads
 from tailmean._site.watching import sentences
+from tailmean._task.positive import Positive
 
 _PREVIEW = 128
 _MOST_JUDGED = 1000
@@ -46,8 +47,8 @@ class GroupPredictions(Predictions):
     """For a request that names a group."""
 
     flagged: bool | None
-    """Whether any image gets the class of the model's rule, or goes to review. It is null if none
-    goes to review, and the model has no such rule."""
+    """Whether any image gets a label that the model's rule is to find, or goes to review. It is
+    null if none goes to review, and the model has no such rule."""
 
 
 class Batch(BaseModel):
@@ -73,10 +74,10 @@ def _prediction(name: str, started: Future[Answer] | UnreadableImage) -> Predict
     )
 
 
-def _flagged(predictions: list[Prediction], positive: str | None) -> bool | None:
+def _flagged(predictions: list[Prediction], positive: Positive | None) -> bool | None:
     if any(each.review for each in predictions):
         return True
-    return None if positive is None else any(each.label == positive for each in predictions)
+    return None if positive is None else any(each.label in positive.names for each in predictions)
 
 
 async def _refuse_parameters(request: Request) -> None:
@@ -129,7 +130,7 @@ def make_app(runner: Runner, batcher: Batcher) -> FastAPI:
         predictions = [_prediction(name, each) for name, each in started]
         if not uploads[0].group:
             return Predictions(predictions=predictions)
-        flagged = _flagged(predictions, promise.positive if promise else None)
+        flagged = _flagged(predictions, runner.card.promised)
         return GroupPredictions(predictions=predictions, flagged=flagged)
 
     @app.get("/health", dependencies=strict)

@@ -17,6 +17,7 @@ from tailmean._model.known_groups import with_taught
 from tailmean._model.outputs import Outputs
 from tailmean._model.taught import Taught
 from tailmean._scoring.adaptation import Lesson, cross_validated, from_labels, without_labels
+from tailmean._task.positive import Positive
 
 MAX_IMAGES = 5000
 _CALIBRATED_FROM = 10
@@ -63,12 +64,12 @@ def after_training(
     )
 
 
-def lifted(adapted: Ensemble, label: int, lift: float) -> Ensemble:
-    """With `lift` added to that class's final logit."""
+def lifted(adapted: Ensemble, positive: Positive, lift: float) -> Ensemble:
+    """With `lift` added to the final logit of each positive class."""
     lesson = adapted.parts.lesson
     assert lesson is not None
     each = np.zeros(len(adapted.card.classes), np.float32)
-    each[label] = lift * lesson.temperature
+    each[positive.columns] = lift * lesson.temperature
     return adapted.with_parts(lesson=replace(lesson, lift=each))
 
 

@@ -10,6 +10,7 @@ from tailmean._core.arguments import Per
 from tailmean._core.manifest import Rows
 from tailmean._model.flagging import highest
 from tailmean._site.audit import UNANSWERED, Sample
+from tailmean._task.positive import Positive
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,19 +21,19 @@ class Cases:
     places: Rows
     """[image] its case."""
     positive: NDArray[np.bool_]
-    """Any of its images has the class."""
+    """Any of its images is."""
     unsure: NDArray[np.bool_]
-    """None has, but one is without an answer."""
+    """None is, but one is without an answer."""
     groups: Rows
     """Cases of one group are not independent. Two patients are one where they share a picture."""
 
     @classmethod
-    def of(cls, sample: Sample, label: int, per: Per) -> Self:
+    def of(cls, sample: Sample, sought: Positive, per: Per) -> Self:
         places = np.arange(len(sample))
         if per == "group":
             named = sample.groups if sample.named is None else sample.named
             places = np.unique(named, return_inverse=True)[1]
-        positive = highest(sample.labels == label, places)
+        positive = highest(sought.holds_for(sample.labels), places)
         return cls(
             per=per,
             places=places,

@@ -1,6 +1,5 @@
 """Whether a model's rule has kept its promise on later, labelled images."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,21 +11,20 @@ from tailmean._model.card import Promise
 from tailmean._scoring.intervals import share_interval
 from tailmean._site.audit import UNANSWERED, Sample
 from tailmean._site.cases import Cases
+from tailmean._task.positive import Positive
 
 Mask = NDArray[np.bool_]
 _MARGIN = 0.1
 """A promise is shown to be kept once twice its misses, or this many more, are ruled out."""
 
 
-def flagged_images(promise: Promise, classes: Sequence[str], answers: Rows, review: Mask) -> Mask:
-    if promise.positive is None:
-        return review
-    return review | (answers == classes.index(promise.positive))
+def flagged_images(positive: Positive | None, answers: Rows, review: Mask) -> Mask:
+    return review if positive is None else review | positive.holds_for(answers)
 
 
 def check(
     promise: Promise,
-    classes: Sequence[str],
+    positive: Positive | None,
     sample: Sample,
     answers: Rows,
     review: Mask,
@@ -35,18 +33,18 @@ def check(
     is_audit: bool = False,
     doubt: str | None = None,
 ) -> dict[str, Any]:
-    """`answers` and `review` are the model's, for each image of the sample.
+    """`positive` is what the promise covers. `answers` and `review` [image] are the model's.
 
     `doubt` says why that is no random sample, if it is none. Only an audit is known to be one.
     A rule for accuracy is about the answers without review, and misses the wrong ones.
     """
-    flagged = flagged_images(promise, classes, answers, review)
-    if promise.positive is None:
+    flagged = flagged_images(positive, answers, review)
+    if positive is None:
         groups, unsure = sample.groups, ~flagged & (sample.labels == UNANSWERED)
         counted = ~flagged & ~unsure
         missed = counted & (answers != sample.labels)
     else:
-        cases = Cases.of(sample, classes.index(promise.positive), per)
+        cases = Cases.of(sample, positive, per)
         flagged = cases.pooled(flagged)
         groups, unsure, counted = cases.groups, cases.unsure & ~flagged, cases.positive
         missed = counted & ~flagged
@@ -80,4 +78,5 @@ def check(
         "unanswered": int(unsure.sum()),
         "doubt": doubt,
         "rule": promise.stated(),
+        "covers": list(positive.names) if positive else None,
     }

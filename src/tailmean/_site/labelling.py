@@ -217,7 +217,7 @@ class Labelling:
         site = in_audit | pool.free_for_audit(marks)
         return planning.plan(
             Cases.of(sample, aim.positive, aim.per),
-            self._card.classes[aim.positive],
+            aim.positive,
             aim.sensitivity,
             pool.groups[site],
             pool.groups[site & ~done],

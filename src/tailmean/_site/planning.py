@@ -14,6 +14,7 @@ from tailmean._core.text import count
 from tailmean._scoring import guarantees
 from tailmean._site import promises
 from tailmean._site.cases import Cases
+from tailmean._task.positive import Positive
 
 _FEWEST_FOR_A_RATE = 10
 
@@ -32,7 +33,7 @@ class Plan:
     message: str
 
 
-def plan(cases: Cases, name: str, sensitivity: float, site: Rows, waiting: Rows) -> Plan:
+def plan(cases: Cases, positive: Positive, sensitivity: float, site: Rows, waiting: Rows) -> Plan:
     """`cases` are answered.
 
     `site` has the group of each image that the audit has or could grow to, and `waiting` of each
@@ -46,15 +47,15 @@ def plan(cases: Cases, name: str, sensitivity: float, site: Rows, waiting: Rows)
 
     groups = len(np.unique(site))
     unit = "group" if cases.per == "group" or groups < len(site) else "image"
-    needs = promises.needs(name, sensitivity, unit)
+    needs = promises.needs(positive, sensitivity, unit)
     if enough:
         message = f"{needs}. The audit has enough."
     elif len(cases) and possible:
         has_rate = len(cases) >= _FEWEST_FOR_A_RATE
-        message = promises.shortfall(cases, name, sensitivity, site, unit, advise=has_rate)
+        message = promises.shortfall(cases, positive, sensitivity, site, unit, advise=has_rate)
         message = f"The audit has {count(len(cases), cases.per)} so far. {message}"
     elif len(cases):
-        message = promises.shortfall(cases, name, sensitivity, None, unit, advise=False)
+        message = promises.shortfall(cases, positive, sensitivity, None, unit, advise=False)
         message = f"The site cannot give enough, even if all of it is labelled. {message}"
     elif possible:
         share = math.ceil(100 * needed / groups)

@@ -32,6 +32,7 @@ from tailmean._scoring.adaptation import from_labels
 from tailmean._scoring.asking import draw_audit, draw_groups, next_round, round_for
 from tailmean._site.origin import Origin
 from tailmean._site.reservoir import Reservoir
+from tailmean._task.positive import Positive
 
 MAX_ASKED = 2000
 """Of each kind."""
@@ -49,7 +50,7 @@ class Aim:
     """The rule that the labels are for, as far as it is known."""
 
     per: Per = "image"
-    positive: int | None = None
+    positive: Positive | None = None
     sensitivity: float | None = None
 
 

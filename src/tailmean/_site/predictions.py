@@ -39,6 +39,7 @@ from tailmean._site.origin import Origin, picture_digest
 from tailmean._site.pool import Pool
 from tailmean._site.reservoir import Reservoir
 from tailmean._site.watching import verdict
+from tailmean._task.positive import Positive
 
 COLUMNS = ("path", "label", "confidence", "agreement")
 _NAMED = 20
@@ -58,14 +59,14 @@ class Asked:
     to_label: int = 0
     audit: int = 0
     """How many more rows of each kind to ask a person about."""
-    flags: str | None = None
-    """A class. With it the table has a row for each group, which that class or a review flags."""
+    flags: Positive | None = None
+    """With it the table has a row for each group, which such a label or a review flags."""
 
 
 class _Tally:
     """What stays in memory of the rows so far: a few numbers each, and NaN for those unknown."""
 
-    def __init__(self, ensemble: Ensemble, origin: Origin, flags: str | None) -> None:
+    def __init__(self, ensemble: Ensemble, origin: Origin, flags: Positive | None) -> None:
         self.per_class = dict.fromkeys(ensemble.card.classes, 0)
         self.unreadable = 0
         self.unfamiliar = 0

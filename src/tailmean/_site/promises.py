@@ -13,6 +13,7 @@ from tailmean._model.decision import Ruling
 from tailmean._scoring import guarantees
 from tailmean._site.audit import UNANSWERED, Sample
 from tailmean._site.cases import Cases
+from tailmean._task.positive import Positive
 
 _LEVELS = (0.5, 0.6, 0.7, 0.8, 0.85, 0.9, 0.95, 0.98, 0.99)
 
@@ -20,26 +21,25 @@ _LEVELS = (0.5, 0.6, 0.7, 0.8, 0.85, 0.9, 0.95, 0.98, 0.99)
 def for_sensitivity(
     sample: Sample,
     ruling: Ruling,
-    positive: tuple[int, str],
+    positive: Positive,
     sensitivity: float,
     site: Rows | None = None,
     per: Per = "image",
 ) -> float:
-    """`ruling` is the model's on the sample, and `positive` the class's index and its name.
+    """`ruling` is the model's on the sample.
 
     `site` has the group of each image that the sample could grow to, if those are known.
     """
-    index, name = positive
-    cases = Cases.of(sample, index, per)
-    threshold = _threshold(cases, _scores(cases, ruling, index), sensitivity)
+    cases = Cases.of(sample, positive, per)
+    threshold = _threshold(cases, _scores(cases, ruling, positive), sensitivity)
     if threshold is None:
         unit = "group" if per == "group" else _unit(sample.groups)
-        raise InputError(shortfall(cases, name, sensitivity, site, unit))
+        raise InputError(shortfall(cases, positive, sensitivity, site, unit))
     return threshold
 
 
 def trade_off(
-    sample: Sample, ruling: Ruling, positive: int, asked: float, per: Per
+    sample: Sample, ruling: Ruling, positive: Positive, asked: float, per: Per
 ) -> list[dict[str, float]]:
     """For `asked` and each usual sensitivity that the sample can promise, its flagged share."""
     cases = Cases.of(sample, positive, per)
@@ -51,10 +51,10 @@ def trade_off(
     ]
 
 
-def _scores(cases: Cases, ruling: Ruling, positive: int) -> Floats:
+def _scores(cases: Cases, ruling: Ruling, positive: Positive) -> Floats:
     """[case] the highest threshold under which it is flagged."""
-    is_safe = (ruling.label == positive) | ruling.unfamiliar
-    return cases.pooled(np.where(is_safe, np.inf, ruling.probabilities[:, positive]))
+    is_safe = positive.holds_for(ruling.label) | ruling.unfamiliar
+    return cases.pooled(np.where(is_safe, np.inf, positive.probability(ruling.probabilities)))
 
 
 def _threshold(cases: Cases, scores: Floats, sensitivity: float) -> float | None:
@@ -63,14 +63,17 @@ def _threshold(cases: Cases, scores: Floats, sensitivity: float) -> float | None
     )
 
 
-def needs(name: str, sensitivity: float, unit: str) -> str:
+def needs(positive: Positive, sensitivity: float, unit: str) -> str:
     need = count(guarantees.needed_for_sensitivity(sensitivity), unit)
-    return f"A sensitivity of {_level(sensitivity)} needs {need} with '{name}' in the random sample"
+    return (
+        f"A sensitivity of {_level(sensitivity)} needs {need} with {positive.words} in the random "
+        "sample"
+    )
 
 
 def shortfall(
     cases: Cases,
-    name: str,
+    positive: Positive,
     sensitivity: float,
     site: Rows | None,
     unit: str,
@@ -80,7 +83,7 @@ def shortfall(
     """Why these cases cannot promise it, and what they can. `advise` adds how many it takes."""
     have = guarantees.worth_of_positives(cases.groups, cases.positive)
     groups = len(np.unique(cases.groups[cases.positive]))
-    message = f"{needs(name, sensitivity, unit)}, and it has {groups:,}."
+    message = f"{needs(positive, sensitivity, unit)}, and it has {groups:,}."
     if have < groups - 0.05:
         why = "The groups differ in size" if cases.per == "image" else "Some share a picture"
         message += (

@@ -5,7 +5,7 @@ each row, in the task's own form. In them, -1 is unknown.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from tailmean._core.arrays import Array
 from tailmean._core.logits import Floats
 from tailmean._core.manifest import Rows
+from tailmean._task.positive import Positive
 
 if TYPE_CHECKING:
     from tailmean._task.on_tensors import OnTensors
@@ -63,6 +64,10 @@ class Task(ABC):
     def for_array(self, array: Array) -> "Task | OnTensors":
         """The side of it that takes this kind of array."""
         return self if isinstance(array, np.ndarray) else self.on_tensors
+
+    def positive(self, classes: Sequence[str], name: str) -> Positive:
+        """What `--positive` covers, if it names that one of a model's classes."""
+        return Positive(classes.index(name), (name,))
 
     @abstractmethod
     def known(self, labels: Rows) -> Marks:
