@@ -181,7 +181,14 @@ def _with_new_classes(model: Model, datasets: Sequence[Dataset]) -> Model:
         return model
     counts = Counter(spellings[key] for key, _ in images)
     new = sorted(name for name in counts if counts[name] >= _FEWEST_OF_A_NEW_CLASS)
-    if too_few := sorted(counts.keys() - new):
+    if ensemble.task.ordered:
+        if new:
+            raise InputError(
+                f"The labels have {some(new)}, and a new class has no place among the model's "
+                f"grades ({', '.join(card.classes)}). If it is one of them, pass --alias "
+                "theirs=ours. Otherwise leave those images out, or train again with it in --grades."
+            )
+    elif too_few := sorted(counts.keys() - new):
         say(
             f"Note: A new class needs {_FEWEST_OF_A_NEW_CLASS} labels outside the audit. There are "
             f"fewer of {some(too_few)}."

@@ -1,6 +1,6 @@
 """The verbs about data. None of them imports torch unless it must."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -13,9 +13,11 @@ from tailmean._core.manifest import Problem
 from tailmean._core.progress import progress, say
 from tailmean._core.recipe import Naming, Splitting
 from tailmean._core.scale import EACH_IMAGE, Scale
+from tailmean._core.settings import typed
 from tailmean._dataset.checks.findings import tell
 from tailmean._dataset.doubts.search import draft_table
 from tailmean._dataset.folds import check_fold, make_folds
+from tailmean._dataset.grades import mention_numbers
 from tailmean._dataset.listing.entries import Entry, Listing, Reading
 from tailmean._dataset.listing.frames import Data, Table, as_data, location
 from tailmean._dataset.listing.writing import TABLE_MARK, write_table
@@ -29,6 +31,7 @@ from tailmean._dataset.reader import (
 )
 from tailmean._dataset.split import source_rows
 from tailmean._store import shards
+from tailmean._task.one_class import ONE_CLASS
 
 # Advice that is for training data, and would mislead someone who scores or adapts.
 _ONLY_FOR_TRAINING = frozenset(
@@ -42,6 +45,7 @@ def check(
     data: PathLike | Table,
     *,
     aliases: Mapping[str, str] | None = None,
+    grades: Sequence[str | int] | str | None = None,
     skip_unreadable: bool = False,
     columns: Mapping[str, str] | None = None,
     root: PathLike | None = None,
@@ -61,6 +65,8 @@ def check(
         A folder, a table or an `.npz` file.
     aliases : dict of str to str, optional
         From a class name to the name that it stands for.
+    grades : list of str or int, optional
+        The classes in their order, if they are grades.
     skip_unreadable : bool, default False
         Leave out unreadable files, and rows without a label, with a warning.
     columns : dict of str to str, optional
@@ -106,7 +112,7 @@ def check(
     }
     if settings and not labels:
         raise InputError("--backbone and --image-size are for --labels. Add that, or drop them.")
-    naming = Naming(aliases=as_mapping(aliases, "aliases"))
+    naming = Naming(aliases=as_mapping(aliases, "aliases"), **typed({"grades": grades}))
     reading = how_to_read(columns, root, layout, skip_unreadable, group_pattern)
     data = as_data(data, "data", reading)
     out = None
@@ -126,6 +132,9 @@ def check(
         _write(out, dataset.manifest.root, entries_of(dataset))
     if all(problem.severity != "error" for problem in dataset.problems):
         dataset = _as_train_would_go_on(dataset)
+    if dataset.manifest.task == ONE_CLASS.name:
+        notes = mention_numbers(dataset.manifest.classes)
+        dataset = replace(dataset, problems=(*dataset.problems, *notes))
     result = summary(dataset)
     if labels and result["usable"]:
         from tailmean._api.labels import pretrained_features, suspect_labels
@@ -263,6 +272,7 @@ def _read(data: Data, naming: Naming, reading: Reading, scale: Scale = EACH_IMAG
             reading,
             aliases=naming.aliases,
             dropped=naming.drop_classes,
+            grades=naming.grades,
             scale=scale,
             progress=advance,
         )

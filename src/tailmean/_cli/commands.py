@@ -80,6 +80,7 @@ def check(
     group_pattern: o.GroupPattern = None,
     layout: o.Layout = None,
     alias: o.Aliases = None,
+    grades: o.Grades = None,
     skip_unreadable: o.Skip = False,
     write: Annotated[
         Path | None, Option(metavar="FILE", help="Save what was read, as a CSV table to correct.")
@@ -94,6 +95,7 @@ def check(
     result = tailmean.check(
         data,
         aliases=o.aliases(alias),
+        grades=grades,
         columns=o.columns(column),
         root=root,
         group_pattern=group_pattern,
@@ -128,6 +130,7 @@ def train(
     config: o.Config = None,
     assignments: o.Assignments = None,
     alias: o.Aliases = None,
+    grades: o.Grades = None,
     skip_unreadable: o.Skip = False,
     column: o.Columns = None,
     root: o.Root = None,
@@ -150,6 +153,7 @@ def train(
         image_size=image_size,
         batch_size=batch_size,
         seed=seed,
+        grades=grades,
         combiner=combiner,
     )
     with _resumable():
@@ -188,6 +192,7 @@ def benchmark(
     config: o.Config = None,
     assignments: o.Assignments = None,
     alias: o.Aliases = None,
+    grades: o.Grades = None,
     skip_unreadable: o.Skip = False,
     column: o.Columns = None,
     root: o.Root = None,
@@ -217,6 +222,7 @@ def benchmark(
         image_size=image_size,
         batch_size=batch_size,
         seed=seed,
+        grades=grades,
     )
     with _resumable():
         run = tailmean.benchmark(
@@ -268,6 +274,7 @@ def search(
     config: o.Config = None,
     assignments: o.Assignments = None,
     alias: o.Aliases = None,
+    grades: o.Grades = None,
     skip_unreadable: o.Skip = False,
     column: o.Columns = None,
     root: o.Root = None,
@@ -285,6 +292,7 @@ def search(
         image_size=image_size,
         batch_size=batch_size,
         seed=seed,
+        grades=grades,
     )
     with _resumable():
         result = tailmean.search(

@@ -16,6 +16,9 @@ Aliases = Annotated[
     list[str] | None,
     Option("--alias", metavar="OLD=NEW", help="Read one class name as another. Repeatable."),
 ]
+Grades = Annotated[
+    str | None, Option(metavar="A,B,C", help="The classes in their order, if they are grades.")
+]
 Skip = Annotated[bool, Option("--skip-unreadable", help="Leave out unreadable files.")]
 Columns = Annotated[
     list[str] | None,
@@ -34,7 +37,9 @@ GroupPattern = Annotated[
 Images = Annotated[
     bool, Option(help="Whether the page shows pictures, and names files and groups.")
 ]
-Positive = Annotated[str | None, Option(metavar="CLASS", help="The class to find.")]
+Positive = Annotated[
+    str | None, Option(metavar="CLASS", help="The class, or the first grade, to find.")
+]
 Per = Annotated[str, Option(metavar="image|group", help="Decide for each image, or each patient.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object and nothing else.")]
 

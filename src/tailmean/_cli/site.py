@@ -76,6 +76,9 @@ def _before_and_after(result: Result) -> Table:
     rows = [
         ("accuracy", f"{images:,}", *(with_interval(s["accuracy"], s["interval"]) for s in both))
     ]
+    if "kappa" in both[0]:
+        labelled = sum(each["images"] for each in both[0]["classes"].values())
+        rows.append(("quadratic kappa", f"{labelled:,}", *(percent(s["kappa"]) for s in both)))
     for name in both[0]["classes"]:
         each = [scores["classes"][name] for scores in both]
         found = (with_interval(one["sensitivity"], one["interval"]) for one in each)

@@ -269,6 +269,8 @@ class Naming:
 
     aliases: dict[str, str] = field(default_factory=dict)
     drop_classes: tuple[str, ...] = ()
+    grades: tuple[str, ...] = ()
+    """The classes in their order, if they have one."""
     descriptions: dict[str, str] = field(default_factory=dict)
     """What a class looks like, in words, for a head that starts from the class names."""
 

@@ -16,6 +16,8 @@ from tailmean._core.errors import InputError, unknown
 
 _MOST_ITEMS = 64
 """Each item of a list adds jobs or averages, so a longer one is a mistake."""
+_OF_CLASSES = ("drop_classes", "grades")
+"""These lists name classes, which may be numbers and may be many."""
 _TAKES = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
 
 
@@ -23,7 +25,7 @@ def convert(key: str, value: Any, kind: Any) -> Any:
     """`kind` is the annotation of the setting's field. Lists and tables may be typed as text."""
     if hasattr(value, "tolist"):  # NumPy's scalars and arrays.
         value = value.tolist()
-    if key == "drop_classes" and type(value) is int:
+    if key in _OF_CLASSES and isinstance(value, int | float):
         value = str(value)
     if get_origin(kind) is tuple:
         return _convert_list(key, value, get_args(kind)[0])
@@ -64,14 +66,15 @@ def _convert_list(key: str, value: Any, kind: Any) -> tuple[Any, ...]:
     if isinstance(value, str):
         value = [part.strip(" '\"") for part in value.strip("[]").split(",") if part.strip()]
     items = list(value) if isinstance(value, list | tuple | range) else [value]
-    if len(items) > _MOST_ITEMS and key != "drop_classes":
+    if len(items) > _MOST_ITEMS and key not in _OF_CLASSES:
         raise InputError(f"The setting '{key}' takes at most {_MOST_ITEMS} values.")
     converted = tuple(convert(key, item, kind) for item in items)
     if key == "objectives" and not all(isinstance(item, Hashable) for item in converted):
         return converted
     if key.endswith("member_augment"):  # Members take them in turn, so a repeat means something.
         return converted
-    return tuple(dict.fromkeys(converted))
+    # A repeated grade is refused with the data at hand, where its other spellings show too.
+    return converted if key == "grades" else tuple(dict.fromkeys(converted))
 
 
 def _convert_arguments(value: Any) -> dict[str, Any]:

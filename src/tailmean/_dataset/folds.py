@@ -15,6 +15,7 @@ from tailmean._dataset.split import (
     IF_GROUPS_ARE_WRONG,
     fold_labels,
     make_split,
+    source_classes,
     source_rows,
     target_rows,
 )
@@ -102,13 +103,14 @@ def _domains(named: object, names: Sequence[str]) -> tuple[str, ...]:
 
 
 def check_fold(fold: Fold, manifest: Manifest, splitting: Splitting) -> None:
-    classes, labels = fold_labels(manifest, fold)
+    classes = [manifest.classes[i] for i in source_classes(manifest, fold)]
     if len(classes) < 2:
         only = f"only the class '{classes[0]}'" if classes else "only test images"
         raise InputError(f"{', '.join(fold.sources)} has {only}. Training needs two classes.")
     split = make_split(manifest, fold, splitting, 0)
     if fold.repeat is not None or isinstance(fold, Rehearsal):
         return
+    _, labels = fold_labels(manifest, fold)
     for target in fold.targets:
         rows = target_rows(manifest, fold, target)
         rows = rows[labels[rows] >= 0]

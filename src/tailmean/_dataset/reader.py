@@ -19,11 +19,12 @@ from tailmean._dataset.checks.findings import gravest_first, tell
 from tailmean._dataset.classes import drop_classes, settle_names, without_placeholders
 from tailmean._dataset.doubts.search import labelled_table, with_patients
 from tailmean._dataset.formats import unsupported_type
+from tailmean._dataset.grades import as_grades, in_order, mention_categories
 from tailmean._dataset.groups.links import merge_groups
 from tailmean._dataset.known import count_problems
 from tailmean._dataset.likeness import find_likeness
 from tailmean._dataset.listing.entries import SAMPLED, Entry, Listing, Reading
-from tailmean._dataset.listing.frames import Data
+from tailmean._dataset.listing.frames import Data, Frame
 from tailmean._dataset.names import name_key, tidy
 from tailmean._dataset.opening import OpenedImages, open_images
 from tailmean._dataset.pictures.scaling import fit_scale
@@ -57,6 +58,7 @@ def read_dataset(
     *,
     aliases: Mapping[str, str] | None = None,
     dropped: Sequence[str] | None = None,
+    grades: Sequence[str] = (),
     scale: Scale = EACH_IMAGE,
     progress: Callable[[int, int], None] | None = None,
 ) -> Dataset:
@@ -64,21 +66,28 @@ def read_dataset(
 
     `aliases` maps a class name to the name that it stands for. The classes in `dropped` are left
     out, along with those that a public data set customarily loses; None keeps every class.
+    `grades` are the classes in their order, if they have one.
     `scale` is that of the run or the model that the images are for, if there is one yet.
     `progress(done, total)` counts verified images. Raises InputError only where no manifest can
     be made.
     """
     reading = reading or Reading()
     # Names come before images, so that a misspelt alias is refused at once.
-    listing = settle_names(labelled_table(data, reading, aliases or {}), aliases or {})
+    listing = settle_names(labelled_table(data, reading, aliases or {}, grades), aliases or {})
     listing = without_placeholders(listing, aliases or {})
     if dropped is not None:
         listing = drop_classes(listing, dropped)
     unlabelled = [entry for entry in listing.entries if not entry.labels]
     listing = _to_open(listing, unlabelled)
+    order = []
+    if grades:
+        classes = {entry.label for entry in listing.entries}
+        order = in_order(classes, grades, aliases or {}, dropped or ())
 
     opened = open_images(listing, scale, progress)
     manifest = replace(_manifest(listing.root, opened), scale=scale, held=listing.held)
+    if order:
+        manifest = as_grades(manifest, order)
 
     pictures = [found.picture for found in opened.fingerprints]
     patients = [found.patient for found in opened.fingerprints]
@@ -107,6 +116,8 @@ def read_dataset(
         *leaks.check_groups(manifest, named, names),
         *leaks.check_split(manifest, marks, names),
     ]
+    if isinstance(data, Frame) and not grades:
+        problems += mention_categories(manifest.classes, data.orders)
     if not dropped:
         problems += count_problems(manifest)
     if reading.skip_unreadable:

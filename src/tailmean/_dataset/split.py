@@ -10,6 +10,7 @@ from tailmean._core.errors import InputError
 from tailmean._core.job import Fold, Rehearsal, derive_seed
 from tailmean._core.manifest import TEST, VALIDATION, Manifest, Rows
 from tailmean._core.recipe import Splitting
+from tailmean._task.table import task_of
 
 IF_GROUPS_ARE_WRONG = "If the groups are not real, turn them off with --column group=."
 _REHEARSED_IMAGES = 600
@@ -99,12 +100,20 @@ def target_rows(manifest: Manifest, fold: Fold, target: str) -> Rows:
     return rows[manifest.declared(rows, TEST)]
 
 
+def source_classes(manifest: Manifest, fold: Fold) -> Rows:
+    """Those that the fold's sources have."""
+    return np.unique(manifest.labels[source_rows(manifest, fold.sources)])
+
+
 def fold_labels(manifest: Manifest, fold: Fold) -> tuple[tuple[str, ...], Rows]:
     """The classes that the fold's sources have, and each row's index among them, or -1.
 
     A class that only an unseen domain has gets no output, so that it cannot shape the network.
+    Grades are all declared beforehand, and each keeps its place, so that the distances hold.
     """
-    present = np.unique(manifest.labels[source_rows(manifest, fold.sources)])
+    if task_of(manifest).ordered:
+        return manifest.classes, manifest.labels
+    present = source_classes(manifest, fold)
     column = np.full(len(manifest.classes), -1)
     column[present] = np.arange(len(present))
     return tuple(manifest.classes[i] for i in present), column[manifest.labels]
@@ -210,9 +219,11 @@ def _hold_out(
     groups = [groups[i] for i in rng.permutation(len(groups))]
 
     left = Counter(cells)
+    # By name, so that grades are split as they would be without their order.
+    in_turn = sorted(left, key=lambda cell: (cell[0], manifest.classes[cell[1]]))
     # Rounding the running total keeps the share even where every class is tiny.
-    totals = np.round(share * np.cumsum([left[cell] for cell in sorted(left)]))
-    wanted = dict(zip(sorted(left), np.diff(totals, prepend=0).tolist(), strict=True))
+    totals = np.round(share * np.cumsum([left[cell] for cell in in_turn]))
+    wanted = dict(zip(in_turn, np.diff(totals, prepend=0).tolist(), strict=True))
     held: list[int] = []
     represented: set[int] = set()
     classes_owed = {label for (_, label), count in wanted.items() if count and every_class}

@@ -135,6 +135,7 @@ class Evaluation:
         certain = knows_its_training(self.model)
         learned = int(labelled.learned.sum())
         return {
+            "task": self.task.name,
             **scores,
             "auroc": float(np.mean(aurocs)) if aurocs else None,
             "per_class": self._accuracy_by(classes, self.labels),

@@ -14,7 +14,7 @@ from tailmean._jobs.workspace import Workspace
 from tailmean._model.saving import cached_outputs, make_ensemble
 from tailmean._results.fold import FoldResults
 from tailmean._scoring.adaptation import from_labels
-from tailmean._scoring.metrics import standard_error
+from tailmean._scoring.metrics import mean_score, standard_error
 from tailmean._task.task import Task
 
 DRAWS = 5
@@ -55,7 +55,7 @@ def draw(labels: Rows, groups: Rows, shots: int, number: int) -> tuple[Rows, Row
 def _scores(
     task: Task, logits: Floats, features: Floats, labels: Rows, groups: Rows, shots: int
 ) -> dict[str, Any]:
-    scores: dict[str, list[float]] = {key: [] for key in task.metrics}
+    scores: dict[str, list[Any]] = {key: [] for key in task.metrics}
     for number in range(DRAWS if shots else 1):
         taken, rest = draw(labels, groups, shots, number)
         new = logits[rest]
@@ -68,7 +68,7 @@ def _scores(
     return {
         "shots": shots,
         "labels": len(taken),
-        **{key: float(np.mean(values)) if values else None for key, values in scores.items()},
+        **{key: mean_score(values) for key, values in scores.items()},
         "stderr": standard_error(scores["accuracy"]),
         "n": len(scores["accuracy"]),
     }

@@ -115,7 +115,7 @@ def _charts(evaluation: Evaluation, result: Summary) -> Section:
         with drawing(
             section.pictures, caption, "1 − specificity", "sensitivity", square=True
         ) as axes:
-            for _, i in sorted(aurocs)[:_CURVES]:
+            for i in sorted(i for _, i in sorted(aurocs)[:_CURVES]):
                 alarms, hits, _ = roc_curve(evaluation.labels == i, evaluation.logs[:, i])
                 axes.plot(alarms, hits, label=f" {classes[i]}")
     return section

@@ -3,7 +3,16 @@
 from statistics import fmean
 
 from tailmean._core.text import HOW_TO_AUDIT, count, percent
-from tailmean._report.summary import Summary, cell, column_of, notes, unfinished, whole
+from tailmean._report.summary import (
+    Summary,
+    and_kappa,
+    cell,
+    column_of,
+    notes,
+    undefined,
+    unfinished,
+    whole,
+)
 from tailmean._report.table import Table
 from tailmean._scoring.mixing import COVERAGE
 
@@ -97,6 +106,7 @@ def _own_test(summary: Summary) -> list[str]:
     return [
         f"On your {test['images']:,} test images: {percent(test['accuracy'])}% accuracy (95% "
         f"interval: {low} to {high}%), {percent(test['balanced_accuracy'])}% balanced."
+        f"{and_kappa(test)}"
     ]
 
 
@@ -155,8 +165,9 @@ def main_table(summary: Summary) -> Table:
     header = ["", *columns]
     if with_mean:
         header.append("mean")
-    if means:
-        header.append("balanced")
+    further = {"balanced_accuracy": "balanced", "kappa": "kappa"}
+    further = {key: title for key, title in further.items() if means and key in averages[0]}
+    header += further.values()
     if validation:
         header.append("validation")
     rows = []
@@ -167,12 +178,13 @@ def main_table(summary: Summary) -> Table:
         row = [title, *(cell(cells.get((objective, method, column))) for column in columns)]
         if with_mean:
             row.append(cell(means.get((objective, method))))
-        if means:
-            row.append(cell(means.get((objective, method)), "balanced_accuracy"))
+        row += [cell(means.get((objective, method)), key) for key in further]
         if validation:
             row.append(percent(validation.get(method)))
         rows.append(tuple(row))
     remarks = ["Balanced accuracy counts each class equally."] if means else []
+    if "kappa" in further:
+        remarks.append(undefined(summary, "kappa") or "Kappa counts an error by its distance.")
     if _is_mixed(summary):
         remarks.append("One network stands for one of each family.")
     main = next((i for i, key in enumerate(keys) if key[1] == main_method(summary)), None)

@@ -3,8 +3,9 @@
 import shlex
 
 from tailmean._core.text import count, either, not_new, percent, some
-from tailmean._report.summary import Summary, with_interval
+from tailmean._report.summary import Summary, and_kappa, with_interval
 from tailmean._report.table import Table
+from tailmean._task.table import TASKS
 
 _LISTED = 20
 
@@ -79,7 +80,8 @@ def _of_a_sample(result: Summary) -> list[str]:
     return [
         f"Accuracy {percent(result['accuracy'])}% (95% interval: {low} to {high}%) on "
         f"{count(images)}.",
-        f"That takes {wrong} for errors. The other rates are of the remaining {labelled:,}.",
+        f"That takes {wrong} for errors. The other rates are of the remaining {labelled:,}."
+        f"{and_kappa(result)}",
     ]
 
 
@@ -114,6 +116,7 @@ def _score(scores: Summary, unit: str) -> str:
     return (
         f"Accuracy {percent(scores['accuracy'])}% (95% interval: {low} to {high}%); balanced "
         f"accuracy {percent(scores['balanced_accuracy'])}% on {scores[unit]:,} {unit}."
+        f"{and_kappa(scores)}"
     )
 
 
@@ -121,7 +124,8 @@ def class_tables(result: Summary) -> list[Table]:
     """Of the images, and of whole groups where the data has them."""
     listed = ", ".join(f"{name} ({size})" for name, size in result["left_out"].items())
     note = f"Left out, as no one class of the model matches: {listed}." if listed else ""
-    tables = [_class_table("By class (%)", result, "images", note)]
+    ordered = TASKS[result["task"]].ordered
+    tables = [_class_table("By class (%)", result, "images", note, ordered)]
     if whole := result["by_group"]:
         note = "A group's answer follows the mean of its images' probabilities."
         if whole["mixed"]:
@@ -129,14 +133,16 @@ def class_tables(result: Summary) -> list[Table]:
                 "A group has each class that any of its images has, and gets each class that any "
                 "of them gets."
             )
-        tables.append(_class_table("By class, for whole groups (%)", whole, "groups", note))
+        tables.append(
+            _class_table("By class, for whole groups (%)", whole, "groups", note, ordered)
+        )
     return tables
 
 
-def _class_table(title: str, result: Summary, unit: str, note: str) -> Table:
-    """Of many classes the weakest come first."""
+def _class_table(title: str, result: Summary, unit: str, note: str, ordered: bool) -> Table:
+    """Of many classes without an order, the weakest come first."""
     classes = list(result["classes"].items())
-    if len(classes) > _LISTED:
+    if len(classes) > _LISTED and not ordered:
         classes.sort(key=lambda item: item[1]["sensitivity"] if item[1]["images"] else 2)
     rows = tuple(
         (

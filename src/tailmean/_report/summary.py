@@ -1,11 +1,11 @@
 """The tables that follow from `results.json` alone."""
 
 from collections.abc import Mapping, Sequence
-from statistics import fmean
 from typing import Any
 
-from tailmean._core.text import count, percent
+from tailmean._core.text import count, percent, some
 from tailmean._report.table import Table
+from tailmean._scoring.metrics import mean_score
 from tailmean._task.table import TASKS
 from tailmean._task.task import Metric
 
@@ -41,6 +41,15 @@ def with_interval(share: float | None, interval: Sequence[float] | None) -> str:
     if not interval:
         return percent(share)
     return f"{percent(share)} ({percent(interval[0])} to {percent(interval[1])})"
+
+
+def and_kappa(scores: Summary) -> str:
+    """To end a sentence about them, where they are of grades."""
+    if "kappa" not in scores:
+        return ""
+    if scores["kappa"] is None:
+        return " Kappa is undefined, since all have one grade."
+    return f" Quadratic kappa is {percent(scores['kappa'])}%."
 
 
 def difference_tables(summary: Summary) -> list[Table]:
@@ -95,9 +104,7 @@ def adaptation_tables(summary: Summary) -> list[Table]:
         rows = []
         for shots in sorted(set().union(*curves.values())):
             scores = [curve.get(shots) for curve in curves.values()]
-            known = [score for score in scores if score is not None]
-            average = fmean(known) if known == scores else None
-            rows.append((str(shots), *map(percent, scores), percent(average)))
+            rows.append((str(shots), *map(percent, scores), percent(mean_score(scores))))
         header = ("labels a class", *curves, "average")
         tables.append(Table(f"{metric.title} (%) after adapting", header, tuple(rows), note))
         note = ""  # Once is enough.
@@ -128,7 +135,9 @@ def family_tables(summary: Summary) -> list[Table]:
             label += f" ({fold['objective']})"
         for name, weight in fold["weights"].items():
             own = [row for row in mine if row["family"] == name]
-            unseen = [percent(fmean(row[key] for row in own)) for key in _metrics(summary) if own]
+            unseen = [
+                percent(mean_score([r[key] for r in own])) for key in _metrics(summary) if own
+            ]
             rows.append((label, name, f"{weight:.2f}", percent(fold["validation"][name]), *unseen))
         shares = fold["disagreement"]
         where = {"validation": shares["validation"], **shares["unseen"]}
@@ -180,9 +189,17 @@ def _table(summary: Summary, metric: str) -> Table:
         if with_average:
             line.append(cell(averages.get((objective, method)), metric))
         rows.append(tuple(line))
-    note = " ".join(notes(summary)) if metric == "accuracy" else ""
+    note = " ".join(notes(summary)) if metric == "accuracy" else undefined(summary, metric)
     title = f"{_metrics(summary)[metric].title} (%) on {_scored_images(summary)}"
     return Table(title, tuple(header), tuple(rows), note)
+
+
+def undefined(summary: Summary, metric: str) -> str:
+    """Why some of its cells are empty, if any are."""
+    names = dict.fromkeys(row["target"] for row in summary["results"] if row[metric] is None)
+    if not names:
+        return ""
+    return f"{_metrics(summary)[metric].title} is undefined on the labels of {some(names)}."
 
 
 def _scored_images(summary: Summary) -> str:

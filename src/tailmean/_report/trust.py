@@ -28,11 +28,13 @@ class CalibratedAnswers:
         self.confidence: Floats = calibration.confidence(logits)
         self.predicted = case.fold.task.answers(logits)
         self.right = case.fold.task.right(logits, self.labels)
+        self.scores = {k: m.score(logits, self.labels) for k, m in case.fold.task.metrics.items()}
 
 
 def by_class(answers: Sequence[CalibratedAnswers]) -> Section:
     recalls = [{v.fold.classes[i]: r for i, r in rates(v.right, v.labels).items()} for v in answers]
-    names = sorted(set().union(*recalls))
+    scored = set().union(*recalls)
+    names = [name for name in answers[0].fold.manifest.classes if name in scored]
     rows = tuple((name, *(percent(recall.get(name)) for recall in recalls)) for name in names)
     section = Section(
         "Which classes fail",
@@ -40,6 +42,9 @@ def by_class(answers: Sequence[CalibratedAnswers]) -> Section:
         "row is a true class, and dark cells off the diagonal show what it is taken for.",
         [Table("Recall (%)", ("class", *(v.name for v in answers)), rows)],
     )
+    if "kappa" in answers[0].scores:
+        kappas = tuple((v.name, percent(v.scores["kappa"])) for v in answers)
+        section.tables.append(Table("Agreement on the grades (%)", ("", "quadratic kappa"), kappas))
     for v in answers[:MAX_CHARTS]:
         classes = v.fold.classes
         counts = analyses.confusion(v.predicted, v.labels, len(classes))

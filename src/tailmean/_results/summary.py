@@ -11,7 +11,7 @@ from tailmean._methods.table import METHODS
 from tailmean._results.fold import FoldResults
 from tailmean._results.scores import Scores
 from tailmean._scoring.intervals import paired_gain, share_interval
-from tailmean._scoring.metrics import standard_error
+from tailmean._scoring.metrics import mean_score, standard_error
 from tailmean._store import atomic
 from tailmean._store.run import RunFolder
 from tailmean._task.table import task_of
@@ -158,11 +158,12 @@ def _row(
     folds: Sequence[Scores],
 ) -> dict[str, Any]:
     pairs = [(fold, predictor) for fold in folds for predictor in fold.predictors(method)]
-    task, scores = folds[0].task, {}
+    task = folds[0].task
+    scores: dict[str, list[Any]] = {}
     for key, metric in task.metrics.items():
         each = [[metric.score(*f.unseen(p, target)) for p in f.predictors(method)] for f in folds]
         # Members of one repeat share its test images, so the repeat is the unit.
-        scores[key] = each[0] if len(folds) == 1 else [float(np.mean(e)) for e in each]
+        scores[key] = each[0] if len(folds) == 1 else [mean_score(e) for e in each]
     validation = [v for fold in folds if (v := fold.validation(method)) is not None]
     first, predictor = pairs[0]
     manifest = first.manifest
@@ -179,7 +180,7 @@ def _row(
         "objective": objective,
         "sources": list(sources),
         "target": target,
-        **{key: float(np.mean(values)) for key, values in scores.items()},
+        **{key: mean_score(values) for key, values in scores.items()},
         "stderr": error,
         "interval": share_interval(*map(np.concatenate, zip(*right, strict=True))),
         "each": scores["accuracy"],
@@ -210,7 +211,7 @@ def _averages(task: Task, results: list[dict[str, Any]]) -> list[dict[str, Any]]
                     "method": method,
                     "objective": objective,
                     "family": family,
-                    **{key: float(np.mean([row[key] for row in rows])) for key in task.metrics},
+                    **{key: mean_score([row[key] for row in rows]) for key in task.metrics},
                     "stderr": standard_error(members) if size > 1 else rows[0]["stderr"],
                 }
             )

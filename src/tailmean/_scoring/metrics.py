@@ -1,5 +1,7 @@
 """Summaries of scores. The scores themselves are the task's."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from tailmean._core.manifest import Rows
@@ -9,6 +11,12 @@ def rates(right: np.ndarray, groups: Rows) -> dict[int, float]:
     """The share of `right` in each group that has rows."""
     counts, hits = np.bincount(groups), np.bincount(groups, right)
     return {int(g): float(hits[g] / counts[g]) for g in np.flatnonzero(counts)}
+
+
+def mean_score(scores: Sequence[float | None]) -> float | None:
+    """None unless all are known, since the mean of some would be of another thing."""
+    known = [score for score in scores if score is not None]
+    return float(np.mean(known)) if known and len(known) == len(scores) else None
 
 
 def standard_error(values: list[float]) -> float | None:

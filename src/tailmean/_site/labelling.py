@@ -29,6 +29,7 @@ from tailmean._site.cases import Cases
 from tailmean._site.labels_file import LabelsFile
 from tailmean._site.origin import picture_digest
 from tailmean._site.pool import Aim, Pool
+from tailmean._task.table import TASKS
 
 _ROUND = 10
 _MOST_ROUNDS = 20
@@ -111,6 +112,8 @@ class Labelling:
     def add_class(self, name: str) -> dict[str, Any]:
         """Offer a class that the model lacks. The file keeps it once an image has that answer."""
         name, card = " ".join(name.split()), self._card
+        if TASKS[card.task].ordered:
+            raise InputError(f"'{name}' has no place among this model's grades.")
         if not name.isprintable() or len(name) > _LONGEST_CLASS:
             raise InputError(f"A class's name is plain text of up to {_LONGEST_CLASS} characters.")
         if not name.strip("?？") or is_missing(name) or sounds_unlabelled(name):
@@ -259,6 +262,8 @@ class Labelling:
             "unsure": answers.count(UNSURE),
             "total": len(answers) + to_choose,
         }
+        if TASKS[self._card.task].ordered:
+            state["ordered"] = True
         if self._added:
             state["added"] = list(self._added)
         if plan:

@@ -27,7 +27,8 @@ class Metric(NamedTuple):
     """A score of logits and labels, of at most 1, which tables show in percent."""
 
     title: str
-    score: Callable[[Floats, Rows], float]
+    score: Callable[[Floats, Rows], float | None]
+    """None where those labels cannot give one."""
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,8 @@ class Task(ABC):
     """What JSON and a model's card call it."""
     metrics: ClassVar[Mapping[str, Metric]]
     """By JSON key. Each is in every row of the results, in their tables, and in `evaluate`."""
+    ordered: ClassVar[bool] = False
+    """Whether the classes' order means something. They are then never sorted, cut or added to."""
 
     @property
     @abstractmethod

@@ -58,7 +58,7 @@ def question_levels(case: Case) -> None:
         evidence = f"No class would occur in two of the domains {outer}."
     elif are_small and 2 * recurring < len(at_sites):
         evidence = f"Most of the {count(len(at_sites), 'folder')} in {outer} are in only one."
-    elif _may_be_no_classes(classes, are_small):
+    elif not case.grades and _may_be_no_classes(classes, are_small):
         evidence = f"The folders {inner} are one series, so they may be no classes."
     elif twin := _same_file_in_each(entries, across_domains=False):
         evidence = f"The folders {inner} hold files of the same names, such as '{twin}'."

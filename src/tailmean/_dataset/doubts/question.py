@@ -1,7 +1,7 @@
 """The stop that a doubt ends in: its evidence, and a command for each reading."""
 
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -28,6 +28,8 @@ class Case:
     data: Path | None
     """None for a frame, which no command can name."""
     aliases: Mapping[str, str] = field(default_factory=dict)
+    grades: Sequence[str] = ()
+    """The user has said that these are the classes."""
 
     def question(self, evidence: str, readings: Mapping[str, str | tuple[Path, str]]) -> Question:
         """`readings` gives the flags for each condition, or other data with its flags."""
@@ -41,6 +43,8 @@ class Case:
                 replaced = "--layout" if how.startswith("--layout") else how.partition("=")[0] + "="
                 kept = [flag for flag in self.reading.flags() if not flag.startswith(replaced)]
                 kept += [f"--alias {shlex.quote(f'{a}={b}')}" for a, b in self.aliases.items()]
+                if self.grades:
+                    kept.append(f"--grades {shlex.quote(','.join(self.grades))}")
                 words = ["tailmean check", shlex.quote(str(self.data)), *kept, how]
             lines.append(f"  If {condition}: {' '.join(filter(None, words))}")
         lines.append("Or save this reading with check's --write FILE, and correct that table.")

@@ -26,10 +26,14 @@ from tailmean._dataset.listing.walk import existing
 from tailmean._dataset.names import bare, name_key
 from tailmean._dataset.usual import patient_id
 
+_NEGATIVE = re.compile(r"-\d+(\.0)?")
 
-def labelled_table(data: Data, reading: Reading, aliases: Mapping[str, str]) -> Listing:
+
+def labelled_table(
+    data: Data, reading: Reading, aliases: Mapping[str, str], grades: Sequence[str] = ()
+) -> Listing:
     """Raises InputError where the data has no reading, and `Question` where it has several."""
-    case = replace(_case(data, reading, labelled=True), aliases=aliases)
+    case = replace(_case(data, reading, labelled=True), aliases=aliases, grades=grades)
     listing = case.listing
     if not any(entry.labels for entry in listing.entries):
         return listing
@@ -122,10 +126,12 @@ def _question_negative_label(case: Case) -> None:
     """Hugging Face and pandas write -1 for a missing label, and others use it for a class."""
     listing = case.listing
     classes = {entry.label for entry in listing.entries if entry.labels}
-    negative = [name for name in classes if re.fullmatch(r"-\d+(\.0)?", name)]
+    negative = [name for name in classes if _NEGATIVE.fullmatch(name)]
     if len(negative) != 1 or len(classes) < 3 or negative[0] in map(name_key, case.aliases):
         return
     (name,) = negative
+    if float(name) in {float(each) for each in case.grades if _NEGATIVE.fullmatch(each)}:
+        return
     if case.reading.skip_unreadable:
         listing.entries = [e._replace(labels=()) if e.label == name else e for e in listing.entries]
         listing.declared = {pair for pair in listing.declared if pair[1] != name}

@@ -7,7 +7,7 @@ import json
 import os
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -39,6 +39,8 @@ class Frame:
     """The title of the column that holds pictures, if one does."""
     file_names: Mapping[str, str]
     """As in `Listing`."""
+    orders: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """The categories of each column whose type gives them an order."""
 
     def __str__(self) -> str:
         return self.sheet.file.name
@@ -67,7 +69,8 @@ def as_data(value: Any, name: str, reading: Reading) -> Path | Frame:
     if isinstance(value, Mapping) and value and all(map(_is_dataset, value.values())):
         raise InputError(f"'{name}' takes one Dataset. Choose one of its splits: {some(value)}.")
     columns = _frame_columns(value, name)
-    return frame_of("DataFrame", columns | _index_columns(value, columns), reading)
+    frame = frame_of("DataFrame", columns | _index_columns(value, columns), reading)
+    return replace(frame, orders=_orders(value))
 
 
 def only_column(table: Table, name: str) -> Sequence[Any]:
@@ -214,6 +217,16 @@ def _frame_columns(value: Any, name: str) -> dict[str, Sequence[Any]]:
         is_stack = isinstance(column.dtype, narwhals.Array)
         columns[str(column.name)] = column.to_numpy() if is_stack else column.to_list()
     return columns
+
+
+def _orders(value: Any) -> dict[str, list[str]]:
+    import narwhals
+
+    return {
+        str(title): [cell_text(each) for each in kind.categories]
+        for title, kind in narwhals.from_native(value).schema.items()
+        if isinstance(kind, narwhals.Enum)
+    }
 
 
 def _index_columns(value: Any, titles: Collection[str]) -> dict[str, Sequence[Any]]:
