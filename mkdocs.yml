@@ -39,6 +39,7 @@ nav:
   - tutorial.md
   - How to:
       - data.md
+      - tasks.md
       - models.md
       - new-site.md
       - labelling.md
