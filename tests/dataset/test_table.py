@@ -132,7 +132,6 @@ def test_groups_and_copies_merge_transitively(read, tmp_path):
         (TEXT.encode("cp1252"), "byte 31 is not UTF-8.*Save it as 'CSV UTF-8'"),
         (TEXT + "img/2.png,nan,x\n", "row 4 has no label .'nan' is a missing value"),
         (TEXT + "img/2.png,café|thé,x\n", "row 4 has several labels"),
-        (TEXT + "img/2.png,\"['a', 'b']\",x\n", "row 4 has several labels"),
         ("path,a,b\nimg/0.png,1,0\nimg/1.png,1,1\n", "row 3 has several labels"),
         (
             "path,label,split\nimg/0.png,a,later\nimg/1.png,a,test\n",

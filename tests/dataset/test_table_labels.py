@@ -75,7 +75,6 @@ def test_an_object_gives_the_label_in_it(tmp_path, label):
     [
         ({"cat": 1}, "row 1 has an object as its label"),
         ({"genus": "x", "colour": "red"}, "row 1 has an object as its label"),
-        ([{"name": "x"}, {"name": "y"}], r"row 1 has several labels \('x', 'y'\)"),
     ],
 )
 def test_an_object_without_one_label_is_refused(tmp_path, label, message):

@@ -1,13 +1,13 @@
 """The verbs about data. None of them imports torch unless it must."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from tailmean._api import outputs
-from tailmean._core.arguments import PathLike, as_mapping, as_path, as_text
+from tailmean._core.arguments import PathLike, as_listed_names, as_mapping, as_path, as_text
 from tailmean._core.errors import InputError
 from tailmean._core.manifest import Problem
 from tailmean._core.progress import progress, say
@@ -18,15 +18,15 @@ from tailmean._dataset.checks.findings import tell
 from tailmean._dataset.doubts.search import draft_table
 from tailmean._dataset.folds import check_fold, make_folds
 from tailmean._dataset.grades import mention_numbers
-from tailmean._dataset.listing.entries import Entry, Listing, Reading
+from tailmean._dataset.listing.entries import Listing, Reading
 from tailmean._dataset.listing.frames import Data, Table, as_data, location
 from tailmean._dataset.listing.writing import TABLE_MARK, write_table
 from tailmean._dataset.reader import (
     Dataset,
-    entries_of,
     read_dataset,
     require_usable,
     summary,
+    table_of,
     with_fitted_scale,
 )
 from tailmean._dataset.split import source_rows
@@ -52,7 +52,10 @@ def check(
     layout: str | None = None,
     group_pattern: str | None = None,
     write: PathLike | None = None,
-    labels: bool = False,
+    labels: Sequence[str] | str | bool | None = None,
+    separator: str | None = None,
+    blank: str | None = None,
+    wrong_labels: bool = False,
     backbone: PathLike | None = None,
     image_size: int | None = None,
     device: str | None = None,
@@ -83,21 +86,29 @@ def check(
         A CSV file for the table that was read, with the columns `path`, `label`, `domain`, `group`
         and `split`. Edited or not, that file is then read exactly as it is written. Where the data
         has several readings, it holds one of them, to correct.
-    labels : bool, default False
+    labels : list of str, or True, optional
+        The labels of which an image may have several: a table's columns of zeros and ones, or
+        names in its cells. `True` stands for `wrong_labels=True`.
+    separator : str, optional
+        What stands between several labels in one cell, such as `"|"`.
+    blank : {"absent", "unknown"}, optional
+        What an empty cell among several labels means.
+    wrong_labels : bool, default False
         Also rank the images whose label is probably wrong, which runs the default preset's
         backbones over all of them.
     backbone : str or path, optional
-        With `labels`, the backbone to run.
+        With `wrong_labels`, the backbone to run.
     image_size : int, optional
-        With `labels`, the side of the picture that the backbone sees.
+        With `wrong_labels`, the side of the picture that the backbone sees.
     device : str, optional
-        With `labels`, where the backbones run.
+        With `wrong_labels`, where the backbones run.
 
     Returns
     -------
     dict
         `reading` says what was taken as domains and classes. `images` and `groups` are counts,
         `classes` lists the names, and `domains` has each one's `images` and `per_class`.
+        With several labels, each domain also has `absent`, `unknown` and `without_label`.
         `problems` lists every finding, the gravest first, with its `kind`, `path`, `message` and
         `severity`. `usable` says whether the data can be trained on.
 
@@ -110,10 +121,17 @@ def check(
     settings = {
         k: v for k, v in (("backbone", backbone), ("image_size", image_size)) if v is not None
     }
-    if settings and not labels:
-        raise InputError("--backbone and --image-size are for --labels. Add that, or drop them.")
+    if isinstance(labels, bool):
+        labels, wrong_labels = None, wrong_labels or labels
+    if settings and not wrong_labels:
+        raise InputError(
+            "--backbone and --image-size are for --labels without names, which is --wrong-labels. "
+            "Add that, or drop them."
+        )
     naming = Naming(aliases=as_mapping(aliases, "aliases"), **typed({"grades": grades}))
-    reading = how_to_read(columns, root, layout, skip_unreadable, group_pattern)
+    reading = how_to_read(
+        columns, root, layout, skip_unreadable, group_pattern, labels, separator, blank
+    )
     data = as_data(data, "data", reading)
     out = None
     if write is not None:
@@ -123,20 +141,19 @@ def check(
     except InputError as error:
         if out is None:
             raise
-        draft = _draft(data, reading, error)
-        _write(out, draft.root, draft.entries)
+        _write(out, _draft(data, reading, error))
         raise InputError(
             f"{error}\n{out} now lists the images. Correct it, and check it."
         ) from error
     if out is not None:
-        _write(out, dataset.manifest.root, entries_of(dataset))
+        _write(out, table_of(dataset))
     if all(problem.severity != "error" for problem in dataset.problems):
         dataset = _as_train_would_go_on(dataset)
     if dataset.manifest.task == ONE_CLASS.name:
         notes = mention_numbers(dataset.manifest.classes)
         dataset = replace(dataset, problems=(*dataset.problems, *notes))
     result = summary(dataset)
-    if labels and result["usable"]:
+    if wrong_labels and result["usable"]:
         from tailmean._api.labels import pretrained_features, suspect_labels
 
         features = pretrained_features(dataset.manifest, settings, device)
@@ -153,9 +170,9 @@ def _draft(data: Data, reading: Reading, error: InputError) -> Listing:
     raise error
 
 
-def _write(out: Path, root: Path, entries: Iterable[Entry]) -> None:
+def _write(out: Path, listing: Listing) -> None:
     with outputs.writing(out) as file:
-        write_table(file, out.absolute().parent, root, entries)
+        write_table(file, out.absolute().parent, listing)
 
 
 def _as_train_would_go_on(dataset: Dataset) -> Dataset:
@@ -231,6 +248,9 @@ def how_to_read(
     layout: Any = None,
     skip_unreadable: bool = False,
     group_pattern: Any = None,
+    labels: Any = None,
+    separator: Any = None,
+    blank: Any = None,
 ) -> Reading:
     return Reading(
         columns={role.lower(): name for role, name in as_mapping(columns, "columns").items()},
@@ -238,6 +258,9 @@ def how_to_read(
         layout=None if layout is None else as_text(layout, "A layout"),
         group_pattern=None if group_pattern is None else as_text(group_pattern, "A pattern"),
         skip_unreadable=bool(skip_unreadable),
+        labels=as_listed_names(labels, "--labels"),
+        separator=None if separator is None else as_text(separator, "A separator"),
+        blank=None if blank is None else as_text(blank, "What a blank means").lower(),
     )
 
 

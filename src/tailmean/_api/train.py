@@ -30,6 +30,9 @@ def train(
     root: PathLike | None = None,
     layout: str | None = None,
     group_pattern: str | None = None,
+    labels: Sequence[str] | str | None = None,
+    separator: str | None = None,
+    blank: str | None = None,
     images: bool = True,
     **settings: Any,
 ) -> Run:
@@ -59,6 +62,13 @@ def train(
         What the levels of a folder are, such as `class/group`.
     group_pattern : str, optional
         A regular expression whose first bracket finds the patient or object in a file's name.
+    labels : list of str, optional
+        The labels of which an image may have several: a table's columns of zeros and ones, or
+        names in its cells.
+    separator : str, optional
+        What stands between several labels in one cell, such as `"|"`.
+    blank : {"absent", "unknown"}, optional
+        What an empty cell among several labels means.
     images : bool, default True
         Whether the report may show pictures of the data.
     **settings
@@ -75,7 +85,9 @@ def train(
     >>> run = tailmean.train("sites/", "runs/a", holdout="north", members=3)
     >>> run.summary["model"]["unseen"]["north"]  # the accuracy at that site
     """
-    reading = how_to_read(columns, root, layout, skip_unreadable, group_pattern)
+    reading = how_to_read(
+        columns, root, layout, skip_unreadable, group_pattern, labels, separator, blank
+    )
     data = as_data(data, "data", reading)
     name = location(data).absolute().stem
     request = Request(
@@ -107,6 +119,9 @@ def benchmark(
     root: PathLike | None = None,
     layout: str | None = None,
     group_pattern: str | None = None,
+    labels: Sequence[str] | str | None = None,
+    separator: str | None = None,
+    blank: str | None = None,
     images: bool = True,
     shots: Sequence[int] | str | None = (),
     dry_run: bool = False,
@@ -117,6 +132,8 @@ def benchmark(
     Parameters
     ----------
     data, out, device, ray, config, skip_unreadable, columns, root, layout, group_pattern, images
+        As for `train`.
+    labels, separator, blank
         As for `train`.
     protocol : {"leave-one-out", "single-source", "in-domain"}
         Train on all domains but one, train on one alone, or pool them all and split at random.
@@ -143,7 +160,9 @@ def benchmark(
     """
     if str(protocol) not in PROTOCOLS:
         raise unknown("protocol", protocol, PROTOCOLS)
-    reading = how_to_read(columns, root, layout, skip_unreadable, group_pattern)
+    reading = how_to_read(
+        columns, root, layout, skip_unreadable, group_pattern, labels, separator, blank
+    )
     data = as_data(data, "data", reading)
     name = location(data).absolute().stem
     request = Request(

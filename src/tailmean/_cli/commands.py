@@ -12,6 +12,7 @@ from typer import Argument, Exit, Option, Typer
 import tailmean
 from tailmean._cli import checking, following, printing, site
 from tailmean._cli import options as o
+from tailmean._cli.bare_labels import CheckCommand
 from tailmean._core.errors import InputError
 from tailmean._core.progress import say
 
@@ -72,10 +73,13 @@ def demo(
     _show(run.summary, as_json, lambda summary: printing.run(summary, run.path, images))
 
 
-@app.command()
+@app.command(cls=CheckCommand)
 def check(
     data: o.Data,
     column: o.Columns = None,
+    labels: o.Labels = None,
+    separator: o.Separator = None,
+    blank: o.Blank = None,
     root: o.Root = None,
     group_pattern: o.GroupPattern = None,
     layout: o.Layout = None,
@@ -85,9 +89,13 @@ def check(
     write: Annotated[
         Path | None, Option(metavar="FILE", help="Save what was read, as a CSV table to correct.")
     ] = None,
-    labels: Annotated[bool, Option("--labels", help="Rank labels that look wrong.")] = False,
-    backbone: Annotated[str | None, Option(help="For --labels, if not the default's.")] = None,
-    image_size: Annotated[int | None, Option(help="For --labels: pixels a side.")] = None,
+    wrong_labels: Annotated[
+        bool, Option("--wrong-labels", help="Rank labels that look wrong. So does --labels alone.")
+    ] = False,
+    backbone: Annotated[
+        str | None, Option(help="For --wrong-labels, if not the default's.")
+    ] = None,
+    image_size: Annotated[int | None, Option(help="For --wrong-labels: pixels a side.")] = None,
     device: o.Device = None,
     as_json: o.Json = False,
 ) -> None:
@@ -97,12 +105,15 @@ def check(
         aliases=o.aliases(alias),
         grades=grades,
         columns=o.columns(column),
+        labels=labels,
+        separator=separator,
+        blank=blank,
         root=root,
         group_pattern=group_pattern,
         layout=layout,
         skip_unreadable=skip_unreadable,
         write=write,
-        labels=labels,
+        wrong_labels=wrong_labels,
         backbone=backbone,
         image_size=image_size,
         device=device,
@@ -133,6 +144,9 @@ def train(
     grades: o.Grades = None,
     skip_unreadable: o.Skip = False,
     column: o.Columns = None,
+    labels: o.Labels = None,
+    separator: o.Separator = None,
+    blank: o.Blank = None,
     root: o.Root = None,
     layout: o.Layout = None,
     group_pattern: o.GroupPattern = None,
@@ -165,6 +179,9 @@ def train(
             ray=ray,
             config=config,
             columns=o.columns(column),
+            labels=labels,
+            separator=separator,
+            blank=blank,
             root=root,
             group_pattern=group_pattern,
             layout=layout,
@@ -195,6 +212,9 @@ def benchmark(
     grades: o.Grades = None,
     skip_unreadable: o.Skip = False,
     column: o.Columns = None,
+    labels: o.Labels = None,
+    separator: o.Separator = None,
+    blank: o.Blank = None,
     root: o.Root = None,
     layout: o.Layout = None,
     group_pattern: o.GroupPattern = None,
@@ -233,6 +253,9 @@ def benchmark(
             ray=ray,
             config=config,
             columns=o.columns(column),
+            labels=labels,
+            separator=separator,
+            blank=blank,
             root=root,
             group_pattern=group_pattern,
             layout=layout,

@@ -28,6 +28,16 @@ Columns = Annotated[
         help="A table's column for path, label, domain, group or split. Repeatable.",
     ),
 ]
+Labels = Annotated[
+    str | None,
+    Option(metavar="A,B", help="Labels of which an image may have several, such as 0/1 columns."),
+]
+Separator = Annotated[
+    str | None, Option(metavar="SIGN", help="What stands between several labels in one cell.")
+]
+Blank = Annotated[
+    str | None, Option(metavar="absent|unknown", help="What an empty cell among them means.")
+]
 Root = Annotated[Path | None, Option(metavar="FOLDER", help="Where a table's images are.")]
 Layout = Annotated[str | None, Option(help="What a folder's levels are, such as class/group.")]
 GroupPattern = Annotated[

@@ -1,5 +1,6 @@
 """Arguments as Python programs pass them. A wrong type is an InputError that names the argument."""
 
+import csv
 import numbers
 import os
 from collections.abc import Iterable, Mapping
@@ -41,6 +42,16 @@ def as_names(value: Any, what: str) -> list[str]:
     if isinstance(value, Iterable) and not isinstance(value, str | bytes):
         return [as_text(each, what) for each in value]
     return [as_text(value, what)]
+
+
+def as_listed_names(value: Any, flag: str) -> list[str]:
+    """A list, or a text with commas between the names, in which quotes may enclose one."""
+    if isinstance(value, str):
+        value = next(csv.reader([" ".join(value.splitlines())], skipinitialspace=True)) or [""]
+    names = [name.strip() for name in as_names(value, f"Each of {flag}")]
+    if "" in names:
+        raise InputError(f"{flag} takes names with commas between them, and one is empty.")
+    return list(dict.fromkeys(names))
 
 
 def as_mapping(value: Any, name: str) -> dict[str, str]:

@@ -15,12 +15,17 @@ Rows = NDArray[np.int64]
 """Indices into a manifest, or one integer per row of it."""
 TRAIN, VALIDATION, TEST = range(3)
 SPLIT_NAMES = ("train", "validation", "test")
+PRESENT, ABSENT, UNKNOWN = 1, 0, -1
+"""What is known of one label of an image that may have several."""
 Severity = Literal["error", "warning", "note"]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Manifest:
-    """One row per image. Rows are ordered by domain, then class, then path, as DomainBed's are."""
+    """One row per image. Rows are ordered by domain, then class, then path, as DomainBed's are.
+
+    With several labels they are ordered by domain and path.
+    """
 
     root: Path
     """The absolute folder that `paths` are relative to. Not part of the data's identity."""
@@ -62,6 +67,21 @@ class Manifest:
     @cached_property
     def _splits(self) -> Rows:
         return np.array(self.splits)
+
+    def label_in_words(self, row: int) -> str:
+        """Its class, or the labels that it has."""
+        if self.labels.ndim == 1:
+            return self.classes[self.labels[row]]
+        present = np.flatnonzero(self.labels[row] == PRESENT)
+        return ", ".join(self.classes[i] for i in present) or "no label"
+
+    def disputed(self, rows: list[int] | Rows) -> list[str]:
+        """The classes or labels that one of these rows has, and that another is known to lack."""
+        labels = self.labels[rows]
+        if labels.ndim == 1:
+            labels = labels[:, None] == np.arange(len(self.classes))
+        differ = (labels == PRESENT).any(0) & (labels == ABSENT).any(0)
+        return [self.classes[i] for i in np.flatnonzero(differ)]
 
     def rows_of(self, *names: str) -> Rows:
         """The rows of the named domains, in order."""

@@ -14,6 +14,14 @@ from tailmean._dataset.names import bare, match_classes, name_key, unify_classes
 from tailmean._dataset.usual import sounds_unlabelled
 
 
+def settle_classes(
+    listing: Listing, aliases: Mapping[str, str], dropped: Sequence[str] | None
+) -> Listing:
+    """None for `dropped` also keeps the classes that it is customary to leave out."""
+    listing = without_placeholders(settle_names(listing, aliases), aliases)
+    return listing if dropped is None else drop_classes(listing, dropped)
+
+
 def settle_names(listing: Listing, aliases: Mapping[str, str]) -> Listing:
     """With one name for each domain and each class, and every pair of them declared."""
     pairs = listing.declared | {(e.domain, label) for e in listing.entries for label in e.labels}

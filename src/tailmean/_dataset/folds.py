@@ -10,12 +10,12 @@ from tailmean._core.errors import InputError, unknown
 from tailmean._core.job import IN_DOMAIN, Fold, Rehearsal, derive_seed
 from tailmean._core.manifest import TEST, Manifest
 from tailmean._core.recipe import Splitting
+from tailmean._dataset.forms import form_of
 from tailmean._dataset.names import name_key
 from tailmean._dataset.split import (
     IF_GROUPS_ARE_WRONG,
     fold_labels,
     make_split,
-    source_classes,
     source_rows,
     target_rows,
 )
@@ -103,20 +103,21 @@ def _domains(named: object, names: Sequence[str]) -> tuple[str, ...]:
 
 
 def check_fold(fold: Fold, manifest: Manifest, splitting: Splitting) -> None:
-    classes = [manifest.classes[i] for i in source_classes(manifest, fold)]
-    if len(classes) < 2:
-        only = f"only the class '{classes[0]}'" if classes else "only test images"
-        raise InputError(f"{', '.join(fold.sources)} has {only}. Training needs two classes.")
+    form, sources = form_of(manifest), ", ".join(fold.sources)
+    if lack := form.lacks_to_learn(manifest, source_rows(manifest, fold.sources)):
+        raise InputError(f"{sources} has {lack}.")
     split = make_split(manifest, fold, splitting, 0)
+    _, labels = fold_labels(manifest, fold)
+    if not form.known(labels[split.validation]).any():
+        raise InputError(f"No validation image of {sources} has a known label. Label some.")
     if fold.repeat is not None or isinstance(fold, Rehearsal):
         return
-    _, labels = fold_labels(manifest, fold)
     for target in fold.targets:
         rows = target_rows(manifest, fold, target)
-        rows = rows[labels[rows] >= 0]
+        rows = rows[form.known(labels[rows])]
         if not len(rows):
             raise InputError(
-                f"'{target}' shares no class with {', '.join(fold.sources)}. If they name the "
+                f"'{target}' shares no class with {sources}. If they name the "
                 "same things differently, say so with --set aliases.theirs=ours."
             )
         if np.isin(rows, split.leaked_unseen).all():
@@ -126,4 +127,9 @@ def check_fold(fold: Fold, manifest: Manifest, splitting: Splitting) -> None:
                 "that equal ids are different people, put the domain's name before each id, as "
                 f"in north-7. {IF_GROUPS_ARE_WRONG} If the same patients "
                 "are meant to be in both, add --set keep_leaks=true."
+            )
+        if lack := form.lacks_to_score(labels[np.setdiff1d(rows, split.leaked_unseen)]):
+            raise InputError(
+                f"Of the labels that {sources} has, '{target}' has {lack}, so it cannot be scored. "
+                "Add images to it, or hold out another domain."
             )

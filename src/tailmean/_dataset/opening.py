@@ -24,7 +24,9 @@ class OpenedImages(NamedTuple):
 def open_images(
     listing: Listing, scale: Scale, progress: Callable[[int, int], None] | None
 ) -> OpenedImages:
-    entries = sorted(listing.entries, key=_order)
+    # Which label stands in for several depends on every domain, and the sources' order must not.
+    by_class = listing.label_names is None
+    entries = sorted(listing.entries, key=lambda e: _order(e, e.label if by_class else ""))
     results = verify(listing.root, [entry.path for entry in entries], progress, scale, listing.held)
     opened = OpenedImages([], [], [], [])
     faults: dict[str, Problem] = {}
@@ -43,10 +45,10 @@ def open_images(
     return opened
 
 
-def _order(entry: Entry) -> tuple[str, str, str, str, int]:
+def _order(entry: Entry, label: str) -> tuple[str, str, str, str, int]:
     if (number := held_number(entry.path)) is not None:
-        return entry.domain, entry.label, "", "", number
+        return entry.domain, label, "", "", number
     # Folder before name is torchvision's order: a folder's own files, then its sub-folders.
     file, index = split_reference(entry.path)
     folder, _, name = file.rpartition("/")
-    return entry.domain, entry.label, folder, name, index or 0
+    return entry.domain, label, folder, name, index or 0

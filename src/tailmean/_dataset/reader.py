@@ -14,11 +14,10 @@ from tailmean._core.scale import EACH_IMAGE, SampleRange, Scale
 from tailmean._core.text import count, some
 from tailmean._dataset.checks import files, leaks
 from tailmean._dataset.checks.class_names import check_class_names
-from tailmean._dataset.checks.counts import check_counts, class_counts
 from tailmean._dataset.checks.findings import gravest_first, tell
-from tailmean._dataset.classes import drop_classes, settle_names, without_placeholders
 from tailmean._dataset.doubts.search import labelled_table, with_patients
 from tailmean._dataset.formats import unsupported_type
+from tailmean._dataset.forms import form_of
 from tailmean._dataset.grades import as_grades, in_order, mention_categories
 from tailmean._dataset.groups.links import merge_groups
 from tailmean._dataset.known import count_problems
@@ -28,7 +27,6 @@ from tailmean._dataset.listing.frames import Data, Frame
 from tailmean._dataset.names import name_key, tidy
 from tailmean._dataset.opening import OpenedImages, open_images
 from tailmean._dataset.pictures.scaling import fit_scale
-from tailmean._task.table import task_of
 
 
 @dataclass(frozen=True)
@@ -50,6 +48,10 @@ class Dataset:
     """Why each row has a label, as in `Entry`."""
     unlabelled: Sequence[Entry] = ()
     """The images that have no label, and so no row."""
+    entries: Sequence[Entry] = ()
+    """One for each row."""
+    label_names: list[str] | None = None
+    """As in `Listing`."""
 
 
 def read_dataset(
@@ -73,14 +75,15 @@ def read_dataset(
     """
     reading = reading or Reading()
     # Names come before images, so that a misspelt alias is refused at once.
-    listing = settle_names(labelled_table(data, reading, aliases or {}, grades), aliases or {})
-    listing = without_placeholders(listing, aliases or {})
-    if dropped is not None:
-        listing = drop_classes(listing, dropped)
+    listing = labelled_table(data, reading, aliases or {}, grades)
+    form = form_of(listing)
+    listing = form.settle(listing, reading, aliases or {}, dropped)
     unlabelled = [entry for entry in listing.entries if not entry.labels]
     listing = _to_open(listing, unlabelled)
     order = []
     if grades:
+        if listing.label_names is not None:
+            raise InputError("--grades is for one class an image, and these have several labels.")
         classes = {entry.label for entry in listing.entries}
         order = in_order(classes, grades, aliases or {}, dropped or ())
 
@@ -98,6 +101,9 @@ def read_dataset(
     manifest = replace(manifest, groups=_groups(named, pictures, likeness.versions))
     if any(names):
         manifest = replace(manifest, group_names=tuple(names))
+    # Look-alikes are judged by class, and so by what stands in for several labels.
+    scenes = list(leaks.check_scenes(manifest, likeness.same_scene))
+    manifest = form.finish(manifest, listing)
 
     marks = tuple(entry.split for entry in opened.entries)
     if set(marks) == {TRAIN}:
@@ -107,12 +113,12 @@ def read_dataset(
         *opened.problems,
         *files.check_unsupported(listing.unsupported),
         *files.check_left_out(manifest.paths, [found.left_out for found in opened.fingerprints]),
-        *check_counts(manifest, listing.declared),
+        *form.check_counts(manifest, listing.declared),
         *check_class_names(manifest.classes),
         *leaks.check_copies(manifest, pictures),
         *leaks.check_near_copies(manifest, likeness.versions),
         *leaks.check_whole_classes(manifest, likeness.whole_classes),
-        *leaks.check_scenes(manifest, likeness.same_scene),
+        *scenes,
         *leaks.check_groups(manifest, named, names),
         *leaks.check_split(manifest, marks, names),
     ]
@@ -134,6 +140,8 @@ def read_dataset(
         marks=marks,
         reasons=tuple(entry.reason for entry in opened.entries),
         unlabelled=unlabelled,
+        entries=opened.entries,
+        label_names=listing.label_names,
     )
 
 
@@ -162,26 +170,23 @@ def require_usable(dataset: Dataset, ignore: Collection[str] = ()) -> None:
 
 
 def summary(dataset: Dataset) -> dict[str, Any]:
-    """What `check --json` prints. `per_class` lists every class, with 0 where a domain has none."""
+    """What `check --json` prints."""
     manifest = dataset.manifest
-    counts = class_counts(manifest).tolist()
+    counts = form_of(manifest).domain_counts(manifest)
     return {
         "reading": dataset.taken,
-        "task": task_of(manifest).name,
+        "task": manifest.task,
         "images": len(manifest),
         "groups": len(np.unique(manifest.groups)),
         "classes": list(manifest.classes),
-        "domains": {
-            name: {"images": sum(row), "per_class": dict(zip(manifest.classes, row, strict=True))}
-            for name, row in zip(manifest.domain_names, counts, strict=True)
-        },
+        "domains": dict(zip(manifest.domain_names, counts, strict=True)),
         "problems": [asdict(problem) for problem in dataset.problems],
         "usable": all(problem.severity != "error" for problem in dataset.problems),
     }
 
 
-def entries_of(dataset: Dataset) -> list[Entry]:
-    """The table that was read. A group that has no name is called after its first image."""
+def table_of(dataset: Dataset) -> Listing:
+    """What was read. A group that has no name is called after its first image."""
     manifest = dataset.manifest
     groups = manifest.groups.tolist()
     sizes = Counter(groups)
@@ -190,18 +195,10 @@ def entries_of(dataset: Dataset) -> list[Entry]:
         for group, name in zip(groups, candidates, strict=False):
             if name and (sizes[group] > 1 or candidates is manifest.group_names):
                 names.setdefault(group, name)
-    rows = zip(manifest.paths, manifest.labels, manifest.domains, groups, strict=True)
-    entries = [
-        Entry(
-            path,
-            (manifest.classes[label],),
-            manifest.domain_names[domain],
-            names.get(group, ""),
-            dataset.marks[row] if dataset.marks else TRAIN,
-        )
-        for row, (path, label, domain, group) in enumerate(rows)
-    ]
-    return [*entries, *dataset.unlabelled]
+    rows = zip(dataset.entries, groups, strict=True)
+    entries = [entry._replace(group=names.get(group, "")) for entry, group in rows]
+    entries += dataset.unlabelled
+    return Listing(manifest.root, entries=entries, label_names=dataset.label_names)
 
 
 def _to_open(listing: Listing, unlabelled: Sequence[Entry]) -> Listing:

@@ -1,6 +1,5 @@
 """Which rows of a fold are for training, which for validation, and which are unseen."""
 
-from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -10,7 +9,8 @@ from tailmean._core.errors import InputError
 from tailmean._core.job import Fold, Rehearsal, derive_seed
 from tailmean._core.manifest import TEST, VALIDATION, Manifest, Rows
 from tailmean._core.recipe import Splitting
-from tailmean._task.table import task_of
+from tailmean._dataset.forms import form_of
+from tailmean._task.grades import GRADES
 
 IF_GROUPS_ARE_WRONG = "If the groups are not real, turn them off with --column group=."
 _REHEARSED_IMAGES = 600
@@ -41,7 +41,7 @@ class FoldData:
     split: Split
     classes: tuple[str, ...]
     labels: Rows
-    """[manifest row] indices into `classes`, and -1 for every image that is not a source's."""
+    """As `fold_labels` gives them, and -1 for every image that is not a source's."""
     domains: Rows
     """[manifest row]"""
     scored: dict[str, Rows]
@@ -52,7 +52,7 @@ class FoldData:
 def fold_data(manifest: Manifest, fold: Fold, splitting: Splitting, trial: int) -> FoldData:
     split = make_split(manifest, fold, splitting, trial)
     classes, known = fold_labels(manifest, fold)
-    labels, sources = np.full(len(manifest), -1), np.union1d(split.training, split.validation)
+    labels, sources = np.full_like(known, -1), np.union1d(split.training, split.validation)
     labels[sources] = known[sources]
     scored = {
         "training": sample(manifest.domains, split.training, splitting.curve_images),
@@ -102,21 +102,20 @@ def target_rows(manifest: Manifest, fold: Fold, target: str) -> Rows:
 
 def source_classes(manifest: Manifest, fold: Fold) -> Rows:
     """Those that the fold's sources have."""
-    return np.unique(manifest.labels[source_rows(manifest, fold.sources)])
+    return form_of(manifest).classes_in(manifest.labels[source_rows(manifest, fold.sources)])
 
 
 def fold_labels(manifest: Manifest, fold: Fold) -> tuple[tuple[str, ...], Rows]:
     """The classes that the fold's sources have, and each row's index among them, or -1.
 
+    With several labels, it gives each row's truths for those that some source's image has.
     A class that only an unseen domain has gets no output, so that it cannot shape the network.
     Grades are all declared beforehand, and each keeps its place, so that the distances hold.
     """
-    if task_of(manifest).ordered:
+    if manifest.task == GRADES.name:
         return manifest.classes, manifest.labels
     present = source_classes(manifest, fold)
-    column = np.full(len(manifest.classes), -1)
-    column[present] = np.arange(len(present))
-    return tuple(manifest.classes[i] for i in present), column[manifest.labels]
+    return tuple(manifest.classes[i] for i in present), form_of(manifest).narrow(manifest, present)
 
 
 def make_split(manifest: Manifest, fold: Fold, splitting: Splitting, trial: int) -> Split:
@@ -130,7 +129,9 @@ def make_split(manifest: Manifest, fold: Fold, splitting: Splitting, trial: int)
     else:
         # The paper's in-domain split is 80% for training, 10% for validation and 10% for the test.
         rng = np.random.default_rng(derive_seed(splitting.seed, "in-domain", fold.repeat))
-        unseen = _hold_out(manifest, rows, 0.1, rng, splitting.validate_every_class)
+        unseen = form_of(manifest).hold_out(
+            manifest, rows, 0.1, rng, splitting.validate_every_class
+        )
         rows = np.setdiff1d(rows, unseen)
         share = 1 / 9
 
@@ -179,7 +180,7 @@ def _validation_rows(
         parts = [domainbed_holdout(manifest, name, trial_seed, share) for name in fold.sources]
         return np.intersect1d(np.concatenate(parts), rows)
     rng = np.random.default_rng(derive_seed(splitting.seed, "validation", fold.repeat, trial))
-    return _hold_out(manifest, rows, share, rng, splitting.validate_every_class)
+    return form_of(manifest).hold_out(manifest, rows, share, rng, splitting.validate_every_class)
 
 
 def _sharing_a_group(manifest: Manifest, rows: Rows, others: Rows) -> Rows:
@@ -203,49 +204,3 @@ def sample(domains: Rows, rows: Rows, per_domain: int) -> Rows:
     domains = domains[shuffled]
     kept = [shuffled[domains == domain][:per_domain] for domain in np.unique(domains)]
     return np.sort(np.concatenate(kept)) if kept else rows
-
-
-def _hold_out(
-    manifest: Manifest, rows: Rows, share: float, rng: np.random.Generator, every_class: bool
-) -> Rows:
-    """About `share` of each domain and class, in whole groups, leaving each some to train on."""
-    domains = manifest.domains[rows].tolist()
-    cells = list(zip(domains, manifest.labels[rows].tolist(), strict=True))
-    # In the order of their first rows: group numbers also depend on the domains left out.
-    members: defaultdict[int, list[int]] = defaultdict(list)
-    for position, group in enumerate(manifest.groups[rows].tolist()):
-        members[group].append(position)
-    groups = list(members.values())
-    groups = [groups[i] for i in rng.permutation(len(groups))]
-
-    left = Counter(cells)
-    # By name, so that grades are split as they would be without their order.
-    in_turn = sorted(left, key=lambda cell: (cell[0], manifest.classes[cell[1]]))
-    # Rounding the running total keeps the share even where every class is tiny.
-    totals = np.round(share * np.cumsum([left[cell] for cell in in_turn]))
-    wanted = dict(zip(in_turn, np.diff(totals, prepend=0).tolist(), strict=True))
-    held: list[int] = []
-    represented: set[int] = set()
-    classes_owed = {label for (_, label), count in wanted.items() if count and every_class}
-
-    def take(group: list[int], *, only_if_wanted: bool) -> None:
-        counts = Counter(cells[position] for position in group).items()
-        closer = sum(abs(wanted[cell]) - abs(wanted[cell] - n) for cell, n in counts) > 0
-        if (closer or not only_if_wanted) and all(left[cell] > n for cell, n in counts):
-            held.extend(group)
-            for cell, n in counts:
-                left[cell] -= n
-                wanted[cell] -= n
-                represented.add(cell[0])
-                classes_owed.discard(cell[1])
-
-    for group in groups:
-        take(group, only_if_wanted=True)
-    # Large groups can leave a domain without any. It then gives its smallest.
-    for group in sorted(groups, key=len):
-        if any(domains[position] not in represented for position in group):
-            take(group, only_if_wanted=False)
-    for group in sorted(groups, key=len):  # Likewise a class.
-        if any(cells[position][1] in classes_owed for position in group):
-            take(group, only_if_wanted=False)
-    return rows[sorted(held)]

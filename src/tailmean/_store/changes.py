@@ -44,8 +44,8 @@ def setting_changes(
 def data_changes(old: Manifest, new: Manifest) -> str:
     def entries(m: Manifest) -> list[tuple[str, str, str]]:
         names = m.domain_names if len(m.domain_names) > 1 else ("",)
-        rows = zip(m.digests, m.labels, m.domains, strict=True)
-        return [(digest, m.classes[label], names[domain]) for digest, label, domain in rows]
+        rows = enumerate(zip(m.digests, m.domains, strict=True))
+        return [(digest, m.label_in_words(row), names[domain]) for row, (digest, domain) in rows]
 
     parts = []
     for verb, one, other in (("new or changed", new, old), ("gone", old, new)):
@@ -54,4 +54,7 @@ def data_changes(old: Manifest, new: Manifest) -> str:
         if extra:
             example = one.paths[mine.index(next(iter(extra)))]
             parts.append(f"{extra.total()} images are {verb}, such as {example}")
-    return "; ".join(parts) or "the same images have another order, other groups or another split"
+    others = "other groups or another split"
+    if new.labels.ndim > 1:
+        others = f"other labels that are absent or unknown, {others}"
+    return "; ".join(parts) or f"the same images have another order, {others}"

@@ -6,7 +6,9 @@ from collections.abc import Iterator
 
 from tailmean._core.manifest import Problem
 from tailmean._core.text import some
+from tailmean._dataset.listing.entries import separator_flag
 from tailmean._dataset.listing.labels import is_missing, perhaps_joined
+from tailmean._dataset.several.cells import SIGNS
 
 _MONTH = "(jan|feb|mar|march|apr|april|may|jun|june|jul|july|aug|sep|sept|oct|nov|dec)"
 _DAY = r"(0?[1-9]|[12]\d|3[01])"
@@ -43,7 +45,11 @@ def check_class_names(classes: tuple[str, ...]) -> Iterator[Problem]:
             message = f"'{name}' is read as a class. If it means no label, empty those cells."
             yield Problem("class_name", name, message)
     if joined := perhaps_joined(classes):
-        message = f"{some(joined)} are each read as one class. If they are lists, keep one label."
+        sign = next(sign for sign in SIGNS if sign in joined[0])
+        message = (
+            f"{some(joined)} are each read as one name. If they are lists of labels, add "
+            f"{separator_flag(sign)}"
+        )
         yield Problem("class_name", joined[0], message)
 
 

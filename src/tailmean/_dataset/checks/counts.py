@@ -1,6 +1,7 @@
 """Classes and domains that are absent, empty, small or unequal."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -17,6 +18,14 @@ def class_counts(manifest: Manifest) -> Rows:
     counts: Rows = np.zeros((len(manifest.domain_names), len(manifest.classes)), dtype=np.int64)
     np.add.at(counts, (manifest.domains, manifest.labels), 1)
     return counts
+
+
+def domain_counts(manifest: Manifest) -> list[dict[str, Any]]:
+    """For `check --json`. `per_class` lists every class, with 0 where a domain has none."""
+    return [
+        {"images": sum(row), "per_class": dict(zip(manifest.classes, row, strict=True))}
+        for row in class_counts(manifest).tolist()
+    ]
 
 
 def check_counts(manifest: Manifest, declared: set[tuple[str, str]]) -> Iterator[Problem]:
@@ -69,13 +78,17 @@ def _check_domains(
                 f"The domain '{domain}' has no images of {some(absent)}. If it has them under "
                 "another name, rename that class or declare an alias.",
             )
-        if row.sum() < SMALL_DOMAIN:
-            yield Problem(
-                "small_domain",
-                domain,
-                f"The domain '{domain}' has only {count(row.sum())}, so a score on it means "
-                "little. Add images, or merge it with a similar domain.",
-            )
+        yield from check_domain_size(domain, row.sum())
+
+
+def check_domain_size(domain: str, images: int) -> Iterator[Problem]:
+    if images < SMALL_DOMAIN:
+        yield Problem(
+            "small_domain",
+            domain,
+            f"The domain '{domain}' has only {count(images)}, so a score on it means little. "
+            "Add images, or merge it with a similar domain.",
+        )
 
 
 def _check_sizes(classes: tuple[str, ...], totals: Rows) -> Iterator[Problem]:

@@ -19,14 +19,14 @@ def check_copies(manifest: Manifest, pictures: Sequence[bytes]) -> Iterator[Prob
         if len(rows) == 1:
             continue
         paths = [manifest.paths[row] for row in rows]
-        labels = [manifest.classes[i] for i in np.unique(manifest.labels[rows])]
+        disputed = manifest.disputed(rows)
         domains = [manifest.domain_names[i] for i in np.unique(manifest.domains[rows])]
-        if len(labels) > 1:
+        if disputed:
             yield Problem(
                 "conflicting_labels",
                 paths[0],
-                f"The same picture has the labels {some(labels)}: {some(paths)}. "
-                "Keep it under the right one.",
+                f"Copies of one picture disagree about {some(disputed)}: {some(paths)}. "
+                "Keep the one whose label is right.",
             )
         if len(domains) > 1:
             yield Problem(
@@ -35,7 +35,7 @@ def check_copies(manifest: Manifest, pictures: Sequence[bytes]) -> Iterator[Prob
                 f"The same picture is in the domains {some(domains)}: {some(paths)}. It is left "
                 "out of the score of whichever is held out; keep it in one.",
             )
-        if len(labels) == len(domains) == 1:
+        if not disputed and len(domains) == 1:
             plain.append(paths)
     if plain:
         yield Problem(
@@ -53,11 +53,8 @@ def check_near_copies(manifest: Manifest, sets: Sequence[Rows]) -> Iterator[Prob
     total = f"{count(sum(map(len, sets)), 'file')} are versions of {count(len(sets), 'picture')}"
     for rows in sets:
         paths = [manifest.paths[row] for row in rows[:4]]
-        across = [
-            f" They have different {what}."
-            for what, column in (("labels", manifest.labels), ("domains", manifest.domains))
-            if np.ptp(column[rows])
-        ]
+        differences = {"labels": manifest.disputed(rows), "domains": np.ptp(manifest.domains[rows])}
+        across = [f" They have different {what}." for what, differ in differences.items() if differ]
         for path in (manifest.paths[row] for row in rows):
             yield Problem(
                 "near_duplicate",

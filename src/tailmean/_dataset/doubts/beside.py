@@ -15,7 +15,7 @@ from tailmean._dataset.doubts.question import Case, Question
 from tailmean._dataset.doubts.shares import column_as_a_split
 from tailmean._dataset.groups.links import join_names
 from tailmean._dataset.listing.columns import could_be_labels, free_columns, likely_labels
-from tailmean._dataset.listing.entries import flag
+from tailmean._dataset.listing.entries import flag, labels_flag
 from tailmean._dataset.listing.labels import as_ids, from_one_hot, is_missing, one_hot_columns
 from tailmean._dataset.listing.predictions_file import is_predictions
 from tailmean._dataset.listing.sheets.records import CocoFile
@@ -23,7 +23,14 @@ from tailmean._dataset.listing.sheets.sheet import MAX_TABLE_BYTES, ColumnReques
 from tailmean._dataset.listing.splits import asked_split, read_splits
 from tailmean._dataset.listing.table import read_sheet
 from tailmean._dataset.names import bare, name_key, words_of
-from tailmean._dataset.usual import names_a_circumstance, names_groups, split_of, splits_in
+from tailmean._dataset.several.tables import several_in_columns
+from tailmean._dataset.usual import (
+    names_a_circumstance,
+    names_domains,
+    names_groups,
+    split_of,
+    splits_in,
+)
 
 
 class Beside:
@@ -167,7 +174,12 @@ class Beside:
         columns = {
             i: sheet.column(i) for i in (likely_labels(sheet, free) if own is None else [own])
         }
-        if own is None and (one_hot := one_hot_columns(sheet, free)):
+        several = several_in_columns(sheet, free) if own is None else []
+        if several:
+            # Folders that are the sites leave the labels unexplained.
+            others = [i for i in columns if i not in several and not names_domains(sheet.header[i])]
+            columns = {i: columns[i] for i in others}
+        elif own is None and (one_hot := one_hot_columns(sheet, free)):
             columns = {i: cells for i, cells in columns.items() if i not in one_hot}
             columns[-1] = ["|".join(found or ()) for found in from_one_hot(sheet, one_hot)]
         candidates = []
@@ -184,17 +196,22 @@ class Beside:
                 and not Repeats(key.values, folders, key.source).are_ids(key)
             ):
                 candidates.append(column)
+        if several:
+            candidates.insert(0, -1)
         titles = {i: sheet.header[i] if i >= 0 else "" for i in candidates}
         candidates = [i for i in candidates if i == own or not self._is_no_label(titles[i])]
         if not candidates or (own is None and 2 * len(rows) <= len(entries)):
             return
         title = titles[candidates[0]]
         what = f"its column '{title}' does" if title else "its one-hot columns do"
+        flags = [] if own is not None else [flag("label", title)]
+        if several:
+            what = "its columns of zeros and ones do"
+            flags = [labels_flag(sheet.header[i] for i in several)]
         evidence = (
             f"'{self._listing.root}' has two readings: '{path}' lists {count(len(rows))}, and "
             f"{what} not follow the folders {some(sorted(set(folders)), 4)}."
         )
-        flags = [] if own is not None else [flag("label", title)]
         if ColumnRequest(("path",), {}).matches("path", sheet.header) != [paths]:
             flags.insert(0, flag("path", sheet.header[paths]))
         if len(matches) > len(sheet.rows):

@@ -33,8 +33,12 @@ def labelled_table(
     data: Data, reading: Reading, aliases: Mapping[str, str], grades: Sequence[str] = ()
 ) -> Listing:
     """Raises InputError where the data has no reading, and `Question` where it has several."""
+    if reading.expected:  # A column may have the name of an alias.
+        reading = replace(reading, expected=[*reading.expected, *aliases])
     case = replace(_case(data, reading, labelled=True), aliases=aliases, grades=grades)
     listing = case.listing
+    if listing.doubt:
+        raise case.question(*listing.doubt)
     if not any(entry.labels for entry in listing.entries):
         return listing
     if listing.has_class_folders and "domain" not in listing.stated:

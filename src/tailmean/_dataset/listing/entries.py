@@ -1,8 +1,10 @@
 """The one table that every verb consumes, and what the user says about how to fill it."""
 
+import csv
+import io
 import re
 import shlex
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,12 +12,15 @@ from typing import Any, NamedTuple
 from tailmean._core.errors import InputError, unknown
 from tailmean._core.manifest import TRAIN, Problem, Severity
 from tailmean._dataset.listing.sheets.sheet import Sheet
+from tailmean._dataset.several.label_set import NOTHING_KNOWN, LabelSet, stand_ins
 from tailmean._dataset.usual import ROLES
 
 SAMPLED, AUDIT, TO_LABEL, OWN_CHOICE, FOR_GROUP = range(5)
 """Why an image has a label: it is in ordinary labelled data, tailmean drew it at random, tailmean
 chose it to learn from, a person picked it out of a predictions file, or it decided about its group,
 whose label this is."""
+BLANKS = ("absent", "unknown")
+_ALWAYS_STORED = ("columns", "root", "layout", "group_pattern", "skip_unreadable")
 
 
 class Entry(NamedTuple):
@@ -23,17 +28,24 @@ class Entry(NamedTuple):
 
     path: str
     labels: tuple[str, ...] = ()
+    """Its class. Where images have several labels, one that stands in for its `label_set`."""
     domain: str = ""
     group: str = ""
     split: int = TRAIN
     line: int = 0
     """Its row in a table, for messages."""
     reason: int = SAMPLED
+    label_set: LabelSet = NOTHING_KNOWN
 
     @property
     def label(self) -> str:
         """Its class, or "" if it has none."""
         return self.labels[0] if self.labels else ""
+
+
+def with_label_sets(entries: Iterable[Entry], label_sets: Sequence[LabelSet]) -> list[Entry]:
+    rows = zip(entries, stand_ins(label_sets), label_sets, strict=True)
+    return [entry._replace(labels=labels, label_set=own) for entry, labels, own in rows]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,6 +61,14 @@ class Reading:
     group_pattern: str | None = None
     """Searched for in each file's name. Its first bracket is the file's group."""
     skip_unreadable: bool = False
+    labels: list[str] = field(default_factory=list)
+    """Those of which an image may have several: the titles of columns, or names in the cells."""
+    separator: str | None = None
+    """What stands between the labels in a cell. An empty one says that each image has one class."""
+    blank: str | None = None
+    """Which of `BLANKS` an empty cell among several labels means."""
+    expected: list[str] = field(default_factory=list)
+    """The labels of the model that the data is for. They become the manifest's, in this order."""
 
     def __post_init__(self) -> None:
         for role in self.columns:
@@ -56,6 +76,17 @@ class Reading:
                 raise unknown("role in --column:", role, ROLES)
         if self.group_pattern is not None:
             _check_pattern(self.group_pattern)
+        if self.blank not in (None, *BLANKS):
+            raise InputError(f"--blank takes absent or unknown, not {self.blank!r}.")
+
+    @property
+    def asks_for_several(self) -> bool:
+        return bool(self.labels or self.separator or self.expected)
+
+    def stored(self) -> dict[str, Any]:
+        """For a run's head. What only several labels need is left out where it was not given."""
+        unset = vars(Reading())
+        return {k: v for k, v in vars(self).items() if k in _ALWAYS_STORED or v != unset[k]}
 
     def switches_off(self, role: str) -> bool:
         """Whether the user gave `--column ROLE=`, which also holds for folders and arrays."""
@@ -73,7 +104,11 @@ class Reading:
     def flags(self) -> list[str]:
         """As they are typed on the command line."""
         words = [flag(role, title) for role, title in self.columns.items()]
-        for name in ("root", "layout", "group_pattern"):
+        if self.labels:
+            words.append(labels_flag(self.labels))
+        if self.separator is not None:
+            words.append(separator_flag(self.separator))
+        for name in ("blank", "root", "layout", "group_pattern"):
             if value := getattr(self, name):
                 words.append(f"--{name.replace('_', '-')} {shlex.quote(value)}")
         if self.skip_unreadable:
@@ -83,6 +118,16 @@ class Reading:
 
 def flag(role: str, title: str) -> str:
     return f"--column {role}={shlex.quote(title) if title else ''}"
+
+
+def labels_flag(names: Iterable[str]) -> str:
+    text = io.StringIO()
+    csv.writer(text).writerow(names)
+    return f"--labels {shlex.quote(text.getvalue().rstrip())}"
+
+
+def separator_flag(sign: str) -> str:
+    return f"--separator {shlex.quote(sign)}"
 
 
 def _check_pattern(pattern: str) -> None:
@@ -97,6 +142,13 @@ def _check_pattern(pattern: str) -> None:
             f"--group-pattern '{pattern}' has no bracket. Put ( ) around the part of the name "
             "that is the group, as in '^([A-Z]+)_'."
         )
+
+
+class Doubt(NamedTuple):
+    """Why a listing is only one reading of the data, and the flags for each that it may have."""
+
+    evidence: str
+    readings: Mapping[str, str]
 
 
 @dataclass(kw_only=True)
@@ -138,6 +190,9 @@ class Listing:
     """Whether the folders gave the labels."""
     stated: set[str] = field(default_factory=set)
     """The roles about which the user has said everything, so that nothing is added to them."""
+    label_names: list[str] | None = None
+    """All that the entries' `label_set` may name. None where each image has one class."""
+    doubt: Doubt | None = None
 
     @property
     def is_split(self) -> bool:

@@ -8,10 +8,11 @@ from tailmean._core.errors import InputError
 from tailmean._core.manifest import TRAIN
 from tailmean._core.text import some
 from tailmean._dataset import formats
-from tailmean._dataset.listing.entries import Listing, Reading
+from tailmean._dataset.listing.entries import Listing, Reading, with_label_sets
 from tailmean._dataset.listing.sheets.records import CocoFile
 from tailmean._dataset.listing.sheets.sheet import ColumnRequest, names_an_image
 from tailmean._dataset.listing.table import list_table, read_sheet
+from tailmean._dataset.several.label_set import NOTHING_KNOWN, LabelSet
 from tailmean._dataset.usual import splits_in
 
 _METADATA = ("metadata.csv", "metadata.jsonl", "_classes.csv")
@@ -51,6 +52,12 @@ def from_tables(root: Path, tables: list[str], reading: Reading) -> Listing:
         )
     parts = {path: list_table(root / path, reading, labelled=True) for path in tables}
     whole = Listing(root, stated=set.intersection(*(part.stated for part in parts.values())))
+    if any(part.label_names is not None for part in parts.values()):
+        for part in parts.values():
+            if part.label_names is None:
+                _as_several(part)
+        names = (name for part in parts.values() for name in part.label_names or ())
+        whole.label_names = list(dict.fromkeys(names))
     whole.spare = {title: [] for part in parts.values() for title in part.spare}
     for path, part in parts.items():
         below = Path(os.path.relpath(part.root, root))
@@ -67,5 +74,13 @@ def from_tables(root: Path, tables: list[str], reading: Reading) -> Listing:
         for title, cells in whole.spare.items():
             cells += part.spare.get(title, [""] * len(part.entries))
         whole.taken = part.taken
+        whole.doubt = whole.doubt or part.doubt
         whole.problems += part.problems
     return whole
+
+
+def _as_several(part: Listing) -> None:
+    """Beside tables with several labels, a small one may have no image with more than one."""
+    part.label_names = sorted({entry.label for entry in part.entries if entry.labels})
+    label_sets = [LabelSet(e.labels, None) if e.labels else NOTHING_KNOWN for e in part.entries]
+    part.entries = with_label_sets(part.entries, label_sets)

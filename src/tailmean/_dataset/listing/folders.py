@@ -53,7 +53,8 @@ def list_folder(root: Path, reading: Reading) -> Listing:
     else:
         levels.simplify()
         is_classless = len(set(levels.places.values()) - {()}) < 2
-        needs_table = found["image"] and (is_classless or reading.is_for_a_table)
+        wants_table = reading.is_for_a_table or reading.asks_for_several
+        needs_table = found["image"] and (is_classless or wants_table)
         if needs_table and (tables := label_tables(root, listing.beside, reading)):
             return from_tables(root, tables, reading)
         if not any(levels.places.values()):
@@ -148,7 +149,7 @@ def _by_metadata(folders: Listing, reading: Reading) -> Listing | None:
             listed = from_tables(folders.root, metadata, reading)
             folder_of = {entry.path: entry.label for entry in folders.entries}
             pairs = {(folder_of[e.path], e.label) for e in listed.entries if e.path in folder_of}
-            if len(pairs) > len(dict(pairs)):
+            if len(pairs) > len(dict(pairs)) and not listed.doubt:
                 return listed
     return None
 

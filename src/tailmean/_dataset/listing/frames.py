@@ -188,7 +188,11 @@ def cell_text(value: Any) -> str:
         value = value.tolist()
     if isinstance(value, bytes):
         value = value.decode(errors="backslashreplace")
-    if isinstance(value, list | tuple | dict):
+    if isinstance(value, set | frozenset):
+        value = sorted(value, key=str)
+    if isinstance(value, list | tuple):
+        value = [each.item() if isinstance(each, np.generic) else each for each in value]
+    if isinstance(value, list | dict):
         return json.dumps(value, default=str, ensure_ascii=False)
     if isinstance(value, float) and value.is_integer():
         return str(int(value))
@@ -264,6 +268,12 @@ def _dataset_columns(dataset: Any) -> dict[str, Sequence[Any]]:
         elif kind == "ClassLabel":  # -1 is an image without a label.
             numbers = alone[:][title]
             columns[title] = [None if i is None or i < 0 else feature.names[i] for i in numbers]
+        elif type(getattr(feature, "feature", None)).__name__ == "ClassLabel":  # A list of them.
+            names = feature.feature.names
+            columns[title] = [
+                None if own is None else ["?" if i is None or i < 0 else names[i] for i in own]
+                for own in alone[:][title]
+            ]
         else:
             columns[title] = alone[:][title]
     return columns

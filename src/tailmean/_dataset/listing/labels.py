@@ -13,11 +13,13 @@ from tailmean._dataset.names import bare, name_key
 
 SPREADSHEET_ERRORS = frozenset({"#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!"})
 _MISSING = frozenset({"", "nan", "null", "<na>", "n/a", "[]", "{}"})
-_ONE = re.compile(r"1([.,]0+)?|true", re.IGNORECASE)
-_ZERO = re.compile(r"0([.,]0+)?|false|", re.IGNORECASE)
+_ONE = re.compile(r"1([.,]0*)?|true", re.IGNORECASE)
+_ZERO = re.compile(r"0([.,]0*)?|false|", re.IGNORECASE)
 # Spreadsheets translate true and false as they save.
 _YES = frozenset({"yes", "y", "t", "x", "wahr", "vrai", "verdadero", "vero", "waar"})
 _NO = frozenset({"no", "n", "f", "falsch", "faux", "falso", "onwaar"})
+_OBJECT = re.compile(r"""\[?\s*\{\s*(['"]).*?\1\s*:""")
+_QUOTED = re.compile(r"""(['"])(.+?)\1(?=[\s,\])}])""")
 _LABEL_KEYS = ("choices", "label", "labels", "class", "classname", "category", "name", "value")
 """Where an object keeps its label, the likeliest first."""
 
@@ -51,10 +53,13 @@ def truth_of(cell: str) -> bool | None:
     return None
 
 
-def from_column(cells: Sequence[str], *, literal: bool = False) -> list[list[str] | None]:
+def from_column(
+    cells: Sequence[str], *, literal: bool = False, whole: bool = False
+) -> list[list[str] | None]:
     """The labels in each cell, or None for an object in which no label can be told.
 
-    With `literal`, only an empty cell has none, so that `null` is a class.
+    With `literal`, only an empty cell has none, so that `null` is a class. With `whole`, a cell
+    that looks like several labels is one name.
     """
     distinct = set(cells)
     # A name may hold `|` or `;`, as a taxon does. In a list, a part also stands at another place.
@@ -66,18 +71,35 @@ def from_column(cells: Sequence[str], *, literal: bool = False) -> list[list[str
 
     def labels(cell: str) -> list[str] | None:
         if is_missing(cell):
-            return [cell] if literal and cell else []
-        if re.match(r"""\[?\s*\{\s*(['"]).*?\1\s*:""", cell):
-            return _in_value(_parsed(cell))
-        if cell[0] + cell[-1] in ("[]", "{}", "()"):  # As Python, NumPy and JSON write a list.
-            quoted = [match[2] for match in re.finditer(r"""(['"])(.+?)\1(?=[\s,\])}])""", cell)]
-            if quoted or cell[0] == "[":
-                return quoted or _parts(cell[1:-1], ",")
+            return [cell] if literal and cell not in ("", "[]") else []
+        if is_list(cell):
+            return in_list(cell)
         parts = _parts(cell, "|;")
         return parts if any(len(places[name_key(part)]) > 1 for part in parts) else [cell]
 
     found = {cell: labels(cell) for cell in distinct}
+    if whole:
+        found |= {cell: [cell] for cell, own in found.items() if len(own or ()) > 1}
     return [found[cell] for cell in cells]
+
+
+def is_list(cell: str) -> bool:
+    """Whether it is a list or an object, as Python, NumPy and JSON write them."""
+    ends = cell[:1] + cell[-1:]
+    if ends == "[]" or _OBJECT.match(cell):
+        return True
+    return ends in ("{}", "()") and bool(_QUOTED.search(cell))
+
+
+def in_list(cell: str) -> list[str] | None:
+    """The names in such a cell, or None for an object in which none can be told."""
+    if _OBJECT.match(cell):
+        return _in_value(_parsed(cell))
+    if quoted := [match[2] for match in _QUOTED.finditer(cell)]:
+        return quoted
+    items = cell[1:-1].split()
+    are_numpys = all(re.fullmatch(r"-?[\d.]+|nan|True|False", item) for item in items)
+    return items if are_numpys else _parts(cell[1:-1], ",")
 
 
 def _parsed(cell: str) -> Any:

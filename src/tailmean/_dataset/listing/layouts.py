@@ -23,6 +23,8 @@ def list_data(data: Data, reading: Reading, *, labelled: bool = True) -> Listing
     Unless it must be `labelled`, every image has an entry, in the data's own order.
     """
     listing = _fill(data, reading, labelled)
+    if labelled and listing.label_names is None:
+        _require_one_class(data, reading)
     listing.stated |= {role for role in ("group", "split") if reading.switches_off(role)}
     if reading.switches_off("split"):
         listing.entries = [entry._replace(split=TRAIN) for entry in listing.entries]
@@ -60,6 +62,16 @@ def _fill(data: Data, reading: Reading, labelled: bool) -> Listing:
             "the columns path,label,domain, or an .npz file."
         )
     return list_table(path, reading, labelled=labelled)
+
+
+def _require_one_class(data: Data, reading: Reading) -> None:
+    if reading.asks_for_several:
+        raise InputError(
+            f"'{data}' gives each image one class. Several labels are read from a table, or from "
+            "an .npz file whose labels are a matrix. check --write makes a table to fill in."
+        )
+    if reading.blank:
+        raise InputError("--blank is for several labels. Name them with --labels, or drop it.")
 
 
 def _apply_pattern(listing: Listing, pattern: str) -> None:

@@ -78,6 +78,11 @@ def asked_split(title: str) -> int | None:
     return split_of(" ".join(w for w in words_of(title) if w not in ("is", "in", "for", "img")))
 
 
+def may_be_a_class(title: str) -> bool:
+    """`is_test` is no class, but `train` may be."""
+    return asked_split(title) is None or bare(title) == "train"
+
+
 def split_by_folders(entries: list[Entry]) -> list[Entry]:
     """An image in a test folder is test. Other splits count where every image lies in one.
 

@@ -1,6 +1,7 @@
 """The entries of any table: its columns' roles, its cells' faults, and its files."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from tailmean._core.errors import InputError
@@ -15,16 +16,27 @@ from tailmean._dataset.listing.columns import (
     missing_columns,
 )
 from tailmean._dataset.listing.contradictions import refuse_contradictions
-from tailmean._dataset.listing.entries import SAMPLED, Entry, ImageTable, Listing, Reading, flag
+from tailmean._dataset.listing.entries import (
+    SAMPLED,
+    Entry,
+    ImageTable,
+    Listing,
+    Reading,
+    flag,
+    labels_flag,
+)
 from tailmean._dataset.listing.frames import Frame
 from tailmean._dataset.listing.locate import Located, locate, locate_predicted
 from tailmean._dataset.listing.sheets.records import read_records
 from tailmean._dataset.listing.sheets.sheet import ColumnRequest, Sheet
 from tailmean._dataset.listing.sheets.text import read_text
 from tailmean._dataset.listing.sheets.workbook import read_workbook
-from tailmean._dataset.listing.splits import asked_split, first_faults, read_splits
+from tailmean._dataset.listing.splits import first_faults, may_be_a_class, read_splits
 from tailmean._dataset.names import bare
 from tailmean._dataset.pictures.sources import ImageSource
+from tailmean._dataset.several.columns import asked_columns, written_columns
+from tailmean._dataset.several.label_set import stand_ins
+from tailmean._dataset.several.tables import Several, read_several, truth_columns
 from tailmean._dataset.usual import ROLES, names_a_circumstance, names_classes, split_of
 
 READERS: dict[str, Callable[[Path, ColumnRequest], Sheet]] = {
@@ -61,22 +73,29 @@ def list_table(table: Path | Frame, reading: Reading, *, labelled: bool) -> List
         sheet, request = table.sheet, table.request(required, reading)
         listing = Listing(Path(), held=table.held, file_names=table.file_names)
     else:
-        request = ColumnRequest(required, reading.columns)
+        wanted = frozenset(map(bare, reading.labels or reading.expected)) - {""}
+        request = ColumnRequest(required, reading.columns, wanted)
         sheet, listing = read_sheet(table, request), Listing(Path())
+    is_predictions = predictions_file.is_predictions(sheet)
+    written: dict[int, str] = {}
+    named: dict[int, str] = {}
+    if not (is_predictions or reading.separator or reading.columns.get("label")):
+        written = written_columns(sheet)
+        named = written or (asked_columns(sheet, reading) if labelled else {})
+    # One of several labels may be called `photo` or `group`.
+    header = ["" if i in named else title for i, title in enumerate(sheet.header)]
     roles = [
         role
         for role in ROLES
-        if labelled
-        or role not in ("label", "domain")
-        or len(request.matches(role, sheet.header)) == 1
+        if labelled or role not in ("label", "domain") or len(request.matches(role, header)) == 1
     ]
-    columns = find_columns(sheet, request, roles)
+    columns = find_columns(replace(sheet, header=header), request, roles)
     # As `check --write` writes it, the table says all that there is to say.
     titles = [bare(title) for title in sheet.header if title]
     is_complete = len(columns) == len(ROLES) and sorted(titles) == sorted(ROLES)
+    is_complete |= bool(written)
     if "domain" in columns and not any(sheet.column(columns["domain"])):
         del columns["domain"]
-    is_predictions = predictions_file.is_predictions(sheet)
     answers = predictions_file.column_of(sheet, predictions_file.ANSWER) if is_predictions else None
     if labelled and answers is not None:  # A file of groups has no column of guesses.
         columns.setdefault("label", answers)
@@ -84,28 +103,38 @@ def list_table(table: Path | Frame, reading: Reading, *, labelled: bool) -> List
         listing.stated = set(ROLES)
     if is_complete or is_predictions:
         sheet = predictions_file.unescaped(sheet)
-    free = free_columns(sheet, columns.values())
+    free = free_columns(sheet, {*columns.values(), *named})
     if is_predictions:
         free = [i for i in free if not predictions_file.is_our_column(sheet.header[i])]
 
-    one_hot = _one_hot(sheet, free, reading) if labelled and "label" not in columns else []
-    present = {*columns, "label"} if one_hot else set(columns)
+    several, one_hot = None, []
+    if labelled and not is_predictions:
+        several = read_several(sheet, columns, named, free, reading, is_complete)
+    if labelled and not (several or reading.asks_for_several or "label" in columns):
+        one_hot = _one_hot(sheet, free, reading)
+    present = {*columns, "label"} if one_hot or several else set(columns)
     if absent := [role for role in required if role not in present]:
         raise missing_columns(sheet, absent, columns, reading.root)
 
     reasons: dict[int, int] = {}
-    if labelled and _holds_guesses(sheet, columns, reading):
+    row_labels: Labels
+    if labelled and not named and _holds_guesses(sheet, columns, reading):
         row_labels, reasons = _answers(sheet, columns, listing)
+    elif several:
+        row_labels = stand_ins(several.label_sets)
     elif one_hot:
         row_labels = labels.from_one_hot(sheet, one_hot)
     elif "label" in columns and (labelled or not is_predictions):
-        row_labels = labels.from_column(sheet.column(columns["label"]), literal=is_complete)
+        own = sheet.column(columns["label"])
+        row_labels = labels.from_column(own, literal=is_complete, whole=reading.separator == "")
     else:
         row_labels = [()] * len(sheet.rows)
-    needs_labels = not (reasons or is_complete or reading.skip_unreadable)
-    _refuse_faults(sheet, columns, row_labels, labelled, needs_labels)
+    needs_labels = not (reasons or several or is_complete or reading.skip_unreadable)
+    advice = _if_none_is_a_label(sheet, free) if one_hot and not all(row_labels) else ""
+    _refuse_faults(sheet, columns, row_labels, labelled, needs_labels, advice)
 
-    free = [i for i in free if i not in one_hot]
+    used = set(several.columns if several else one_hot)
+    free = [i for i in free if i not in used]
     splits = read_splits(sheet, columns.get("split"), free, reading.columns)
     if splits.columns:
         listing.stated.add("split")
@@ -146,7 +175,9 @@ def list_table(table: Path | Frame, reading: Reading, *, labelled: bool) -> List
     if sheet.remark:
         listing.report("left_out", sheet.file.name, sheet.remark)
     if labelled:
-        listing.taken = _taken(sheet, columns, one_hot, splits.columns)
+        listing.taken = _taken(sheet, columns, one_hot, several, splits.columns)
+    if several:
+        several.give_to(listing)
     return listing
 
 
@@ -195,10 +226,7 @@ def _locate(sheet: Sheet, cells: Sequence[tuple[int, str]], reading: Reading) ->
 
 def _one_hot(sheet: Sheet, free: Sequence[int], reading: Reading) -> list[int]:
     """The columns that are the classes, in a table without a column of labels."""
-    # `is_test` is no class, but `train` may be.
-    may_be_classes = [
-        i for i in free if asked_split(sheet.header[i]) is None or bare(sheet.header[i]) == "train"
-    ]
+    may_be_classes = [i for i in free if may_be_a_class(sheet.header[i])]
     found = labels.one_hot_columns(sheet, may_be_classes)
     if not found or reading.switches_off("label"):
         return found
@@ -216,8 +244,18 @@ def _one_hot(sheet: Sheet, free: Sequence[int], reading: Reading) -> list[int]:
     return found
 
 
+def _if_none_is_a_label(sheet: Sheet, free: Sequence[int]) -> str:
+    titles = [sheet.header[i] for i in truth_columns(sheet, free)]
+    return f"If an image may have no label, or several, add {labels_flag(titles)}"
+
+
 def _refuse_faults(
-    sheet: Sheet, columns: Mapping[str, int], row_labels: Labels, labelled: bool, needs_labels: bool
+    sheet: Sheet,
+    columns: Mapping[str, int],
+    row_labels: Labels,
+    labelled: bool,
+    needs_labels: bool,
+    or_else: str,
 ) -> None:
     faults = []
     for (line, cells), found in zip(sheet.rows, row_labels, strict=True):
@@ -239,12 +277,14 @@ def _refuse_faults(
         )
         raise InputError(
             f"In '{sheet.file}', row {line} has several labels ({some(found)}), as {several:,} of "
-            f"its {len(sheet.rows):,} rows have. A classifier takes one label an image."
+            f"its {len(sheet.rows):,} rows have. Each image is to have one class here."
         )
     if faults:
         advice = [text for cause, text in _ADVICE.items() if any(cause in f for f in faults)]
         where = f"In '{sheet.file}', {first_faults(faults)}."
-        raise InputError(" ".join([where, "Correct the cells, or delete the rows.", *advice]))
+        raise InputError(
+            " ".join([where, "Correct the cells, or delete the rows.", *advice, or_else]).strip()
+        )
 
 
 def _fault(row: Mapping[str, str], found: Sequence[str]) -> str | None:
@@ -270,16 +310,22 @@ def _lacks(role: str, row: Mapping[str, str]) -> str:
 
 
 def _taken(
-    sheet: Sheet, columns: Mapping[str, int], one_hot: Sequence[int], splits: Sequence[int]
+    sheet: Sheet,
+    columns: Mapping[str, int],
+    one_hot: Sequence[int],
+    several: Several | None,
+    splits: Sequence[int],
 ) -> str:
     domains = "There is one domain"
     if "domain" in columns:
         domains = f"Domains are the column '{sheet.header[columns['domain']]}'"
-    if one_hot:
-        classes = f"the one-hot columns {some(sheet.header[i] for i in one_hot)}"
+    if several:
+        classes = f"an image may have several labels, which are {several.where}"
+    elif one_hot:
+        classes = f"classes are the one-hot columns {some(sheet.header[i] for i in one_hot)}"
     else:
-        classes = f"the column '{sheet.header[columns['label']]}'"
-    sentences = [f"{domains}, and classes are {classes} of {sheet.file.name}."]
+        classes = f"classes are the column '{sheet.header[columns['label']]}'"
+    sentences = [f"{domains}, and {classes} of {sheet.file.name}."]
     if "group" in columns:
         sentences.append(f"The group is the column '{sheet.header[columns['group']]}'.")
     if splits:

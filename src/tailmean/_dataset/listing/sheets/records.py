@@ -96,8 +96,9 @@ def _is_task(record: dict[str, Any]) -> bool:
 def _from_tasks(file: Path, records: list[Record], request: ColumnRequest) -> list[Record]:
     """Each task's own fields, and what was chosen: as `label`, or else under each control."""
     tasks = {n: _task(file, n, record) for n, record in records if _is_task(record)}
-    controls = list(dict.fromkeys(name for _, choices in tasks.values() for name in choices))
-    several = any(len(choices) > 1 for _, choices in tasks.values())
+    answered = [[name for each in own for name in each] for _, own in tasks.values()]
+    controls = list(dict.fromkeys(name for names in answered for name in names))
+    several = any(len(set(names)) > 1 for names in answered)
     named = request.named.get("label")
     if "label" in request.required and not named:
         if several:
@@ -112,28 +113,46 @@ def _from_tasks(file: Path, records: list[Record], request: ColumnRequest) -> li
             )
     by_control = several or bare(named or "") in map(bare, controls)
     rows = dict(records)
-    for number, (fields, choices) in tasks.items():
-        if by_control:
-            rows[number] = fields | {name: choices.get(name) for name in controls}
-        else:
-            rows[number] = fields | {"label": next(iter(choices.values()), None)}
+    for number, (fields, annotations) in tasks.items():
+        rows[number] = dict(fields)
+        for title in controls if by_control else ["label"]:
+            # An empty list is an answer too: the annotator has found nothing.
+            answers = [
+                each.get(title, []) if by_control else next(iter(each.values()), [])
+                for each in annotations
+            ]
+            if "label" in request.required and (not by_control or bare(title) == bare(named or "")):
+                _require_agreement(file, number, answers)
+            rows[number][title] = max(answers, key=len, default=None)
     return list(rows.items())
+
+
+def _require_agreement(file: Path, number: int, answers: list[list[Any]]) -> None:
+    """Together, two opinions on an image's class would pass for several labels."""
+    given = sorted({tuple(sorted(map(str, answer))) for answer in answers if answer})
+    if len(given) > 1:
+        raise InputError(
+            f"In '{file}', the annotators of task {number} disagree: "
+            f"{some(map(', '.join, given))}. Keep one annotation of each task."
+        )
 
 
 def _task(
     file: Path, number: int, task: dict[str, Any]
-) -> tuple[dict[str, Any], dict[str, list[Any]]]:
-    """A task's own fields, and by control what its annotators chose."""
-    choices: dict[str, list[Any]] = {}
+) -> tuple[dict[str, Any], list[dict[str, list[Any]]]]:
+    """A task's own fields, and by control what each of its annotators chose."""
+    annotations = []
     try:
         for annotation in task["annotations"]:
             if annotation.get("was_cancelled"):
                 continue
+            choices: dict[str, list[Any]] = {}
+            annotations.append(choices)
             for result in annotation["result"]:
                 if chosen := result["value"].get("choices"):
                     control = str(result.get("from_name", "label"))
                     choices[control] = list(dict.fromkeys([*choices.get(control, ()), *chosen]))
-        return {**task["data"]}, choices
+        return {**task["data"]}, annotations
     except (KeyError, TypeError, AttributeError) as error:
         raise InputError(
             f"In '{file}', task {number} is not as Label Studio exports it ({error!r})."
@@ -141,8 +160,8 @@ def _task(
 
 
 def _text(value: Any) -> str:
-    if isinstance(value, list) and len(value) < 2:
-        return _text(value[0]) if value else ""
+    if isinstance(value, list) and len(value) == 1:
+        return _text(value[0])
     if value is None or isinstance(value, str):
         return (value or "").strip()
     whole = isinstance(value, float) and value.is_integer()

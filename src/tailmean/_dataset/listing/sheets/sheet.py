@@ -13,6 +13,8 @@ from tailmean._dataset.usual import ROLES
 
 MAX_TABLE_BYTES = 256 * 2**20
 HEADER_WITHIN = 100
+LABEL_PREFIX = "label_"
+"""Before the name of each of several labels, in the titles of the tables that we write."""
 Row = tuple[int, list[str]]
 """Its number as the user sees it, and its cells."""
 
@@ -53,6 +55,8 @@ class ColumnRequest:
 
     required: tuple[str, ...]
     named: Mapping[str, str]
+    labels: frozenset[str] = frozenset()
+    """The `bare` titles of columns that can stand in for the one of the label."""
 
     def matches(self, role: str, header: Sequence[str]) -> list[int]:
         keys = [bare(cell) for cell in header]
@@ -69,6 +73,8 @@ class ColumnRequest:
     def rank(self, cells: Sequence[str]) -> tuple[int, bool] | None:
         """How much a row looks like the header, or None if it lacks a required column."""
         roles = {role for role in ROLES if self.matches(role, cells)}
+        if any(bare(cell) in self.labels or cell.startswith(LABEL_PREFIX) for cell in cells):
+            roles.add("label")
         if not roles.issuperset(self.required) or any(map(names_an_image, cells[:1])):
             return None
         return len(roles), "path" in map(bare, cells)

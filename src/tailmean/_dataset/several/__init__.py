@@ -1,0 +1,1 @@
+"""Several labels for an image: how they are read, named and counted."""
