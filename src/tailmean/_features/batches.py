@@ -20,7 +20,7 @@ class Batch:
     inputs: torch.Tensor
     """[image, ...] pixels in 0..255, or a frozen trunk's outputs."""
     labels: torch.Tensor
-    """[image] in the task's form: class indices."""
+    """[image] class indices. With several labels [image, label]: 1, 0, and -1 for unknown."""
     domains: torch.Tensor
     """[domains in this batch] positions among the sources."""
     rows: Rows
@@ -44,7 +44,8 @@ class Sampler:
         self._pools = [rows[domains[rows] == d] for d in np.unique(domains[rows])]
         self._cumulative = []
         for pool in self._pools:
-            weights = task.balance(labels[pool]) if sampling.class_balanced else np.ones(len(pool))
+            own = labels[pool]
+            weights = task.row_balance(own) if sampling.class_balanced else task.known(own) * 1.0
             self._cumulative.append(np.cumsum(weights))
         self.domain_count = len(self._pools)
         self._size = sampling.batch_size

@@ -46,6 +46,9 @@ class Classical(Job):
         family = replace(lead, backbone_key="ent", encoder=encoder, augmenting=augmenting)
         return cls(fold=fold, recipe=recipe, family=family)
 
+    def check(self, workspace: Workspace) -> None:
+        workspace.task.require_possible(self.kind)
+
     def _run(self, workspace: Workspace, folder: JobFolder) -> None:
         from tailmean._training.classical import MAX_ROWS, fit_classical
 

@@ -2,10 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from tailmean._core.job import Fold
+from tailmean._core.logits import Floats
+from tailmean._core.manifest import Rows
 from tailmean._core.recipe import Family, Recipe
 from tailmean._dataset.folds import rehearsals
 from tailmean._dataset.split import fold_labels
@@ -17,18 +20,23 @@ from tailmean._store.run import RunFolder
 from tailmean._task.table import task_of
 
 
+class Rehearsed(NamedTuple):
+    """The mixture's logits [row, class] at a source while it was held out, and the labels."""
+
+    classes: Sequence[str]
+    logits: Floats
+    labels: Rows
+
+
 @dataclass(frozen=True)
 class Evidence:
-    """Each family's weight, by name, and the accuracy to expect with its interval, if known.
+    """Each family's weight, by name, and the score to expect with its interval, if known.
     A family that was dropped has the weight 0.
-
-    `held_out` has, for each source while it was held out, each image's class and whether its
-    answer was right.
     """
 
     weights: dict[str, float]
     expected: tuple[float, float, float] | None
-    held_out: dict[str, tuple[np.ndarray, np.ndarray]]
+    held_out: dict[str, Rehearsed]
 
 
 def rehearsal_jobs(fold: Fold, recipe: Recipe) -> dict[tuple[str, ...], list[Job]]:
@@ -76,7 +84,7 @@ def held_out_sources(
         )
         for name in held:
             keep = np.isin(rows, manifest.rows_of(name)) & task.known(labels[rows])
-            if keep.any():
+            if task.can_score(labels[rows[keep]]):
                 sources[name] = HeldOutSource(task, logits[:, keep], labels[rows[keep]], classes)
     return sources
 
@@ -94,7 +102,7 @@ def weigh(run: RunFolder, audition: Audition) -> Evidence:
         weights=by_name,
         expected=expectation(list(sources.values()), weights) if sources else None,
         held_out={
-            name: (np.array(source.classes)[source.labels], source.right(weights))
+            name: Rehearsed(source.classes, source.mixed(weights), source.labels)
             for name, source in sources.items()
         },
     )

@@ -51,12 +51,13 @@ class Invariances(Job):
     def _refuted(self, workspace: Workspace) -> list[str]:
         data, pretrained = self.data(workspace), self.family.encoder.pretrained
         strata = workspace.task.strata(data.labels)
+        training = data.split.training[strata[data.split.training] >= 0]
         per_class = max(_PER_CLASS, _IMAGES // len(data.classes))
         if pretrained:
-            rows = sample(strata, data.split.training, per_class)
+            rows = sample(strata, training, per_class)
             describe, colour = self._by_features(workspace, rows)
         else:  # Pixels show less than features do, and cost less.
-            rows = sample(strata, data.split.training, 3 * per_class)
+            rows = sample(strata, training, 3 * per_class)
             describe, colour = self._by_pixels(workspace, rows)
         plain, labels = self._over(workspace, rows, describe), strata[rows]
 

@@ -32,7 +32,9 @@ class Stacker(nn.Module):
 
     def forward(self, logits: Tensor) -> Tensor:
         x = self.first(self._task.probabilities(logits).transpose(0, 1).flatten(1))
-        return self._gain * (x if self.second is None else self.second(x.relu()))
+        if self.second is not None:
+            x = self.second(x.relu())
+        return self._gain * (x - self._task.undecided)
 
     @torch.enable_grad()
     def fit(self, logits: Tensor, labels: Tensor, *, guarded: bool = False) -> None:

@@ -15,8 +15,8 @@ _SUBSETS = 20
 
 
 def spearman(first: Sequence[float] | Floats, second: Sequence[float] | Floats) -> float | None:
-    """None with fewer than three points, or where one side is constant."""
-    if len(first) < 3 or not np.ptp(first) or not np.ptp(second):
+    """None with fewer than three points, or where one side is constant or has a NaN."""
+    if len(first) < 3 or not (np.ptp(first) > 0 and np.ptp(second) > 0):
         return None
     return float(np.corrcoef(rankdata(first), rankdata(second))[0, 1])
 
@@ -31,7 +31,7 @@ def accuracy_by_size(task: Task, logits: Floats, labels: Rows) -> list[float]:
             subsets = [list(subset) for subset in combinations(range(members), size)]
         else:
             subsets = [rng.permutation(members)[:size].tolist() for _ in range(_SUBSETS)]
-        result.append(float(np.mean([task.right(logits[s].sum(0), labels) for s in subsets])))
+        result.append(float(np.mean([task.criterion(logits[s].sum(0), labels) for s in subsets])))
     return result
 
 
@@ -40,8 +40,9 @@ def bias_variance(task: Task, logits: Floats, labels: Rows) -> tuple[float, floa
 
     The gap is exactly the mean KL divergence from the probabilities of those logits to a member's.
     """
-    loss = float(np.mean([task.losses(member.astype(np.float64), labels) for member in logits]))
-    bias = float(task.losses(logits.mean(0, dtype=np.float64), labels).mean())
+    wide, known = logits.astype(np.float64), labels >= 0
+    loss = float(np.mean([task.losses(member, labels)[known] for member in wide]))
+    bias = float(task.losses(wide.mean(0), labels)[known].mean())
     return loss, bias, max(loss - bias, 0.0)
 
 

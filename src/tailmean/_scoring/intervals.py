@@ -56,6 +56,26 @@ def share_interval(right: np.ndarray, groups: Rows, *, exact: bool = False) -> l
         low = betaincinv(hits, misses + 1, 0.025) if hits else 0.0
         high = betaincinv(hits + 1, misses, 0.975) if misses else 1.0
         return [float(low), float(high)]
+    return _wilson(share, worth, freedom)
+
+
+def score_interval(contributions: np.ndarray, groups: Rows, hidden_variance: float) -> list[float]:
+    """Of a task's criterion, from its `contributions` and its `hidden_variance`.
+
+    Without any such variance the criterion is a share of the images. A mean over several labels
+    can be as sure as a share of many more.
+    """
+    if not hidden_variance or len(np.unique(groups)) < 2:
+        return share_interval(contributions, groups)
+    score = float(contributions.mean().clip(0, 1))
+    variance, freedom = _variance([contributions], [groups])
+    variance += hidden_variance
+    least = min(np.sqrt(variance), 0.5)  # A score of 1 would otherwise be worth no image.
+    inside = np.clip(score, least, 1 - least)
+    return _wilson(score, inside * (1 - inside) / variance, freedom)
+
+
+def _wilson(share: float, worth: float, freedom: float) -> list[float]:
     pull = stdtrit(freedom, 0.975) ** 2 / worth
     reach = np.sqrt(pull * share * (1 - share) + pull**2 / 4)
     return np.clip((share + pull / 2 + np.array([-reach, reach])) / (1 + pull), 0, 1).tolist()

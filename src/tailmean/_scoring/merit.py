@@ -43,8 +43,8 @@ class Merit(NamedTuple):
 
 def merit_of(task: Task, parts: Sequence[Answers]) -> Merit:
     """Parts count alike, and so do their classes."""
-    parts = [part for part in parts if len(part.labels)]
-    logits = np.concatenate([part.logits for part in parts]).astype(np.float64)
+    parts = [part for part in parts if task.known(part.labels).any()]
+    logits = np.concatenate([task.levelled(*part) for part in parts]).astype(np.float64)
     spread = task.spread(logits)
     logits /= spread
     labels = np.concatenate([part.labels for part in parts])

@@ -13,7 +13,7 @@ from tailmean._task.task import Task
 _PULL = 4.0
 """Towards the prior weights. The evidence against it grows with the number of held-out sources."""
 _SITE_SPREAD, _SITE_SPREAD_WORTH = 0.6, 4
-"""How far sites differ, in log odds of accuracy, and for how many observed sites that counts."""
+"""How far sites differ, in log odds of the score, and for how many observed sites that counts."""
 COVERAGE = 0.9
 
 
@@ -30,8 +30,8 @@ class HeldOutSource:
     def mixed(self, weights: Sequence[float] | Floats) -> Floats:
         return np.tensordot(weights, self.logits, 1)
 
-    def right(self, weights: Sequence[float]) -> np.ndarray:
-        return self.task.right(self.mixed(weights), self.labels)
+    def contributions(self, weights: Sequence[float]) -> np.ndarray:
+        return self.task.contributions(self.mixed(weights), self.labels)
 
 
 def fit_weights(sources: Sequence[HeldOutSource], priors: Sequence[float]) -> list[float]:
@@ -45,7 +45,8 @@ def fit_weights(sources: Sequence[HeldOutSource], priors: Sequence[float]) -> li
         sharpness = np.exp(parameters[families:])
         total = -_PULL * prior @ logs
         for source, sharp in zip(sources, sharpness, strict=True):
-            losses = source.task.losses(sharp * source.mixed(np.exp(logs)), source.labels)
+            logits = source.task.levelled(sharp * source.mixed(np.exp(logs)), source.labels)
+            losses = source.task.losses(logits, source.labels)
             shares = source.task.balance(source.labels)
             # In logarithms: halving a small loss says as much as halving a large one.
             total += np.log(np.average(losses, weights=shares) + 1 / len(losses))
@@ -60,12 +61,12 @@ def fit_weights(sources: Sequence[HeldOutSource], priors: Sequence[float]) -> li
 def expectation(
     sources: Sequence[HeldOutSource], weights: Sequence[float]
 ) -> tuple[float, float, float]:
-    """The accuracy at one more site, and the interval that holds it with `COVERAGE`.
+    """The score at one more site, and the interval that holds it with `COVERAGE`.
 
     It is Student's prediction interval on log odds. A few sources cannot show how far sites differ,
     so their variance is pooled with a usual one.
     """
-    right = [source.right(weights) for source in sources]
+    right = [source.contributions(weights) for source in sources]
     odds = scipy.special.logit([(each.sum() + 0.5) / (len(each) + 1) for each in right])
     freedom = len(odds) - 1 + _SITE_SPREAD_WORTH
     variance = (len(odds) * odds.var() + _SITE_SPREAD_WORTH * _SITE_SPREAD**2) / freedom

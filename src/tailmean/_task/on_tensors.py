@@ -1,12 +1,26 @@
 """The part of a task that gradients and ONNX pass through. Shapes are as in `task.py`."""
 
 from abc import ABC, abstractmethod
+from typing import ClassVar
 
 from torch import Tensor
+
+from tailmean._core.manifest import Rows
+
+
+def known_share(labels: Tensor, parts: int = 1) -> Tensor:
+    """[part] of the labels' entries, in each of so many equal runs of rows. It is never 0.
+
+    A mean loss over it is as large as if all were known, and so keeps its weight beside a penalty.
+    """
+    return (labels >= 0).reshape(parts, -1).float().mean(1).clamp(min=1e-6)
 
 
 class OnTensors(ABC):
     """`smoothing` is the share of each label that is spread over all answers."""
+
+    undecided: ClassVar[float] = 0.0
+    """Probabilities less this are logits of the same answers."""
 
     @abstractmethod
     def losses(self, logits: Tensor, labels: Tensor, smoothing: float = 0.0) -> Tensor:
@@ -25,8 +39,25 @@ class OnTensors(ABC):
         """[row, class] from 0 to 1, for a regression."""
 
     @abstractmethod
+    def contrasts(self, labels: Tensor, classes: int, importance: Tensor, domains: Rows) -> Tensor:
+        """[row, class] what a regression is fitted to. Under `importance`, their mean is 0."""
+
+    @abstractmethod
+    def relative(self, weights: Tensor) -> Tensor:
+        """A head's [class, width], less whatever changes no probability."""
+
+    @abstractmethod
+    def held_out_score(
+        self, logits: Tensor, labels: Tensor, importance: Tensor, domains: Rows
+    ) -> float:
+        """The sum over the domains of a score of at most 1. `importance` sums to 1 in each."""
+
+    @abstractmethod
     def gain(self, logits: Tensor, smoothing: float) -> Tensor:
-        """The factor that makes them as loud as those of a network that has learned its labels."""
+        """The factor that makes them as loud as those of a network that has learned its labels.
+
+        It is one number, or [class].
+        """
 
     @abstractmethod
     def probabilities(self, logits: Tensor) -> Tensor: ...

@@ -1,7 +1,7 @@
 """The task in which each image has one class. Labels and answers are [row] class indices."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, ClassVar
 
@@ -10,7 +10,7 @@ import scipy  # Its parts load on first use, which keeps predict quick to start.
 
 from tailmean._core.logits import Floats
 from tailmean._core.manifest import Rows
-from tailmean._task.task import Calibration, Marks, Metric, Task
+from tailmean._task.task import Calibration, ClassScore, Marks, Metric, Task, review_threshold
 
 if TYPE_CHECKING:
     from tailmean._task.on_tensors import OnTensors
@@ -41,11 +41,30 @@ class OneClass(Task):
 
         return OneClassOnTensors()
 
+    def rivals(self, classes: int) -> int:
+        return classes
+
     def known(self, labels: Rows) -> Marks:
         return labels >= 0
 
+    def can_score(self, labels: Rows) -> bool:
+        return bool(self.known(labels).any())
+
+    def classes_of(self, labels: Rows) -> list[list[int]]:
+        return [[label] if label >= 0 else [] for label in labels.tolist()]
+
+    def as_answer(self, names: Sequence[str]) -> str:
+        (name,) = names
+        return name
+
+    def as_column(self, labels: Rows, classes: Sequence[str], kept: Sequence[str]) -> np.ndarray:
+        return np.array(classes)[labels]
+
     def strata(self, labels: Rows) -> Rows:
         return labels
+
+    def balance(self, labels: Rows) -> Floats:
+        return 1 / np.bincount(labels)[labels]
 
     def probabilities(self, logits: Floats) -> Floats:
         return scipy.special.softmax(logits, axis=-1)
@@ -53,14 +72,26 @@ class OneClass(Task):
     def log_probabilities(self, logits: Floats) -> Floats:
         return scipy.special.log_softmax(logits, axis=-1)
 
+    def log_odds(self, logits: Floats, index: int) -> Floats:
+        logits = logits.astype(np.float64)
+        return logits[:, index] - scipy.special.logsumexp(np.delete(logits, index, 1), 1)
+
     def answers(self, logits: Floats) -> Rows:
         return logits.argmax(-1)
+
+    def main_answers(self, logits: Floats) -> Rows:
+        return self.answers(logits)
 
     def confidence(self, logits: Floats) -> Floats:
         return self.probabilities(logits).max(-1)
 
     def right(self, logits: Floats, labels: Rows) -> np.ndarray:
         return self.answers(logits) == labels
+
+    def by_class(self, logits: Floats, labels: Rows) -> dict[int, ClassScore]:
+        counts, hits = np.bincount(labels), np.bincount(labels, self.right(logits, labels))
+        present = np.flatnonzero(counts).tolist()
+        return {i: ClassScore(float(hits[i] / counts[i]), int(counts[i])) for i in present}
 
     def skill(self, logits: Floats, labels: Rows) -> float:
         chance = 1 / len(np.unique(labels))
@@ -77,11 +108,9 @@ class OneClass(Task):
     def calibrate(self, logits: Floats, labels: Rows) -> Calibration:
         wide = logits.astype(np.float64)
         temperature = self._temperature(wide, labels)
-        confidence = np.sort(self.confidence(wide / temperature))
+        confidence = self.confidence(wide / temperature)
         errors = int((~self.right(logits, labels)).sum())
-        # The margin keeps a float32 copy of the same confidence on the same side.
-        threshold = confidence[errors] - 1e-6 if errors < len(confidence) else 2.0
-        return Calibration(self, temperature, float(threshold))
+        return Calibration(self, temperature, review_threshold(confidence, errors))
 
     def _temperature(self, logits: Floats, labels: Rows) -> float:
         # Platt's correction: without it, validation without errors would drive it to 0.

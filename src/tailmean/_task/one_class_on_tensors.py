@@ -4,6 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from tailmean._core.manifest import Rows
 from tailmean._task.on_tensors import OnTensors
 
 
@@ -21,6 +22,18 @@ class OneClassOnTensors(OnTensors):
 
     def targets(self, labels: Tensor, classes: int) -> Tensor:
         return (labels[..., None] == torch.arange(classes, device=labels.device)).float()
+
+    def contrasts(self, labels: Tensor, classes: int, importance: Tensor, domains: Rows) -> Tensor:
+        targets = self.targets(labels, classes).to(importance.dtype)
+        return targets - importance @ targets
+
+    def relative(self, weights: Tensor) -> Tensor:
+        return weights - weights.mean(0)
+
+    def held_out_score(
+        self, logits: Tensor, labels: Tensor, importance: Tensor, domains: Rows
+    ) -> float:
+        return float(((self.answers(logits) == labels) * importance).sum())
 
     def gain(self, logits: Tensor, smoothing: float) -> Tensor:
         classes = logits.shape[1]

@@ -3,9 +3,10 @@
 from tailmean._core.manifest import Manifest
 from tailmean._task.grades import GRADES
 from tailmean._task.one_class import ONE_CLASS
+from tailmean._task.several_labels import SEVERAL_LABELS
 from tailmean._task.task import Task
 
-TASKS: dict[str, Task] = {task.name: task for task in (ONE_CLASS, GRADES)}
+TASKS: dict[str, Task] = {task.name: task for task in (ONE_CLASS, GRADES, SEVERAL_LABELS)}
 
 
 def task_of(manifest: Manifest) -> Task:

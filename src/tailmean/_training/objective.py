@@ -17,6 +17,7 @@ from tailmean._nets.compact import as_floats
 from tailmean._nets.kernels.convolutions import fast_convolutions
 from tailmean._nets.kernels.precision import step_precision
 from tailmean._nets.network import Branch
+from tailmean._task.on_tensors import known_share
 from tailmean._task.one_class import ONE_CLASS
 from tailmean._task.task import Task
 
@@ -90,8 +91,13 @@ class Objective(nn.Module):
         return loss
 
     def risks(self, logits: Tensor, batch: Batch) -> Tensor:
-        """[domain] mean cross-entropy of logits [image, class], with the run's label smoothing."""
-        return self._losses(logits, batch.labels).view(len(batch.domains), -1).mean(1)
+        """[domain] mean cross-entropy of logits [image, class], with the run's label smoothing.
+
+        With several labels it is their sum, in which a domain's known ones stand for all.
+        """
+        domains = len(batch.domains)
+        means = self._losses(logits, batch.labels).view(domains, -1).mean(1)
+        return means / known_share(batch.labels, domains)
 
     def __call__(self, *arguments: Any, **more: Any) -> Any:
         with step_precision(self._training.precision, self._device), self._kernels:

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from tailmean._core.recipe import Training
 from tailmean._features.batches import Batch, Batches
 from tailmean._nets.patches import STRONGEST, PatchBranch, how_many, patches_of
+from tailmean._task.on_tensors import known_share
 from tailmean._task.task import Task
 
 _LR = 3e-3
@@ -54,8 +55,8 @@ class PatchTrainer(nn.Module):
         """Take a step, and hand the head to the network."""
         strongest = self._strongest(patches_of(stored.inputs, self._prefix), step)
         logits = ((strongest - self._mean) / self._spread * self.weight).sum(-1) + self.bias
-        # Each class has 1/classes of the gradient, so the same penalty binds harder with more.
-        penalty = _PENALTY * min(1.0, 4 / len(self.weight))
+        # Each class has 1/rivals of the gradient, so the same penalty binds harder with more.
+        penalty = _PENALTY * min(1.0, 4 / self._task.rivals(len(self.weight)))
         moved = (self.weight - self._start).square().sum()
         (self._risks(logits, stored).mean() + penalty * moved).backward()
         self.optimizer.step()
@@ -65,7 +66,8 @@ class PatchTrainer(nn.Module):
         bias.copy_(self.bias.detach() - weight @ self._mean)
 
     def _losses(self, logits: Tensor, batch: Batch) -> Tensor:
-        return self._task.on_tensors.losses(logits, batch.labels, self._training.label_smoothing)
+        losses = self._task.on_tensors.losses(logits, batch.labels, self._training.label_smoothing)
+        return losses / known_share(batch.labels)
 
     def _strongest(self, patches: Tensor, step: int) -> Tensor:
         """[N, class, width] the mean of each class's strongest patches. The head is linear, so the

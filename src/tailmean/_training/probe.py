@@ -6,6 +6,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from tailmean._core.manifest import Rows
+from tailmean._task.on_tensors import known_share
 from tailmean._task.task import Task
 
 # For features of unit variance, strongest first.
@@ -40,7 +41,7 @@ def fit_probe(
     x, y = (features - mean) / scale, torch.from_numpy(labels)
     importance = _importance(task, labels, domains, class_balanced)
     if prior is not None:
-        prior = prior - prior.mean(0)
+        prior = task.on_tensors.relative(prior)
         prior = prior / (x @ prior.T).std().clamp(min=1e-12)
     penalty = penalty or _choose_penalty(task, x, y, domains, importance, classes, prior)
     weight, bias = _solve(task, x, y, importance, penalty, _start(x, classes, prior), prior)
@@ -60,9 +61,9 @@ def fit_ridge(
     [row, part, width]. Its logits are as loud as those of a network with smoothed labels."""
     importance = _importance(task, labels, domains, class_balanced).double()
     importance /= importance.sum()
-    targets = task.on_tensors.targets(torch.from_numpy(labels), classes).double()
-    targets -= importance @ targets
-    penalty = min(_RIDGE_PENALTY, 10 / classes)  # More classes need more of the faint directions.
+    targets = task.on_tensors.contrasts(torch.from_numpy(labels), classes, importance, domains)
+    # More classes need more of the faint directions.
+    penalty = min(_RIDGE_PENALTY, 10 / task.rivals(classes))
     weights = []
     for part in features.unbind(1):
         x = part.double() - importance @ part.double()
@@ -75,16 +76,16 @@ def fit_ridge(
     logits = features.flatten(1) @ weight.T
     bias = -importance.float() @ logits
     gain = task.on_tensors.gain(logits + bias, _SMOOTHING)
-    return gain * weight, gain * bias
+    return gain[..., None] * weight, gain * bias
 
 
 def _importance(task: Task, labels: Rows, domains: Rows, class_balanced: bool) -> Tensor:
-    """[row] It sums to one in each domain."""
-    shares = np.ones(len(labels))
+    """[row] It sums to one in each domain of which anything is known."""
+    shares = task.known(labels).astype(float)
     if class_balanced:
         for domain in np.unique(domains):
-            shares[domains == domain] = task.balance(labels[domains == domain])
-    return torch.from_numpy(shares / np.bincount(domains, shares)[domains]).float()
+            shares[domains == domain] = task.row_balance(labels[domains == domain])
+    return torch.from_numpy(shares / np.bincount(domains, shares).clip(min=1e-12)[domains]).float()
 
 
 def _start(x: Tensor, classes: int, prior: Tensor | None) -> Tensor:
@@ -102,24 +103,25 @@ def _choose_penalty(
     classes: int,
     prior: Tensor | None,
 ) -> float:
-    """By accuracy on a source domain that the probe did not see. Validation images of the same
+    """By the score on a source domain that the probe did not see. Validation images of the same
     domains would choose too little."""
-    present = np.unique(domains)
+    present = np.unique(domains[importance.numpy() > 0])
+    # Each class has 1/rivals of the gradient, so the same penalty binds harder with more.
+    share = min(1.0, 10 / task.rivals(classes))
     if len(present) < 2:
-        return SINGLE_SOURCE_PENALTY * min(1.0, 10 / classes)
-    # Each class has 1/classes of the gradient, so the same penalty binds harder with more.
+        return SINGLE_SOURCE_PENALTY * share
     offered = PENALTIES if prior is None else (30.0, 10.0, 3.0, *PENALTIES)
-    penalties = [penalty * min(1.0, 10 / classes) for penalty in offered]
-    accuracy = np.zeros(len(penalties))
+    penalties = [penalty * share for penalty in offered]
+    scores = np.zeros(len(penalties))
     for part in range(min(len(present), _MAX_HELD_OUT)):
         out = torch.from_numpy(np.isin(domains, present[part::_MAX_HELD_OUT]))
         solution = _start(x, classes, prior)
         for i, penalty in enumerate(penalties):
             layer = _solve(task, x[~out], y[~out], importance[~out], penalty, solution, prior)
-            right = task.right(F.linear(x[out], *layer).numpy(), y[out].numpy())
-            accuracy[i] += float((torch.from_numpy(right) * importance[out]).sum())
+            known = y[out], importance[out], domains[out.numpy()]
+            scores[i] += task.on_tensors.held_out_score(F.linear(x[out], *layer), *known)
     # The strongest that is nearly best: tuning makes up for a stiff probe, not for a loose one.
-    return penalties[np.flatnonzero(accuracy >= accuracy.max() - _NEARLY * len(present))[0]]
+    return penalties[np.flatnonzero(scores >= scores.max() - _NEARLY * len(present))[0]]
 
 
 @torch.enable_grad()
@@ -134,7 +136,7 @@ def _solve(
 ) -> tuple[Tensor, Tensor]:
     """Logistic regression's weight and bias. It starts from `solution`, and updates it."""
     solution.requires_grad_()
-    importance = importance / importance.sum()
+    importance = importance / importance.sum() / known_share(y)
     optimizer = torch.optim.LBFGS(
         [solution],
         max_iter=60,

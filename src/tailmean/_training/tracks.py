@@ -89,7 +89,8 @@ class Tracks:
             # before its averaging starts is no average, and yields to any later one.
             kept = int(self._kept.get(f"step/{name}", 0))
             yields = kept <= (self._averages[name]._start if name in self._averages else 0)
-            if name == "swad" or yields or accuracy >= self._kept_accuracy(name):
+            # Where validation can score nothing, NaN makes all checkpoints equally good.
+            if name == "swad" or yields or not accuracy < self._kept_accuracy(name):
                 self._choose(name, step, net)
                 self._kept[f"logits/{name}/validation"] = logits
             self._append(
