@@ -97,7 +97,7 @@ def over_seeds(cases: Sequence[Case], measure: Callable[[Case, list[int]], Any])
         reach = stdtrit(len(members) - 1, 0.975) * np.sqrt((len(members) - 1) * np.var(less))
     if np.ndim(whole[0]) == 0:
         return Estimate(mean, mean - reach, mean + reach, "seeds")
-    groups = [case.fold.right("eoa", case.target)[1] for case in cases]
+    groups = [case.fold.contributions("eoa", case.target)[1] for case in cases]
     _, low, high = paired_gain([each / 100 for each in whole], groups)
     reach = np.hypot(reach, 100 * (high - low) / 2)
     return Estimate(mean, mean - reach, mean + reach, "seeds, images")

@@ -16,6 +16,7 @@ from tailmean._core.sizing import UsualPictures, detail_size, kept_aspect, sized
 from tailmean._dataset.known import recognise
 from tailmean._dataset.pictures.sources import ImageSource
 from tailmean._dataset.split import source_rows
+from tailmean._task.table import task_of
 
 _MEASURED_PICTURES = 15
 _MUCH_SMALLER = 2.2
@@ -76,6 +77,10 @@ def data_defaults(
         if family.encoder.pool_patches:
             own["aspect"] = aspect
         defaults |= {key_of(family.name, name): value for name, value in own.items()}
+
+    refused = task_of(manifest).refused
+    if refused.keys() & set(recipe.combining.methods):  # One that the user asked for stays.
+        defaults["methods"] = tuple(m for m in recipe.combining.methods if m not in refused)
 
     detail = FOR_LARGE_PICTURES.get(recipe.preset)
     size = detail_size(len(manifest), pictures.side)

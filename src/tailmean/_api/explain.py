@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tailmean._api import outputs
-from tailmean._api.models import load
+from tailmean._api.models import load, positive_class
 from tailmean._api.run_data import data_of, run_of
 from tailmean._core.arguments import PathLike, as_path
 from tailmean._core.errors import InputError
@@ -17,6 +17,7 @@ from tailmean._dataset.inputs import iter_inputs
 from tailmean._dataset.listing.frames import Table
 from tailmean._dataset.split import sample, source_rows
 from tailmean._jobs.workspace import Workspace
+from tailmean._model.card import Card
 from tailmean._model.explaining import in_cells, patches, regions
 from tailmean._model.model import Model, runner_of
 from tailmean._model.saving import lead_features
@@ -34,6 +35,7 @@ def explain(
     image: PathLike,
     out: PathLike | None = None,
     *,
+    positive: str | None = None,
     data: PathLike | Table | None = None,
     device: str | None = None,
 ) -> dict[str, Any]:
@@ -47,6 +49,8 @@ def explain(
         One image.
     out : path, optional
         Where to write one self-contained HTML page.
+    positive : str, optional
+        Of several labels, the one to explain. The default is the most probable.
     data : path, DataFrame or Dataset, optional
         Where the run's training data now is, if it has moved.
     device : str, optional
@@ -58,7 +62,9 @@ def explain(
         `out`, `path`, `label`, `confidence`, `novelty` and `unfamiliar`; each family's vote in
         `families`; in `regions`, a 7×7 grid of how much each cell adds to the label's log odds;
         in `patches`, a finer one where the model's head on the patches gave it, or else None; and
-        the `nearest` training images, where the run's data is at hand.
+        the `nearest` training images, where the run's data is at hand. With several labels, `label`
+        is the one that is explained, `confidence` its probability, `threshold` the probability
+        from which it is given, and `labels` are those that the image gets.
 
     Examples
     --------
@@ -73,36 +79,58 @@ def explain(
     loaded = load(model, device=device)
     runner = runner_of(loaded)
     card = runner.card
+    if positive is not None and not card.per_label:
+        raise InputError("--positive picks one of several labels, and this model gives one class.")
+    asked = None if positive is None else positive_class(loaded, positive, "--positive")
     opener = cache(opener)  # The page shows the picture too.
     prepared = runner.prepare(opener)
     ((found, decision, _),) = runner.answer([prepared])
     if decision.misfit:
         warn(f"The image does not fit the model. {decision.misfit}")
-    task = runner.ensemble.task
-    votes = zip(task.confidence(found.votes), task.answers(found.votes), strict=True)
     manifest, nearest = _nearest(loaded, found.features, data)
-    label = card.classes.index(decision.label)
+    label = int(runner.ensemble.task.main_answers(found.logits)) if asked is None else asked
+    said = _of_one_label if card.per_label else _of_the_class
     fine = patches(loaded, prepared.pixels, found, label)
     coarse = regions(loaded, prepared.pixels, label) if fine is None else in_cells(fine)
     result = {
         "out": None if path is None else str(path),
         "path": name,
-        "label": decision.label,
-        "confidence": decision.confidence,
+        "label": card.classes[label],
+        "confidence": decision.probabilities[card.classes[label]],
         "novelty": decision.novelty,
         "unfamiliar": decision.unfamiliar,
         "families": [
-            {"name": f.name, "weight": f.weight, "label": card.classes[i], "confidence": float(p)}
-            for f, (p, i) in zip(card.families, votes, strict=True)
+            {"name": family.name, "weight": family.weight, **said(card, vote, label)}
+            for family, vote in zip(card.families, found.votes, strict=True)
         ],
         "regions": coarse.tolist(),
         "patches": None if fine is None else fine.tolist(),
         "nearest": nearest,
     }
+    if card.per_label:
+        result |= {"labels": list(decision.labels), "threshold": card.per_label.thresholds[label]}
     if path:
         with outputs.writing(path) as file:
             file.write(explanation_page(result, opener(card.scale), manifest))
     return result
+
+
+def _of_the_class(card: Card, logits: Floats, _: int) -> dict[str, Any]:
+    """One family's vote, from its logits [class]."""
+    task = card.calibration.task
+    return {
+        "label": card.classes[int(task.answers(logits))],
+        "confidence": float(task.confidence(logits)),
+    }
+
+
+def _of_one_label(card: Card, logits: Floats, label: int) -> dict[str, Any]:
+    calibration, name = card.calibration, card.classes[label]
+    is_given = calibration.task.answers(calibration.margins(logits))[label]
+    return {
+        "label": name if is_given else f"not {name}",
+        "confidence": float(calibration.task.probabilities(logits)[label]),
+    }
 
 
 def _nearest(

@@ -15,7 +15,7 @@ from tailmean._store.run import RunFolder
 class Run:
     """What `train`, `benchmark` and `demo` return. It serves wherever a path does.
 
-    A notebook shows it as its table of accuracies.
+    A notebook shows it as its table of scores.
 
     Attributes
     ----------
@@ -69,6 +69,7 @@ class Run:
         dict of ndarray
             The columns `path`, `domain`, `label`, `fold` and `member`, and `logits` of shape
             (rows, classes), before any temperature. A class that a fold's sources lack has -inf.
+            With several labels, `label` has that shape too, and holds 1, 0 and -1 for unknown.
 
         Examples
         --------

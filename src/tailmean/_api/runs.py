@@ -47,6 +47,7 @@ from tailmean._results.fold import fold_results
 from tailmean._results.summary import summarise, trained
 from tailmean._store import atomic, shards
 from tailmean._store.run import RunFolder
+from tailmean._task.table import task_of
 from tailmean._training.averagers import AVERAGERS
 from tailmean._training.own import OwnObjective, find_objectives
 
@@ -167,6 +168,8 @@ def _plan(request: Request, *, dry_run: bool = False) -> _Plan:
         raise InputError(f"--out {run.path} lies inside the data. Give a folder beside it.")
 
     manifest, folds = _read_data(request, run, recipe)
+    if request.shots:
+        task_of(manifest).require_possible("--shots")
     for fold in folds:
         check_fold(fold, manifest, recipe.splitting)
     if run.exists:

@@ -23,6 +23,7 @@ from tailmean._report import formats
 from tailmean._results.fold import fold_results
 from tailmean._store.run import RunFolder
 from tailmean._store.search import SearchFolder
+from tailmean._task.table import task_of
 from tailmean._training.objectives import OBJECTIVES
 from tailmean._training.own import find_objectives
 
@@ -135,11 +136,13 @@ def search(
             domainbed.write_trajectories(run, fold_results(run), folder.records, draw)
 
     sweeps = {rule: read_sweep(folder.records, rule) for rule in rules}
+    results = [row | {"selection": rule} for rule, sweep in sweeps.items() for row in sweep.results]
+    headline = task_of(finished[0][0].manifest).headline
     return {
         "out": str(folder.path),
         "complete": all(sweep.complete for sweep in sweeps.values()),
         "draws": [{"trial": t, "draw": d, "settings": own} for (t, d), own in plan.items()],
-        "results": [row | {"selection": r} for r, sweep in sweeps.items() for row in sweep.results],
+        "results": [{headline if k == "accuracy" else k: v for k, v in r.items()} for r in results],
         "text": "\n".join(formats.RENDERERS["md"](sweep.tables) for sweep in sweeps.values()),
     }
 

@@ -76,7 +76,7 @@ def collapse(
     Returns
     -------
     dict
-        `out`, `method`, and the accuracy and the speed `before` and `after`.
+        `out`, `method`, `task`, and the main score and the speed `before` and `after`.
 
     Examples
     --------
@@ -128,7 +128,8 @@ def collapse(
     for ensemble, score in zip((before, after), scores, strict=True):
         score["members"] = ensemble.card.networks
         score["images_per_second"] = Runner(ensemble, chosen).images_per_second()
-    return {"out": str(path), "method": method, "before": scores[0], "after": scores[1]}
+    about = {"out": str(path), "method": method, "task": after.card.task}
+    return about | {"before": scores[0], "after": scores[1]}
 
 
 def _in_run(

@@ -14,7 +14,7 @@ from tailmean._cli.following import typed
 from tailmean._core.text import duration, percent
 from tailmean._report import scores
 from tailmean._report.opening import main_table, opening
-from tailmean._report.summary import adaptation_tables
+from tailmean._report.summary import adaptation_tables, task_in
 from tailmean._report.table import Table
 
 Result = dict[str, Any]
@@ -92,7 +92,8 @@ def collapse(result: Result) -> None:
         speed = f"{score['images_per_second']:.1f}"
         rows.append((when, str(score["members"]), percent(score["validation"]), *unseen, speed))
     header = ("", "networks", "validation", *targets, "images/s")
-    print_table(Table("Accuracy (%) and speed", header, tuple(rows)))
+    title = f"{task_in(result).headline_metric.title} (%) and speed"
+    print_table(Table(title, header, tuple(rows)))
     print(f"Next: {following.export(Path(result['out']))}")
 
 

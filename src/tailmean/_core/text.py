@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 import re
 from collections.abc import Iterable, Sequence
 from typing import IO
@@ -31,7 +32,7 @@ def write_row(file: IO[str], cells: Iterable[str]) -> None:
 
 
 def percent(fraction: float | None, error: float | None = None) -> str:
-    if fraction is None:
+    if fraction is None or math.isnan(fraction):
         return "–"
     if error is None:
         return f"{100 * fraction:.1f}"

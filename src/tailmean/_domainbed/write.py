@@ -1,6 +1,7 @@
 """Our results as DomainBed's records: one folder for each model."""
 
 import json
+import math
 import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -95,9 +96,12 @@ def _about(run: RunFolder, fold: FoldResults, method: str, predictor: Predictor)
         hparams["objective_digest"] = code
     names = [name for name in (fold.objective, method) if name not in ("erm", "online")] or ["erm"]
     targets = [name for name in fold.fold.targets if name in manifest.domain_names]
+    dataset = known.name if known else manifest.root.name
+    if fold.task.headline != "accuracy":  # A record has no other place to say what it holds.
+        dataset += f" ({fold.task.headline_metric.noun})"
     return {
         "args": {
-            "dataset": known.name if known else manifest.root.name,
+            "dataset": dataset,
             "algorithm": "+".join(_NAMES.get(name, name.upper()) for name in names),
             "test_envs": [manifest.domain_names.index(name) for name in targets],
             "trial_seed": _trial(fold, predictor),
@@ -129,7 +133,8 @@ def _at_each_checkpoint(fold: FoldResults, predictor: Predictor) -> Iterator[Rec
     for step, scores, logits in zip(
         outcome.steps, track.domain_curves, track.unseen_curve, strict=True
     ):
-        record = {f"env{i}_out_acc": float(s) for i, s in zip(sources, scores, strict=True)}
+        pairs = zip(sources, scores.tolist(), strict=True)
+        record = {f"env{i}_out_acc": score for i, score in pairs if not math.isnan(score)}
         yield {"step": step, **record, **_unseen(fold, predictor, outcome.rows["curve"], logits)}
 
 
@@ -147,6 +152,5 @@ def _unseen(fold: FoldResults, predictor: Predictor, rows: Rows, logits: Floats)
 
 
 def _accuracy(key: str, fold: FoldResults, rows: Rows, logits: Floats, keep: np.ndarray) -> Record:
-    if not keep.any():
-        return {}
-    return {key: fold.task.accuracy(logits[keep], fold.labels[rows[keep]])}
+    labels = fold.labels[rows[keep]]
+    return {key: fold.task.criterion(logits[keep], labels)} if fold.task.can_score(labels) else {}

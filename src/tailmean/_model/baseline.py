@@ -32,4 +32,4 @@ def of_outputs(
     task: Task, logits: Floats, novelty: Floats, unfamiliar: NDArray[np.bool_]
 ) -> Floats:
     """[N, 4] the measures that need a model."""
-    return np.stack([novelty, task.confidence(logits), task.answers(logits), unfamiliar], 1)
+    return np.stack([novelty, task.confidence(logits), task.main_answers(logits), unfamiliar], 1)

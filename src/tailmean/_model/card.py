@@ -12,8 +12,10 @@ from tailmean._core.arguments import Per
 from tailmean._core.resize import Resize
 from tailmean._core.scale import Scale
 from tailmean._model.familiar import Familiar
+from tailmean._task.per_label import PerLabel
 from tailmean._task.positive import Positive
 from tailmean._task.table import TASKS
+from tailmean._task.task import Calibration
 
 NO_SUMMARY = (
     "This model is of format 1, which keeps nothing about its training images, so it cannot tell "
@@ -87,6 +89,8 @@ class Card:
     combiner: str
     temperature: PositiveFloat
     threshold: float
+    per_label: PerLabel | None = None
+    """With several labels, each one's calibration and threshold. `calibration` holds all three."""
     scale: Scale
     """How it sees deep images."""
     no_soup: str | None
@@ -110,6 +114,13 @@ class Card:
     def resize(self) -> Resize:
         """To the one picture that all families start from."""
         return Resize.of(self.lead.architecture)
+
+    @property
+    def calibration(self) -> Calibration:
+        # A NumPy number would widen the logits.
+        return Calibration(
+            TASKS[self.task], float(self.temperature), self.threshold, self.per_label
+        )
 
     def positive(self, name: str) -> Positive:
         """What `--positive` covers, if it names that one of its classes."""

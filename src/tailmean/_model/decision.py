@@ -13,6 +13,7 @@ import numpy as np
 from tailmean._core.arrays import Array, library_of
 from tailmean._model.card import Card
 from tailmean._model.outputs import Outputs
+from tailmean._task.per_label import called
 from tailmean._task.positive import Positive
 from tailmean._task.table import TASKS
 from tailmean._task.task import Task
@@ -38,9 +39,9 @@ class Ruling(NamedTuple):
     probabilities: Array
     """[N, class]"""
     label: Array
-    """[N] indices of classes."""
+    """[N] indices of classes. With several labels [N, label]: 1 for each that is given, else 0."""
     confidence: Array
-    """[N] the label's probability."""
+    """[N] the label's probability. With several, the share of them expected to be right."""
     unfamiliar: Array
     review: Array
 
@@ -56,6 +57,8 @@ class Rule:
     """An image above it is unfamiliar, and goes to review."""
     cut_off: CutOff | None = None
     """Of two classes, this is the label from that probability on. Without it, the more probable."""
+    thresholds: Sequence[float] | None = None
+    """With several labels, [label] the probability from which each is given."""
     watched: Watch | None = None
     """It sends to review the images whose label is not positive."""
 
@@ -72,6 +75,7 @@ class Rule:
             task=TASKS[card.task],
             least_confidence=float(least_confidence),
             most_novelty=float(most_novelty),
+            thresholds=card.per_label.thresholds if card.per_label else None,
             watched=watched,
         )
 
@@ -79,13 +83,15 @@ class Rule:
         """`misfit` [N] marks the images that are unfamiliar whatever their features are."""
         xp, task = library_of(logits), self.task.for_array(logits)
         probabilities = task.probabilities(logits)
-        if self.cut_off is None:
+        if self.thresholds is not None:
+            label, confidence = called(probabilities, self.thresholds)
+        elif self.cut_off is None:
             label, confidence = task.answers(logits), task.confidence(logits)
         else:
             positive, probability = self.cut_off
-            called, other = probabilities[:, positive] >= probability, 1 - positive
-            label = xp.where(called, positive, other)
-            confidence = xp.where(called, probabilities[:, positive], probabilities[:, other])
+            reached, other = probabilities[:, positive] >= probability, 1 - positive
+            label = xp.where(reached, positive, other)
+            confidence = xp.where(reached, probabilities[:, positive], probabilities[:, other])
         unfamiliar = novelty > self.most_novelty
         if misfit is not None:
             unfamiliar = unfamiliar | misfit
@@ -102,11 +108,12 @@ class Rule:
 class Decision:
     """One image's row of a `Ruling`, in plain values."""
 
-    label: str
+    labels: tuple[str, ...]
+    """The classes that it is given: one, unless the task has several labels."""
     confidence: float
     probabilities: dict[str, float]
     agreement: float
-    """The share of members whose own answer is the label."""
+    """The share of members whose own answer is the label. With several, its mean over all."""
     novelty: float | None
     unfamiliar: bool | None
     """Both are None where the model keeps nothing about its training images."""
@@ -114,19 +121,27 @@ class Decision:
     misfit: str
     """As in `Prepared`."""
 
+    @property
+    def label(self) -> str:
+        """Its class, or its labels with commas between them."""
+        return ", ".join(self.labels)
+
 
 def decisions(
     classes: Sequence[str], rule: Rule, outputs: Outputs, misfits: Sequence[str]
 ) -> list[Decision]:
     """`misfits` has a sentence, or nothing, for each image of `outputs`."""
     ruling = rule.apply(outputs.logits, outputs.novelty, np.array([bool(m) for m in misfits]))
-    # A cut-off has two classes, so the members that disagree with one of them give the other.
-    overruled = ruling.label != rule.task.answers(outputs.logits)
-    agreement = np.where(overruled, 1 - outputs.agreement, outputs.agreement)
+    agreement = outputs.agreement
+    if rule.cut_off is not None:
+        # It has two classes, so the members that disagree with one of them give the other.
+        overruled = ruling.label != rule.task.answers(outputs.logits)
+        agreement = np.where(overruled, 1 - agreement, agreement)
+    given = rule.task.classes_of(ruling.label)
     judges_novelty = math.isfinite(rule.most_novelty)
     return [
         Decision(
-            label=classes[int(ruling.label[i])],
+            labels=tuple(classes[index] for index in given[i]),
             confidence=float(ruling.confidence[i]),
             probabilities=dict(zip(classes, ruling.probabilities[i].tolist(), strict=True)),
             agreement=float(agreement[i]),

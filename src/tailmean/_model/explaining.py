@@ -8,7 +8,6 @@ from itertools import product
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import logsumexp
 
 from tailmean._core.logits import Floats
 from tailmean._core.progress import progress
@@ -28,12 +27,8 @@ def hidden(pixels: NDArray[np.uint8], cells: NDArray[np.bool_]) -> NDArray[np.ui
 
 def log_odds(model: Model, pictures: NDArray[np.uint8], label: int) -> Floats:
     """Of `label`. Unlike a probability, they go on falling where the model stays sure."""
-    return _log_odds(runner_of(model).outputs(pictures).logits, label)
-
-
-def _log_odds(logits: Floats, label: int) -> Floats:
-    logits = logits.astype(np.float64)
-    return logits[:, label] - logsumexp(np.delete(logits, label, 1), 1)
+    runner = runner_of(model)
+    return runner.ensemble.task.log_odds(runner.outputs(pictures).logits, label)
 
 
 def patches(model: Model, pixels: NDArray[np.uint8], found: Outputs, label: int) -> Floats | None:
@@ -44,11 +39,12 @@ def patches(model: Model, pixels: NDArray[np.uint8], found: Outputs, label: int)
     for the label, hold half of the model's weight, and they add a fair part of its log odds.
     """
     runner = runner_of(model)
-    card, own_answers = runner.card, runner.ensemble.task.answers(found.votes)
+    card, task, calibration = runner.card, runner.ensemble.task, runner.card.calibration
+    own_answers = task.classes_of(task.answers(calibration.margins(found.votes)))
     behind = [
         place
         for place, family in enumerate(card.families)
-        if family.architecture.pool_patches and own_answers[place] == label
+        if family.architecture.pool_patches and label in own_answers[place]
     ]
     if sum(card.families[place].weight for place in behind) < 0.5:
         return None
@@ -56,8 +52,8 @@ def patches(model: Model, pixels: NDArray[np.uint8], found: Outputs, label: int)
     family = card.families[place]
     blank = hidden(pixels, np.ones((GRID, GRID), bool))
     each, pooled = runner.engine.patch_logits(place, np.stack([pixels, blank]))
-    with_them, without = _log_odds(pooled * family.factor / card.temperature, label)
-    (whole,) = _log_odds(found.logits[None], label)
+    with_them, without = task.log_odds(calibration.applied(pooled * family.factor), label)
+    (whole,) = task.log_odds(found.logits[None], label)
     added = with_them - without
     if added < max(_LEAST_ADDED, _FAIR_PART * whole):
         return None

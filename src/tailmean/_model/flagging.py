@@ -36,7 +36,8 @@ class Flag(NamedTuple):
         if decision is None:
             return cls(True, -1.0)
         probability = sum(decision.probabilities[name] for name in positive.names)
-        return cls(decision.review or decision.label in positive.names, probability)
+        is_positive = any(label in positive.names for label in decision.labels)
+        return cls(decision.review or is_positive, probability)
 
 
 class GroupDecision(NamedTuple):

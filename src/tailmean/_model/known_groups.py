@@ -21,6 +21,7 @@ from scipy.special import bdtrc
 from tailmean._core.manifest import Manifest, Rows, short_digests
 from tailmean._core.salting import as_number, salt_of, salted
 from tailmean._dataset.names import name_key
+from tailmean._task.table import task_of
 
 _COUNT_DIGITS = 4
 _RELABELLED = 0.1
@@ -53,11 +54,11 @@ def of_training(manifest: Manifest, rows: Rows, classes: Sequence[str]) -> Known
     names = manifest.domain_names if len(manifest.domain_names) > 1 else [""]
     sites = _digests(names, salt)
     kept, counting = set(), set()
-    for row in named:
+    for row, own in zip(named, task_of(manifest).classes_of(manifest.labels[named]), strict=True):
         digest, site = digests[ids[row]], sites[names[manifest.domains[row]]]
         if _is_count(ids[row]):
-            label = classes.index(manifest.classes[manifest.labels[row]])
-            kept |= {_joined(digest, site), _joined(digest, site, label)}
+            kept.add(_joined(digest, site))
+            kept |= {_joined(digest, site, classes.index(manifest.classes[i])) for i in own}
             counting.add(site)
         else:
             kept.add(digest)
@@ -92,12 +93,13 @@ def known_rows(groups: KnownGroups | None, manifest: Manifest, labels: Rows) -> 
     salt, kept = groups.salt, set(groups.trained.tolist())
     digests = _digests(filter(_is_count, ids), salt)
     own_sites = _digests(manifest.domain_names, salt)
+    classes = task_of(manifest).classes_of(labels)
     for domain in manifest.domain_names:
         rows = [row for row in manifest.rows_of(domain).tolist() if ids[row] in digests]
         has: defaultdict[int, set[int]] = defaultdict(set)
         for row in rows:
-            if labels[row] >= 0:
-                has[digests[ids[row]]].add(int(labels[row]))
+            if classes[row]:
+                has[digests[ids[row]]].update(classes[row])
         for site in sites:
             shared = [row for row in rows if _joined(digests[ids[row]], site) in kept]
             candidates = {digests[ids[row]] for row in shared} & has.keys()

@@ -114,7 +114,8 @@ class Model:
             is unfamiliar or the model is unsure. `novelty` and `unfamiliar` are None from a model
             that keeps nothing about its training images. For each `group` instead, its number of
             `images`, whether it is `flagged`, and the `index` and any `path` of the image that
-            decided.
+            decided. With several labels, `label` is a list of names, and `confidence` is the share
+            of all labels that the model expects to have answered rightly.
 
         Examples
         --------
@@ -130,10 +131,13 @@ class Model:
             return self._decide_groups(images, groups, class_to_flag(self._runner.card, name))
         if groups is not None or positive is not None:
             raise InputError("'groups' and 'positive' go with per='group'.")
-        keys = ("label", "confidence", "probabilities", "novelty", "unfamiliar", "review")
-        return [{key: getattr(each, key) for key in keys} for each in self._decisions(images)]
+        keys = ("confidence", "probabilities", "novelty", "unfamiliar", "review")
+        return [
+            {"label": self._answer(each), **{key: getattr(each, key) for key in keys}}
+            for each in self._decisions(images)
+        ]
 
-    def predict(self, images: Images) -> list[str]:
+    def predict(self, images: Images) -> list[Any]:
         """Label each image.
 
         Parameters
@@ -142,15 +146,15 @@ class Model:
 
         Returns
         -------
-        list of str
-            The most probable class of each.
+        list of str, or list of lists of str
+            The most probable class of each. With several labels, those that reach their thresholds.
 
         Examples
         --------
         >>> model.predict(Image.open("a.jpg"))
         ['monocyte']
         """
-        return [each.label for each in self._decisions(images)]
+        return [self._answer(each) for each in self._decisions(images)]
 
     def predict_proba(self, images: Images) -> NDArray[np.float32]:
         """Give each image's calibrated probabilities.
@@ -162,7 +166,8 @@ class Model:
         Returns
         -------
         ndarray of shape (images, classes)
-            The columns are in the order of `classes`.
+            The columns are in the order of `classes`. With several labels, each has a probability
+            of its own, and a row need not sum to 1.
 
         Examples
         --------
@@ -229,6 +234,9 @@ class Model:
         answers = self._runner.answers(self._named(images))
         features = [answer.outputs.features for answer in answers]
         return np.stack(features) if features else np.zeros((0, 0), np.float32)
+
+    def _answer(self, decision: Decision) -> str | list[str]:
+        return self._runner.rule.task.as_answer(decision.labels)
 
     def _require_summary(self) -> None:
         if not self._runner.card.familiar:

@@ -10,7 +10,6 @@ import torch
 from tailmean._core.errors import TailmeanError
 from tailmean._core.logits import Floats
 from tailmean._core.manifest import Manifest, Rows, short_digests
-from tailmean._core.resize import Resize
 from tailmean._core.tensors import under
 from tailmean._dataset.split import Split, sample
 from tailmean._features.pixels import Pictures
@@ -32,7 +31,6 @@ from tailmean._results.fold import FoldResults
 from tailmean._results.predictor import Predictor
 from tailmean._scoring import drift
 from tailmean._scoring.drift import Baseline
-from tailmean._task.task import Task
 from tailmean._training.inference import run_over
 
 _SUMMARISED = 2600
@@ -76,6 +74,7 @@ def make_ensemble(
         combiner=predictor.combiner_name,
         temperature=calibration.temperature,
         threshold=calibration.threshold,
+        per_label=calibration.per_label,
         scale=workspace.manifest.scale,
         no_soup=no_soup,
     )
@@ -112,7 +111,7 @@ def _remembering(
     centres, familiar = summarise(known, new)
     (predictor,) = fold.predictors(method)
     novelties = dict(zip(validation.tolist(), centres.novelty(new).tolist(), strict=True))
-    baseline = _baseline(fold.task, manifest, ensemble.card.resize, split, predictor, novelties)
+    baseline = _baseline(ensemble.card, manifest, split, predictor, novelties)
     digests = short_digests(manifest.digests)
     seen = np.r_[split.training, split.validation, split.leaked_validation]
     fitted = [
@@ -130,9 +129,8 @@ def _remembering(
 
 
 def _baseline(
-    task: Task,
+    card: Card,
     manifest: Manifest,
-    resize: Resize,
     split: Split,
     predictor: Predictor,
     novelties: Mapping[int, float],
@@ -144,10 +142,11 @@ def _baseline(
     shuffle = np.random.default_rng(0).permutation
     order = np.r_[shuffle(list(novelties)), shuffle(split.training)]
     rows = np.concatenate([order[manifest.domains[order] == source][:each] for source in sources])
-    pictures = Pictures(manifest, resize)
+    pictures = Pictures(manifest, card.resize)
     batches = np.array_split(rows, len(rows) // _DECODED_AT_ONCE + 1)
     measures = np.stack([drift.measure(p) for batch in batches for p in pictures[batch].numpy()])
-    answers = task.answers(predictor.logits["validation"])
+    calibration = card.calibration
+    answers = calibration.task.main_answers(calibration.applied(predictor.logits["validation"]))
     labels = dict(zip(predictor.rows["validation"].tolist(), answers.tolist(), strict=True))
     measures[:, drift.NOVELTY] = [novelties.get(row, np.nan) for row in rows.tolist()]
     measures[:, drift.LABEL] = [labels.get(row, np.nan) for row in rows.tolist()]

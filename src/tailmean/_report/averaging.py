@@ -40,7 +40,8 @@ def over_training(cases: Sequence[Case[FamilyResults]]) -> Section:
             " Each chart is of one family alone. The results above join the families, so they can "
             "lie above or below every line here."
         )
-    section = Section("Accuracy over training", reading)
+    metric = cases[0].fold.task.headline_metric
+    section = Section(f"{metric.title} over training", reading)
     with_curves = [case for case in cases if len(case.fold.members[0].steps) >= _FEWEST_POINTS]
     for case in with_curves[:MAX_CHARTS]:
         members = case.fold.members
@@ -52,7 +53,9 @@ def over_training(cases: Sequence[Case[FamilyResults]]) -> Section:
             curves[case.name] = _validation
         steps = members[0].steps
         for caption, curve in curves.items():
-            with drawing(section.pictures, caption, "step", "accuracy (%)") as axes:
+            if np.isnan(curve(members, "sma")).any():  # Its images cannot be scored.
+                continue
+            with drawing(section.pictures, caption, "step", f"{metric.noun} (%)") as axes:
                 lowest = 100.0
                 for track, label in _TRACKS.items():
                     colour = COLOURS[track]
@@ -118,9 +121,10 @@ def rank_correlation(cases: Sequence[Case[FamilyResults]]) -> Section:
         Table("Within a run, over its checkpoints", header, _with_figures(within)),
         Table("Across runs, at the chosen checkpoints", header[:3], _with_figures(across)),
     ]
+    noun = cases[0].fold.task.headline_metric.noun
     return Section(
         "Does validation tell which model is best?",
-        "Spearman correlation of validation with unseen accuracy. Near 1, the best on validation "
+        f"Spearman correlation of validation with unseen {noun}. Near 1, the best on validation "
         "is the best on the unseen domain; near 0, choosing is a lottery. With few checkpoints or "
         "members it is noisy, and a dash means too few, or no variation.",
         [table for table in tables if table.rows],
@@ -132,13 +136,14 @@ def _of_several_members(cases: Sequence[Case[FamilyResults]]) -> list[Case[Famil
 
 
 def ensemble_size(cases: Sequence[Case[FamilyResults]]) -> Section:
+    metric = cases[0].fold.task.headline_metric
     section = Section(
-        "Accuracy against ensemble size",
+        f"{metric.title} against ensemble size",
         "Each point is the mean over subsets of that many members. Where the line flattens, more "
         "members are not worth their cost.",
     )
     for case in _of_several_members(cases)[:MAX_CHARTS]:
-        with drawing(section.pictures, case.name, "members", "accuracy (%)") as axes:
+        with drawing(section.pictures, case.name, "members", f"{metric.noun} (%)") as axes:
             for track, label in _TRACKS.items():
                 scores = analyses.accuracy_by_size(case.fold.task, *case.answers(track)[1:])
                 sizes = range(1, len(scores) + 1)
@@ -203,6 +208,6 @@ def ablations(cases: Sequence[Case[FamilyResults]]) -> Section:
             rows.append((f"{value} (used)" if value == used else str(value), *cells))
         if values:
             header = (key, *(case.name for case in cases))
-            title = f"Members' accuracy (%) by average_{key}"
+            title = f"Members' {cases[0].fold.task.headline_metric.noun} (%) by average_{key}"
             section.tables.append(Table(title, header, tuple(rows)))
     return section

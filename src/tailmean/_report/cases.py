@@ -39,17 +39,19 @@ class Case(Generic[Results]):
         return rows[keep], logits, self.fold.labels[rows[keep]]
 
     def scores(self, method: str, part: str | None = None) -> list[float]:
-        """The accuracy of each of the method's predictors."""
+        """The score of each of the method's predictors."""
         fold = self.fold
         return [fold.accuracy(p, part or self.part, self.target) for p in fold.predictors(method)]
 
     def curve(self, members: Sequence[Outcome], track: str) -> Floats:
-        """[checkpoint] unseen accuracy of these members' ensemble."""
+        """[checkpoint] unseen score of these members' ensemble."""
         rows = members[0].rows["curve"]
         keep = self.fold.scored(rows, self.target)
-        logits = sum(m.tracks[track].unseen_curve[:, keep].astype(np.float32) for m in members)
-        right = self.fold.task.right(np.asarray(logits), self.fold.labels[rows[keep]])
-        return right.sum(-1) / max(keep.sum(), 1)
+        curves = [m.tracks[track].unseen_curve[:, keep].astype(np.float32) for m in members]
+        task, labels = self.fold.task, self.fold.labels[rows[keep]]
+        if not task.can_score(labels):
+            return np.full(len(curves[0]), np.nan)
+        return np.array([task.criterion(logits, labels) for logits in np.sum(curves, axis=0)])
 
 
 def make_cases(folds: Sequence[FoldResults], protocol: str) -> list[Case[FoldResults]]:

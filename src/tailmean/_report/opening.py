@@ -9,11 +9,13 @@ from tailmean._report.summary import (
     cell,
     column_of,
     notes,
+    task_in,
     undefined,
     unfinished,
     whole,
 )
 from tailmean._report.table import Table
+from tailmean._report.wording import wording
 from tailmean._scoring.mixing import COVERAGE
 
 PLAIN_NAMES = {
@@ -22,6 +24,12 @@ PLAIN_NAMES = {
     "ensemble": "Plain networks together",
     "eoa": "Averaged networks together",
 }
+_FURTHER = {
+    "balanced_accuracy": ("balanced", "Balanced accuracy counts each class equally."),
+    "kappa": ("kappa", "Kappa counts an error by its distance."),
+    "average_precision": ("average precision", "Each label counts equally in both means."),
+}
+"""For each metric after a task's first: its column, and a remark."""
 _MOST_COLUMNS = 4
 """Of single domains, in the table that is to fit a screen."""
 
@@ -54,45 +62,48 @@ def opening(summary: Summary) -> list[str]:
 
 def _at_a_new_site(summary: Summary) -> list[str]:
     """What `train` says about a new site: what it measured at one, or else a range, or nothing."""
-    saved = main_method(summary)
+    saved, task = main_method(summary), task_in(summary)
+    noun = task.headline_metric.noun
     own_test = (summary["test"] or {}).get("target")
     lines = []
     for row in whole(summary)["results"]:
         if row["method"] == saved and row["target"] != own_test:
             low, high = map(percent, row["interval"])
+            score, images = percent(row[task.headline]), count(row["images"])
             lines.append(
-                f"At {row['target']}, which it never saw, the model is right on "
-                f"{percent(row['accuracy'])}% of {count(row['images'])} (95% interval: {low} to "
-                f"{high}%)."
+                f"At {row['target']}, which it never saw, the model "
+                f"{wording(task).of_model.format(score=score, images=images)} (95% interval: {low} "
+                f"to {high}%)."
             )
     if lines:
         return [*lines, f"Another site may be easier or harder. {HOW_TO_AUDIT}"]
     if not (expected := summary["expected"]):
         return [
-            "The accuracy at a new site is unknown.",
+            f"The {noun} at a new site is unknown.",
             f"Expect less than at the training sites. {HOW_TO_AUDIT}",
         ]
     low, high = (f"{100 * value:.0f}" for value in expected["interval"])
     return [
-        f"At a new site, the accuracy may be anywhere from {low} to {high}%.",
+        f"At a new site, the {noun} may be anywhere from {low} to {high}%.",
         f"That is a {COVERAGE:.0%} interval, from leaving out each training site in turn. A site "
         f"that is unlike them all can fall below it. {HOW_TO_AUDIT}",
     ]
 
 
 def _measured(summary: Summary) -> list[str]:
-    method = main_method(summary)
+    method, task = main_method(summary), task_in(summary)
+    noun = task.headline_metric.noun
     rows = [row for row in whole(summary)["results"] if row["method"] == method]
-    scores = [row["accuracy"] for row in rows if row["objective"] == rows[0]["objective"]]
+    scores = [row[task.headline] for row in rows if row["objective"] == rows[0]["objective"]]
     if summary["protocol"] == "in-domain":
-        answer = f"On new images from the same domains, the accuracy was {percent(scores[0])}%."
+        answer = f"On new images from the same domains, the {noun} was {percent(scores[0])}%."
     elif len(scores) == 1:
         answer = (
-            f"At {rows[0]['target']}, which it never saw, the accuracy was {percent(scores[0])}%."
+            f"At {rows[0]['target']}, which it never saw, the {noun} was {percent(scores[0])}%."
         )
     else:
         answer = (
-            f"At domains that it never saw, the accuracy ranged from {percent(min(scores))} to "
+            f"At domains that it never saw, the {noun} ranged from {percent(min(scores))} to "
             f"{percent(max(scores))}%, with a mean of {percent(fmean(scores))}%."
         )
     return [answer, f"That is {_row(method)}, which is what train would save."]
@@ -103,11 +114,11 @@ def _own_test(summary: Summary) -> list[str]:
     if not (test := summary.get("test")):
         return []
     low, high = map(percent, test["interval"])
-    return [
-        f"On your {test['images']:,} test images: {percent(test['accuracy'])}% accuracy (95% "
-        f"interval: {low} to {high}%), {percent(test['balanced_accuracy'])}% balanced."
-        f"{and_kappa(test)}"
-    ]
+    task = task_in(summary)
+    score, second, *_ = (percent(test[key]) for key in task.metrics)
+    interval = f"95% interval: {low} to {high}%"
+    scores = wording(task).of_test.format(score=score, interval=interval, second=second)
+    return [f"On your {test['images']:,} test images: {scores}.{and_kappa(test)}"]
 
 
 def _the_model(summary: Summary) -> list[str]:
@@ -116,10 +127,9 @@ def _the_model(summary: Summary) -> list[str]:
     networks = count(sum(family["networks"] for family in model["families"]), "member")
     line = f"The saved model is {_row(model['combiner'])}, and has {networks}."
     if model["validation"] is not None:
-        line += (
-            f" It is right on {percent(model['validation'])}% of the validation images, which "
-            "come from the training sites."
-        )
+        claim = wording(task_in(summary)).of_model
+        claim = claim.format(score=percent(model["validation"]), images="the validation images")
+        line += f" It {claim}, which come from the training sites."
     return [line]
 
 
@@ -149,7 +159,7 @@ def method_title(summary: Summary, method: str) -> str:
 
 
 def main_table(summary: Summary) -> Table:
-    """Each method's accuracy, narrow enough for a terminal."""
+    """Each method's scores, narrow enough for a terminal."""
     results, averages = whole(summary)["results"], whole(summary)["averages"]
     cells = {(row["objective"], row["method"], column_of(summary, row)): row for row in results}
     means = {(row["objective"], row["method"]): row for row in averages}
@@ -165,9 +175,8 @@ def main_table(summary: Summary) -> Table:
     header = ["", *columns]
     if with_mean:
         header.append("mean")
-    further = {"balanced_accuracy": "balanced", "kappa": "kappa"}
-    further = {key: title for key, title in further.items() if means and key in averages[0]}
-    header += further.values()
+    further = [*task_in(summary).metrics][1:] if means else []
+    header += [_FURTHER[key][0] for key in further]
     if validation:
         header.append("validation")
     rows = []
@@ -175,19 +184,16 @@ def main_table(summary: Summary) -> Table:
         title = method_title(summary, method)
         if len({objective for objective, _ in keys}) > 1:
             title += f", {objective}"
-        row = [title, *(cell(cells.get((objective, method, column))) for column in columns)]
+        row = [title, *(cell(summary, cells.get((objective, method, c))) for c in columns)]
         if with_mean:
-            row.append(cell(means.get((objective, method))))
-        row += [cell(means.get((objective, method)), key) for key in further]
+            row.append(cell(summary, means.get((objective, method))))
+        row += [cell(summary, means.get((objective, method)), key) for key in further]
         if validation:
             row.append(percent(validation.get(method)))
         rows.append(tuple(row))
-    remarks = ["Balanced accuracy counts each class equally."] if means else []
-    if "kappa" in further:
-        remarks.append(undefined(summary, "kappa") or "Kappa counts an error by its distance.")
+    remarks = [undefined(summary, key) or _FURTHER[key][1] for key in further]
     if _is_mixed(summary):
         remarks.append("One network stands for one of each family.")
     main = next((i for i, key in enumerate(keys) if key[1] == main_method(summary)), None)
-    return Table(
-        "Accuracy (%)", tuple(header), tuple(rows), " ".join(remarks + notes(summary)), main
-    )
+    title = f"{task_in(summary).headline_metric.title} (%)"
+    return Table(title, tuple(header), tuple(rows), " ".join(remarks + notes(summary)), main)

@@ -75,7 +75,7 @@ def members_and_methods(folds: Sequence[FoldResults]) -> Section:
     section = Section(
         "Every member and method",
         "A drop from training to validation is overfitting; a drop from validation to an unseen "
-        "domain is the shift. Training accuracy is on a sample, without augmentation.",
+        "domain is the shift. The training score is on a sample, without augmentation.",
     )
     for fold in folds:
         unseen = [("unseen", target) for target in fold.fold.targets]
@@ -94,7 +94,8 @@ def members_and_methods(folds: Sequence[FoldResults]) -> Section:
                     rows.append((f"{name}{own}{label}", *scores))
         header = ("", "training", "validation", *fold.fold.targets)
         note = "" if fold.mixed else depends_on(fold.refuted)
-        section.tables.append(Table(f"Accuracy (%), {fold.fold.label}", header, tuple(rows), note))
+        title = f"{fold.task.headline_metric.title} (%), {fold.fold.label}"
+        section.tables.append(Table(title, header, tuple(rows), note))
     return section
 
 

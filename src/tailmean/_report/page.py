@@ -34,8 +34,7 @@ def run_page(run: RunFolder, folds: Sequence[FoldResults], summary: Summary, ima
     if trained:
         sections.append(averaging.over_training(trained))
     if cases:
-        sections.append(trust.mistakes(answers, images and not run.no_images.exists()))
-        sections += [trust.by_class(answers), trust.confidence(answers)]
+        sections += trust.sections(answers, images and not run.no_images.exists())
     sections += [*overview.adaptation(summary), overview.results_in_full(summary)]
     if cases and shown[0].mixed:
         sections.append(overview.families(summary, shown[0]))

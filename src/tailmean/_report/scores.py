@@ -184,17 +184,26 @@ def vote_table(result: Summary) -> Table:
         (each["name"], f"{each['weight']:.2f}", each["label"], percent(each["confidence"]))
         for each in result["families"]
     )
-    return Table("Each family's vote", ("family", "weight", "label", "confidence (%)"), rows)
+    share = f"probability of {result['label']}" if "labels" in result else "confidence"
+    return Table("Each family's vote", ("family", "weight", "label", f"{share} (%)"), rows)
 
 
 def opening(result: Summary) -> list[str]:
     guess = f"{result['label']}, with a confidence of {percent(result['confidence'])}%"
+    if "labels" in result:
+        guess = ", ".join(result["labels"]) or "that no label applies"
     lines = [f"The model says {guess}."]
     if result["unfamiliar"]:
         lines = [
             "This image is unlike the training images, so do not trust the model here.",
             f"Its guess is {guess}.",
         ]
+    if "labels" in result:
+        lines.append(
+            f"What follows is about {result['label']}, which has a probability of "
+            f"{percent(result['confidence'])}% and is given from {percent(result['threshold'])}% "
+            "on. --positive picks another label."
+        )
     if len({each["label"] for each in result["families"]}) > 1:
         lines.append("Its kinds of network, the families, give different answers.")
     return lines

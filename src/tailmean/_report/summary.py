@@ -5,30 +5,38 @@ from typing import Any
 
 from tailmean._core.text import count, percent, some
 from tailmean._report.table import Table
+from tailmean._report.wording import wording
 from tailmean._scoring.metrics import mean_score
 from tailmean._task.table import TASKS
-from tailmean._task.task import Metric
+from tailmean._task.task import Metric, Task
 
 Summary = Mapping[str, Any]
 _KEPT = {"mirror": "left and right", "turn": "which way is up", "colour": "colour"}
 
 
-def cell(row: Summary | None, metric: str = "accuracy") -> str:
-    """`stderr` is that of the accuracy."""
+def task_in(summary: Summary) -> Task:
+    return TASKS[summary["task"]]
+
+
+def cell(summary: Summary, row: Summary | None, metric: str | None = None) -> str:
+    """By default of the task's headline, which `stderr` belongs to."""
     if not row:
         return "–"
-    return percent(row[metric], row["stderr"] if metric == "accuracy" else None)
+    headline = task_in(summary).headline
+    if metric is None or metric == headline:
+        return percent(row[headline], row["stderr"])
+    return percent(row[metric])
 
 
 def result_tables(summary: Summary) -> list[Table]:
-    """One for each metric. Without an unseen domain there is only the validation accuracy."""
+    """One for each metric. Without an unseen domain there is only the validation score."""
     summary = whole(summary)
-    keys = _metrics(summary) if summary["results"] else ["accuracy"]
+    keys = _metrics(summary) if summary["results"] else [task_in(summary).headline]
     return [_table(summary, key) for key in keys]
 
 
 def _metrics(summary: Summary) -> Mapping[str, Metric]:
-    return TASKS[summary["task"]].metrics
+    return task_in(summary).metrics
 
 
 def whole(summary: Summary) -> Summary:
@@ -67,7 +75,8 @@ def difference_tables(summary: Summary) -> list[Table]:
         "domains: it holds no other seed, and no other site."
     )
     header = ("against", "points", "95% interval", "verdict")
-    return [Table(f"Accuracy of {found[0]['method']} against each", header, tuple(rows), note)]
+    title = f"{task_in(summary).headline_metric.title} of {found[0]['method']} against each"
+    return [Table(title, header, tuple(rows), note)]
 
 
 def _verdict(difference: Summary) -> str:
@@ -147,7 +156,7 @@ def family_tables(summary: Summary) -> list[Table]:
             if not weight:
                 line += f" {name} earned no weight, so it has one member and is left out."
         notes.append(f"{line} {depends_on(fold['refuted'])}".rstrip())
-    unseen = [f"unseen {metric.title.lower()}" for metric in _metrics(summary).values() if eoa]
+    unseen = [f"unseen {metric.noun}" for metric in _metrics(summary).values() if eoa]
     header = ("fold", "family", "weight", "validation", *unseen)
     title = "Each family's ensemble of averages (%)"
     return [Table(title, header, tuple(rows), "\n".join(notes))] if rows else []
@@ -162,7 +171,8 @@ def _table(summary: Summary, metric: str) -> Table:
     keys = dict.fromkeys(key[:2] for key in cells) or [("", method) for method in validation]
 
     several_objectives = len({row["objective"] for row in results}) > 1
-    with_validation = metric == "accuracy" and summary["protocol"] == "train"
+    is_headline = metric == task_in(summary).headline
+    with_validation = is_headline and summary["protocol"] == "train"
     # The user's own test images have a column too, and no part in the average.
     domains = len(columns) - 1 if summary.get("test") else len(columns)
     with_average = bool(averages) and domains > 1
@@ -185,11 +195,11 @@ def _table(summary: Summary, metric: str) -> Table:
             line.append("–".join(map(str, counts)))
         if with_validation:
             line.append(percent(validation.get(method)))
-        line += [cell(row, metric) for row in found]
+        line += [cell(summary, row, metric) for row in found]
         if with_average:
-            line.append(cell(averages.get((objective, method)), metric))
+            line.append(cell(summary, averages.get((objective, method)), metric))
         rows.append(tuple(line))
-    note = " ".join(notes(summary)) if metric == "accuracy" else undefined(summary, metric)
+    note = " ".join(notes(summary)) if is_headline else undefined(summary, metric)
     title = f"{_metrics(summary)[metric].title} (%) on {_scored_images(summary)}"
     return Table(title, tuple(header), tuple(rows), note)
 
@@ -234,8 +244,13 @@ def notes(summary: Summary) -> list[str]:
         found.append(f"± is the standard error over the {unit}.")
     left_out = {(r["target"], *item) for r in summary["results"] for item in r["left_out"].items()}
     if left_out:
+        part = wording(task_in(summary)).part
         listed = ", ".join(f"{name} in {target} ({n})" for target, name, n in sorted(left_out))
-        found.append(f"Left out of the scores, as no source has the class: {listed}.")
+        found.append(f"Left out of the scores, as no source has the {part}: {listed}.")
+    unscored = {(r["target"], name) for r in summary["results"] for name in r.get("unscored", ())}
+    if unscored:
+        listed = ", ".join(f"{name} in {target}" for target, name in sorted(unscored))
+        found.append(f"Left out of the means, as it is unknown or never varies there: {listed}.")
     found += _leaks(summary)
     found += [f"Left out, {reason}." for reason in summary["diverged"]]
     found += [
@@ -280,7 +295,8 @@ def matrix(summary: Summary, objective: str, method: str) -> Table:
     }
     targets = sorted({target for _, target in cells})
     rows = tuple(
-        (source, *(cell(cells.get((source, target))) for target in targets))
+        (source, *(cell(summary, cells.get((source, target))) for target in targets))
         for source in sorted({source for source, _ in cells})
     )
-    return Table(f"{method}: accuracy (%) from source to target", ("source", *targets), rows)
+    noun = task_in(summary).headline_metric.noun
+    return Table(f"{method}: {noun} (%) from source to target", ("source", *targets), rows)

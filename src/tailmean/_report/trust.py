@@ -1,6 +1,6 @@
 """The page's sections on where the model errs, and whether it knows."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -10,10 +10,17 @@ from tailmean._report.cases import MAX_CHARTS, Case
 from tailmean._report.confusion import add_confusion
 from tailmean._report.figures import drawing
 from tailmean._report.html import Section
+from tailmean._report.labels import READING, label_table, surest_label_mistakes
 from tailmean._report.mistakes import MISTAKES, gallery, surest_mistakes
 from tailmean._report.table import Table
 from tailmean._scoring import analyses
-from tailmean._scoring.metrics import rates
+
+Mistakes = list[tuple[str, str]]
+"""The path and the caption of each."""
+_CONFIDENCE_OF_LABELS = (
+    " Here accuracy is the share of an image's known labels that are answered rightly, with yes or "
+    "no, and confidence is the share that the model expects."
+)
 
 
 class CalibratedAnswers:
@@ -24,23 +31,48 @@ class CalibratedAnswers:
         self.fold = case.fold
         self.target = case.target
         self.rows, (logits,), self.labels = case.answers(method)
-        calibration = case.fold.calibration(case.fold.predictors(method)[0])
+        self.logits: Floats = logits
+        self.calibration = calibration = case.fold.calibration(case.fold.predictors(method)[0])
         self.confidence: Floats = calibration.confidence(logits)
-        self.predicted = case.fold.task.answers(logits)
-        self.right = case.fold.task.right(logits, self.labels)
+        self.predicted = calibration.answers(logits)
+        self.right = calibration.right(logits, self.labels)
         self.scores = {k: m.score(logits, self.labels) for k, m in case.fold.task.metrics.items()}
 
 
-def by_class(answers: Sequence[CalibratedAnswers]) -> Section:
-    recalls = [{v.fold.classes[i]: r for i, r in rates(v.right, v.labels).items()} for v in answers]
-    scored = set().union(*recalls)
+def sections(answers: Sequence[CalibratedAnswers], images: bool) -> list[Section]:
+    if answers[0].calibration.per_label:
+        shown = _mistakes(answers, _of_labels, images), _by_label(answers)
+        return [*shown, _confidence(answers, _CONFIDENCE_OF_LABELS)]
+    return [_mistakes(answers, _of_classes, images), _by_class(answers), _confidence(answers)]
+
+
+def _each_class(answers: Sequence[CalibratedAnswers], title: str, part: str) -> Table:
+    """The task's score for each class, in each case."""
+    cases = []
+    for v in answers:
+        found = v.fold.task.by_class(v.logits, v.labels)
+        cases.append({v.fold.classes[i]: each.score for i, each in found.items()})
+    scored = set().union(*cases)
     names = [name for name in answers[0].fold.manifest.classes if name in scored]
-    rows = tuple((name, *(percent(recall.get(name)) for recall in recalls)) for name in names)
+    rows = tuple((name, *(percent(case.get(name)) for case in cases)) for name in names)
+    return Table(title, (part, *(v.name for v in answers)), rows)
+
+
+def _by_label(answers: Sequence[CalibratedAnswers]) -> Section:
+    tables = [_each_class(answers, "AUROC (%)", "label")] if len(answers) > 1 else []
+    for v in answers[:MAX_CHARTS]:
+        assert v.calibration.per_label
+        arrays, thresholds = (v.logits, v.labels, v.predicted), v.calibration.per_label.thresholds
+        tables.append(label_table(f"Each label (%): {v.name}", v.fold.classes, *arrays, thresholds))
+    return Section("Which labels fail", READING, tables)
+
+
+def _by_class(answers: Sequence[CalibratedAnswers]) -> Section:
     section = Section(
         "Which classes fail",
         "Recall is the share of a class's images that got its label. In a confusion matrix each "
         "row is a true class, and dark cells off the diagonal show what it is taken for.",
-        [Table("Recall (%)", ("class", *(v.name for v in answers)), rows)],
+        [_each_class(answers, "Recall (%)", "class")],
     )
     if "kappa" in answers[0].scores:
         kappas = tuple((v.name, percent(v.scores["kappa"])) for v in answers)
@@ -52,11 +84,11 @@ def by_class(answers: Sequence[CalibratedAnswers]) -> Section:
     return section
 
 
-def confidence(answers: Sequence[CalibratedAnswers]) -> Section:
+def _confidence(answers: Sequence[CalibratedAnswers], remark: str = "") -> Section:
     section = Section(
         "When to trust an answer",
         "On the diagonal, confidence equals accuracy; below it the model is too sure. Coverage is "
-        "the share of most confident images that you keep, sending the rest to a person.",
+        f"the share of most confident images that you keep, sending the rest to a person.{remark}",
     )
     rows = []
     shares = np.linspace(0.2, 1, 41)
@@ -77,11 +109,21 @@ def confidence(answers: Sequence[CalibratedAnswers]) -> Section:
     return section
 
 
-def mistakes(answers: Sequence[CalibratedAnswers], images: bool) -> Section:
+def _of_classes(v: CalibratedAnswers) -> Mistakes:
+    said = v.predicted, v.confidence
+    return surest_mistakes(v.fold.manifest, v.rows, v.fold.classes, v.labels, *said)
+
+
+def _of_labels(v: CalibratedAnswers) -> Mistakes:
+    said = v.predicted, v.calibration.probabilities(v.logits)
+    return surest_label_mistakes(v.fold.manifest, v.rows, v.fold.classes, v.labels, *said)
+
+
+def _mistakes(
+    answers: Sequence[CalibratedAnswers],
+    surest: Callable[[CalibratedAnswers], Mistakes],
+    images: bool,
+) -> Section:
     each = max(1, MISTAKES // len(answers))
-    found = []
-    for v in answers[:MISTAKES]:
-        found += surest_mistakes(
-            v.fold.manifest, v.rows, v.fold.classes, v.labels, v.predicted, v.confidence
-        )[:each]
+    found = [mistake for v in answers[:MISTAKES] for mistake in surest(v)[:each]]
     return gallery(answers[0].fold.manifest, found, images)

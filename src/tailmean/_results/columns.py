@@ -10,6 +10,7 @@ from tailmean._core.logits import PARTS
 from tailmean._dataset.split import fold_labels
 from tailmean._results.fold import FoldResults
 from tailmean._store.run import RunFolder
+from tailmean._task.table import task_of
 
 
 def trained_classes(run: RunFolder) -> list[str]:
@@ -50,6 +51,6 @@ def logit_columns(
     return {
         "path": np.array([manifest.paths[row] for row in rows], str),
         "domain": np.array(manifest.domain_names)[manifest.domains[rows]],
-        "label": np.array(manifest.classes)[manifest.labels[rows]],
+        "label": task_of(manifest).as_column(manifest.labels[rows], manifest.classes, classes),
         **columns,
     }

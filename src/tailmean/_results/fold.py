@@ -73,11 +73,11 @@ class FoldResults(Scores):
         return next((each.refuted for each in self.families if each.refuted is not None), None)
 
     def disagreement(self, part: str, target: str | None = None) -> float:
-        """The share of images on which the families' ensembles of averages are not unanimous."""
+        """The share of answers on which the families' ensembles of averages are not unanimous."""
         each = {results.family.name: results.predictors("eoa")[0] for results in self.families}
         rows, places = _common(each, part)
-        logits = np.stack([p.logits[part][places[name]] for name, p in each.items()])
-        differ = np.ptp(self.task.answers(logits), axis=0) > 0
+        answers = [self.calibration(p).answers(p.logits[part][places[n]]) for n, p in each.items()]
+        differ = np.ptp(answers, axis=0) > 0
         return float(differ[self.scored(rows, target)].mean())
 
     def _make(self, name: str) -> list[Predictor]:

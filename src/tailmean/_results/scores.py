@@ -1,5 +1,6 @@
 """What a family's results and a fold's have in common: predictors in, scores out."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from functools import cached_property
@@ -90,17 +91,18 @@ class Scores(ABC):
         keep = self.scored(rows, target)
         return predictor.logits["unseen"][keep], self.labels[rows[keep]]
 
-    def right(self, method: str, target: str | None) -> tuple[Floats, Rows]:
-        """For each unseen image, the share of the method's predictors that are right; its group."""
+    def contributions(self, method: str, target: str | None) -> tuple[Floats, Rows]:
+        """Each unseen image's, as the mean over the method's predictors; and its group."""
         each = []
         for predictor in self.predictors(method):
             logits, labels = self.unseen(predictor, target)
             rows = predictor.rows["unseen"]
             rows = rows[self.scored(rows, target)]
-            each.append(self.task.right(logits, labels)[np.argsort(rows)])
+            each.append(self.task.contributions(logits, labels)[np.argsort(rows)])
         return np.mean(each, axis=0), self.manifest.groups[np.sort(rows)]
 
     def accuracy(self, predictor: Predictor, part: str, target: str | None = None) -> float:
+        """The task's criterion, which is NaN where those images cannot be scored."""
         if part == "unseen":
             return self.task.criterion(*self.unseen(predictor, target))
         rows = predictor.rows[part]
@@ -112,7 +114,8 @@ class Scores(ABC):
         return float(np.mean([self.accuracy(p, part, target) for p in self.predictors(method)]))
 
     def validation(self, method: str) -> float | None:
-        return None if self._saw_validation(method) else self.mean_accuracy(method, "validation")
+        score = self.mean_accuracy(method, "validation")
+        return None if self._saw_validation(method) or math.isnan(score) else score
 
     def _saw_validation(self, method: str) -> bool:
         """Retrained members have logits from before, but a soup of them has none."""

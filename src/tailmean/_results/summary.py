@@ -10,7 +10,7 @@ from tailmean._dataset.split import target_rows
 from tailmean._methods.table import METHODS
 from tailmean._results.fold import FoldResults
 from tailmean._results.scores import Scores
-from tailmean._scoring.intervals import paired_gain, share_interval
+from tailmean._scoring.intervals import paired_gain, score_interval
 from tailmean._scoring.metrics import mean_score, standard_error
 from tailmean._store import atomic
 from tailmean._store.run import RunFolder
@@ -111,12 +111,12 @@ def _averaged(run: RunFolder, targets: set[str]) -> set[str]:
 
 
 def _differences(folds: Sequence[FoldResults], targets: set[str]) -> list[dict[str, Any]]:
-    """The saved method's accuracy less that of each other, paired by image and over all targets."""
+    """The saved method's score less that of each other, paired by image and over all targets."""
     cases = defaultdict(list)
     for fold in folds:
         for target in filter(targets.__contains__, fold.fold.targets):
             for method in fold.names:
-                cases[fold.objective, method].append(fold.right(method, target))
+                cases[fold.objective, method].append(fold.contributions(method, target))
     recipe, found = folds[0].recipe, []
     first = recipe.losses.objectives[0], recipe.combining.combiner
     for (objective, method), theirs in cases.items():
@@ -130,7 +130,7 @@ def _differences(folds: Sequence[FoldResults], targets: set[str]) -> list[dict[s
 
 def _expected(fold: FoldResults) -> dict[str, Any] | None:
     found = fold.evidence.expected
-    return {"accuracy": found[0], "interval": list(found[1:])} if found else None
+    return {fold.task.headline: found[0], "interval": list(found[1:])} if found else None
 
 
 def _evidence(fold: FoldResults) -> dict[str, Any]:
@@ -169,9 +169,9 @@ def _row(
     manifest = first.manifest
     pooled = first.fold.repeat is not None
     rows = predictor.rows["unseen"] if pooled else target_rows(manifest, first.fold, target)
-    left_out = rows[~task.known(first.labels[rows])]
-    right = [fold.right(method, target) for fold in folds]
-    error = standard_error(scores["accuracy"])
+    present = (manifest.classes[i] for own in task.classes_of(manifest.labels[rows]) for i in own)
+    training = float(np.mean([fold.accuracy(p, "training") for fold, p in pairs]))
+    error = standard_error(scores[task.headline])
     if error and len(folds) > 1:
         # Repeats share training images, so more of them help less (Nadeau and Bengio 2003).
         error *= float(np.sqrt(1 + len(folds) * len(rows) / (len(manifest) - len(rows))))
@@ -182,15 +182,24 @@ def _row(
         "target": target,
         **{key: mean_score(values) for key, values in scores.items()},
         "stderr": error,
-        "interval": share_interval(*map(np.concatenate, zip(*right, strict=True))),
-        "each": scores["accuracy"],
-        "n": len(scores["accuracy"]),
+        "interval": _interval(folds, method, target),
+        "each": scores[task.headline],
+        "n": len(scores[task.headline]),
         "images": int(first.scored(predictor.rows["unseen"], target).sum()),
         "leaked": first.leaked(target),
-        "left_out": dict(Counter(manifest.classes[i] for i in manifest.labels[left_out])),
+        "left_out": dict(Counter(name for name in present if name not in first.classes)),
         "validation": float(np.mean(validation)) if validation else None,
-        "training": float(np.mean([fold.accuracy(p, "training") for fold, p in pairs])),
+        "training": None if np.isnan(training) else training,
+        **task.details([fold.unseen(p, target) for fold, p in pairs], first.classes),
     }
+
+
+def _interval(folds: Sequence[Scores], method: str, target: str) -> list[float]:
+    each = [fold.contributions(method, target) for fold in folds]
+    contributions, groups = map(np.concatenate, zip(*each, strict=True))
+    labels = [fold.unseen(fold.predictors(method)[0], target)[1] for fold in folds]
+    hidden = sum(map(folds[0].task.hidden_variance, labels)) / len(folds) ** 2
+    return score_interval(contributions, groups, hidden)
 
 
 def _averages(task: Task, results: list[dict[str, Any]]) -> list[dict[str, Any]]:
