@@ -18,6 +18,7 @@ for name in ("GITHUB_ACTIONS", "FORCE_COLOR", "PY_COLORS", "TAILMEAN_CACHE_GB"):
 # The test files run side by side. With one core each, a run also stays in the process that a test
 # has patched, however long it takes.
 os.environ["OMP_NUM_THREADS"] = "1"
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Some tests import ONNX Runtime themselves.
 
 
 def pytest_collection_modifyitems(items):

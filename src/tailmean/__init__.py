@@ -10,14 +10,16 @@ import lazy_loader as _lazy
 # `__init__.pyi` lists them. Each is imported on first use, because torch takes seconds and
 # `tailmean --help` must not.
 _find, __dir__, __all__ = _lazy.attach_stub(__name__, __file__)
+_TRAINING = ("train", "benchmark", "search", "demo", "collapse", "Classifier")
 
 
 def __getattr__(name: str) -> object:
-    if name == "__version__":
-        from importlib.metadata import version
+    from tailmean._core import errors, installed
 
-        return version("tailmean")
-    if sys.platform == "win32" and name in __all__ and not name.endswith("Error"):
-        # Its rules for replacing and locking open files are untested, and runs depend on them.
-        raise _find("InputError")("tailmean runs on Linux and macOS. On Windows, use WSL 2.")
-    return _find(name)
+    if name == "__version__":
+        return installed.version_of(installed.FULL) or installed.version_of(installed.RUNTIME)
+    if sys.platform == "win32" and name in _TRAINING:
+        # A run's workers replace files that others have open, and watch their parent's id.
+        raise errors.InputError("Training runs on Linux and macOS. On Windows, use WSL 2.")
+    with errors.needing_pytorch(name):
+        return _find(name)

@@ -156,7 +156,12 @@ def test_retraining_adds_the_validation_images_for_as_long_as_validation_chose(
 def test_every_combiner_is_saved_and_predicts_without_pickle(sites, tmp_path):
     for name in ("ena", "enm", "enm2", "vote", "best_member", "hcnn", "ent"):
         run = tailmean.train(sites, tmp_path / "run", holdout="south", combiner=name, **QUICK)
-        assert sorted(p.suffix for p in (run.path / "model").iterdir()) == [".json", ".safetensors"]
+        assert len(list((run.path / "model").glob("*.safetensors"))) == 1
+        assert {p.suffix for p in (run.path / "model").iterdir()} <= {
+            ".json",
+            ".safetensors",
+            ".md",
+        }
         score = tailmean.evaluate(run, sites / "south")["accuracy"]
         assert (run.summary["model"]["combiner"], score) == (
             name,

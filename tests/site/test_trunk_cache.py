@@ -4,23 +4,25 @@ from new_sites import read, write_site
 
 import tailmean
 from tailmean._dataset.inputs import iter_inputs
-from tailmean._model import networks
 from tailmean._model.ensemble import Ensemble
 from tailmean._model.model import runner_of
+from tailmean._model.networks import Networks
+from tailmean._model.trunk_cache import TrunkCache
 from tailmean._store import shards
 
 
-@pytest.fixture
-def computed(tmp_path, monkeypatch):
+@pytest.fixture(params=["onnx", "pytorch"])
+def computed(request, tmp_path, monkeypatch):
     """How many pictures have gone through a trunk for a cache that starts empty."""
     monkeypatch.setenv("TAILMEAN_CACHE", str(tmp_path / "cache"))
-    sizes, real = [], networks.in_full_batches
+    if request.param == "pytorch":
+        monkeypatch.setattr(Networks, "engine", Networks.pytorch_engine)
+    sizes, real = [], TrunkCache.__init__
 
-    def counting(trunk, images, size):
-        sizes.append(len(images))
-        return real(trunk, images, size)
+    def counting(self, key, example, compute):
+        real(self, key, example, lambda pixels: sizes.append(len(pixels)) or compute(pixels))
 
-    monkeypatch.setattr(networks, "in_full_batches", counting)
+    monkeypatch.setattr(TrunkCache, "__init__", counting)
     return sizes
 
 
@@ -64,7 +66,7 @@ def test_the_answers_are_the_same_whatever_the_cache_holds(vit_run, images, comp
 
 def test_another_trunk_shares_nothing(vit_run, images, computed, tmp_path):
     other = Ensemble.load(vit_run.path / "model")
-    next(other.networks.lead.trunk.parameters()).add_(0.01)
+    other.networks.arrays["family/main/trunk/layers.0.1.pos_embed"][..., 0] += 0.01
     other.save(tmp_path / "other")
     assert not np.array_equal(logits(vit_run, images), logits(tmp_path / "other", images))
     assert sum(computed) == 42

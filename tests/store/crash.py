@@ -12,6 +12,7 @@ import traceback
 from itertools import count
 from pathlib import Path
 
+import onnx  # noqa: F401 (saving a model imports it, which would cost each child a second)
 import torch
 import torch._dynamo  # Optimizers import it, which would cost each child a second.
 from toy import tensor_files

@@ -1,8 +1,13 @@
 """The errors that tailmean raises on purpose."""
 
 import difflib
-import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+from tailmean._core.installed import FULL, PIP, RUNTIME, version_of
+
+# Both packages own the same files, so to remove one afterwards would break the other.
+_WAY_TO_FULL = f"Run: {PIP} uninstall {RUNTIME} and then, in tailmean's checkout: {PIP} install ."
 
 
 class TailmeanError(Exception):
@@ -30,7 +35,20 @@ def unknown(kind: str, name: object, choices: Iterable[str]) -> InputError:
 
 
 def missing_extra(feature: str, extra: str) -> InputError:
-    return InputError(
-        f"{feature} needs the {extra} extra. Run: "
-        f'{sys.executable} -m pip install "tailmean[{extra}]"'
-    )
+    if not version_of(FULL):  # pip would look for that name in an index, where we are not.
+        return InputError(f"{feature} needs the full package and its {extra} extra. {_WAY_TO_FULL}")
+    return InputError(f'{feature} needs the {extra} extra. Run: {PIP} install "{FULL}[{extra}]"')
+
+
+@contextmanager
+def needing_pytorch(feature: str, advice: str = _WAY_TO_FULL) -> Iterator[None]:
+    """Around the imports that only the full package can satisfy."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        if not error.name or error.name.startswith("tailmean"):
+            raise
+        raise InputError(
+            f"{feature} needs the full package, with PyTorch (there is no module '{error.name}' "
+            f"here). {advice}"
+        ) from error

@@ -49,11 +49,12 @@ class Workspace:
         run: RunFolder,
         manifest: Manifest,
         cache: Path,
-        device: torch.device,
+        device: torch.device | str,
         *,
         trains_on: torch.device | None = None,
     ) -> None:
         """`trains_on` is the workers' device, where that is another than this process's."""
+        device = torch.device(device)
         self._trains_on = trains_on or device
         self.run, self.manifest, self.cache, self.device = run, manifest, cache, device
         self.task = task_of(manifest)

@@ -1,10 +1,11 @@
-"""A whole model: its card, its networks and its parts. Only the networks need torch."""
+"""A whole model: its card, its networks and its parts."""
 
 import json
+import zlib
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 from pydantic import TypeAdapter
@@ -13,21 +14,20 @@ from tailmean._core.arrays import Array, library_of
 from tailmean._core.errors import InputError
 from tailmean._core.tensors import prefixed, under
 from tailmean._model.card import Card
+from tailmean._model.networks import Networks
 from tailmean._model.outputs import NetworkOutputs, Outputs
 from tailmean._model.parts import Parts
 from tailmean._store import atomic, migration
 from tailmean._store import model as model_folder
+from tailmean._store.graphs import GRAPHS, Graphs
 from tailmean._task.table import TASKS
 from tailmean._task.task import Task
-
-if TYPE_CHECKING:
-    from tailmean._model.networks import Networks
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Ensemble:
     card: Card
-    networks: "Networks"
+    networks: Networks
     parts: Parts = field(default_factory=Parts)
 
     @property
@@ -68,50 +68,52 @@ class Ensemble:
         return self.parts.centres.novelty(features)
 
     def _stored(self) -> tuple[dict[str, Any], dict[str, Any]]:
-        weights = prefixed("parts", self.parts.stored())
-        for family, own in zip(self.card.families, self.networks.weights(), strict=True):
-            weights |= prefixed(f"family/{family.name}", own)
-        return asdict(self.card), weights
+        return asdict(self.card), {**prefixed("parts", self.parts.stored()), **self.networks.stored}
 
     @classmethod
-    def _restored(cls, fields: Mapping[str, Any], weights: Mapping[str, Any]) -> Self:
-        from tailmean._model.networks import Networks
-
+    def _restored(
+        cls, fields: Mapping[str, Any], weights: Mapping[str, Any], graphs: Graphs
+    ) -> Self:
         card = TypeAdapter(Card).validate_python(fields)
         parts = Parts.restored(under("parts", weights))
         _require_consistent(card, parts)
-        families = [under(f"family/{family.name}", weights) for family in card.families]
-        return cls(card, Networks(card, families), parts)
+        others = {name: each for name, each in weights.items() if not name.startswith("parts/")}
+        networks = Networks.restored(card, others, graphs)
+        networks.require_fit()
+        return cls(card, networks, parts)
 
     def packed(self) -> tuple[dict[str, Any], bytes]:
         """For another process, which calls `unpacked`."""
         fields, weights = self._stored()
-        return {"format": atomic.FORMAT, **fields}, atomic.serialise(weights)
+        fields |= {"format": atomic.FORMAT, "graphs": GRAPHS.dump_json(self.networks.graphs())}
+        return fields, atomic.serialise_arrays(weights)
 
     @classmethod
     def unpacked(cls, fields: dict[str, Any], content: bytes) -> Self:
-        return cls._restored(*migration.pickled_model(fields, atomic.deserialise(content)))
+        fields, weights = migration.pickled_model(fields, atomic.deserialise_arrays(content))
+        graphs = GRAPHS.validate_json(fields.pop("graphs", "{}"))
+        return cls._restored(fields, weights, graphs)
 
     @property
     def fingerprint(self) -> str:
         """Of all that decides its answers."""
-        fields, weights = self._stored()
+        fields = asdict(self.card)
         if fields["audit"]:
             del fields["audit"]["date"]
-        card = json.dumps(fields, sort_keys=True).encode()
-        return atomic.checksum(card + atomic.serialise(weights))
+        arrays = map(atomic.checksum_of_arrays, (self.networks.arrays, self.parts.stored()))
+        return atomic.checksum(json.dumps([fields, *arrays], sort_keys=True).encode())
 
     def save(self, folder: Path) -> None:
-        model_folder.write(folder, *self._stored())
+        model_folder.write(folder, *self._stored(), self.networks.graphs())
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        fields, weights = model_folder.read(folder)
+        stored = model_folder.read(folder)
         try:
-            return cls._restored(fields, weights)
+            return cls._restored(*stored)
         except InputError:  # Such as a missing extra, which is no damage.
             raise
-        except (KeyError, TypeError, ValueError, RuntimeError) as error:
+        except (KeyError, TypeError, ValueError, RuntimeError, zlib.error) as error:
             why = f"it does not fit its weights: {' '.join(str(error).split())}"[:300]
             raise model_folder.damaged(folder, why) from error
 

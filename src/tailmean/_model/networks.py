@@ -1,228 +1,193 @@
-"""A model's networks in PyTorch: for each family a trunk, its members' branches, and a combiner."""
+"""A model's networks: for each family a trunk, its members' branches, and a combiner.
 
-import copy
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import replace
-from functools import cached_property, partial
-from typing import Any
+They are arrays here. ONNX Runtime runs them on a CPU. PyTorch runs them on a GPU and trains them,
+and is imported only for that, or to trace networks of a shape that has no graphs yet.
+"""
 
-import numpy as np
-import torch
-import torch.nn.functional as F
+import json
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self
+
 from numpy.typing import NDArray
-from torch import Tensor, nn
 
-from tailmean._core.hardware import memory_advice, without_tf32
-from tailmean._core.logits import Floats
-from tailmean._core.recipe import SMALL_CNN
+from tailmean._core.devices import CPU
+from tailmean._core.errors import needing_pytorch
 from tailmean._core.tensors import prefixed, under
-from tailmean._methods.table import METHODS
+from tailmean._model import narrow
 from tailmean._model.card import Card, FamilyCard
-from tailmean._model.outputs import NetworkOutputs
-from tailmean._model.trunk_cache import TrunkCache, key_of
-from tailmean._nets.build import NoRandomWeights, build
-from tailmean._nets.classical import KINDS
-from tailmean._nets.compact import as_floats
-from tailmean._nets.fast import (
-    fast_trunk,
-    float32_trunk,
-    for_inference,
-    in_float32,
-    in_full_batches,
-    precision_on,
-    trunk_batch,
-)
-from tailmean._nets.network import Trunk, place
-from tailmean._nets.patches import pooled
-from tailmean._task.table import TASKS
+from tailmean._model.engine import Engine
+from tailmean._model.narrow import Arrays
+from tailmean._model.onnx_engine import OnnxEngine, Untraceable
+from tailmean._store import atomic
+from tailmean._store import graphs as stored_graphs
+from tailmean._store.graphs import FamilyGraphs, Graphs
 
-Weights = Mapping[str, Tensor]
+if TYPE_CHECKING:
+    from tailmean._model.pytorch.modules import FamilyNet, Modules
 
+Weights = Mapping[str, Any]
+"""Tensors, by name."""
 
-class FamilyNet(nn.Module):
-    """A trunk, its members' branches, and their combiner."""
-
-    def __init__(self, card: Card, family: FamilyCard, weights: Weights) -> None:
-        super().__init__()
-        classes, members = len(card.classes), len(family.members)
-        with torch.random.fork_rng(devices=[]), NoRandomWeights():
-            self.trunk, branch = build(family.architecture, classes)
-        self.member: Any = nn.ModuleList()
-        for i, kind in enumerate(family.members):
-            if kind == "network":
-                self.member.append(copy.deepcopy(branch))
-            else:
-                self.member.append(KINDS[kind](under(f"member/{i}", weights)))
-        self._is_classical = family.is_classical
-        self._alike = 1 if family.architecture.name == SMALL_CNN else members
-        self.combiner = METHODS[card.combiner].combiner(members, classes, TASKS[card.task])
-        self.load_state_dict({key.replace("/", "."): value for key, value in weights.items()})
-
-    def forward(self, trunk_output: Tensor) -> tuple[Tensor, Tensor]:
-        """The members' logits [member, N, class], and their mean features [N, width], of length 1.
-
-        Networks that were not pretrained have unrelated features, so the first stands for all.
-        """
-        shared = as_floats(trunk_output)
-        if self._is_classical:
-            return torch.stack([m(shared) for m in self.member]), F.normalize(shared.flatten(1))
-        features = [member.features(shared) for member in self.member]
-        logits = [m.logits(x, shared) for m, x in zip(self.member, features, strict=True)]
-        return torch.stack(logits), F.normalize(torch.stack(features[: self._alike]).mean(0))
-
-    def weights(self) -> dict[str, Tensor]:
-        return family_weights(
-            self.trunk.state_dict(),
-            [m.state_dict() for m in self.member],
-            self.combiner.state_dict(),
-        )
+HEADS = ("head.weight", "head.bias", "probe_weight", "probe_bias", "patch_weight", "patch_bias")
+"""A member's tensors that have a row for each class."""
+_KIND_OF_GRAPHS = 1
+"""It changes with their inputs and outputs."""
+_traced: Graphs = {}
+"""By this process, whose cache may be off."""
 
 
-def family_weights(
-    trunk: Weights, members: Sequence[Weights], combiner: Weights
-) -> dict[str, Tensor]:
+def family_weights(trunk: Weights, members: Sequence[Weights], combiner: Weights) -> dict[str, Any]:
     weights = prefixed("trunk", trunk) | prefixed("combiner", combiner)
     for i, member in enumerate(members):
         weights |= prefixed(f"member/{i}", member)
     return weights
 
 
-class Networks(nn.Module):
-    """They keep no card, since a model's card changes while its networks stay."""
+class Networks:
+    """Of the card they use only what never changes: the families' shapes, and the task."""
+
+    stored: Arrays
+    """As the model's file has them: named `family/<name>/…`, and perhaps in fewer bits."""
+    arrays: Arrays
+    """As they compute."""
 
     def __init__(self, card: Card, weights: Sequence[Weights]) -> None:
         """`weights` are each family's, as `family_weights` lays them out."""
-        super().__init__()
-        if card.combiner not in METHODS:
-            raise ValueError(f"there is no combiner '{card.combiner}'")
-        self.families: Any = nn.ModuleList(
-            FamilyNet(card, family, own) for family, own in zip(card.families, weights, strict=True)
-        )
-        self.eval().requires_grad_(False)
+        from tailmean._model.pytorch.modules import Modules
+
+        self.modules = Modules(card, weights)
+        stored: dict[str, NDArray[Any]] = {}
+        for family, own in zip(card.families, self.weights(), strict=True):
+            stored |= prefixed(f"family/{family.name}", {k: t.numpy() for k, t in own.items()})
+        self._hold(card, stored, {})
+
+    @classmethod
+    def restored(cls, card: Card, stored: Arrays, graphs: Graphs) -> Self:
+        networks = cls.__new__(cls)
+        networks._hold(card, stored, graphs)
+        return networks
+
+    def _hold(self, card: Card, stored: Arrays, graphs: Graphs) -> None:
+        self._card, self._graphs = card, dict(graphs)
+        self.stored, self.arrays = stored, narrow.widened(stored)
+
+    def require_fit(self) -> None:
+        """Raise unless the weights fit the card, as they did wherever graphs were made for both."""
+        if not all(map(self._graphs.get, self._keys)) and not _is_cached(self._card, self._keys):
+            self.modules  # noqa: B018 (PyTorch checks them)
 
     @property
-    def lead(self) -> FamilyNet:
+    def bits(self) -> int:
+        return narrow.bits_of(self.stored)
+
+    def in_bits(self, bits: int) -> Self:
+        stored = self.arrays if bits == 32 else narrow.narrowed(self.arrays, bits, but=HEADS)
+        return self.restored(self._card, stored, self._graphs)
+
+    def with_heads(self, card: Card, change: Callable[[NDArray[Any]], NDArray[Any]]) -> Self:
+        """For a `card` with further classes. No graph of a plain combiner knows their number."""
+        stored = {
+            name: change(array) if name.rpartition("/")[2] in HEADS else array
+            for name, array in self.stored.items()
+        }
+        other = self.restored(card, stored, {})
+        other._graphs = dict(zip(other._keys, self.graphs().values(), strict=False))
+        return other
+
+    def engine(self, card: Card, device: str) -> Engine:
+        if device == CPU and (graphs := self.graphs()) and all(graphs.values()):
+            each = zip(filter(None, graphs.values()), self._of_families(), strict=True)
+            return OnnxEngine(card, list(each))
+        return self.pytorch_engine(card, device)
+
+    def pytorch_engine(self, card: Card, device: str) -> Engine:
+        modules = self.modules
+        from tailmean._model.pytorch.engine import TorchEngine
+
+        return TorchEngine(modules, card, device)
+
+    def graphs(self) -> Graphs:
+        """Each family's. There are none for classical members, nor for trunks that round."""
+        if not _can_have_graphs(self._card):
+            return {}
+        for number, key in enumerate(self._keys):
+            if key not in self._graphs:
+                self._graphs[key] = self._found_or_traced(number, key)
+        return {key: self._graphs[key] for key in self._keys}
+
+    def _found_or_traced(self, number: int, key: str) -> FamilyGraphs | None:
+        if key in (cached := stored_graphs.cached(key)):
+            return cached[key]
+        if key not in _traced:
+            found = None
+            with suppress(Untraceable):
+                found = self._trace(number)
+            _traced[key] = found
+        stored_graphs.cache(key, _traced[key])
+        return _traced[key]
+
+    def require_graphs(self) -> None:
+        """What could not be traced is tried again, and raises its cause."""
+        for number, (key, graphs) in enumerate(self.graphs().items()):
+            self._graphs[key] = graphs or self._trace(number)
+
+    def _trace(self, number: int) -> FamilyGraphs:
+        net = self.families[number]
+        from tailmean._model.pytorch.tracing import traced
+
+        return traced(net, self._card.resize.shape, self._of_families()[number], HEADS)
+
+    def _of_families(self) -> list[Arrays]:
+        return [under(f"family/{family.name}", self.arrays) for family in self._card.families]
+
+    @cached_property
+    def _keys(self) -> list[str]:
+        each = zip(self._card.families, self._of_families(), strict=True)
+        return [_key(self._card, family, arrays) for family, arrays in each]
+
+    @cached_property
+    def modules(self) -> "Modules":
+        """In PyTorch."""
+        instead = "Where that is installed, run tailmean export MODEL --out FOLDER, and use FOLDER."
+        with needing_pytorch("This model has no graphs for ONNX Runtime, so it", instead):
+            from tailmean._model.pytorch.modules import Modules, as_tensors
+        return Modules(self._card, [as_tensors(arrays) for arrays in self._of_families()])
+
+    @property
+    def families(self) -> Any:
+        return self.modules.families
+
+    @property
+    def lead(self) -> "FamilyNet":
         """Those of `card.lead`."""
         return self.families[0]
 
-    def weights(self) -> list[dict[str, Tensor]]:
+    def weights(self) -> list[dict[str, Any]]:
         return [family.weights() for family in self.families]
 
-    def engine(self, card: Card, device: torch.device) -> "Engine":
-        return Engine(self, card, device)
-
-    def behind_trunks(self, device: torch.device) -> "Networks":
-        """A fast copy on `device` for `outputs`, without the trunks."""
-        trunks = [family.trunk for family in self.families]
-        net = for_inference(self, without=trunks, sharing=True)
-        place(net, device)
-        return net
-
-    def outputs(self, card: Card, trunk_outputs: Sequence[Tensor]) -> NetworkOutputs:
-        """From what each family's trunk gives."""
-        members, features, shares, votes = [], [], [], []
-        for family, net, output in zip(card.families, self.families, trunk_outputs, strict=True):
-            own_logits, own_features = net(output)
-            share = family.factor * net.combiner(own_logits)
-            members.append(own_logits)
-            features.append(own_features)
-            shares.append(share)
-            votes.append(share / family.weight / card.temperature)
-        return NetworkOutputs(
-            logits=torch.stack(shares).sum(0) / card.temperature,
-            members=torch.cat(members).transpose(0, 1),
-            features=torch.cat(features, 1),
-            votes=torch.stack(votes, 1),
-        )
-
-    def forward(self, card: Card, images: Tensor) -> NetworkOutputs:
-        """From uint8 [N, H, W, 3], by plain operations, which can be exported."""
-        if card.trunks_round:
-            return self.outputs(card, [family.trunk(images) for family in self.families])
-        return self.outputs(card, [in_float32(family.trunk, images) for family in self.families])
+    def behind_trunks(self, device: Any) -> "Modules":
+        return self.modules.behind_trunks(device)
 
 
-class Engine:
-    """The networks in their fast forms, on a device. It takes and gives NumPy's arrays."""
-
-    @memory_advice()
-    def __init__(self, networks: Networks, card: Card, device: torch.device) -> None:
-        self._card, self._networks, self._device = card, networks, device
-        self._trunks = []
-        for family, net in zip(card.families, networks.families, strict=True):
-            if card.trunks_round:
-                trunk = _rounding_trunk(net.trunk, family.architecture.trunk_precision, device)
-            else:
-                trunk = float32_trunk(net.trunk, device)
-            self._trunks.append(trunk)
-        self._behind = networks.behind_trunks(device)
-
-    @property
-    def threads(self) -> int:
-        """Its share of the cores, which decoding keeps to as well."""
-        return torch.get_num_threads()
-
-    def __call__(self, pixels: NDArray[np.uint8]) -> NetworkOutputs:
-        return self._run(self._trunks, pixels)
-
-    @contextmanager
-    def caching(self) -> Iterator[Callable[[NDArray[np.uint8]], NetworkOutputs]]:
-        """The same, but what a trunk gives is kept on disk, for any model with that trunk."""
-        with ExitStack() as stack:
-            trunks = list(self._trunks)
-            for family, (key, example) in self._cacheable.items():
-                cache = TrunkCache(key, example, partial(self._in_any_batch, family))
-                stack.callback(cache.save)
-                trunks[family] = partial(self._through, cache)
-            yield partial(self._run, trunks)
-
-    def _through(self, cache: TrunkCache, images: Tensor) -> Tensor:
-        return torch.from_numpy(cache(images.numpy())).to(self._device)
-
-    def _in_any_batch(self, family: int, pixels: NDArray[np.uint8]) -> NDArray[Any]:
-        """Kernels are chosen by shape, so one shape makes an image's output its own."""
-        size = trunk_batch("float32", self._device)
-        return in_full_batches(self._trunks[family], torch.from_numpy(pixels), size).cpu().numpy()
-
-    @cached_property
-    def _cacheable(self) -> dict[int, tuple[str, NDArray[Any]]]:
-        """For each family that has a trunk, all that decides its output, and one such output."""
-        card, found = self._card, {}
-        blank = torch.zeros(1, *card.resize.shape, 3, dtype=torch.uint8)
-        for i, (family, net) in enumerate(zip(card.families, self._networks.families, strict=True)):
-            if net.trunk.empty:
-                continue
-            precision = "unrounded"
-            if card.trunks_round:
-                precision = precision_on(family.architecture.trunk_precision, self._device)
-            shape = replace(family.architecture, revision="", trunk_precision=precision).stored()
-            key = key_of(net.trunk.state_dict(), [shape, blank.shape, self._device.type])
-            found[i] = key, self._trunks[i](blank)[0].cpu().numpy()
-        return found
-
-    @memory_advice()
-    @without_tf32()
-    @torch.no_grad()
-    def _run(
-        self, trunks: Sequence[Callable[[Tensor], Tensor]], pixels: NDArray[np.uint8]
-    ) -> NetworkOutputs:
-        images = torch.from_numpy(pixels)
-        outputs = self._behind.outputs(self._card, [trunk(images) for trunk in trunks])
-        return NetworkOutputs(*(each.cpu().numpy() for each in outputs))
-
-    @without_tf32()
-    @torch.no_grad()
-    def patch_logits(self, family: int, pixels: NDArray[np.uint8]) -> tuple[Floats, Floats]:
-        """Of a family that pools patches, as its members' mean: [N, class, patch], and pooled."""
-        tokens = self._trunks[family](torch.from_numpy(pixels))
-        members = self._behind.families[family].member
-        logits = torch.stack([member.patch_logits(tokens) for member in members])
-        return logits.mean(0).cpu().numpy(), pooled(logits).mean(0).cpu().numpy()
+def _can_have_graphs(card: Card) -> bool:
+    return not (card.trunks_round or any(family.is_classical for family in card.families))
 
 
-def _rounding_trunk(
-    trunk: Trunk, precision: str, device: torch.device
-) -> Callable[[Tensor], Tensor]:
-    fast = fast_trunk(trunk, precision, device)
-    return lambda images: trunk.stored(fast(images))
+def _is_cached(card: Card, keys: Sequence[str]) -> bool:
+    return _can_have_graphs(card) and all(stored_graphs.cached(key).get(key) for key in keys)
+
+
+def _key(card: Card, family: FamilyCard, arrays: Arrays) -> str:
+    """Of all that decides a family's graphs, which know no weight's value."""
+    architecture = family.architecture.stored()
+    facts = [
+        _KIND_OF_GRAPHS,
+        [card.task, len(card.classes), card.combiner, card.resize.shape],
+        [family.name, family.members],
+        {k: v for k, v in architecture.items() if k not in ("revision", "trunk_precision")},
+        {name: [array.dtype.name, array.shape] for name, array in arrays.items()},
+    ]
+    as_read = json.loads(json.dumps(facts), parse_int=float)  # A stored 1 may come back as 1.0.
+    return atomic.checksum(json.dumps(as_read, sort_keys=True).encode())

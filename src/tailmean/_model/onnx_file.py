@@ -11,15 +11,16 @@ from typing import Any
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from tailmean._core.architecture import Shape
 from tailmean._core.errors import InputError, TailmeanError, missing_extra
+from tailmean._core.logits import Floats
+from tailmean._core.onnx_runtime import onnx_runtime
 from tailmean._core.progress import warn
 from tailmean._model.card import NO_SUMMARY, Card
 from tailmean._model.decision import Rule
 from tailmean._model.ensemble import Ensemble
+from tailmean._model.pytorch.tracing import made_up_images
 from tailmean._model.runner import Runner
 from tailmean._nets.fast import for_inference
 from tailmean._nets.kernels import int8
@@ -33,8 +34,9 @@ _RARELY = 2e-3
 _OF_ROUNDING = 0.1
 """For most images, between the file and a model whose trunks round."""
 _SAVE_AGAIN = (
-    "Repeat its train command, which trains nothing again and saves a model that equals its file."
+    "Repeat its train command, which trains nothing again and saves a model that equals its export."
 )
+ONLY_NETWORKS = "Only networks can be exported, and this model is the classical ensemble."
 _MAX_BYTES = 2**31 - 2**24  # Protocol buffers end at 2 GiB.
 
 
@@ -44,7 +46,7 @@ class _Exported(torch.nn.Module):
     def __init__(self, ensemble: Ensemble, names: Sequence[str]) -> None:
         super().__init__()
         self.ensemble = ensemble
-        self.networks = for_inference(ensemble.networks)
+        self.networks = for_inference(ensemble.networks.modules)
         self.names = names
         self._rule = Rule.of(ensemble.card)
         for card, family in zip(ensemble.card.families, self.networks.families, strict=True):
@@ -62,17 +64,16 @@ class _Exported(torch.nn.Module):
 
 def as_onnx(ensemble: Ensemble, *, novelty: bool) -> tuple[bytes, float]:
     """The file's content, and how far ONNX Runtime's answers are from the model's at most."""
-    if not all(importlib.util.find_spec(name) for name in ("onnx", "onnxruntime", "onnxscript")):
-        raise missing_extra("export", "onnx")
+    if not importlib.util.find_spec("onnxscript"):
+        raise missing_extra("export to one file", "onnx")
     card = ensemble.card
     if card.lead.is_classical:
-        raise InputError("Only networks can be exported, and this model is the classical ensemble.")
-    if sum(tensor.nbytes for tensor in ensemble.networks.state_dict().values()) > _MAX_BYTES:
+        raise InputError(ONLY_NETWORKS)
+    if sum(array.nbytes for array in ensemble.networks.arrays.values()) > _MAX_BYTES:
         raise InputError("This model is over the 2 GiB of one ONNX file. Collapse it first.")
     if novelty and not card.familiar:
         raise InputError(NO_SUMMARY.format("how novel an image is"))
-    import onnxruntime
-
+    onnxruntime = onnx_runtime()  # Before the exporter can import it.
     names = ["probabilities"]
     if novelty:
         names += ["novelty", "unfamiliar"]
@@ -93,7 +94,7 @@ def _serialised(net: _Exported, card: Card) -> bytes:
         logger.setLevel(logging.ERROR)
         program = torch.onnx.export(
             net,
-            (_test_images(2, card.resize.shape),),  # A batch of one would be taken for a constant.
+            (made_up_images(2, card.resize.shape),),  # A batch of one would become a constant.
             input_names=["images"],
             output_names=net.names,
             dynamic_shapes=({0: torch.export.Dim("N")},),
@@ -118,7 +119,7 @@ def _check_against_net(session: Any, net: _Exported) -> float:
     compared = [name for name in net.names if name in ("probabilities", "novelty")]
     gaps: list[float] = []
     for count in (1, 5):
-        images = _test_images(count, net.ensemble.card.resize.shape)
+        images = made_up_images(count, net.ensemble.card.resize.shape)
         ours = np.column_stack(net(images)[: len(compared)])
         theirs = np.column_stack(session.run(compared, {"images": images.numpy()}))
         gaps += np.abs(theirs - ours).max(1).tolist()
@@ -130,17 +131,21 @@ def _check_against_net(session: Any, net: _Exported) -> float:
 
 def _check_against_model(session: Any, ensemble: Ensemble) -> float:
     """Likewise between the file and the model as `predict` runs it."""
-    images = _test_images(8, ensemble.card.resize.shape).numpy()
+    images = made_up_images(8, ensemble.card.resize.shape).numpy()
     ours = ensemble.task.probabilities(Runner(ensemble, torch.device("cpu")).outputs(images).logits)
     (theirs,) = session.run(["probabilities"], {"images": images})
-    gaps = np.abs(theirs - ours).max(1)
+    return require_close(np.abs(theirs - ours).max(1), ensemble.card)
+
+
+def require_close(gaps: Floats, card: Card) -> float:
+    """The largest of these gaps [image] between a model and its export, if it is small."""
     largest = float(gaps.max())
     if largest <= PROMISED:
         return largest
-    if not ensemble.card.trunks_round:
+    if not card.trunks_round:
         raise _too_far(largest)
     rounds = (
-        f"This model rounds, and its file does not: probabilities differ by up to {largest:.3f}."
+        f"This model rounds, and its export does not: probabilities differ by up to {largest:.3f}."
     )
     if not np.median(gaps) <= _OF_ROUNDING:
         raise TailmeanError(f"{rounds} Nothing was written. {_SAVE_AGAIN}")
@@ -153,10 +158,3 @@ def _too_far(gap: float) -> TailmeanError:
         f"ONNX Runtime differs from the model by up to {gap:.1e}, which is too much. "
         "Nothing was written."
     )
-
-
-def _test_images(count: int, shape: Shape) -> Tensor:
-    """Smooth blots of colour, which are nearer to pictures than white noise is."""
-    coarse = torch.rand(count, 3, 6, 6, generator=torch.Generator().manual_seed(count))
-    images = F.interpolate(coarse, size=shape, mode="bilinear") * 255
-    return images.to(torch.uint8).permute(0, 2, 3, 1).contiguous()

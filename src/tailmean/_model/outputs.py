@@ -1,9 +1,20 @@
 """What a model's networks give for N images, and what the whole model makes of that."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from tailmean._core.arrays import Array
+from tailmean._core.arrays import Array, library_of
 from tailmean._core.logits import Floats
+from tailmean._model.card import Card
+
+
+class FamilyOutputs(NamedTuple):
+    members: Array
+    """[member, N, class] their logits."""
+    features: Array
+    """[N, width]"""
+    logits: Array
+    """[N, class] the combiner's."""
 
 
 class NetworkOutputs(NamedTuple):
@@ -17,6 +28,20 @@ class NetworkOutputs(NamedTuple):
     """[N, width]: each family's, side by side, in the card's order."""
     votes: Array
     """[N, family, class] each family's own logits."""
+
+
+def mixed(card: Card, families: Sequence[FamilyOutputs]) -> NetworkOutputs:
+    xp, cards = library_of(families[0].logits), card.families
+    # A NumPy number would widen the logits.
+    temperature, weights = float(card.temperature), [float(each.weight) for each in cards]
+    shares = [float(each.factor) * own.logits for each, own in zip(cards, families, strict=True)]
+    votes = [share / weight / temperature for share, weight in zip(shares, weights, strict=True)]
+    return NetworkOutputs(
+        logits=xp.stack(shares).sum(0) / temperature,
+        members=xp.concatenate([own.members for own in families]).swapaxes(0, 1),
+        features=xp.concatenate([own.features for own in families], 1),
+        votes=xp.stack(votes, 1),
+    )
 
 
 class Outputs(NamedTuple):

@@ -10,24 +10,22 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import islice
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tailmean._core.architecture import Shape
+from tailmean._core.devices import CPU
 from tailmean._core.manifest import Manifest, Rows
 from tailmean._core.progress import progress, warn
-from tailmean._core.threads import in_threads
+from tailmean._core.threads import MOST_THREADS, in_threads
 from tailmean._dataset.pictures.images import LEFT_OUT, UnreadableImage
 from tailmean._dataset.pictures.sources import ImageSource, Opener, Unopened
 from tailmean._dataset.usual import patient_id
 from tailmean._model.decision import Decision, Rule, decisions
 from tailmean._model.ensemble import Ensemble
 from tailmean._model.outputs import Outputs
-
-if TYPE_CHECKING:
-    import torch
 
 
 class Prepared(NamedTuple):
@@ -66,13 +64,14 @@ def _all_readable(stream: Iterable[tuple[str, Answer | UnreadableImage]]) -> Ite
 class Runner:
     """What the verbs and the server work with. Users hold it inside a `Model`."""
 
-    def __init__(self, ensemble: Ensemble, device: "torch.device") -> None:
+    def __init__(self, ensemble: Ensemble, device: object) -> None:
+        """`device` is a `torch.device`, or its name."""
         self.ensemble = ensemble
         self.card = ensemble.card
-        self.device = device
+        self.device = str(device)
         self.rule = Rule.of(self.card)
-        self.batch_size = _batch_size(self.card.resize.shape, device)
-        self.engine = ensemble.networks.engine(self.card, device)
+        self.engine = ensemble.networks.engine(self.card, self.device)
+        self.batch_size = _batch_size(self.card.resize.shape, self.device, self.engine.threads)
 
     def prepare(self, opener: Opener) -> Prepared:
         picture = opener(self.card.scale)
@@ -173,8 +172,13 @@ class Runner:
             return path, error
 
 
-def _batch_size(picture: Shape, device: "torch.device") -> int:
-    """As many pixels as 8 pictures of 224 px on a CPU, and 128 on a GPU, in whole fours."""
-    at_224 = 8 if device.type == "cpu" else 128
+def _batch_size(picture: Shape, device: str, threads: int) -> int:
+    """As many pixels as 8 pictures of 224 px on a CPU, and 128 on a GPU, in whole fours.
+
+    A CPU's threads take equal shares of it.
+    """
+    at_224 = 8 if device == CPU else 128
     pictures = at_224 * 224**2 // math.prod(picture)
-    return max(4, min(256, pictures // 4 * 4))
+    size = max(4, min(256, pictures // 4 * 4))
+    threads = min(threads, MOST_THREADS) if device == CPU else 1
+    return math.ceil(size / threads) * threads

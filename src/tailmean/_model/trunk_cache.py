@@ -18,7 +18,7 @@ _MOST_BYTES = 2 << 30
 
 def key_of(weights: Mapping[str, Any], facts: object) -> str:
     """Of a trunk with these weights. `facts` are all else that decides its output, as JSON."""
-    return f"{atomic.checksum(atomic.serialise(weights))} {json.dumps(facts, sort_keys=True)}"
+    return f"{atomic.checksum_of_arrays(weights)} {json.dumps(facts, sort_keys=True)}"
 
 
 class TrunkCache:

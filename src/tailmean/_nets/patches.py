@@ -57,7 +57,8 @@ class PatchBranch(ProbedBranch):
 
     def patch_logits(self, x: Tensor) -> Tensor:
         """[N, class, patch]"""
-        return F.linear(patches_of(x, self.prefix), self.patch_weight, self.patch_bias).mT
+        patches = patches_of(x, self.prefix)
+        return F.linear(patches, self.patch_weight, self.patch_bias).transpose(1, 2)
 
     def other_opinions(self, x: Tensor) -> Tensor:
         return super().other_opinions(x) + pooled(self.patch_logits(x))

@@ -1,19 +1,21 @@
 """Figures as images inside the page."""
 
 import base64
+import importlib.util
 import io
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Self, cast
 
-import matplotlib as mpl
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 from PIL import Image
 
 from tailmean._core.errors import InputError
 from tailmean._dataset.pictures.sources import ImageSource
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 COLOURS = {"online": "#c8641e", "sma": "#1f63b5"}
 _STYLE = {
@@ -60,11 +62,28 @@ def thumbnail(caption: str, source: ImageSource, path: str) -> Picture:
     return picture
 
 
+class _NoAxes:
+    """It takes whatever is drawn, and keeps nothing."""
+
+    def __getattr__(self, _: str) -> Self:
+        return self
+
+    def __call__(self, *_: Any, **__: Any) -> Self:
+        return self
+
+
 @contextmanager
 def drawing(
     into: list[Picture], caption: str, x: str, y: str, *, square: bool = False
-) -> Iterator[Axes]:
+) -> Iterator["Axes"]:
     """One small chart. The page lays many of them out to fit its width."""
+    if importlib.util.find_spec("matplotlib") is None:  # The runtime leaves it to an extra.
+        yield cast("Axes", _NoAxes())
+        into.append(Picture(f"{caption}: this chart needs matplotlib (pip install matplotlib)."))
+        return
+    import matplotlib as mpl
+    from matplotlib.figure import Figure
+
     with mpl.rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
         warnings.filterwarnings("ignore", "Glyph .* missing")
         figure = Figure(figsize=(3.7, 3.5 if square else 2.7))

@@ -11,6 +11,8 @@ from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
+import numpy as np
+
 from tailmean._core.errors import InputError
 
 FORMAT = 4
@@ -50,11 +52,11 @@ def replacing(
             os.fsync(file.fileno())
         temporary.replace(path)
     except OSError as error:
-        error.filename = error.filename or str(path)
+        error.filename = str(path) if error.filename2 else error.filename or str(path)
         raise
     finally:
         temporary.unlink(missing_ok=True)
-    # The rename is durable only once the folder is synced, which some network file systems refuse.
+    # The rename is durable only once the folder is synced, which Windows and some shares refuse.
     with suppress(OSError):
         folder = os.open(path.parent, os.O_RDONLY)
         try:
@@ -73,6 +75,11 @@ def changeable(path: Path) -> Path:
         raise InputError(f"--out {path} is a link that leads back to itself. Give another name.")
     if real.exists() and not (real.stat().st_mode & 0o222 and os.access(real, os.W_OK)):
         raise InputError(f"--out {path} is read-only. Make it writable, or give another name.")
+    if real.is_file():
+        try:
+            real.open("r+b").close()
+        except PermissionError as error:  # Windows replaces no file that Excel has open.
+            raise InputError(f"--out {path} is open in another program. Close it there.") from error
     return real
 
 
@@ -83,6 +90,8 @@ def _create(like: Path, name: str, flags: int) -> int:
     except FileNotFoundError:
         return os.open(name, flags, 0o666)
     descriptor = os.open(name, flags, 0o600)
+    if os.name == "nt":  # It has neither, and gives a file the permissions of its folder.
+        return descriptor
     with suppress(OSError):  # Only a group's members may give a file to it.
         os.fchown(descriptor, -1, old.st_gid)
     with suppress(OSError):  # FAT and some network file systems have no modes.
@@ -135,6 +144,16 @@ def checksum(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:16]
 
 
+def checksum_of_arrays(arrays: Mapping[str, Any]) -> str:
+    """Of their names, shapes and values. It copies none that lies in order."""
+    digest = hashlib.sha256()
+    for name in sorted(arrays):
+        array = np.asarray(arrays[name], order="C")
+        digest.update(json.dumps([name, array.dtype.name, array.shape]).encode())
+        digest.update(array.data)
+    return digest.hexdigest()[:16]
+
+
 def serialise(tensors: Mapping[str, Any]) -> bytes:
     import safetensors.torch
     import torch
@@ -144,30 +163,46 @@ def serialise(tensors: Mapping[str, Any]) -> bytes:
     return safetensors.torch.save({key: t.contiguous() for key, t in copies.items()})
 
 
-def deserialise(content: bytes) -> dict[str, Any]:
-    import safetensors.torch
+def serialise_arrays(arrays: Mapping[str, Any]) -> bytes:
+    """The same bytes, without torch."""
+    import safetensors.numpy
 
-    return safetensors.torch.load(content)
+    return safetensors.numpy.save({k: np.asarray(a, order="C") for k, a in arrays.items()})
+
+
+def deserialise_arrays(content: bytes) -> dict[str, Any]:
+    import safetensors.numpy
+
+    return safetensors.numpy.load(content)
 
 
 def write_tensors(folder: Path, stem: str, tensors: Mapping[str, Any]) -> str:
-    """Save tensors under a name that holds their checksum, and return that name.
+    return write_checked(folder, stem, ".safetensors", serialise(tensors))
+
+
+def read_tensors(path: Path) -> dict[str, Any]:
+    import safetensors.torch
+
+    return safetensors.torch.load(read_checked(path))
+
+
+def write_checked(folder: Path, stem: str, suffix: str, content: bytes) -> str:
+    """Save it under a name that holds their checksum, and return that name.
 
     A new version never replaces the one that a state file still points to.
     """
-    content = serialise(tensors)
-    name = f"{stem}-{checksum(content)}.safetensors"
-    earlier = next(folder.glob(f"{stem}-*.safetensors"), None)
+    name = f"{stem}-{checksum(content)}{suffix}"
+    earlier = next(folder.glob(f"{stem}-*{suffix}"), None)
     with replacing(folder / name, like=earlier) as file:
         file.write(content)
     return name
 
 
-def read_tensors(path: Path) -> dict[str, Any]:
+def read_checked(path: Path) -> bytes:
     try:
         content = path.read_bytes()
     except FileNotFoundError as error:
         raise Damaged(path, "it is missing") from error
     if not path.stem.endswith(checksum(content)):
         raise Damaged(path, "its checksum differs")
-    return deserialise(content)
+    return content

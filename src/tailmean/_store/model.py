@@ -1,4 +1,4 @@
-"""A model folder: `model.json` and the one weights file that it names."""
+"""A model folder: `model.json`, and the files of weights and of graphs that it names."""
 
 import os
 import shutil
@@ -10,6 +10,8 @@ from typing import Any
 
 from tailmean._core.errors import InputError
 from tailmean._store import atomic, migration
+from tailmean._store import graphs as stored_graphs
+from tailmean._store.graphs import Graphs
 from tailmean._store.run import RunFolder
 
 _HEAD = "model.json"
@@ -34,8 +36,9 @@ def find(path: str | os.PathLike[str]) -> Path:
 
 def _leftovers(folder: Path) -> list[Path]:
     """What a write that was cut short, or an earlier one, may have left."""
-    weights = f"weights-{'[0-9a-f]' * 16}.safetensors"
-    return [*folder.glob(weights), *folder.glob(f".*{atomic.TEMPORARY}")]
+    digits = "[0-9a-f]" * 16
+    patterns = (f"weights-{digits}.safetensors", f"graphs-{digits}.json", f".*{atomic.TEMPORARY}")
+    return [file for pattern in patterns for file in folder.glob(pattern)]
 
 
 def require_free(folder: Path) -> None:
@@ -58,21 +61,33 @@ def workshop(folder: Path | None) -> Iterator[Path]:
     shutil.rmtree(beside, ignore_errors=True)
 
 
-def write(folder: Path, card: Mapping[str, Any], weights: Mapping[str, Any]) -> None:
-    name = atomic.write_tensors(folder, "weights", weights)
-    atomic.write_json(folder / _HEAD, {"format": atomic.FORMAT, **card, "weights": name})
+def write(
+    folder: Path, card: Mapping[str, Any], weights: Mapping[str, Any], graphs: Graphs
+) -> None:
+    content = atomic.serialise_arrays(weights)
+    names = {"weights": atomic.write_checked(folder, "weights", ".safetensors", content)}
+    if graphs:
+        names["graphs"] = stored_graphs.write(folder, graphs)
+    atomic.write_json(folder / _HEAD, {"format": atomic.FORMAT, **card, **names})
     for file in _leftovers(folder):
-        if file.name != name:
+        if file.name not in names.values():
             file.unlink()
 
 
-def read(folder: Path) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The card and the weights, as the current format has them."""
+def read(folder: Path) -> tuple[dict[str, Any], dict[str, Any], Graphs]:
+    """The card, the weights and any graphs, as the current format has them."""
     card = atomic.read_versioned(folder / _HEAD)
-    name = card.pop("weights", None)
+    graphs = stored_graphs.read(_named(folder, card, "graphs")) if "graphs" in card else {}
+    weights = atomic.deserialise_arrays(atomic.read_checked(_named(folder, card, "weights")))
+    return *migration.model(card, weights), graphs
+
+
+def _named(folder: Path, card: dict[str, Any], key: str) -> Path:
+    """It takes the name out of the card."""
+    name = card.pop(key, None)
     if not isinstance(name, str) or Path(name).name != name:
-        raise atomic.Damaged(folder / _HEAD, "it names no weights file")
-    return migration.model(card, atomic.read_tensors(folder / name))
+        raise atomic.Damaged(folder / _HEAD, f"it names no {key} file")
+    return folder / name
 
 
 def damaged(folder: Path, why: str) -> atomic.Damaged:

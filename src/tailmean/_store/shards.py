@@ -22,6 +22,8 @@ from tailmean._core.arguments import as_path
 from tailmean._core.errors import InputError
 from tailmean._store import atomic
 
+GRAPHS_FOLDER = "graphs"
+"""The folder of `graphs.py`, whose few small files count against no limit."""
 _DEFAULT_GB = 20.0
 _SPARE_BYTES = 1 << 30  # The cache leaves this much of the disk to the run itself.
 _DIGEST = 32
@@ -78,7 +80,9 @@ def _free_bytes(root: Path) -> int:
 def clear(root: Path) -> None:
     for _, _, path in _files(root):
         path.unlink(missing_ok=True)
-    for folder in root.glob("rows-*"):
+    for path in root.glob(f"{GRAPHS_FOLDER}/{'[0-9a-f]' * 16}-*.json"):
+        path.unlink(missing_ok=True)
+    for folder in (*root.glob("rows-*"), root / GRAPHS_FOLDER):
         with suppress(OSError):
             folder.rmdir()
 

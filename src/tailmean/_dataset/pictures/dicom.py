@@ -104,6 +104,8 @@ def _first_frame(file: IO[bytes], header: Dataset) -> NDArray[Any]:
 
 def _decoder(syntax: uid.UID) -> Decoder:
     if dicom_codecs.is_available(syntax):
+        import imagecodecs  # noqa: F401 (the runtime may lack it, which pydicom would not say)
+
         # A decoder of our own leaves pydicom as it was for the rest of the user's program.
         decoder = Decoder(syntax)
         decoder.add_plugin("imagecodecs", (dicom_codecs.__name__, "decode_frame"))

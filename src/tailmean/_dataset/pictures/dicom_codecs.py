@@ -3,7 +3,6 @@
 import io
 from typing import Any
 
-import imagecodecs
 from PIL.Jpeg2KImagePlugin import Jpeg2KImageFile
 from pydicom import uid
 from pydicom.pixels.decoders.base import DecodeRunner
@@ -23,6 +22,8 @@ def is_available(syntax: str) -> bool:
 
 
 def decode_frame(frame: bytes, runner: DecodeRunner) -> bytes:
+    import imagecodecs
+
     if runner.transfer_syntax in _JPEG_2000:
         # Only the header's size has been checked against the limit.
         if Jpeg2KImageFile(io.BytesIO(frame)).size != (runner.columns, runner.rows):

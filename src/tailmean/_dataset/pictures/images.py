@@ -20,6 +20,7 @@ from PIL.TiffImagePlugin import TiffImageFile
 
 from tailmean._core.arguments import as_path
 from tailmean._core.errors import InputError
+from tailmean._core.installed import PIP
 from tailmean._core.scale import EACH_IMAGE, ORIGINAL, Scale
 from tailmean._dataset import formats
 from tailmean._dataset.pictures import original, pillow
@@ -140,6 +141,9 @@ def unscaled(
             raise
         except Unsuitable as error:
             raise UnreadableImage(path, str(error)) from error
+        except ModuleNotFoundError as error:  # The runtime leaves imagecodecs to an extra.
+            cause = f"its coding needs one more library. Run: {PIP} install {error.name}"
+            raise UnreadableImage(path, cause) from error
         except Image.DecompressionBombError as error:
             cause = "it is past Pillow's pixel limit for this format. Scale it down."
             raise UnreadableImage(path, cause) from error

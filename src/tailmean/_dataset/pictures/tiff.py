@@ -45,7 +45,11 @@ def _needs_libtiff(page: TiffPage) -> bool:
         return True
     if page.photometric == PHOTOMETRIC.YCBCR and page.compression not in _JPEG:
         return page.subsampling != (1, 1)
-    return page.compression not in tifffile.TIFF.DECOMPRESSORS
+    if page.compression in tifffile.TIFF.DECOMPRESSORS:
+        return False
+    import imagecodecs  # noqa: F401 (without it, libtiff would give other pictures for LZW)
+
+    return True
 
 
 def _through_libtiff(page: TiffPage, file: IO[bytes]) -> Image.Image | Samples:

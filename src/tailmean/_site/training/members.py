@@ -55,7 +55,7 @@ class SiteTraining:
         seen: Outputs,
         backbones: Mapping[str, Backbone],
         folder: Path,
-        device: torch.device,
+        device: str,
     ) -> None:
         self._old, self._table = ensemble, table
         self._site = table.rows_of(SITE)
@@ -66,7 +66,7 @@ class SiteTraining:
         for i in self._mixture.tuned:
             family, trunk = ensemble.card.families[i], ensemble.networks.families[i].trunk
             backbone = backbones.get(family.name) or Backbone.around(family.architecture, trunk)
-            self._tuners[i] = Tuner(family.name, backbone, table, folder, device)
+            self._tuners[i] = Tuner(family.name, backbone, table, folder, torch.device(device))
 
     def ensemble(self) -> Ensemble:
         """With the new networks, and without what was fitted to the old ones."""

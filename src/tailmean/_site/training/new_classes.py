@@ -4,17 +4,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-import torch
 
 from tailmean._core.logits import Floats
 from tailmean._methods.table import METHODS
 from tailmean._model.card import Card
 from tailmean._model.ensemble import Ensemble
-from tailmean._model.networks import Networks, family_weights
-from tailmean._nets.network import Branch
-
-_HEADS = ("head.weight", "head.bias", "probe_weight", "probe_bias", "patch_weight", "patch_bias")
-"""A member's tensors that have a row for each class."""
 
 
 def can_gain_classes(card: Card) -> bool:
@@ -28,17 +22,7 @@ def with_classes(ensemble: Ensemble, names: Sequence[str]) -> Ensemble:
         means = array.mean(axis, keepdims=True).repeat(len(names), axis)
         return np.concatenate([array, means], axis)
 
-    def widened_member(member: Branch) -> dict[str, torch.Tensor]:
-        state = member.state_dict()
-        return state | {
-            k: torch.from_numpy(widened(state[k].numpy())) for k in _HEADS if k in state
-        }
-
     card = replace(ensemble.card, classes=[*ensemble.card.classes, *names])
-    weights = [
-        family_weights(family.trunk.state_dict(), [*map(widened_member, family.member)], {})
-        for family in ensemble.networks.families
-    ]
     parts = ensemble.parts
     if old := parts.adaptation:
         adaptation = replace(old, weight=widened(old.weight), bias=widened(old.bias))
@@ -54,4 +38,4 @@ def with_classes(ensemble: Ensemble, names: Sequence[str]) -> Ensemble:
         parts = replace(parts, lesson=lesson)
     if taught := parts.taught:
         parts = replace(parts, taught=replace(taught, logits=widened(taught.logits, 1)))
-    return Ensemble(card, Networks(card, weights), parts)
+    return Ensemble(card, ensemble.networks.with_heads(card, widened), parts)
