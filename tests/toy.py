@@ -47,6 +47,27 @@ def write_sites(root, per_class=12):
     return root
 
 
+def write_tags(root, per_domain=32):
+    """A table whose labels are `CLASSES`. `spot` is unknown at north, and `down` now and then."""
+    lines = [f"path,domain,{','.join(CLASSES)}"]
+    for d, domain in enumerate(DOMAINS):
+        (root / domain).mkdir(parents=True)
+        for i in range(per_domain):
+            has = [i % 2, i // 2 % 2, int(i % 5 == 0)]
+            pixels = np.random.default_rng([d, i]).normal(70 + 10 * d, 15, (32, 32, 3))
+            pixels[4:10, :, 0] += 120 * has[0]
+            pixels[:, 4:10, 1] += 120 * has[1]
+            pixels[16:28, 16:28, 2] += 120 * has[2]
+            Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(
+                root / domain / f"{i:02}.png"
+            )
+            down = "?" if i % 7 == 0 else has[1]
+            spot = "?" if domain == "north" else has[2]
+            lines.append(f"{domain}/{i:02}.png,{domain},{has[0]},{down},{spot}")
+    (root / "tags.csv").write_text("\n".join(lines) + "\n")
+    return root / "tags.csv"
+
+
 def write_siglip(folder):
     """A random SigLIP of one block, in the layout of the published one."""
     import torch

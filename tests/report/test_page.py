@@ -19,6 +19,7 @@ from tailmean._nets.network import Branch
 from tailmean._report.decision import decide
 from tailmean._report.opening import opening
 from tailmean._report.summary import result_tables
+from tailmean._task.one_class import ONE_CLASS
 
 DOMAIN, CLASS = "=SUM(1) & 5%_", "<script>$x^$"
 SECTIONS = [
@@ -71,11 +72,15 @@ def test_the_advice_compares_a_site_with_its_own_fold_and_finds_its_weak_class(r
     def answers(site, validation, found):
         """Of 50 images of each class."""
         fold = SimpleNamespace(
-            classes=("cat", "dog"), manifest=manifest, validation=lambda _: validation
+            task=ONE_CLASS,
+            classes=("cat", "dog"),
+            manifest=manifest,
+            validation=lambda _: validation,
         )
         right = np.concatenate([np.arange(50) < each for each in found])
         labels = np.repeat([0, 1], 50)
-        return SimpleNamespace(name=site, target=site, fold=fold, labels=labels, right=right)
+        logits = np.eye(2)[np.where(right, labels, 1 - labels)]
+        return SimpleNamespace(name=site, target=site, fold=fold, labels=labels, logits=logits)
 
     manifest = SimpleNamespace(domain_names=("north", "south"))
     # Over both sites, cat is the weaker class, and the mean validation score is 86%.

@@ -81,7 +81,7 @@ def explain(
     card = runner.card
     if positive is not None and not card.per_label:
         raise InputError("--positive picks one of several labels, and this model gives one class.")
-    asked = None if positive is None else positive_class(loaded, positive, "--positive")
+    asked = None if positive is None else positive_class(loaded, positive, "--positive").index
     opener = cache(opener)  # The page shows the picture too.
     prepared = runner.prepare(opener)
     ((found, decision, _),) = runner.answer([prepared])
@@ -155,7 +155,7 @@ def _nearest(
     return manifest, [
         {
             "path": manifest.paths[row],
-            "label": manifest.classes[manifest.labels[row]],
+            "label": manifest.label_in_words(row),
             "domain": manifest.domain_names[manifest.domains[row]],
             "similarity": float(each),
         }

@@ -629,12 +629,13 @@ def explain(
     model: o.ModelPath,
     image: Annotated[Path, Argument(help="One image.")],
     out: Annotated[Path | None, Option(help="A page to write.")] = None,
+    positive: Annotated[str | None, Option(help="Of several labels, the one to explain.")] = None,
     data: Annotated[Path | None, Option(help="Where the run's data now is.")] = None,
     device: o.Device = None,
     as_json: o.Json = False,
 ) -> None:
     """Show why an image got its label."""
-    result = tailmean.explain(model, image, out, data=data, device=device)
+    result = tailmean.explain(model, image, out, positive=positive, data=data, device=device)
     _show(result, as_json, printing.explanation)
 
 

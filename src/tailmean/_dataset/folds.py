@@ -110,6 +110,8 @@ def check_fold(fold: Fold, manifest: Manifest, splitting: Splitting) -> None:
     _, labels = fold_labels(manifest, fold)
     if not form.known(labels[split.validation]).any():
         raise InputError(f"No validation image of {sources} has a known label. Label some.")
+    if fold.repeat is not None and (lack := form.lacks_to_score(labels[split.unseen])):
+        raise InputError(f"The test images have {lack}, so they cannot be scored. Add images.")
     if fold.repeat is not None or isinstance(fold, Rehearsal):
         return
     for target in fold.targets:
