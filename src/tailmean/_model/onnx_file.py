@@ -111,6 +111,8 @@ def _serialised(net: _Exported, card: Card) -> bytes:
         interpolation=card.resize.interpolation,
         **{key: str(side) for key, side in card.resize.sides.items() if side},
     )
+    if card.per_label:
+        program.model.metadata_props["thresholds"] = json.dumps(list(card.per_label.thresholds))
     return program.model_proto.SerializeToString()
 
 

@@ -23,7 +23,7 @@ class NetworkOutputs(NamedTuple):
     logits: Array
     """[N, class], calibrated."""
     members: Array
-    """[N, member, class] the logits of all families' members."""
+    """[N, member, class] the logits of all families' members, on that scale."""
     features: Array
     """[N, width]: each family's, side by side, in the card's order."""
     votes: Array
@@ -31,14 +31,16 @@ class NetworkOutputs(NamedTuple):
 
 
 def mixed(card: Card, families: Sequence[FamilyOutputs]) -> NetworkOutputs:
-    xp, cards = library_of(families[0].logits), card.families
-    # A NumPy number would widen the logits.
-    temperature, weights = float(card.temperature), [float(each.weight) for each in cards]
-    shares = [float(each.factor) * own.logits for each, own in zip(cards, families, strict=True)]
-    votes = [share / weight / temperature for share, weight in zip(shares, weights, strict=True)]
+    xp, calibrated = library_of(families[0].logits), card.calibration.applied
+    shares, members, votes = [], [], []
+    for each, own in zip(card.families, families, strict=True):
+        factor, weight = float(each.factor), float(each.weight)  # NumPy's would widen the logits.
+        shares.append(factor * own.logits)
+        members.append(calibrated(factor * own.members / weight))
+        votes.append(calibrated(shares[-1] / weight))
     return NetworkOutputs(
-        logits=xp.stack(shares).sum(0) / temperature,
-        members=xp.concatenate([own.members for own in families]).swapaxes(0, 1),
+        logits=calibrated(xp.stack(shares).sum(0)),
+        members=xp.concatenate(members).swapaxes(0, 1),
         features=xp.concatenate([own.features for own in families], 1),
         votes=xp.stack(votes, 1),
     )
