@@ -75,6 +75,14 @@ def test_a_run_keeps_the_order_and_reports_kappa(run, sites, cli):
     assert "grades was" in cli(*words, "--grades", "spot,down,across").err
 
 
+@pytest.mark.usefixtures("no_page")
+def test_grades_learn_what_the_plain_classes_learn(vit_run, sites, tuned, tmp_path):
+    graded = tailmean.train(sites, tmp_path / "run", holdout="south", grades=GRADES, **tuned)
+    paths = sorted(sites.glob("south/*/*"))
+    ours, plain = (tailmean.load(each).predict_proba(paths) for each in (graded, vit_run))
+    np.testing.assert_allclose(ours, plain[:, [*map(toy.CLASSES.index, GRADES)]], atol=0.01)
+
+
 def test_a_grade_that_no_source_has_keeps_its_place(sites, tuned, tmp_path):
     data = shutil.copytree(sites, tmp_path / "data")
     for gone in ("east/across", "north/spot", "north/down"):
