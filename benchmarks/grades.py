@@ -2,7 +2,7 @@
 
     python benchmarks/grades.py normal,benign,malignant RUN...
 
-Each RUN is of `tailmean benchmark`, with or without `--grades`. No network runs. It prints Markdown.
+Each RUN is of `tailmean benchmark`, with or without `--grades`. It prints Markdown.
 """
 
 import sys

@@ -49,6 +49,12 @@ def test_grades_that_do_not_fit_the_classes_are_refused(sites, grades, words):
         tailmean.check(sites, grades=grades)
 
 
+def test_several_labels_have_no_order(sites):
+    frame = named(sites, ["a", "a|b", "b"])
+    with pytest.raises(InputError, match="--grades is for one class an image"):
+        tailmean.check(frame, separator="|", grades="a,b")
+
+
 def test_aliases_and_dropped_classes_come_first(sites):
     for grades in (["spot", "line"], ["spot", "down"]):
         aliases = {"across": "line", "down": "line"}
