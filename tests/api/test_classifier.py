@@ -162,6 +162,10 @@ def test_settings_are_parameters():
         (IMAGES, [None, *["a"] * 71], "Image 0 has no label"),
         (IMAGES, np.array(["a", "A", "b"])[LABELS], "differ only in case"),
         (IMAGES, LABELS * 0, "class"),
+        (IMAGES, np.c_[LABELS, LABELS], "Image 2 has 2 for the label '0'"),
+        (IMAGES, pd.DataFrame({"a": 1, "b": [0, None] * 36}), "Image 1 has a blank .* 'b'"),
+        (IMAGES, [["a"], ["a", "b"]] * 36, "MultiLabelBinarizer"),
+        (IMAGES, np.eye(3)[LABELS[1:]], "72 images and 71 labels"),
         ("sites/", LABELS, "use tailmean.train"),
     ],
 )

@@ -15,6 +15,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from tailmean._api import outputs
+from tailmean._api.label_matrix import all_right, as_matrix
 from tailmean._api.runs import Request, carry_out
 from tailmean._api.train import given_settings
 from tailmean._core.arguments import PathLike
@@ -24,6 +25,7 @@ from tailmean._core.settings import PLAIN_NAMES
 from tailmean._core.text import some
 from tailmean._dataset.listing.entries import Reading
 from tailmean._dataset.listing.frames import cell_text, frame_of, is_table, only_column
+from tailmean._dataset.listing.sheets.sheet import LABEL_PREFIX
 from tailmean._dataset.names import match_classes, name_key
 from tailmean._dataset.usual import sounds_unlabelled
 from tailmean._model.ensemble import Ensemble
@@ -57,7 +59,8 @@ class Classifier(ClassifierMixin, BaseEstimator):
     Attributes
     ----------
     classes_ : ndarray
-        The labels, sorted and of the type that they were given in.
+        The labels, sorted and of the type that they were given in. With a matrix of labels, the
+        numbers of its columns, or a data frame's titles.
     model_ : Model
         For `decide` and `embed`, and for verbs such as `adapt`. Its classes are the labels as text.
     summary_ : dict
@@ -77,6 +80,9 @@ class Classifier(ClassifierMixin, BaseEstimator):
     __metadata_request__fit: ClassVar = {"images": UNUSED, "labels": UNUSED}
     __metadata_request__predict: ClassVar = {"images": UNUSED}
     __metadata_request__predict_proba: ClassVar = {"images": UNUSED}
+
+    _matrix_type: np.dtype[Any] | None = None
+    """That of the labels, if they were a matrix."""
 
     def __init__(
         self,
@@ -129,8 +135,9 @@ class Classifier(ClassifierMixin, BaseEstimator):
         Parameters
         ----------
         images : list, array or column of paths, PIL images or uint8 arrays
-        labels : array-like of shape (images,)
-            Names or whole numbers.
+        labels : array-like of shape (images,) or (images, labels)
+            Names or whole numbers. For several labels an image, a matrix with 1 for present, 0 for
+            absent and -1 for unknown. It may be sparse, or a data frame whose titles name them.
         domains : array-like of shape (images,), optional
             Each image's site, camera or style. Without them all images are one domain.
         groups : array-like of shape (images,), optional
@@ -140,7 +147,8 @@ class Classifier(ClassifierMixin, BaseEstimator):
         -------
         self
         """
-        columns = {"image": _listed(images), "label": _checked(labels)}
+        matrix = as_matrix(labels)
+        columns = {"image": _listed(images), "label": matrix.truths if matrix else _checked(labels)}
         if domains is not None:
             columns["domain"] = column_or_1d(np.asarray(domains, object))
         if groups is not None:  # An empty cell would be read as the group above it.
@@ -153,14 +161,17 @@ class Classifier(ClassifierMixin, BaseEstimator):
                     f"There are {len(columns['image']):,} images and {len(cells):,} {title}s. Give "
                     "one for each image."
                 )
-        classes = np.unique(columns["label"])
+        classes = matrix.classes if matrix else np.unique(columns["label"])
         names = _names(classes)
+        if matrix:
+            titles = (LABEL_PREFIX + name for name in names)
+            columns |= zip(titles, np.transpose(columns.pop("label")).tolist(), strict=True)
 
         own = {key.replace("__", "."): value for key, value in self._settings.items()}
         settings = given_settings(self.config, {"preset": self.preset, **own})
         settings["aliases"] |= {name: name for name in names if sounds_unlabelled(name)}
         # Folders named `test` in the paths set nothing apart: the caller has made the split.
-        reading = Reading(columns={"split": ""})
+        reading = Reading(columns={"split": ""}, labels=names if matrix else [])
         with ExitStack() as stack:
             out = self.out or stack.enter_context(tempfile.TemporaryDirectory(prefix="tailmean-"))
             request = Request(
@@ -182,6 +193,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         self.summary_ = run.summary
         self.classes_ = classes
         self._columns = _columns_of(names, ensemble)
+        self._matrix_type = matrix.dtype if matrix else None
         return self
 
     def predict_proba(self, images: Images) -> NDArray[np.float32]:
@@ -194,7 +206,8 @@ class Classifier(ClassifierMixin, BaseEstimator):
         Returns
         -------
         ndarray of shape (images, classes)
-            The columns are in the order of `classes_`.
+            The columns are in the order of `classes_`. With several labels, each has a probability
+            of its own, which is 0 for one that no training image had.
         """
         check_is_fitted(self)
         own = self.model_.predict_proba(_listed(images))
@@ -211,11 +224,37 @@ class Classifier(ClassifierMixin, BaseEstimator):
 
         Returns
         -------
-        ndarray of shape (images,)
-            Each is one of `classes_`.
+        ndarray of shape (images,) or (images, labels)
+            Each is one of `classes_`. With several labels, 1 where a label reaches its threshold.
         """
-        probabilities = self.predict_proba(images)
-        return self.classes_[runner_of(self.model_).ensemble.task.answers(probabilities)]
+        check_is_fitted(self)
+        if self._matrix_type is None:
+            probabilities = self.predict_proba(images)
+            return self.classes_[runner_of(self.model_).ensemble.task.answers(probabilities)]
+        column_of = dict(zip(self.model_.classes, self._columns, strict=True))
+        found = self.model_.predict(_listed(images))
+        answers = np.zeros((len(found), len(self.classes_)), self._matrix_type)
+        for row, names in enumerate(found):
+            answers[row, [column_of[name] for name in names]] = 1
+        return answers
+
+    def score(self, X: Images, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """Give the accuracy. With several labels, an image is right if all its known ones are.
+
+        Parameters
+        ----------
+        X : list, array or column of paths, PIL images or uint8 arrays
+        y : array-like
+            Their labels, as for `fit`.
+        sample_weight : array-like of shape (images,), optional
+
+        Returns
+        -------
+        float
+        """
+        if (matrix := as_matrix(y)) is None:
+            return super().score(X, y, sample_weight)
+        return all_right(self.predict(X), matrix.truths, sample_weight)
 
     def save(self, out: PathLike) -> Path:
         """Write the model folder that `tailmean.load` and the command line take.
@@ -237,6 +276,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
         tags.input_tags.two_d_array = False
         tags.input_tags.three_d_array = True
         tags.input_tags.string = True

@@ -73,9 +73,13 @@ def as_data(value: Any, name: str, reading: Reading) -> Path | Frame:
     return replace(frame, orders=_orders(value))
 
 
+def columns_of(table: Table, name: str) -> dict[str, Sequence[Any]]:
+    return _dataset_columns(table) if _is_dataset(table) else _frame_columns(table, name)
+
+
 def only_column(table: Table, name: str) -> Sequence[Any]:
     """The cells of a table that is to have one column."""
-    columns = _dataset_columns(table) if _is_dataset(table) else _frame_columns(table, name)
+    columns = columns_of(table, name)
     if len(columns) != 1:
         raise InputError(f"'{name}' has the columns {some(columns)}. Give the one of the images.")
     return next(iter(columns.values()))
