@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.linear_model import LogisticRegression
 
 from tailmean._core.logits import Floats
-from tailmean._core.manifest import Rows
+from tailmean._core.manifest import PRESENT, UNKNOWN, Rows
 from tailmean._task.one_class import ONE_CLASS
 
 _PARTS = 5
@@ -43,6 +43,24 @@ def out_of_fold(features: Sequence[Floats], labels: Rows, groups: Rows) -> Float
                 logs[np.ix_(out, known)] = probe.predict_log_proba(x[out]).clip(min=-50)
         trusted = margins(logs, labels) > -1
     return ONE_CLASS.log_probabilities(logs)
+
+
+def label_margins(features: Sequence[Floats], labels: Rows, groups: Rows) -> Floats:
+    """[row, label] the log odds of each of several labels being as it is given. 0 if unknown.
+
+    Each is the kinder of two: as if the label were on half of the images, and on as many as it is.
+    The first alone would suspect many an image of a rare label, and the second all that have it.
+    """
+    found = np.zeros(labels.shape)
+    for label, truths in enumerate(labels.T):
+        rows = np.flatnonzero(truths != UNKNOWN)
+        has = truths[rows] == PRESENT
+        if 0 < has.sum() < len(rows):
+            logs = out_of_fold([x[rows] for x in features], truths[rows], groups[rows])
+            odds, sign = logs[:, 1] - logs[:, 0], np.where(has, 1, -1)
+            usual = np.log(has.sum() / (~has).sum())
+            found[rows, label] = np.maximum(sign * odds, sign * (odds + usual))
+    return found
 
 
 def margins(logs: Floats, labels: Rows) -> Floats:
