@@ -283,9 +283,14 @@ def labelled(
     data: Data, aliases: Mapping[str, str] | None, reading: Reading, scale: Scale
 ) -> Dataset:
     """To score or adapt on, which one class or a few images are enough for."""
-    return usable(
-        data, Naming(aliases=as_mapping(aliases, "aliases")), reading, _ONLY_FOR_TRAINING, scale
-    )
+    naming = Naming(aliases=as_mapping(aliases, "aliases"))
+    dataset = usable(data, naming, reading, _ONLY_FOR_TRAINING, scale)
+    if dataset.label_names is not None and not reading.asks_for_several:
+        raise InputError(
+            f"'{data}' gives an image several labels, and the model gives it one class. Keep one "
+            "label for each image."
+        )
+    return dataset
 
 
 def _read(data: Data, naming: Naming, reading: Reading, scale: Scale = EACH_IMAGE) -> Dataset:
