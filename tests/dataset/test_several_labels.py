@@ -121,6 +121,7 @@ def test_an_image_of_which_nothing_is_known_is_left_out_with_a_warning(write):
         (["a", '"b, a"', "b", "No Finding"], AB),
         (["a", "a|b", "b", "No Finding"], {"separator": "|", "dropped": ["no finding"]}),
         (["['a']", "\"['a', 'b']\"", "['b']", "[]"], {}),
+        (["[a]", r'"[""\u0061"", ""b""]"', "[b]", "[null]"], {}),
         (["[a]", '"[a, b]"', "\"('b',)\"", "[]"], {}),
         (["['a']", "['a' 'b']", "['b']", ""], {"blank": "absent"}),
         (["a", '"{""choices"": [""a"", ""b""]}"', "b", ""], {"blank": "absent"}),
@@ -353,6 +354,11 @@ def test_data_for_a_model_gets_its_labels_without_a_flag(write, header, rows, ex
     labels = ["big_bird", "path", "a"]
     dataset = read(write(header, *rows), expected=labels, aliases={"raven": "big_bird", "x": "y"})
     assert (dataset.manifest.classes, truths(dataset)) == (tuple(labels), expected)
+
+
+def test_a_sign_in_a_name_is_part_of_it(write):
+    dataset = read(write("label", "HER2-|x-ray", "HER2-"), expected=["HER2+", "X ray"])
+    assert truths(dataset) == ["01", "00"]
 
 
 def test_an_array_file_may_hold_a_matrix(tmp_path):

@@ -95,11 +95,15 @@ def in_list(cell: str) -> list[str] | None:
     """The names in such a cell, or None for an object in which none can be told."""
     if _OBJECT.match(cell):
         return _in_value(_parsed(cell))
+    with suppress(ValueError, RecursionError):  # JSON escapes accents.
+        items = json.loads(cell)
+        if all(isinstance(item, str) and item for item in items):
+            return list(items)
     if quoted := [match[2] for match in _QUOTED.finditer(cell)]:
         return quoted
-    items = cell[1:-1].split()
-    are_numpys = all(re.fullmatch(r"-?[\d.]+|nan|True|False", item) for item in items)
-    return items if are_numpys else _parts(cell[1:-1], ",")
+    words = cell[1:-1].split()
+    are_numpys = all(re.fullmatch(r"-?[\d.]+|nan|True|False", word) for word in words)
+    return words if are_numpys else _parts(cell[1:-1], ",")
 
 
 def _parsed(cell: str) -> Any:

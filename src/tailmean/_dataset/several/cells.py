@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 
 from tailmean._core.errors import InputError
 from tailmean._core.manifest import ABSENT, UNKNOWN
-from tailmean._dataset.listing.labels import SPREADSHEET_ERRORS, in_list, is_list
+from tailmean._dataset.listing.labels import SPREADSHEET_ERRORS, in_list, is_list, is_missing
 from tailmean._dataset.listing.sheets.sheet import Sheet
 from tailmean._dataset.names import bare, name_key
 from tailmean._dataset.several.columns import BLANK, truth_in
@@ -47,7 +47,7 @@ def evident_separator(cells: Iterable[str], signs: str = SIGNS) -> str:
 
 def separator_for(names: Collection[str], cells: Iterable[str]) -> str:
     """The sign at which the cells hold most of these names, or "" if they need none."""
-    keys, distinct = set(map(bare, names)), set(cells)
+    keys, distinct = set(map(bare, names)) - {""}, set(cells)
     parts = {s: [bare(p) for cell in distinct for p in _split(cell, s)] for s in ("", *SIGNS)}
     # `no effusion` does not say `effusion`.
     if not keys.issuperset(parts[" "]) and not evident_separator(distinct, " "):
@@ -92,6 +92,6 @@ def from_cells(
 
 
 def _label_set(names: Sequence[str]) -> LabelSet:
-    present = [name for name in names if name_key(name) and truth_in(name) != UNKNOWN]
+    present = [name for name in names if not is_missing(name) and truth_in(name) != UNKNOWN]
     is_open = UNKNOWN in map(truth_in, names)
     return LabelSet(tuple(dict.fromkeys(present)), () if is_open else None)

@@ -42,13 +42,18 @@ def _mostly_truths(cells: Sequence[str]) -> bool:
 
 
 def finder(names: Sequence[str]) -> Callable[[str], list[int]]:
-    """The places of a name in any letter case, or else with other signs between its words."""
-    by_key, by_letters = defaultdict(list), defaultdict(list)
+    """The places of a name in any letter case, or else with other gaps between its words."""
+    by_key, by_words = defaultdict(list), defaultdict(list)
     for place, name in enumerate(names):
         by_key[name_key(name)].append(place)
-        if letters := bare(name):
-            by_letters[letters].append(place)
-    return lambda name: by_key.get(name_key(name)) or by_letters.get(bare(name), [])
+        if words := _without_gaps(name):
+            by_words[words].append(place)
+    return lambda name: by_key.get(name_key(name)) or by_words.get(_without_gaps(name), [])
+
+
+def _without_gaps(name: str) -> str:
+    """Other signs stay, since `HER2+` is not `HER2-`."""
+    return re.sub(r"[ _]|(?<=[^\W\d])[.-](?=[^\W\d])", "", name_key(name))
 
 
 def _without_prefix(title: str) -> str:
