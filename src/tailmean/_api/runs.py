@@ -116,7 +116,7 @@ def carry_out(request: Request) -> Run:
             defaults=undecided(settings_of(recipe), request.settings),
             folds=planned.folds,
             data=location(request.data),
-            reading=vars(request.reading),
+            reading=request.reading.stored(),
             manifest=manifest,
             backbones=planned.backbones,
         )

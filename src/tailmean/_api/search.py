@@ -56,6 +56,9 @@ def search(
     root: PathLike | None = None,
     layout: str | None = None,
     group_pattern: str | None = None,
+    labels: Sequence[str] | str | None = None,
+    separator: str | None = None,
+    blank: str | None = None,
     **settings: Any,
 ) -> dict[str, Any]:
     """Draw settings at random, and select among them as DomainBed does. The same call resumes.
@@ -76,6 +79,8 @@ def search(
     selection : str or list of str, optional
         Any of "training-domain", "leave-one-out" and "oracle". By default all three. The second
         needs three domains, and also trains without each pair of them.
+    labels, separator, blank
+        As for `train`.
     device, ray, config, skip_unreadable, columns, root, layout, group_pattern, **settings
         As for `train`. The preset is `fast` unless you name another, and only its main family
         is trained.
@@ -104,7 +109,9 @@ def search(
     for own in plan.values():
         resolve(_joined(common, own))
 
-    reading = how_to_read(columns, root, layout, skip_unreadable, group_pattern)
+    reading = how_to_read(
+        columns, root, layout, skip_unreadable, group_pattern, labels, separator, blank
+    )
     data = as_data(data, "data", reading)
     name = location(data).absolute().stem
     folder = SearchFolder(outputs.folder(Path("runs", f"{name}-search") if out is None else out))
