@@ -148,7 +148,8 @@ class Classifier(ClassifierMixin, BaseEstimator):
         self
         """
         matrix = as_matrix(labels)
-        columns = {"image": _listed(images), "label": matrix.truths if matrix else _checked(labels)}
+        columns: dict[str, Any] = {"image": _listed(images)}
+        columns["label"] = matrix.truths if matrix else _checked(labels)
         if domains is not None:
             columns["domain"] = column_or_1d(np.asarray(domains, object))
         if groups is not None:  # An empty cell would be read as the group above it.

@@ -122,7 +122,8 @@ def check(
         k: v for k, v in (("backbone", backbone), ("image_size", image_size)) if v is not None
     }
     if isinstance(labels, bool):
-        labels, wrong_labels = None, wrong_labels or labels
+        wrong_labels = wrong_labels or labels
+        labels = None
     if settings and not wrong_labels:
         raise InputError(
             "--backbone and --image-size are for --labels without names, which is --wrong-labels. "

@@ -19,6 +19,7 @@ from tailmean._dataset.split import (
     source_rows,
     target_rows,
 )
+from tailmean._task.table import task_of
 
 PROTOCOLS = ("leave-one-out", "single-source", IN_DOMAIN)
 PAIRS = "leave-two-out"
@@ -108,7 +109,7 @@ def check_fold(fold: Fold, manifest: Manifest, splitting: Splitting) -> None:
         raise InputError(f"{sources} has {lack}.")
     split = make_split(manifest, fold, splitting, 0)
     _, labels = fold_labels(manifest, fold)
-    if not form.known(labels[split.validation]).any():
+    if not task_of(manifest).known(labels[split.validation]).any():
         raise InputError(f"No validation image of {sources} has a known label. Label some.")
     if fold.repeat is not None and (lack := form.lacks_to_score(labels[split.unseen])):
         raise InputError(f"The test images have {lack}, so they cannot be scored. Add images.")
@@ -116,7 +117,7 @@ def check_fold(fold: Fold, manifest: Manifest, splitting: Splitting) -> None:
         return
     for target in fold.targets:
         rows = target_rows(manifest, fold, target)
-        rows = rows[form.known(labels[rows])]
+        rows = rows[task_of(manifest).known(labels[rows])]
         if not len(rows):
             raise InputError(
                 f"'{target}' shares no class with {sources}. If they name the "

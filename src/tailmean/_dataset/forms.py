@@ -18,6 +18,7 @@ from tailmean._dataset.several import counts as label_counts
 from tailmean._dataset.several import holding_out as holding_out_labels
 from tailmean._dataset.several.label_set import places_of
 from tailmean._dataset.several.names import settle_labels
+from tailmean._task.several_labels import SEVERAL_LABELS
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,8 +33,6 @@ class Form:
     """Those that some of these labels' images have."""
     narrow: Callable[[Manifest, Rows], Rows]
     """Its labels for a model that has only these classes."""
-    known: Callable[[Rows], np.ndarray]
-    """[row] whether these labels say anything of it."""
     lacks_to_learn: Callable[[Manifest, Rows], str]
     """What these rows have too little of for training, in words. Empty if they will do."""
     lacks_to_score: Callable[[Rows], str]
@@ -60,11 +59,11 @@ def _as_matrix(manifest: Manifest, listing: Listing) -> Manifest:
     labels = np.empty((len(manifest), len(places)), np.int64)
     for row, entry in enumerate(listing.entries):
         labels[row] = entry.label_set.truths(places)
-    return replace(manifest, task="labels", classes=tuple(places), labels=labels)
+    return replace(manifest, task=SEVERAL_LABELS.name, classes=tuple(places), labels=labels)
 
 
 def _lacks_a_contrast(labels: Rows) -> str:
-    if label_counts.has_contrast(labels):
+    if SEVERAL_LABELS.can_score(labels):
         return ""
     return "no label that is present in one image and absent from another"
 
@@ -76,7 +75,6 @@ ONE_FOR_EACH = Form(
     domain_counts=counts.domain_counts,
     classes_in=np.unique,
     narrow=_among_classes,
-    known=lambda labels: labels >= 0,
     lacks_to_learn=_lacks_two_classes,
     lacks_to_score=lambda _: "",
     hold_out=holding_out.hold_out,
@@ -88,7 +86,6 @@ SEVERAL = Form(
     domain_counts=label_counts.domain_counts,
     classes_in=lambda labels: np.flatnonzero((labels == PRESENT).any(0)),
     narrow=lambda manifest, classes: manifest.labels[:, classes],
-    known=lambda labels: (labels >= 0).any(1),
     lacks_to_learn=lambda manifest, rows: _lacks_a_contrast(manifest.labels[rows]),
     lacks_to_score=_lacks_a_contrast,
     hold_out=holding_out_labels.hold_out,

@@ -10,7 +10,7 @@ from tailmean._core.job import Fold, Rehearsal, derive_seed
 from tailmean._core.manifest import TEST, VALIDATION, Manifest, Rows
 from tailmean._core.recipe import Splitting
 from tailmean._dataset.forms import form_of
-from tailmean._task.grades import GRADES
+from tailmean._task.table import task_of
 
 IF_GROUPS_ARE_WRONG = "If the groups are not real, turn them off with --column group=."
 _REHEARSED_IMAGES = 600
@@ -112,7 +112,7 @@ def fold_labels(manifest: Manifest, fold: Fold) -> tuple[tuple[str, ...], Rows]:
     A class that only an unseen domain has gets no output, so that it cannot shape the network.
     Grades are all declared beforehand, and each keeps its place, so that the distances hold.
     """
-    if manifest.task == GRADES.name:
+    if task_of(manifest).ordered:
         return manifest.classes, manifest.labels
     present = source_classes(manifest, fold)
     return tuple(manifest.classes[i] for i in present), form_of(manifest).narrow(manifest, present)

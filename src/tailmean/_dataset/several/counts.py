@@ -9,6 +9,7 @@ from tailmean._core.manifest import ABSENT, PRESENT, TEST, UNKNOWN, Manifest, Pr
 from tailmean._core.text import count, some
 from tailmean._dataset.checks.counts import SMALL_CLASS, check_domain_size
 from tailmean._dataset.listing.entries import labels_flag
+from tailmean._task.several_labels import SEVERAL_LABELS
 
 
 def domain_counts(manifest: Manifest) -> list[dict[str, Any]]:
@@ -25,16 +26,11 @@ def domain_counts(manifest: Manifest) -> list[dict[str, Any]]:
     return found
 
 
-def has_contrast(labels: Rows) -> bool:
-    """Whether some label is present in one of these rows, and absent from another."""
-    return bool(((labels == PRESENT).any(0) & (labels == ABSENT).any(0)).any())
-
-
 def check_counts(manifest: Manifest) -> Iterator[Problem]:
     rows = np.arange(len(manifest))
     is_test = manifest.declared(rows, TEST)
     labels = manifest.labels[~is_test]
-    if not has_contrast(labels):
+    if not SEVERAL_LABELS.can_score(labels):
         message = "No label is present in some images and absent from others, as training needs."
         if (labels == UNKNOWN).any():
             message += " ? and -1 mean unknown: where a label is absent, write 0."
@@ -48,7 +44,7 @@ def check_counts(manifest: Manifest) -> Iterator[Problem]:
 
 
 def _named(names: Sequence[str], which: np.ndarray) -> list[str]:
-    return [names[i] for i in np.flatnonzero(which)]
+    return [names[i] for i in np.flatnonzero(which).tolist()]
 
 
 def _check_labels(names: Sequence[str], labels: Rows, which: str) -> Iterator[Problem]:
