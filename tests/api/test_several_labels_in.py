@@ -27,8 +27,9 @@ NAMES = ["red", "green", "blue"]
 TRUTHS = np.arange(64)[:, None] >> np.arange(3) & 1
 LISTS = [[name for name, has in zip(NAMES, row, strict=True) if has] for row in TRUTHS]
 _NOISE = np.random.default_rng(0).integers(0, 100, (64, 16, 16, 3))
-IMAGES = (_NOISE + 120 * TRUTHS[:, None, None]).astype(np.uint8)
-"""Each label lights its own colour."""
+_LEFT = np.arange(16)[:, None] < 8
+IMAGES = (_NOISE + 120 * _LEFT * TRUTHS[:, None, None]).astype(np.uint8)
+"""Each label lights its own colour, in the left half."""
 
 
 @pytest.fixture(scope="module")
@@ -132,7 +133,7 @@ def test_a_run_resumes_and_finds_its_data_with_the_reading_that_it_stored(frame,
 
 def test_a_search_reads_several_labels(frame, tmp_path):
     settings = {key: value for key, value in TINY.items() if key != "methods"}
-    options = {"ranges": {"lr": [1e-3]}, "draws": 1, "trials": 1, **settings}
+    options = {"ranges": {"lr": [1e-3, 1e-2]}, "draws": 1, "trials": 1, **settings}
     result = tailmean.search(frame, tmp_path / "search", labels=NAMES, **options)
     assert result["complete"]
     assert {row["target"] for row in result["results"]} >= {"north", "south"}
