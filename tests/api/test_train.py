@@ -72,9 +72,10 @@ def test_the_unseen_domains_labels_change_no_weight(vit_run, sites, tuned, tmp_p
     (data / "south" / "across").rename(data / "south" / "brand new")
     (data / "south" / "down").rename(data / "south" / "across")
     run = tailmean.train(data, tmp_path / "run", holdout="south", **tuned)
-    assert (run.path / "model/model.json").read_text() == (
-        vit_run.path / "model/model.json"
-    ).read_text()
+    cards = [json.loads((each.path / "model/model.json").read_text()) for each in (run, vit_run)]
+    for card in cards:
+        assert card["history"]["scores"].pop()["kind"] == "unseen"
+    assert cards[0] == cards[1]
     assert (run.results[0]["images"], run.results[0]["left_out"]) == (24, {"brand new": 12})
 
 
@@ -157,7 +158,7 @@ def test_every_combiner_is_saved_and_predicts_without_pickle(sites, tmp_path):
     for name in ("ena", "enm", "enm2", "vote", "best_member", "hcnn", "ent"):
         run = tailmean.train(sites, tmp_path / "run", holdout="south", combiner=name, **QUICK)
         assert len(list((run.path / "model").glob("*.safetensors"))) == 1
-        assert {p.suffix for p in (run.path / "model").iterdir()} <= {
+        assert {p.suffix for p in (run.path / "model").glob("[!.]*")} <= {
             ".json",
             ".safetensors",
             ".md",

@@ -79,6 +79,7 @@ def test_all_files_of_anyones_repository_are_of_one_commit(hub, prefix):
     architecture, _ = load_backbone(Encoder(backbone=f"{prefix}lab/encoder@v2"))
     assert hub.asked == [
         ("lab/encoder", "config.json", "v2"),
+        ("lab/encoder", "README.md", "c0ffee"),
         ("lab/encoder", "model.safetensors", "c0ffee"),
     ]
     assert (architecture.name, architecture.revision) == ("test_vit", "c0ffee")

@@ -53,6 +53,9 @@ def test_a_rule_for_one_of_three_classes_holds_alike_everywhere(hard, cli, tmp_p
         "sensitivity": 0.95,
         "accuracy": None,
         "per": "image",
+        "date": date.today().isoformat(),
+        "model": Ensemble.load(model).fingerprint,
+        "sample": {"images": 177, "groups": result["audit"]["groups"], "positives": 59},
     }
     assert result["audit"]["accuracy"] == tailmean.evaluate(model, sample)["accuracy"]
 
@@ -78,6 +81,7 @@ def test_a_rule_for_one_of_three_classes_holds_alike_everywhere(hard, cli, tmp_p
     assert live.predict(later) == tailmean.load(model).predict(later)
     session = onnxruntime.InferenceSession(tailmean.export(live, tmp_path / "a.onnx")["out"])
     images = np.stack([tailmean.read_image(row["path"]) for row in rows])
+    assert json.loads(session.get_modelmeta().custom_metadata_map["rule"]) == result["rule"]
     labels, review = session.run(["label", "review"], {"images": images})
     assert list(zip(np.array(CLASSES)[labels], review, strict=True)) == expected
     with pytest.raises(InputError, match="which --threshold would break"):

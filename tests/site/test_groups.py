@@ -2,6 +2,7 @@
 
 import json
 from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -274,8 +275,7 @@ def test_evaluate_checks_the_promise_on_whole_samples_alone(live, march, cli, tm
 def test_evaluate_finds_a_broken_promise(live, march, tmp_path):
     ensemble = Ensemble.load(Path(live["out"]))
     classes = [{"down": "spot", "spot": "down"}.get(name, name) for name in CLASSES]
-    rule = ensemble.card.promise.stated() | {"per": "image", "threshold": 2}
-    promise = type(ensemble.card.promise)(**rule | {"positive": "spot"})
+    promise = replace(ensemble.card.promise, positive="spot", per="image", threshold=2)
     ensemble.with_card(classes=classes, promise=promise).save(tmp_path / "swapped")
     assert tailmean.evaluate(tmp_path / "swapped", march)["promise"]["kept"] is False
 

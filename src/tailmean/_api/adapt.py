@@ -20,6 +20,7 @@ from tailmean._dataset.listing.frames import Frame, Table, as_data
 from tailmean._dataset.pictures.images import UnreadableImage
 from tailmean._model.baseline import with_baseline
 from tailmean._model.ensemble import Ensemble
+from tailmean._model.history import Action
 from tailmean._model.model import Model, runner_of
 from tailmean._model.runner import Answer
 from tailmean._site import adapting
@@ -113,12 +114,15 @@ def adapt(
         if data is None:
             images = as_data(unlabelled, "unlabelled", reading)
             new, result = _without_labels(loaded, images, reading)
+            action: Action = "unlabelled"
         else:
             several = data if isinstance(data, list | tuple) and data else [data]
             given = [as_data(each, "data", reading) for each in several]
             widened, files = read_labels(loaded, given, aliases, reading)
             new, result = with_labels(widened, files, method, sources, positive, workshop)
             result["new_classes"] = widened.classes[len(loaded.classes) :]
+            action = result["method"]
+        new = new.made_from(runner_of(loaded).ensemble, action, result["images"])
         if path is None:
             made = None if result["harm"] else Model(new, runner_of(loaded).device)
             return {"out": None, "model": made, **result}

@@ -1,7 +1,8 @@
 """The verb that gives a model a rule for review at its site."""
 
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
+from datetime import date
 from typing import Any
 
 from tailmean._api import outputs
@@ -17,7 +18,7 @@ from tailmean._core.text import count
 from tailmean._dataset.listing.entries import AUDIT
 from tailmean._dataset.listing.frames import Table, as_data
 from tailmean._dataset.reader import Dataset
-from tailmean._model.card import Promise
+from tailmean._model.card import Promise, PromiseSample
 from tailmean._model.evaluation import require_new
 from tailmean._model.flagging import NO_GROUPS
 from tailmean._model.labelled import Labelled
@@ -76,7 +77,8 @@ def calibrate(
     Returns
     -------
     dict
-        `out`; the `rule`, with `positive`, `sensitivity`, `accuracy` and `per`; the classes that
+        `out`; the `rule`, with `positive`, `sensitivity`, `accuracy` and `per`, its `date`, its
+        `sample` and the fingerprint of the `model` that it was made from; the classes that
         `positive` `covers`; the share of the sample's images or groups that the rule flags,
         `to_person`, and `to_person_interval`; the `trade_off`, which is that share at other
         sensitivities; the share of the images that it sends `to_review`, and `to_review_interval`;
@@ -129,13 +131,23 @@ def calibrate(
         threshold = promises.for_accuracy(drawn.sample, ruling, accuracy, rest)
         promise = Promise(accuracy=accuracy, threshold=threshold)
 
+    groups = drawn.sample.groups
+    cases = Cases.of(drawn.sample, sought, unit) if sought else None
+    sample = PromiseSample(
+        images=len(groups),
+        groups=len(cases) if cases and unit == "group" else len(set(groups.tolist())),
+        positives=int(cases.positive.sum()) if cases else None,
+    )
+    today, parent = date.today().isoformat(), runner.ensemble
+    promise = replace(promise, date=today, model=parent.fingerprint, sample=sample)
+
     no_soup = "A soup would lose this model's rule. Collapse the original, then calibrate."
-    ensemble = drawn.audited(runner.ensemble.with_card(promise=promise, no_soup=no_soup))
+    ensemble = drawn.audited(parent.with_card(promise=promise, no_soup=no_soup))
+    ensemble = ensemble.made_from(parent, "calibrate", len(groups), keeps_scores=True)
     site.with_baseline(ensemble, drawn.rows).save(path)
     review = drawn.seen.ruled_by(ensemble).review
-    flagged, groups = flagged_images(sought, ruling.label, review), drawn.sample.groups
-    if sought:
-        cases = Cases.of(drawn.sample, sought, unit)
+    flagged = flagged_images(sought, ruling.label, review)
+    if cases:
         flagged, groups = cases.pooled(flagged), cases.groups
     return {
         "out": str(path),

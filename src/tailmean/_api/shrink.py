@@ -116,6 +116,7 @@ def collapse(
             "BatchNorm statistics."
         )
         after, scores = _alone(before, data, chosen)
+        after = after.made_from(before, "soup")
     else:
         changes = {
             "soup": "greedy" if greedy else "uniform",
@@ -124,6 +125,9 @@ def collapse(
         }
         where = run.data if data is None or is_table(data) else as_path(data, "data")
         after, scores = _in_run(run, _KINDS[method], changes, where, manifest, chosen)
+        after = after.made_from(
+            before, "soup" if method == "soup" else "distill", keeps_scores=True
+        )
     after.save(path)
     for ensemble, score in zip((before, after), scores, strict=True):
         score["members"] = ensemble.card.networks

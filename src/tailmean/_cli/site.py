@@ -5,10 +5,10 @@ from pathlib import Path
 from tailmean._cli.following import typed
 from tailmean._cli.printing import Result, print_table
 from tailmean._core.progress import say, warn
-from tailmean._core.text import HOW_TO_AUDIT, count, either, percent, some
+from tailmean._core.text import HOW_TO_AUDIT, count, percent, some
+from tailmean._model.promise_text import promised
 from tailmean._report.summary import with_interval
 from tailmean._report.table import Table
-from tailmean._scoring.guarantees import CONFIDENCE
 
 _SCORED_ON = {
     "audit": ("On the audit's {}", "They were drawn at random, and taught the model nothing."),
@@ -96,22 +96,7 @@ def _unanswered(audit: Result) -> str:
 
 def calibration(result: Result) -> None:
     rule, audit = result["rule"], result["audit"]
-    sought = either(result["covers"] or ())
-    if rule["per"] == "group":
-        print(
-            f"On average, at most {100 * (1 - rule['sensitivity']):g}% of the groups with "
-            f"{sought} will be missed: no image gets such a label or goes to review."
-        )
-    elif rule["sensitivity"]:
-        print(
-            f"On average, at most {100 * (1 - rule['sensitivity']):g}% of the images of "
-            f"{sought} will get another label without going to review."
-        )
-    else:
-        print(
-            f"With {CONFIDENCE:.0%} confidence, at least {100 * rule['accuracy']:g}% of the "
-            "answers that do not go to review will be right."
-        )
+    print(promised(rule, result["covers"]))
     per = rule["per"]
     print(f"That holds for {per}s that are drawn as the sample was. predict says if they drift.")
     review = with_interval(result["to_review"], result["to_review_interval"])

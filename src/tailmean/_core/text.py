@@ -23,6 +23,17 @@ def spreadsheet_text(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and spreadsheet_safe(cell[1:]) == cell else cell
 
 
+def printable(text: str) -> str:
+    """On one line, with a space for each character that shows nothing."""
+    return "".join(each if each.isprintable() else " " for each in text)
+
+
+def markdown_text(text: str) -> str:
+    # An underscore inside a word starts no emphasis, so art_painting stays readable.
+    escaped = re.sub(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", printable(text))
+    return escaped.replace("&", "&amp;").replace("<", "&lt;")
+
+
 def write_row(file: IO[str], cells: Iterable[str]) -> None:
     """One row of a CSV file, ended by a line feed."""
     # A writer quotes only the line breaks that are in its own line ending, so it is given both.

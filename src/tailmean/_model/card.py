@@ -1,7 +1,7 @@
 """What a model says about itself in plain values, as `model.json` holds it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Annotated, Any
 
 from annotated_types import MinLen
@@ -12,6 +12,7 @@ from tailmean._core.arguments import Per
 from tailmean._core.resize import Resize
 from tailmean._core.scale import Scale
 from tailmean._model.familiar import Familiar
+from tailmean._model.history import History
 from tailmean._task.per_label import PerLabel
 from tailmean._task.positive import Positive
 from tailmean._task.table import TASKS
@@ -40,6 +41,16 @@ class FamilyCard:
 
 
 @dataclass(frozen=True, kw_only=True)
+class PromiseSample:
+    """The random sample that a promise rests on."""
+
+    images: int
+    groups: int
+    positives: int | None
+    """How many of what it counts have the class. None under a rule for accuracy."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Promise:
     """What `calibrate` was asked for, and the threshold that keeps it. It is one of two.
 
@@ -54,10 +65,15 @@ class Promise:
     accuracy: float | None = None
     per: Per = "image"
     threshold: float
+    date: str | None = None
+    model: str | None = None
+    """The fingerprint of the one that it was made from."""
+    sample: PromiseSample | None = None
+    """All three are None in a promise of format 3."""
 
     def stated(self) -> dict[str, Any]:
-        """As the JSON's `rule`."""
-        return {key: value for key, value in vars(self).items() if key != "threshold"}
+        """As `rule` in every JSON object, in an ONNX file and in a log."""
+        return {key: value for key, value in asdict(self).items() if key != "threshold"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -104,6 +120,17 @@ class Card:
     trunks_round: bool = False
     """Whether its trunks round as the cache of its training did: to their `trunk_precision`, to
     float16 and to packed tokens. Those of formats 1 and 2 do. Any other computes in float32."""
+    history: History = field(default_factory=History)
+
+    def deciding(self) -> dict[str, Any]:
+        """Its fields, less those that only say when, from what and on what it was made."""
+        fields = asdict(self)
+        del fields["history"]
+        if audit := fields["audit"]:
+            del audit["date"]
+        if promise := fields["promise"]:
+            del promise["date"], promise["model"], promise["sample"]
+        return fields
 
     @property
     def lead(self) -> FamilyCard:

@@ -14,9 +14,11 @@ from tailmean._core.arrays import Array, library_of
 from tailmean._core.errors import InputError
 from tailmean._core.tensors import prefixed, under
 from tailmean._model.card import Card
+from tailmean._model.history import Action, Step
 from tailmean._model.networks import Networks
 from tailmean._model.outputs import NetworkOutputs, Outputs
 from tailmean._model.parts import Parts
+from tailmean._model.readme import readme
 from tailmean._store import atomic, migration
 from tailmean._store import model as model_folder
 from tailmean._store.graphs import GRAPHS, Graphs
@@ -39,6 +41,13 @@ class Ensemble:
 
     def with_parts(self, **changes: Any) -> Self:
         return replace(self, parts=replace(self.parts, **changes))
+
+    def made_from(
+        self, parent: "Ensemble", action: Action, images: int = 0, *, keeps_scores: bool = False
+    ) -> Self:
+        """With that step in its history. Its card loses the scores unless they are its own."""
+        step = Step(action=action, parent=parent.fingerprint, images=images)
+        return self.with_card(history=self.card.history.after(step, keeps_scores=keeps_scores))
 
     def outputs(self, found: NetworkOutputs) -> Outputs:
         logits = self.adapted(found.logits, found.features)
@@ -97,14 +106,13 @@ class Ensemble:
     @property
     def fingerprint(self) -> str:
         """Of all that decides its answers."""
-        fields = asdict(self.card)
-        if fields["audit"]:
-            del fields["audit"]["date"]
+        fields = self.card.deciding()
         arrays = map(atomic.checksum_of_arrays, (self.networks.arrays, self.parts.stored()))
         return atomic.checksum(json.dumps([fields, *arrays], sort_keys=True).encode())
 
     def save(self, folder: Path) -> None:
-        model_folder.write(folder, *self._stored(), self.networks.graphs())
+        text = readme(self.card, self.parts, self.fingerprint)
+        model_folder.write(folder, *self._stored(), self.networks.graphs(), text)
 
     @classmethod
     def load(cls, folder: Path) -> Self:

@@ -108,6 +108,8 @@ def _serialised(net: _Exported, card: Card) -> bytes:
     program.model.producer_version = None
     program.model.metadata_props.update(
         classes=json.dumps(list(card.classes)),
+        model=net.ensemble.fingerprint,
+        rule=json.dumps(card.promise and card.promise.stated()),
         interpolation=card.resize.interpolation,
         **{key: str(side) for key, side in card.resize.sides.items() if side},
     )

@@ -21,14 +21,18 @@ from tailmean._model.baseline import with_baseline
 from tailmean._model.card import Card, FamilyCard
 from tailmean._model.ensemble import Ensemble
 from tailmean._model.familiar import summarise
+from tailmean._model.history import Origin
 from tailmean._model.networks import Networks, Weights, family_weights
 from tailmean._model.outputs import NetworkOutputs, Outputs
 from tailmean._model.parts import Files
+from tailmean._model.training_history import history_of
 from tailmean._nets.build import Backbone
 from tailmean._nets.classical import KINDS
+from tailmean._nets.encoders.terms import origin_of
 from tailmean._nets.kernels import int8
 from tailmean._results.fold import FoldResults
 from tailmean._results.predictor import Predictor
+from tailmean._results.summary import expected_of
 from tailmean._scoring import drift
 from tailmean._scoring.drift import Baseline
 from tailmean._training.inference import run_over
@@ -79,7 +83,14 @@ def make_ensemble(
         no_soup=no_soup,
     )
     ensemble = Ensemble(card, Networks(card, weights))
-    return _remembering(ensemble, workspace, fold, method) if remembering else ensemble
+    if not remembering:
+        return ensemble
+    origins = {
+        family.name: Origin(*origin_of(job.family.encoder.backbone, family.architecture.revision))
+        for job, family in zip(_jobs_of(fold, method), families, strict=True)
+    }
+    history = history_of(fold, method, origins, expected_of(fold, method))
+    return _remembering(ensemble.with_card(history=history), workspace, fold, method)
 
 
 def _trunk_weights(backbone: Backbone) -> Weights:

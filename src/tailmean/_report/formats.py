@@ -1,10 +1,9 @@
 """Tables as Markdown, LaTeX and CSV. Whatever a name holds, it stays text."""
 
 import io
-import re
 from collections.abc import Callable, Sequence
 
-from tailmean._core.text import spreadsheet_safe, write_row
+from tailmean._core.text import markdown_text, spreadsheet_safe, write_row
 from tailmean._report.table import Table
 
 _LATEX_MARK = "% Written by tailmean"
@@ -27,19 +26,13 @@ _LATEX = str.maketrans(
 )
 
 
-def _markdown_text(text: str) -> str:
-    # An underscore inside a word starts no emphasis, so art_painting stays readable.
-    escaped = re.sub(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", text)
-    return escaped.replace("&", "&amp;").replace("<", "&lt;").replace("\n", " ")
-
-
 def markdown(tables: Sequence[Table]) -> str:
     parts = []
     for table in tables:
-        lines = [" | ".join(map(_markdown_text, row)) for row in (table.header, *table.rows)]
+        lines = [" | ".join(map(markdown_text, row)) for row in (table.header, *table.rows)]
         lines.insert(1, " | ".join(["---", *["---:"] * (len(table.header) - 1)]))
         body = "\n".join(f"| {line} |" for line in lines)
-        parts += [f"**{_markdown_text(table.title)}**", body, _markdown_text(table.note)]
+        parts += [f"**{markdown_text(table.title)}**", body, markdown_text(table.note)]
     return "\n\n".join(filter(None, parts)) + "\n"
 
 

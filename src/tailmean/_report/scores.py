@@ -3,6 +3,7 @@
 import shlex
 
 from tailmean._core.text import count, either, not_new, percent, some
+from tailmean._model.promise_text import how_made
 from tailmean._report.summary import Summary, and_kappa, with_interval
 from tailmean._report.table import Table
 from tailmean._task.table import TASKS
@@ -50,7 +51,7 @@ def _promise(check: Summary) -> list[str]:
         promise = f"The promise that at most {allowed} of the answers without review are wrong"
         missed = f"{check['missed']:,} of those {check['positives']:,} were wrong"
     verdicts = {True: "was kept", False: "was NOT kept", None: f"is unchecked: {check['doubt']}"}
-    lines = [f"{promise} {verdicts[check['kept']]}."]
+    lines = [f"{promise} {verdicts[check['kept']]}.", how_made(rule)]
     if check["interval"] is None:
         return [
             *lines,

@@ -81,15 +81,12 @@ def _rows(results: Sequence[Scores]) -> list[Row]:
 def _about_the_model(fold: FoldResults, results: Sequence[Row]) -> dict[str, Any]:
     """The keys that only `train` has."""
     saved = fold.recipe.combining.combiner
-    about: dict[str, Any] = {"test": None, "expected": None}
+    about: dict[str, Any] = {"test": None, "expected": expected_of(fold, saved)}
     for row in results:
         is_test_split = row["target"] not in fold.manifest.domain_names
         if is_test_split and row["method"] == saved and not row["family"]:
             keys = ("target", "images", *fold.task.metrics, "interval")
             about["test"] = {key: row[key] for key in keys}
-    # Rehearsals are of averaged members, which say nothing of a forest or of one best network.
-    if not METHODS[saved].job and METHODS[saved].takes != "best":
-        about["expected"] = _expected(fold)
     about["validation"] = {method: fold.validation(method) for method in fold.names}
     if saved in fold.names:
         (predictor,) = fold.predictors(saved)
@@ -126,6 +123,11 @@ def _differences(folds: Sequence[FoldResults], targets: set[str]) -> list[dict[s
             about = {"method": first[1], "against": method, "objective": objective, "gain": gain}
             found.append(about | {"interval": [low, high], "within_noise": low <= 0 <= high})
     return found
+
+
+def expected_of(fold: FoldResults, method: str) -> dict[str, Any] | None:
+    """Rehearsals are of averaged members, which say nothing of a forest or of one best network."""
+    return None if METHODS[method].job or METHODS[method].takes == "best" else _expected(fold)
 
 
 def _expected(fold: FoldResults) -> dict[str, Any] | None:

@@ -1,4 +1,4 @@
-"""A model folder: `model.json`, and the files of weights and of graphs that it names."""
+"""A model folder: `model.json`, the files of weights and of graphs that it names, and a README."""
 
 import os
 import shutil
@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from tailmean._core.errors import InputError
-from tailmean._store import atomic, migration
+from tailmean._store import atomic, migration, readme
 from tailmean._store import graphs as stored_graphs
 from tailmean._store.graphs import Graphs
 from tailmean._store.run import RunFolder
@@ -43,7 +43,8 @@ def _leftovers(folder: Path) -> list[Path]:
 
 def require_free(folder: Path) -> None:
     """Refuse to write a model over anything else."""
-    if folder.is_file() or set(atomic.contents(folder)) - set(_leftovers(folder)):
+    ours = {*_leftovers(folder), *readme.without_work(folder)}
+    if folder.is_file() or set(atomic.contents(folder)) - ours:
         raise InputError(f"--out {folder} already holds files. Give a new or empty folder.")
 
 
@@ -62,13 +63,18 @@ def workshop(folder: Path | None) -> Iterator[Path]:
 
 
 def write(
-    folder: Path, card: Mapping[str, Any], weights: Mapping[str, Any], graphs: Graphs
+    folder: Path, card: Mapping[str, Any], weights: Mapping[str, Any], graphs: Graphs, text: str
 ) -> None:
+    """`text` is the README's. `model.json` commits it all, and never stands beside another's."""
     content = atomic.serialise_arrays(weights)
     names = {"weights": atomic.write_checked(folder, "weights", ".safetensors", content)}
     if graphs:
         names["graphs"] = stored_graphs.write(folder, graphs)
+    readme.withdraw_unless(folder, text)
+    if not (folder / _HEAD).exists():
+        readme.write_if_absent(folder, text)
     atomic.write_json(folder / _HEAD, {"format": atomic.FORMAT, **card, **names})
+    readme.write_if_absent(folder, text)
     for file in _leftovers(folder):
         if file.name not in names.values():
             file.unlink()

@@ -19,7 +19,7 @@ _OWN = {
         "cache",
         "cache/*",
     ),
-    "model": ("model.json", "*.safetensors", "graphs-*.json"),
+    "model": ("model.json", "readme.md", "*.safetensors", "graphs-*.json"),
 }
 """Patterns for the paths below a folder that is headed by `run.json` or by `model.json`."""
 

@@ -15,17 +15,22 @@ def digest(file: Path) -> bytes:
 
 def vouch_for(file: Path, *digests: bytes) -> None:
     """Record the digests under which `file` holds no work of the user's."""
-    with atomic.replacing(_receipt(file), like=file) as receipt:
+    with atomic.replacing(receipt_of(file), like=file) as receipt:
         receipt.write(b"\n".join(digests))
 
 
 def exists(file: Path) -> bool:
-    return _receipt(file).is_file()
+    return receipt_of(file).is_file()
+
+
+def vouched(file: Path) -> list[bytes]:
+    """The digests of what tailmean last wrote there."""
+    return receipt_of(file).read_bytes().split() if exists(file) else []
 
 
 def is_untouched(file: Path) -> bool:
     """Whether it is known to be as tailmean wrote it."""
-    return exists(file) and digest(file) in _receipt(file).read_bytes().split()
+    return exists(file) and digest(file) in vouched(file)
 
 
 def back_up(file: Path) -> Path:
@@ -37,6 +42,6 @@ def back_up(file: Path) -> Path:
     return kept
 
 
-def _receipt(file: Path) -> Path:
+def receipt_of(file: Path) -> Path:
     file = file.resolve()  # One receipt, under whichever name the file is reached.
     return file.with_name(f".{file.name[:200]}.tailmean")

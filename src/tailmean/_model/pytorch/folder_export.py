@@ -32,7 +32,9 @@ def for_folder(old: Ensemble, bits: int | None) -> tuple[Ensemble, float]:
     if bits == 32:  # It computes with the very same numbers.
         return new, largest
     after = _probabilities(new, new.networks.engine(new.card, CPU))
-    return _as_another_model(new), float(np.abs(after - before).max())
+    return _as_another_model(new.made_from(whole, "fewer_bits")), float(
+        np.abs(after - before).max()
+    )
 
 
 def _in_float32(old: Ensemble) -> Ensemble:
@@ -43,7 +45,8 @@ def _in_float32(old: Ensemble) -> Ensemble:
         if family.architecture.trunk_precision == "int8":
             int8.round_weights(trunk)
         weights.append(family_weights(trunk.state_dict(), members, net.combiner.state_dict()))
-    return _as_another_model(Ensemble(card, Networks(card, weights), old.parts))
+    new = Ensemble(card, Networks(card, weights), old.parts)
+    return _as_another_model(new.made_from(old, "float32"))
 
 
 def _as_another_model(ensemble: Ensemble) -> Ensemble:

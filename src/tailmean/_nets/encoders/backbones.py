@@ -29,8 +29,14 @@ from tailmean._nets.encoders.checkpoint import (
 )
 
 _SIGLIP = "google/siglip2-base-patch16-224"
-_KNOWN_BY_WEIGHTS = (_SIGLIP, *(f"facebook/dinov2-{size}" for size in ("small", "base", "large")))
-"""Of these repositories one file is enough, and a disk that is offline may hold no more."""
+KNOWN_BY_WEIGHTS = {
+    _SIGLIP: "apache-2.0",
+    "facebook/dinov2-small": "apache-2.0",
+    "facebook/dinov2-base": "apache-2.0",
+    "facebook/dinov2-large": "apache-2.0",
+}
+"""With their licences. Of these repositories one file is enough, and a disk that is offline may
+hold no more."""
 _REPOSITORY = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 _TOKENIZER = "tokenizer.json"
 
@@ -50,7 +56,7 @@ def embed_texts(backbone: str, revision: str, texts: Sequence[str]) -> Tensor:
         f"A head that starts from class names needs a SigLIP, such as {_SIGLIP}, with its text "
         f"tower and its {_TOKENIZER}. {backbone} is none."
     )
-    path = _local_path(backbone)
+    path = local_path(backbone)
     if path:
         checkpoint = _local_checkpoint(path)
     else:
@@ -61,7 +67,7 @@ def embed_texts(backbone: str, revision: str, texts: Sequence[str]) -> Tensor:
         commit = checkpoint.file.parent.name
         with hub.hub_errors(backbone):
             hub.download_if_present(repository, commit, _TOKENIZER)
-            if repository not in _KNOWN_BY_WEIGHTS:
+            if repository not in KNOWN_BY_WEIGHTS:
                 hub.download_if_present(repository, commit, siglip.TOKENIZER_CONFIG)
     tokenizer = checkpoint.file.with_name(_TOKENIZER)
     if not (siglip.has_text_tower(checkpoint) and tokenizer.is_file()):
@@ -86,7 +92,7 @@ def _untrained(encoder: Encoder) -> Architecture:
 def _find(encoder: Encoder) -> Pretrained:
     from tailmean._nets.encoders import timm_models
 
-    path = _local_path(encoder.backbone)
+    path = local_path(encoder.backbone)
     if path:
         checkpoint = _local_checkpoint(path)
         bare = replace(checkpoint, config={})
@@ -154,9 +160,14 @@ def _fitted(pretrained: Pretrained, encoder: Encoder) -> tuple[Architecture, Wei
     return timm_models.completed(asked, net), weights
 
 
-def _local_path(backbone: str) -> Path | None:
+def local_path(backbone: str) -> Path | None:
     path = as_path(backbone.removeprefix("local-dir:"), "backbone")
     return path if path.exists() else None
+
+
+def repository_of(backbone: str) -> str:
+    """Without its prefix and its commit."""
+    return backbone.partition("@")[0].removeprefix("hf-hub:").removeprefix("hf_hub:")
 
 
 def _name_and_revision(backbone: str) -> tuple[str, str]:
@@ -164,12 +175,12 @@ def _name_and_revision(backbone: str) -> tuple[str, str]:
     name, at, revision = backbone.partition("@")
     if at and not revision:
         raise InputError(f"The backbone '{backbone}' has no commit after its @.")
-    if revision and name and (name in (SMALL_CNN, PIXELS) or _local_path(name)):
+    if revision and name and (name in (SMALL_CNN, PIXELS) or local_path(name)):
         raise InputError(
             f"{name} does not come from the Hugging Face hub, so it has no commit that could be "
             f"pinned. Leave out @{revision}."
         )
-    return name.removeprefix("hf-hub:").removeprefix("hf_hub:"), revision
+    return repository_of(backbone), revision
 
 
 def _is_repository(name: str) -> bool:
@@ -188,13 +199,13 @@ def _local_checkpoint(path: Path) -> Checkpoint:
 def _hub_checkpoint(repository: str, revision: str, backbone: str) -> Checkpoint:
     try:
         with hub.hub_errors(backbone):
-            if repository in _KNOWN_BY_WEIGHTS:
+            if repository in KNOWN_BY_WEIGHTS:
                 file = hub.download(repository, revision)
             else:
                 file = hub.download_model(repository, revision)
             weights = read_weights(file)
     except InputError as error:
-        near = difflib.get_close_matches(repository, _KNOWN_BY_WEIGHTS, n=1, cutoff=0.9)
+        near = difflib.get_close_matches(repository, KNOWN_BY_WEIGHTS, n=1, cutoff=0.9)
         if near and near != [repository]:
             raise InputError(f"{error} Did you mean {near[0]}?") from error
         raise

@@ -13,6 +13,7 @@ from tailmean._core.errors import InputError
 
 Weights = dict[str, Tensor]
 
+CARD = "README.md"
 CONFIG = "config.json"
 PREPROCESSOR = "preprocessor_config.json"
 PROCESSOR = "processor_config.json"

@@ -40,8 +40,11 @@ def download_if_present(repository: str, commit: str, name: str) -> Path | None:
 
 def download_model(repository: str, revision: str) -> Path:
     """The weights file or the index of its shards, beside its settings. All are of one commit."""
+    cached = try_to_load_from_cache(repository, checkpoint.CONFIG, revision=revision or None)
     config = download(repository, revision, checkpoint.CONFIG)
     commit = config.parent.name
+    if not isinstance(cached, str):  # For its licence, which is no reason to need the network.
+        download_if_present(repository, commit, checkpoint.CARD)
     of_timm = "architecture" in checkpoint.read_json(config)
     if not of_timm and not download_if_present(repository, commit, checkpoint.PREPROCESSOR):
         download_if_present(repository, commit, checkpoint.PROCESSOR)
