@@ -27,6 +27,7 @@ from tailmean._model.model import runner_of
 from tailmean._server.app import make_app
 from tailmean._server.batcher import batching
 from tailmean._server.listening import Server, listen
+from tailmean._server.metrics import Metrics
 from tailmean._site.pool import Aim
 
 POSITIVE, SENSITIVITY, TO_LABEL = "malignant", 0.9, 40
@@ -78,7 +79,8 @@ def serve(model: Path, images: list[Path]) -> None:
     group = None, patient(images[0]).encode()
     body = form(group, *((path.name, path.read_bytes()) for path in images))
     with listen("127.0.0.1", 0) as listener, batching(runner) as batcher:
-        server, port = Server(make_app(runner, batcher)), listener.getsockname()[1]
+        app = make_app(runner, batcher, Metrics(runner.ensemble))
+        server, port = Server(app), listener.getsockname()[1]
         thread = threading.Thread(target=server.run, args=([listener],))
         thread.start()
         try:

@@ -22,6 +22,7 @@ SUFFIXES = {
     "a Markdown report": (".md", ".markdown", ".txt"),
     "a LaTeX report": (".tex", ".latex", ".txt"),
     "a CSV report": (".csv", ".txt"),
+    "a log": (".jsonl", ".ndjson", ".json", ".txt"),
 }
 """Those that suit each kind of output, the usual one first."""
 _OTHER_FORMATS = (
@@ -72,6 +73,14 @@ def require_suitable(path: Path, what: str, flag: str = "--out") -> None:
     atomic.changeable(path)
     _require_unowned(path, flag)
     _require_suffix(path, what, SUFFIXES[what], flag)
+
+
+def log(given: Any) -> Path:
+    """Where a log is to be appended to. What the file may hold already is for its writer to say."""
+    path = as_path(given, "log")
+    _require_unowned(path, "--log")
+    _require_suffix(path, "a log", SUFFIXES["a log"], "--log")
+    return path
 
 
 def folder(out: Any) -> Path:

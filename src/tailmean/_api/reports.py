@@ -1,5 +1,6 @@
-"""The verb that reads a run, ours or DomainBed's. It runs no network."""
+"""The verb that reads a run, ours or DomainBed's, or a model's answers. It runs no network."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -24,22 +25,23 @@ _KINDS = {
 
 
 def report(
-    run: PathLike,
+    run: PathLike | Sequence[PathLike],
     out: PathLike | None = None,
     *,
     format: str | None = None,
     selection: str = _DEFAULT_SELECTION,
     images: bool = True,
 ) -> dict[str, Any]:
-    """Turn saved results into a page or a table. No network runs.
+    """Turn saved results into a page or a table, or answers into a page. No network runs.
 
     Parameters
     ----------
-    run : path
-        A run folder, or a folder of DomainBed runs.
+    run : path, or list of paths
+        A run folder, or a folder of DomainBed runs. Or else logs of `serve`, or predictions files
+        in their order: their page shows volume, classes, review and drift over time.
     out : path, optional
         Where to write. Without it, a page replaces the run's own `report.html`, and tables are
-        returned as `text`.
+        returned as `text`. A page of answers stands beside the first file.
     format : {"html", "md", "latex", "csv", "domainbed"}, optional
         By default it follows the suffix of `out`, and is otherwise `html` for a run of tailmean's
         and `md` for DomainBed's.
@@ -51,15 +53,34 @@ def report(
     Returns
     -------
     dict
-        The results, with `out`, the file or folder that was written, or else `text`.
+        The results, with `out`, the file or folder that was written, or else `text`. For answers
+        they are the figures of all `periods` together, and of each.
 
     Examples
     --------
     >>> tailmean.report("runs/a", "shared.html", images=False)
     >>> print(tailmean.report("runs/a", format="md")["text"])
+    >>> [period["verdict"] for period in tailmean.report("answers.jsonl")["periods"]]
     """
     path = None if out is None else as_path(out, "out")
-    run = as_path(run, "run")
+    given = [as_path(each, "run") for each in (run if isinstance(run, list | tuple) else [run])]
+    if not given:
+        raise InputError("Give report a run, or logs or predictions files.")
+    if len(given) > 1 or given[0].is_file():
+        from tailmean._api.report_answers import report_answers
+
+        if format not in (None, "html") or selection != _DEFAULT_SELECTION:
+            raise InputError(
+                "--format and --selection are for runs. Logs and predictions give a page, and "
+                "--json its figures."
+            )
+        return report_answers(given, path, images)
+    (run,) = given
+    if not run.exists():
+        raise InputError(
+            f"{run} does not exist. Give the --out folder of train or benchmark, a log or a "
+            "predictions file."
+        )
     if run.name == "model" and RunFolder(run.parent).exists:
         run = run.parent
     theirs = is_sweep(run)

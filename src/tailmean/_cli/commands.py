@@ -647,7 +647,10 @@ def explain(
 
 @app.command()
 def report(
-    run: Annotated[Path, Argument(help="A run folder, or a folder of DomainBed runs.")],
+    run: Annotated[
+        list[Path],
+        Argument(help="A run folder, a folder of DomainBed runs, logs, or predictions files."),
+    ],
     out: Annotated[Path | None, Option(help="Where to write it.")] = None,
     format: Annotated[str | None, Option(help="html, md, latex, csv or domainbed.")] = None,
     selection: Annotated[
@@ -656,11 +659,11 @@ def report(
     images: o.Images = True,
     as_json: o.Json = False,
 ) -> None:
-    """Turn saved logits into a page or a table. It runs no network."""
+    """Turn a run into a page or a table, or logged answers into a page. It runs no network."""
     result = tailmean.report(run, out, format=format, selection=selection, images=images)
     if as_json and "protocol" in result:  # For a run of ours, it is the object in results.json.
         result = {key: value for key, value in result.items() if key not in ("out", "text")}
-    _show(result, as_json, printing.report)
+    _show(result, as_json, printing.report_of_answers if "periods" in result else printing.report)
 
 
 @app.command()
@@ -709,11 +712,16 @@ def serve(
     allow_host: Annotated[
         list[str] | None, Option(metavar="NAME", help="A name that it goes by, as behind a proxy.")
     ] = None,
+    log: Annotated[
+        Path | None, Option(metavar="FILE.jsonl", help="Append each answer, without its picture.")
+    ] = None,
     device: o.Device = None,
     as_json: o.Json = False,
 ) -> None:
     """Answer for uploaded images over HTTP, and show a page to drop them on."""
-    result = tailmean.serve(model, host=host, port=port, allow_host=allow_host, device=device)
+    result = tailmean.serve(
+        model, host=host, port=port, allow_host=allow_host, log=log, device=device
+    )
     if as_json:
         _print_json(result)
 

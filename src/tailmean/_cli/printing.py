@@ -83,6 +83,13 @@ def report(result: Result) -> None:
         print(f"Wrote {result['out']}")
 
 
+def report_of_answers(result: Result) -> None:
+    from tailmean._report import over_time
+
+    print(*over_time.opening(result), sep="\n")
+    report(result)
+
+
 def collapse(result: Result) -> None:
     targets = list(result["before"]["unseen"])
     rows = []

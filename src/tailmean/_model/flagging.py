@@ -40,6 +40,11 @@ class Flag(NamedTuple):
         return cls(decision.review or is_positive, probability)
 
 
+def is_flagged(decision: Decision, card: Card) -> bool:
+    """Whether a person sees it, under the model's own rule."""
+    return Flag.of(decision, card.promised).flagged if card.promised else decision.review
+
+
 class GroupDecision(NamedTuple):
     group: str
     images: int

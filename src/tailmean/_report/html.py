@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from jinja2 import Environment, PackageLoader, Template
 
+from tailmean._report.bars import Bars
 from tailmean._report.figures import Picture
 from tailmean._report.table import Table
 
@@ -17,13 +18,12 @@ class Section:
     tables: list[Table] = field(default_factory=list)
     pictures: list[Picture] = field(default_factory=list)
     steps: list[str] = field(default_factory=list)
+    charts: list[Bars] = field(default_factory=list)
 
 
 def render(name: str, about: str, answer: Sequence[str], sections: Sequence[Section]) -> str:
     """`answer` opens the page, with its first line as the heading. Empty sections go."""
-    sections = [
-        section for section in sections if section.tables or section.pictures or section.steps
-    ]
+    sections = [s for s in sections if s.tables or s.pictures or s.steps or s.charts]
     return _template("page.html").render(name=name, about=about, answer=answer, sections=sections)
 
 

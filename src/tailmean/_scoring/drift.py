@@ -139,12 +139,15 @@ def _run_length(measures: Floats) -> int:
     """Twice the distance at which two images are half as alike as neighbours, if those are alike.
 
     A patient's images share nearly all their measures, while a fault that sets in moves a few. So
-    it goes by one of the least correlated. Images that are sorted by class make no run.
+    it goes by one of the least correlated. Images that are sorted by class make no run. Where the
+    pictures were not measured, their novelty and the confidence stand in.
     """
     if len(measures) < FEWEST_IMAGES:
         return 1
     classes = np.unique(measures[:, LABEL], return_inverse=True)[1]
-    ranks = np.stack([np.searchsorted(np.sort(m), m) for m in measures.T[:NOVELTY]], 1)
+    unmeasured = np.isnan(measures[:, :NOVELTY]).all()
+    columns = measures.T[NOVELTY:LABEL] if unmeasured else measures.T[:NOVELTY]
+    ranks = np.stack([np.searchsorted(np.sort(m), m) for m in columns], 1)
     rest = ranks - _sums(classes, ranks)[classes] / np.bincount(classes)[classes, None]
     rest = rest[:, rest.any(0)]
     if not rest.size:
@@ -161,10 +164,13 @@ def _run_length(measures: Floats) -> int:
     return 2 * int(np.argmax(np.r_[alike, 0] < alike[0] / 2) + 1)
 
 
-def judge(baseline: Baseline, measures: Floats, groups: Rows) -> Drift:
-    """Each group counts once. A batch that is like any one source has not drifted."""
+def judge(baseline: Baseline, measures: Floats, groups: Rows, batches: int = 1) -> Drift:
+    """Each group counts once. A batch that is like any one source has not drifted.
+
+    It is one of so many `batches`, which share the chance of a false alarm.
+    """
     batch, cuts = Baseline.of_one_site(measures, groups), _Cuts.of(baseline, measures)
-    drift, gaps, clear = _test(baseline, batch, cuts)
+    drift, gaps, clear = _test(baseline, batch, cuts, batches)
     if not drift.drifted or len(baseline.sizes) == 1:
         return drift
     for source in map(baseline.source, range(len(baseline.sizes))):
@@ -173,7 +179,7 @@ def judge(baseline: Baseline, measures: Floats, groups: Rows) -> Drift:
         lead = _gaps(baseline, source, cuts, by_group=True)[0][clear] / gaps[clear]
         if np.isnan(lead).all() or np.nanmean(lead) < 0.5:
             continue
-        own = _test(source, batch, _Cuts.of(source, measures))[0]
+        own = _test(source, batch, _Cuts.of(source, measures), batches)[0]
         if not own.drifted:
             return own
     return drift
@@ -250,13 +256,13 @@ class _Cuts(NamedTuple):
 
 
 def _test(
-    baseline: Baseline, batch: Baseline, cuts: _Cuts
+    baseline: Baseline, batch: Baseline, cuts: _Cuts, batches: int
 ) -> tuple[Drift, Floats, NDArray[np.bool_]]:
     """With Bonferroni's correction. Also each cut's gap, and whether that is clear."""
     gaps, errors = _gaps(baseline, batch, cuts, by_group=True)
     of_classes = cuts.columns == LABEL
     excess = cuts.harmful(gaps) - np.where(of_classes, 0, _TOLERANCE)
-    tests = 2 * np.where(of_classes, of_classes.sum(), (~of_classes).sum())
+    tests = 2 * batches * np.where(of_classes, of_classes.sum(), (~of_classes).sum())
     chances = np.minimum(tests * 2 * scipy.special.ndtr(-excess / errors), 1)
     clear, reasons = chances < _LEVEL, cuts.reasons(gaps)
     named = dict.fromkeys(reasons[i] for i in np.argsort(chances, kind="stable") if clear[i])

@@ -1,6 +1,7 @@
 """The routes. They take uploads only, and never open a path or an address."""
 
 import io
+from collections.abc import Sequence
 from concurrent.futures import Future
 from dataclasses import asdict
 from functools import partial
@@ -16,6 +17,8 @@ from tailmean._dataset.pictures.images import UnreadableImage, decode_file
 from tailmean._model.runner import Answer, Runner
 from tailmean._server.batcher import Batcher
 from tailmean._server.evidence import Evidence, Recent, judged
+from tailmean._server.metrics import Metrics
+from tailmean._server.recording import Recorder
 from tailmean._server.uploads import REQUEST_BODY, Upload, read_uploads
 from tailmean._site.watching import sentences
 from tailmean._task.positive import Positive
@@ -23,6 +26,7 @@ from tailmean._task.positive import Positive
 _PREVIEW = 128
 _MOST_JUDGED = 1000
 """Of a larger batch, the page sends a sample."""
+Started = Future[Answer] | UnreadableImage
 
 
 class Prediction(BaseModel):
@@ -58,7 +62,7 @@ class Batch(BaseModel):
     images: Annotated[list[Evidence], Field(max_length=_MOST_JUDGED)]
 
 
-def _prediction(name: str, started: Future[Answer] | UnreadableImage) -> Prediction:
+def _prediction(name: str, started: Started) -> Prediction:
     if isinstance(started, UnreadableImage):
         return Prediction(path=name, error=str(started))
     decision = started.result().decision
@@ -87,12 +91,13 @@ async def _refuse_parameters(request: Request) -> None:
         raise HTTPException(422, f"{request.url.path} takes no parameters. Leave out {names}.")
 
 
-def make_app(runner: Runner, batcher: Batcher) -> FastAPI:
+def make_app(
+    runner: Runner, batcher: Batcher, metrics: Metrics, recorder: Recorder | None = None
+) -> FastAPI:
     # FastAPI's own pages for the description load their scripts from another host.
     app = FastAPI(title="tailmean", version="1", docs_url=None, redoc_url=None)
     promise = runner.card.promise
     about = {
-        "status": "ok",
         "classes": runner.card.classes,
         "model": runner.ensemble.fingerprint,
         "audit": asdict(runner.card)["audit"],
@@ -104,15 +109,25 @@ def make_app(runner: Runner, batcher: Batcher) -> FastAPI:
         408: {"description": "The upload stalled"},
         413: {"description": "Too many bytes or images"},
         422: {"description": "No file named images, or an unknown field or parameter"},
-        503: {"description": "Too many requests are waiting"},
+        503: {"description": "Too many requests are waiting, or the log cannot be written"},
     }
 
-    def start(upload: Upload) -> Future[Answer] | UnreadableImage:
+    def start(upload: Upload) -> Started:
         opener = partial(decode_file, io.BytesIO(upload.content), upload.name, None)
         try:
             return batcher.submit(runner.prepare(opener))
         except UnreadableImage as error:
             return error
+
+    def note(uploads: list[Upload], started: Sequence[Started]) -> list[Evidence]:
+        """Log and count a request's answers, which are not sent if the log refuses them."""
+        answers = [each.result() if isinstance(each, Future) else None for each in started]
+        if recorder:
+            recorder.add(uploads, answers)
+        metrics.add(answers)
+        evidence = [Evidence.of(task, answer, uploads[0].group) for answer in answers if answer]
+        recent.add(evidence)
+        return evidence
 
     @app.post(
         "/predict",
@@ -124,10 +139,9 @@ def make_app(runner: Runner, batcher: Batcher) -> FastAPI:
         uploads: Annotated[list[Upload], Depends(read_uploads)],
     ) -> GroupPredictions | Predictions:
         """One prediction for each file, in order. A damaged image gets its own `error`."""
-        started = [(upload.name, start(upload)) for upload in uploads]
-        answers = [each.result() for _, each in started if isinstance(each, Future)]
-        recent.add([Evidence.of(task, answer, uploads[0].group) for answer in answers])
-        predictions = [_prediction(name, each) for name, each in started]
+        started = [start(upload) for upload in uploads]
+        note(uploads, started)
+        predictions = list(map(_prediction, (upload.name for upload in uploads), started))
         if not uploads[0].group:
             return Predictions(predictions=predictions)
         flagged = _flagged(predictions, runner.card.promised)
@@ -138,15 +152,19 @@ def make_app(runner: Runner, batcher: Batcher) -> FastAPI:
         """The classes, the fingerprint, the audit, the rule and a verdict on the latest images."""
         found = judged(runner.ensemble, recent.images())
         del found["last_audit"]  # It is `audit` here.
-        return about | found
+        status = "cannot log" if recorder and recorder.is_failing else "ok"
+        return {"status": status} | about | found
+
+    @app.get("/metrics", dependencies=strict, include_in_schema=False)
+    def prometheus(request: Request) -> Response:
+        found = judged(runner.ensemble, recent.images())
+        return metrics.response(found, request.headers.get("accept", ""))
 
     @app.post("/page/answer", dependencies=strict, include_in_schema=False)
     def answer(uploads: Annotated[list[Upload], Depends(read_uploads)]) -> dict[str, Any]:
         """One image's prediction, with the model that made it, and its part in a verdict."""
-        started, evidence = start(uploads[0]), None
-        if isinstance(started, Future):
-            evidence = Evidence.of(task, started.result(), uploads[0].group)
-            recent.add([evidence])
+        started = start(uploads[0])
+        evidence = next(iter(note(uploads[:1], [started])), None)
         found = _prediction(uploads[0].name, started).model_dump(exclude={"path", "probabilities"})
         return {"found": found, "model": about["model"], "evidence": evidence}
 

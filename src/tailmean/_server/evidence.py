@@ -4,15 +4,16 @@ import hashlib
 import threading
 from collections import deque
 from collections.abc import Iterable, Sequence
-from typing import Annotated, Any, Self
+from typing import Any, Self
 
 import numpy as np
-from pydantic import BaseModel, Field
+from pydantic import BaseModel
 
 from tailmean._model.baseline import measures_of
 from tailmean._model.ensemble import Ensemble
 from tailmean._model.runner import Answer
-from tailmean._scoring.drift import MEASURES, NOVELTY
+from tailmean._scoring.drift import NOVELTY
+from tailmean._site.record import Measures, as_measures
 from tailmean._site.watching import verdict
 from tailmean._task.task import Task
 
@@ -21,19 +22,15 @@ RECENT_IMAGES = 500
 
 
 class Evidence(BaseModel):
-    measures: Annotated[
-        list[float | None], Field(min_length=len(MEASURES), max_length=len(MEASURES))
-    ]
-    """None for NaN, which JSON lacks."""
+    measures: Measures
     group: str
     """A digest of the image's patient, or empty where that is unknown."""
 
     @classmethod
     def of(cls, task: Task, answer: Answer, declared_group: str) -> Self:
         group = declared_group or answer.picture.group
-        measures = measures_of(task, answer)
         return cls(
-            measures=[None if np.isnan(each) else float(each) for each in measures],
+            measures=as_measures(measures_of(task, answer)),
             group=group and hashlib.sha256(group.encode(errors="replace")).hexdigest()[:16],
         )
 

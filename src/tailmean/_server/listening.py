@@ -1,7 +1,7 @@
 """The socket, and the server that answers on it."""
 
 import socket
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor, wait
 
 import uvicorn
@@ -31,13 +31,18 @@ def listen(host: str, port: int) -> socket.socket:
 class Server(uvicorn.Server):
     """Runs `app` within the limits on uploads, and waits for none of them when it stops.
 
-    `names` are as for `Guard`.
+    `names` are as for `Guard`. `around` wraps all of it, and so sees the refusals too.
     """
 
-    def __init__(self, app: ASGIApp, names: Collection[str] | None = ()) -> None:
+    def __init__(
+        self,
+        app: ASGIApp,
+        names: Collection[str] | None = (),
+        around: Callable[[ASGIApp], ASGIApp] = lambda app: app,
+    ) -> None:
         self._limits = Limits(app)
         config = uvicorn.Config(
-            Guard(self._limits, names),
+            around(Guard(self._limits, names)),
             log_config=None,
             access_log=False,
             timeout_graceful_shutdown=_LAST_ANSWERS_SECONDS,

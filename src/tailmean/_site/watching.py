@@ -2,16 +2,28 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tailmean._core.logits import Floats
 from tailmean._core.text import count, percent
 from tailmean._dataset.groups.links import group_numbers
+from tailmean._model.card import Audit
 from tailmean._model.ensemble import Ensemble
 from tailmean._scoring import drift
-from tailmean._scoring.drift import FEWEST_GROUPS, FEWEST_IMAGES
+from tailmean._scoring.drift import FEWEST_GROUPS, FEWEST_IMAGES, Baseline
+
+STATES = ("not_judged", "not_shown", "close", "differs")
+"""What a verdict comes to. The first is for too few images, or a model without a baseline."""
+
+
+class Reference(NamedTuple):
+    """All that a verdict needs of a model."""
+
+    baseline: Baseline | None
+    audit: Audit | None
+    knows_unfamiliar: bool
 
 
 def verdict(
@@ -22,11 +34,25 @@ def verdict(
     `names` are the images' groups, and empty where those are unknown. `own_labels` says that the
     model's labels were not changed by a threshold.
     """
-    audit, baseline, groups = ensemble.card.audit, ensemble.parts.baseline, group_numbers(names)
+    card = ensemble.card
+    reference = Reference(ensemble.parts.baseline, card.audit, card.familiar is not None)
+    return verdict_against(reference, measures, names, own_labels=own_labels)
+
+
+def verdict_against(
+    reference: Reference,
+    measures: Sequence[Floats],
+    names: Sequence[str],
+    *,
+    own_labels: bool = True,
+    batches: int = 1,
+) -> dict[str, Any]:
+    """As `verdict`, on one of so many `batches`, which share the chance of a false alarm."""
+    audit, baseline, groups = reference.audit, reference.baseline, group_numbers(names)
     found, batch = None, np.array(measures, np.float32)
     if baseline and drift.is_enough(baseline.groups) and drift.is_enough(groups):
         groups = drift.presumed_groups(baseline, batch, groups, np.array(names) == "")
-        found = drift.judge(baseline, batch, groups)
+        found = drift.judge(baseline, batch, groups, batches)
 
     doubt = None
     if audit is None:
@@ -42,7 +68,7 @@ def verdict(
         )
     elif found.drifted:
         doubt = "these images differ from those of the audited site"
-    elif ensemble.card.familiar is None:
+    elif not reference.knows_unfamiliar:
         doubt = "the model keeps nothing of its training images, so it cannot tell unfamiliar ones"
     elif not drift.is_close(baseline, batch, groups, audit.accuracy):
         doubt = (
@@ -59,6 +85,15 @@ def verdict(
         "doubt": doubt,
         "last_audit": asdict(audit) if audit else None,
     }
+
+
+def state_of(verdict: Mapping[str, Any]) -> str:
+    """One of `STATES`."""
+    if verdict["drift"] is None:
+        return "not_judged"
+    if verdict["drift"]["drifted"]:
+        return "differs"
+    return "close" if verdict["estimate_reliable"] else "not_shown"
 
 
 def sentences(verdict: Mapping[str, Any]) -> list[str]:

@@ -89,17 +89,17 @@ def digest_of(source: ImageSource, path: str) -> str:
 
 def digests_of(sheet: Sheet) -> list[str]:
     """One for each row. Empty where the file does not say."""
-    return _cells(sheet, DIGEST)
+    return cells_of(sheet, DIGEST)
 
 
 def errors_of(sheet: Sheet) -> list[str]:
     """One for each row: why its image could not be read, or nothing."""
-    return _cells(sheet, "error")
+    return cells_of(sheet, "error")
 
 
 def flags_of(sheet: Sheet) -> list[bool]:
     """One for each row of a file of groups."""
-    return _truths(sheet, "flagged")
+    return truths_of(sheet, "flagged")
 
 
 def require_same_pictures(
@@ -123,13 +123,13 @@ def require_same_pictures(
 
 def marks_of(sheet: Sheet) -> list[Mark]:
     """One for each row. A file without `answer` has the corrections in its marked rows' `label`."""
-    to_label, audit = _truths(sheet, "to_label"), _truths(sheet, "audit")
+    to_label, audit = truths_of(sheet, "to_label"), truths_of(sheet, "audit")
     if column_of(sheet, ANSWER) is not None:
-        answers = _cells(sheet, ANSWER)
+        answers = cells_of(sheet, ANSWER)
     elif receipts.is_untouched(sheet.file):
         answers = [""] * len(sheet.rows)
     else:
-        labels = zip(_cells(sheet, "label"), to_label, strict=True)
+        labels = zip(cells_of(sheet, "label"), to_label, strict=True)
         answers = [label if marked else "" for label, marked in labels]
     asked = [any(pair) for pair in zip(to_label, audit, strict=True)]
     return list(map(Mark, to_label, audit, _answers(sheet, answers, asked)))
@@ -142,8 +142,8 @@ def _answers(sheet: Sheet, cells: list[str], asked: list[bool]) -> list[str]:
     """
     blanks = {""}
     if "" not in cells:
-        errors = _cells(sheet, "error")
-        guesses = zip(_cells(sheet, "label"), errors, strict=True)
+        errors = cells_of(sheet, "error")
+        guesses = zip(cells_of(sheet, "label"), errors, strict=True)
         classes = {guess for guess, error in guesses if not error}
         unasked = {cell for cell, was in zip(cells, asked, strict=True) if not was}
         blanks |= set(filter(is_missing, unasked.union(errors) - classes))
@@ -167,9 +167,9 @@ def answered_rows(sheet: Sheet, label: int, listing: Listing) -> tuple[Sheet, di
         raise _without_labels(sheet, marks)
 
     # Where no image was passed over, nobody has picked any.
-    errors = _cells(sheet, "error")
+    errors = cells_of(sheet, "error")
     is_whole = all(mark.answer or error for mark, error in zip(marks, errors, strict=True))
-    if all(map(truth_of, _cells(sheet, "review"))):  # The others have been filtered out.
+    if all(map(truth_of, cells_of(sheet, "review"))):  # The others have been filtered out.
         is_whole = False
     rows, reasons, of_groups = [], {}, is_of_groups(sheet)
     for (line, cells), mark in zip(sheet.rows, marks, strict=True):
@@ -215,9 +215,9 @@ def _remark(sheet: Sheet, marks: list[Mark], has_answers: bool, listing: Listing
         listing.report("audit_unfinished", sheet.file.name, message)
 
 
-def _truths(sheet: Sheet, title: str) -> list[bool]:
+def truths_of(sheet: Sheet, title: str) -> list[bool]:
     truths = []
-    for (line, _), cell in zip(sheet.rows, _cells(sheet, title), strict=True):
+    for (line, _), cell in zip(sheet.rows, cells_of(sheet, title), strict=True):
         if (truth := truth_of(cell)) is None:
             raise InputError(
                 f"In '{sheet.file}', row {line} has '{name_key(cell)}' under {title}, which takes "
@@ -228,7 +228,7 @@ def _truths(sheet: Sheet, title: str) -> list[bool]:
     return truths
 
 
-def _cells(sheet: Sheet, title: str) -> list[str]:
+def cells_of(sheet: Sheet, title: str) -> list[str]:
     """Empty ones, if there is no such column."""
     column = column_of(sheet, title)
     return [""] * len(sheet.rows) if column is None else sheet.column(column)

@@ -1,0 +1,1 @@
+"""Logs and predictions files, period by period."""
