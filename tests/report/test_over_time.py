@@ -173,7 +173,7 @@ def test_each_predictions_file_is_a_period_however_it_was_saved(tmp_path):
     assert "each file is one period" in (tmp_path / "page.html").read_text("utf-8")
 
     text = files[1].read_text().replace(",", ";").replace("0.", "0,").upper()
-    files[1].write_text(f"\ufeffJune\r\n\r\n{text}", "utf-8")
+    files[1].write_text(f"\ufeffJune\r\n\r\n{text}Checked on Friday\n", "utf-8")
     assert tailmean.report(files, tmp_path / "page.html") == result
     tailmean.report(files, tmp_path / "page.html", images=False)
     assert "june" not in (tmp_path / "page.html").read_text("utf-8")

@@ -68,8 +68,9 @@ def _add_images(period: Period, sheet: Sheet, classes: _Classes) -> None:
         unfamiliar = truths_of(sheet, "unfamiliar")
     digests = [cell if cell.startswith("#") else "" for cell in predictions_file.digests_of(sheet)]
     for row, (labels, main) in enumerate(answers):
-        if confidences[row] is None:
-            period.add(None, reviews[row], None, None)
+        if confidences[row] is None and not labels:
+            if reviews[row]:  # As every unreadable image is. Any other such row is a user's note.
+                period.add(None, True, None, None)
             continue
         measures: list[float | None] = [None] * len(MEASURES)
         measures[NOVELTY], measures[CONFIDENCE] = novelties[row], confidences[row]
