@@ -24,8 +24,8 @@ def spreadsheet_text(cell: str) -> str:
 
 
 def printable(text: str) -> str:
-    """On one line, with a space for each character that shows nothing."""
-    return "".join(each if each.isprintable() else " " for each in text)
+    """With a space for each line break and control character. Joiners, as of Persian, stay."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufffe\uffff]", " ", text)
 
 
 def markdown_text(text: str) -> str:
