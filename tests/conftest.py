@@ -23,7 +23,13 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Some tests import ONNX Runtime them
 
 def pytest_collection_modifyitems(items):
     """The longest files go first, so that no core is left alone with one at the end."""
-    longest = ("test_train.py", "test_resume.py", "test_cluster.py", "test_models.py")
+    longest = (
+        "test_runtime.py",
+        "test_train.py",
+        "test_resume.py",
+        "test_cluster.py",
+        "test_models.py",
+    )
     items.sort(key=lambda item: item.path.name not in longest)
 
 

@@ -7,8 +7,8 @@ from ._api.data import download as download
 from ._api.demo import demo as demo
 from ._api.evaluate import evaluate as evaluate
 from ._api.explain import explain as explain
+from ._api.export import export as export
 from ._api.label import label as label
-from ._api.models import export as export
 from ._api.models import load as load
 from ._api.predict import predict as predict
 from ._api.reports import report as report

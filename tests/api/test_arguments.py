@@ -132,10 +132,12 @@ def test_the_verbs_leave_the_allocator_and_cudnn_alone(cnn_run, sites, tmp_path)
     subprocess.run([sys.executable, "-c", code, cnn_run, sites, tmp_path / "run"], check=True)
 
 
-def test_windows_is_refused_at_the_start(monkeypatch):
+def test_windows_is_refused_for_training_alone(monkeypatch):
+    assert tailmean.read_image  # Imported while the system is still the true one.
     monkeypatch.setattr(sys, "platform", "win32")
     with pytest.raises(InputError, match="WSL 2"):
         tailmean.__getattr__("train")
+    assert tailmean.__getattr__("read_image").__name__ == "read_image"
 
 
 def test_check_refuses_what_train_refuses(sites, tmp_path):

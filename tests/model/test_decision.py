@@ -76,7 +76,7 @@ def test_python_the_table_and_onnx_decide_alike(cnn_run, sites, tmp_path):
     ] == expected
 
     session = onnxruntime.InferenceSession(
-        tailmean.export(model, tmp_path / "a", novelty=True)["out"]
+        tailmean.export(model, tmp_path / "a.onnx", novelty=True)["out"]
     )
     names = [output.name for output in session.get_outputs()]
     assert names == ["probabilities", "novelty", "unfamiliar", "label", "review"]

@@ -1,7 +1,9 @@
 """ONNX Runtime and PyTorch run the same networks."""
 
 import json
+import os
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -18,7 +20,7 @@ from tailmean._model.onnx_engine import OnnxEngine, Untraceable
 from tailmean._model.pytorch.engine import TorchEngine
 from tailmean._model.pytorch.tracing import made_up_images
 from tailmean._nets.network import Branch
-from tailmean._site.training.new_classes import with_classes
+from tailmean._site.new_classes import with_classes
 
 pytestmark = pytest.mark.usefixtures("no_page")
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -78,6 +80,19 @@ def test_an_answer_depends_neither_on_its_batch_nor_on_the_threads(mixed_run):
     engine.threads = 3
     for one, several in zip(alone, engine(pixels), strict=True):
         np.testing.assert_array_equal(one[0], several[3])
+
+
+def test_predict_imports_no_torch_and_leaves_no_trace_of_telemetry(vit_run, sites, tmp_path):
+    code = (
+        "import os, sys, tailmean; tailmean.predict(*sys.argv[1:], device='cpu');"
+        "assert os.environ['ORT_DISABLE_TELEMETRY'] == '1';"
+        "assert not {'torch', 'sklearn', 'matplotlib', 'onnx'} & set(sys.modules)"
+    )
+    own = dict.fromkeys(("HOME", "XDG_CACHE_HOME", "TAILMEAN_CACHE"), str(tmp_path))
+    environment = {k: v for k, v in os.environ.items() if k != "ORT_DISABLE_TELEMETRY"} | own
+    words = [vit_run.path, sites / "east/down/00.png", tmp_path / "out.csv"]
+    subprocess.run([sys.executable, "-c", code, *words], env=environment, check=True)
+    assert not list(tmp_path.rglob("Microsoft"))
 
 
 def test_graphs_are_the_same_whatever_the_weights(vit_run, tmp_path, nothing_traced):

@@ -20,7 +20,7 @@ from tailmean._scoring.adaptation import from_labels
 from tailmean._scoring.merit import Merit
 from tailmean._site import guarding
 from tailmean._site.audit import Sample
-from tailmean._site.training.new_classes import with_classes
+from tailmean._site.new_classes import with_classes
 from tailmean._store.job import JobFolder
 from tailmean._task.positive import Positive
 from tailmean._training.pulled import Pulled

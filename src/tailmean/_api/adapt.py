@@ -8,7 +8,7 @@ import numpy as np
 
 from tailmean._api import outputs
 from tailmean._api.adapt_labels import leave_out_tests, read_labels
-from tailmean._api.adapt_learning import METHODS, UNSCORED, with_labels
+from tailmean._api.adapt_learning import METHODS, UNSCORED, require_training, with_labels
 from tailmean._api.data import how_to_read
 from tailmean._api.models import load
 from tailmean._core.arguments import PathLike
@@ -67,7 +67,7 @@ def adapt(
         A new or empty folder for the model. Without it, the result holds the `model`.
     method : {"auto", "train", "ridge"}
         Train the members further, or correct their logits by a ridge regression. `auto` goes by
-        the number of labels.
+        the number of labels, and is ridge without PyTorch.
     sources : path, DataFrame or Dataset, optional
         Where the model's training data now is, if its run does not know. Without that data, the
         members train on the site alone.
@@ -105,6 +105,8 @@ def adapt(
         raise InputError("--method train, --sources and --positive need labelled images.")
     if method == "ridge" and sources is not None:
         raise InputError("--method ridge makes no use of --sources. Leave one of them out.")
+    if method == "train":
+        require_training()
     reading = how_to_read(columns, root, layout, skip_unreadable, group_pattern)
     path = None if out is None else outputs.folder(out)
     if path:

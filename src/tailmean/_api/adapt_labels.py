@@ -24,7 +24,7 @@ from tailmean._dataset.rewritten import possible_classes
 from tailmean._model.labelled import Labelled, Mask
 from tailmean._model.model import Model, runner_of, with_ensemble
 from tailmean._model.runner import Runner
-from tailmean._site.training.new_classes import can_gain_classes, with_classes
+from tailmean._site.new_classes import can_gain_classes, with_classes
 
 _FEWEST_OF_A_NEW_CLASS = 3
 """A name with fewer labels is more likely a slip of the hand, and could not be learned."""
@@ -177,7 +177,7 @@ def _with_new_classes(model: Model, datasets: Sequence[Dataset]) -> Model:
                 spellings.setdefault(key, manifest.classes[label])
                 images.add((key, manifest.digests[row]))
     # Where no name is the model's, they are other words for its classes.
-    if not (spellings and names_a_known_class and can_gain_classes(card)):
+    if not (spellings and names_a_known_class and can_gain_classes(ensemble)):
         return model
     counts = Counter(spellings[key] for key, _ in images)
     new = sorted(name for name in counts if counts[name] >= _FEWEST_OF_A_NEW_CLASS)

@@ -9,11 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tailmean._api.adapt_labels import File, file_to_score
-from tailmean._api.adapt_sources import backbones_of, find_run, find_sources
 from tailmean._api.models import positive_class
 from tailmean._api.site_sample import Drawn, Site
 from tailmean._core.arguments import PathLike
-from tailmean._core.errors import InputError
+from tailmean._core.errors import InputError, needing_pytorch
 from tailmean._core.logits import Floats
 from tailmean._core.manifest import Rows
 from tailmean._core.progress import say, warn
@@ -28,7 +27,6 @@ from tailmean._model.runner import Runner
 from tailmean._model.taught import Taught
 from tailmean._site import adapting, audit, guarding
 from tailmean._site.seen import Seen
-from tailmean._site.training.members import SiteTraining
 from tailmean._site.training.table import Picked, table_of
 from tailmean._task.positive import Positive
 
@@ -144,7 +142,18 @@ def _chosen(method: str, old: Ensemble, digests: Rows) -> str:
         return "ridge"
     if absent:
         say(f"Note: {lacking}, so the method is ridge. Give all files of labels to train.")
-    return "ridge" if absent else "train"
+        return "ridge"
+    try:
+        require_training()
+    except InputError as error:
+        say(f"Note: The method is ridge, though there are labels enough to train. {error}")
+        return "ridge"
+    return "train"
+
+
+def require_training() -> None:
+    with needing_pytorch("--method train"):
+        import tailmean._site.training.members  # noqa: F401
 
 
 def _by_ridge(old: Ensemble, teaching: _Teaching, seen: Outputs) -> _Learned:
@@ -157,6 +166,9 @@ def _by_ridge(old: Ensemble, teaching: _Teaching, seen: Outputs) -> _Learned:
 def _by_training(
     model: Model, teaching: _Teaching, seen: Outputs, given: PathLike | Table | None, folder: Path
 ) -> _Learned:
+    from tailmean._api.adapt_sources import backbones_of, find_run, find_sources
+    from tailmean._site.training.members import SiteTraining
+
     runner, run = runner_of(model), find_run(model)
     old, device = runner.ensemble, runner.device
     sources = find_sources(model, run, given, teaching.digests)

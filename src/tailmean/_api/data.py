@@ -8,7 +8,7 @@ from typing import Any
 
 from tailmean._api import outputs
 from tailmean._core.arguments import PathLike, as_listed_names, as_mapping, as_path, as_text
-from tailmean._core.errors import InputError
+from tailmean._core.errors import InputError, needing_pytorch
 from tailmean._core.manifest import Problem
 from tailmean._core.progress import progress, say
 from tailmean._core.recipe import Naming, Splitting
@@ -155,7 +155,8 @@ def check(
         dataset = replace(dataset, problems=(*dataset.problems, *notes))
     result = summary(dataset)
     if wrong_labels and result["usable"]:
-        from tailmean._api.labels import pretrained_features, suspect_labels
+        with needing_pytorch("Ranking wrong labels"):
+            from tailmean._api.labels import pretrained_features, suspect_labels
 
         features = pretrained_features(dataset.manifest, settings, device)
         result["problems"] += suspect_labels(dataset.manifest, features)

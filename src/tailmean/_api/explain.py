@@ -9,20 +9,17 @@ from tailmean._api import outputs
 from tailmean._api.models import load, positive_class
 from tailmean._api.run_data import data_of, run_of
 from tailmean._core.arguments import PathLike, as_path
-from tailmean._core.errors import InputError
+from tailmean._core.errors import InputError, needing_pytorch
 from tailmean._core.logits import Floats
 from tailmean._core.manifest import Manifest
 from tailmean._core.progress import say, warn
 from tailmean._dataset.inputs import iter_inputs
 from tailmean._dataset.listing.frames import Table
 from tailmean._dataset.split import sample, source_rows
-from tailmean._jobs.workspace import Workspace
 from tailmean._model.card import Card
 from tailmean._model.explaining import in_cells, patches, regions
 from tailmean._model.model import Model, runner_of
-from tailmean._model.saving import lead_features
 from tailmean._report.explanation import explanation_page
-from tailmean._results.fold import fold_results
 from tailmean._store import shards
 
 _NEAREST = 6
@@ -139,6 +136,10 @@ def _nearest(
     runner = runner_of(model)
     try:
         run = run_of(as_path(model, "model"))
+        with needing_pytorch("Finding them"):
+            from tailmean._jobs.workspace import Workspace
+            from tailmean._model.saving import lead_features
+            from tailmean._results.fold import fold_results
         manifest = run.manifest if data is None and run.data.exists() else data_of(run, data)
         workspace = Workspace(run, manifest, shards.cache_root(), runner.device)
         (fold,) = fold_results(run)

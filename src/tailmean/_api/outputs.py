@@ -83,6 +83,10 @@ def log(given: Any) -> Path:
     return path
 
 
+def promises_a_file(out: Any) -> bool:
+    return as_path(out, "out").suffix.lower() in _PROMISING
+
+
 def folder(out: Any) -> Path:
     """Where a folder is to be written. What it may hold already is for the caller to say."""
     path = as_path(out, "out")

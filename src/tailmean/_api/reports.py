@@ -6,7 +6,7 @@ from typing import Any
 
 from tailmean._api import outputs
 from tailmean._core.arguments import PathLike, as_path
-from tailmean._core.errors import InputError, unknown
+from tailmean._core.errors import InputError, needing_pytorch, unknown
 from tailmean._core.progress import warn
 from tailmean._domainbed.read import is_sweep, read_sweep
 from tailmean._report import formats
@@ -115,10 +115,11 @@ def _is_own_page(out: Path, run: RunFolder) -> bool:
 
 
 def _ours(run: RunFolder, out: Path | None, format: str, images: bool) -> dict[str, Any]:
-    from tailmean._domainbed.write import write_records
-    from tailmean._report.page import run_page, write_page
-    from tailmean._results.fold import fold_results
-    from tailmean._results.summary import summarise
+    with needing_pytorch("The report of a run"):
+        from tailmean._domainbed.write import write_records
+        from tailmean._report.page import run_page, write_page
+        from tailmean._results.fold import fold_results
+        from tailmean._results.summary import summarise
 
     methods = fold_results(run)
     summary = summarise(run, methods)
@@ -149,7 +150,8 @@ def _theirs(folder: Path, out: Path | None, format: str, selection: str) -> dict
     for name, reason in sweep.reasons.items():
         warn(f"Left out {name}: {reason}")
     if format == "html":
-        from tailmean._report.page import tables_page
+        with needing_pytorch("This page"):
+            from tailmean._report.page import tables_page
 
         text = tables_page(folder.absolute().name, sweep.tables, sweep.reasons)
     else:

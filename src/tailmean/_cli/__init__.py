@@ -22,6 +22,9 @@ def main() -> None:
     # and again as they are made, and once more at exit.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+    if os.name == "nt" and isinstance(sys.stdout, io.TextIOWrapper):
+        # A table that is sent to a file would get the locale's letters, and two ends to a line.
+        sys.stdout.reconfigure(encoding="utf-8", newline="")
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # A name may be in any script, and a terminal not.
             stream.reconfigure(errors="backslashreplace")

@@ -696,12 +696,15 @@ def collapse(
 @app.command()
 def export(
     model: o.ModelPath,
-    out: Annotated[Path, Option(help="The file to write.")] = Path("model.onnx"),
+    out: Annotated[Path, Option(help="A new folder, or an .onnx file.")] = Path("model.onnx"),
     novelty: Annotated[bool, Option("--novelty", help="Add novelty and unfamiliar.")] = False,
+    bits: Annotated[
+        int | None, Option(metavar="8|16|32", help="Store a folder's weights in so many bits.")
+    ] = None,
     as_json: o.Json = False,
 ) -> None:
-    """Write the model as one ONNX file."""
-    _show(tailmean.export(model, out, novelty=novelty), as_json, printing.export)
+    """Write a model that needs no PyTorch: a folder for the runtime, or one ONNX file."""
+    _show(tailmean.export(model, out, novelty=novelty, bits=bits), as_json, printing.export)
 
 
 @app.command()

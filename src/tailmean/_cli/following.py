@@ -9,7 +9,7 @@ from pathlib import Path
 def typed(path: Path) -> str:
     """A path as it is typed in a shell, from the current folder."""
     here = Path.cwd()
-    text = str(path.relative_to(here) if path.is_relative_to(here) else path)
+    text = (path.relative_to(here) if path.is_relative_to(here) else path).as_posix()
     if text.startswith("-"):  # It would be taken for a flag.
         text = f"./{text}"
     return shlex.quote(text)

@@ -105,6 +105,14 @@ def collapse(result: Result) -> None:
 
 
 def export(result: Result) -> None:
+    if "bits" in result:
+        print(
+            f"Wrote {result['out']}: {result['bytes'] / 1e6:.1f} MB, with weights in "
+            f"{result['bits']} bits. On made-up images its probabilities are within "
+            f"{result['max_difference']:.0e} of the model's.\n"
+            f"Next: tailmean serve {typed(Path(result['out']))}"
+        )
+        return
     height, width = result["image_height"], result["image_width"]
     print(
         f"Wrote {result['out']}: images uint8 [N, {height}, {width}, 3] -> probabilities "

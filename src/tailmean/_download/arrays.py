@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from tailmean._core.errors import needing_pytorch
 from tailmean._download.fetch import Progress, RemoteFile, fetch
 from tailmean._download.unpack import unpack
 from tailmean._store import atomic
@@ -17,7 +18,8 @@ NAMES = ("mnist", "usps", "svhn", "cifar10", "stl10")
 
 
 def build(name: str, archives: Path, scratch: Path, progress: Progress) -> Path:
-    import torchvision
+    with needing_pytorch(f"Unpacking {name}"):
+        import torchvision
 
     def get(url: str, md5: str) -> Path:
         return fetch(RemoteFile(url, digest=md5, algorithm="md5"), archives, progress)

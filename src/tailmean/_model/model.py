@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,9 +27,6 @@ from tailmean._model.ensemble import Ensemble
 from tailmean._model.flagging import Flag, class_to_flag, group_decisions
 from tailmean._model.runner import NamedImage, Runner
 from tailmean._task.positive import Positive
-
-if TYPE_CHECKING:
-    import torch
 
 ImageLike = str | os.PathLike[str] | Image.Image | NDArray[np.uint8]
 Images = Iterable[ImageLike] | ImageLike
@@ -59,9 +56,7 @@ class Model:
     [False, True]
     """
 
-    def __init__(
-        self, ensemble: Ensemble, device: "torch.device", folder: Path | None = None
-    ) -> None:
+    def __init__(self, ensemble: Ensemble, device: object, folder: Path | None = None) -> None:
         self._runner = Runner(ensemble, device)
         self._folder = folder
 
@@ -318,7 +313,7 @@ def _is_listing(images: Any) -> bool:
     return isinstance(images, str | os.PathLike) or is_table(images)
 
 
-def on_device(model: Model, device: "torch.device") -> Model:
+def on_device(model: Model, device: object) -> Model:
     return Model(model._runner.ensemble, device, model._folder)
 
 
@@ -327,7 +322,7 @@ def with_ensemble(model: Model, ensemble: Ensemble) -> Model:
     return Model(ensemble, model._runner.device, model._folder)
 
 
-def _unpickled(fields: Any, content: bytes, device: "torch.device", folder: Path | None) -> Model:
+def _unpickled(fields: Any, content: bytes, device: object, folder: Path | None) -> Model:
     return Model(Ensemble.unpacked(fields, content), device, folder)
 
 

@@ -42,7 +42,8 @@ class _Session:
         ort = onnx_runtime()
         options = ort.SessionOptions()
         options.intra_op_num_threads = 1
-        options.enable_cpu_mem_arena = False  # Each of the many sessions would keep its own.
+        # Each of the many sessions, and each thread, would keep a block of its own.
+        options.enable_cpu_mem_arena = options.enable_mem_pattern = False
         options.log_severity_level = 4  # An error is raised too.
         self._held = [ort.OrtValue.ortvalue_from_numpy(weights[name]) for name in graph.held]
         if graph.held:

@@ -71,7 +71,7 @@ def _walk(
                 # Below the first link each further one is followed once. Otherwise n folders
                 # that all link to each other would be walked in n! orders.
                 followed = set() if links is None else links
-                link = entry.stat(follow_symlinks=False)
+                link = Path(entry).lstat()  # On Windows an entry's own has no inode.
                 if here in above or (link.st_dev, link.st_ino) in followed:
                     yield Found("loop", path)
                     continue

@@ -32,9 +32,8 @@ def for_folder(old: Ensemble, bits: int | None) -> tuple[Ensemble, float]:
     if bits == 32:  # It computes with the very same numbers.
         return new, largest
     after = _probabilities(new, new.networks.engine(new.card, CPU))
-    return _as_another_model(new.made_from(whole, "fewer_bits")), float(
-        np.abs(after - before).max()
-    )
+    largest = float(np.abs(after - before).max())
+    return _as_another_model(new.made_from(whole, "fewer_bits")), largest
 
 
 def _in_float32(old: Ensemble) -> Ensemble:

@@ -72,11 +72,19 @@ class _Joint(_Piece):
 
 
 class _FixedSizes(TorchFunctionMode):
-    """Sizes as plain numbers. The tracer makes tensors of them, which few networks expect."""
+    """Sizes as plain numbers. The tracer makes tensors of them, which few networks expect.
+
+    With them a linear layer becomes one product of matrices, which takes its weights as they lie.
+    ONNX Runtime would otherwise hold a transposed copy of each while it opens the graph.
+    """
 
     def __torch_function__(
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
+        if func is F.linear and args[0].ndim > 2:
+            *leading, width = map(int, args[0].shape)
+            rows = F.linear(args[0].reshape(-1, width), *args[1:], **(kwargs or {}))
+            return rows.reshape(*leading, -1)
         found = func(*args, **(kwargs or {}))
         if isinstance(found, torch.Size):
             return torch.Size([int(side) for side in found])

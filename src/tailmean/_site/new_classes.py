@@ -6,13 +6,13 @@ from dataclasses import replace
 import numpy as np
 
 from tailmean._core.logits import Floats
-from tailmean._methods.table import METHODS
-from tailmean._model.card import Card
 from tailmean._model.ensemble import Ensemble
 
 
-def can_gain_classes(card: Card) -> bool:
-    return not (card.lead.is_classical or METHODS[card.combiner].learner)
+def can_gain_classes(ensemble: Ensemble) -> bool:
+    """Not with classical members, nor with a combiner that has learned weights."""
+    has_learned = any(name.split("/")[2] == "combiner" for name in ensemble.networks.arrays)
+    return not (ensemble.card.lead.is_classical or has_learned)
 
 
 def with_classes(ensemble: Ensemble, names: Sequence[str]) -> Ensemble:

@@ -1,0 +1,255 @@
+"""The runtime, both as its wheel in a new environment and as this source with all else hidden."""
+
+import io
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+import tomllib
+import venv
+from contextlib import contextmanager
+from importlib import metadata
+from pathlib import Path
+from urllib.request import ProxyHandler, build_opener
+
+import imagecodecs
+import numpy as np
+import pydicom
+import pytest
+import tifffile
+from client import ask, form
+from new_sites import picture, read
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+from PIL import Image
+from pydicom import uid
+from toy import CLASSES
+
+import tailmean
+from tailmean._model.networks import Networks
+
+ROOT = Path(__file__).parents[2]
+FIXTURES = ROOT / "tests/fixtures"
+JSON = {"Content-Type": "application/json"}
+
+
+def project(folder):
+    return tomllib.loads((folder / "pyproject.toml").read_text())["project"]
+
+
+def everything_in(project):
+    extras = project["optional-dependencies"].values()
+    return {*project["dependencies"], *(each for extra in extras for each in extra)}
+
+
+def modules_of(requirements):
+    """Of these packages, and of all that they need."""
+    found, waiting = set(), list(requirements)
+    while waiting:
+        needed = Requirement(waiting.pop())
+        name = canonicalize_name(needed.name)
+        if name not in found and (not needed.marker or needed.marker.evaluate({"extra": ""})):
+            found.add(name)
+            waiting += metadata.requires(name) or []
+    owners = metadata.packages_distributions().items()
+    return [module for module, names in owners if found & set(map(canonicalize_name, names))]
+
+
+class Command:
+    """It runs in `folder`, with a cache of its own."""
+
+    def __init__(self, start, folder, *, without=()):
+        self._start, self._folder = list(start), folder
+        self._environment = {k: v for k, v in os.environ.items() if k not in without}
+        self._environment["TAILMEAN_CACHE"] = str(folder / "cache")
+
+    def started(self, *words):
+        line, pipe = [*self._start, *map(str, words)], subprocess.PIPE
+        options = {"cwd": self._folder, "env": self._environment, "text": True}
+        return subprocess.Popen(line, stdout=pipe, stderr=pipe, **options)
+
+    def __call__(self, *words, status=0):
+        """What it printed on both streams."""
+        process = self.started(*words)
+        out, err = process.communicate()
+        assert process.returncode == status, out + err
+        assert "Traceback" not in err
+        return out, err
+
+    @contextmanager
+    def listening(self, *words):
+        with self.started(*words, "--port", 0) as process:
+            try:
+                said = ""
+                while not (found := re.search(r"http://127\.0\.0\.1:(\d+)", said)):
+                    line = process.stderr.readline()
+                    assert line, said
+                    said += line
+                yield int(found[1])
+            finally:
+                process.send_signal(signal.SIGTERM)
+
+
+@pytest.fixture(scope="module")
+def hidden():
+    modules = modules_of(project(ROOT / "runtime")["dependencies"])
+    return [sys.executable, Path(__file__).with_name("as_the_runtime.py"), ",".join(modules)]
+
+
+@pytest.fixture(scope="module")
+def exported(tmp_path_factory):
+    out = tmp_path_factory.mktemp("exported") / "model"
+    return tailmean.export(FIXTURES / "format-4/run", out)["out"]
+
+
+def dicom_of(pixels):
+    dataset = pydicom.Dataset()
+    dataset.SOPClassUID = uid.SecondaryCaptureImageStorage
+    dataset.set_pixel_data(pixels, "RGB", 8)
+    return dataset
+
+
+def write_mixed_site(folder):
+    """A third is DICOM. Returns each picture's class, by its pixels."""
+    folder.mkdir()
+    truth = {}
+    for number in range(45):
+        pixels = picture(number // 15, 2, 300 + number)
+        truth[pixels.tobytes()] = CLASSES[number // 15]
+        name = "".join(np.random.default_rng(number).choice(list("bcdfghklmnpqrst"), 8))
+        if number % 3:
+            Image.fromarray(pixels).save(folder / f"{name}.png")
+        else:
+            dicom_of(pixels).save_as(folder / f"{name}.dcm", enforce_file_format=True)
+    return truth
+
+
+def answer_all(port, truth):
+    state = ask(port, "/state")[1]
+    while key := state["open"]:
+        with build_opener(ProxyHandler({})).open(f"http://127.0.0.1:{port}/picture/{key}") as shown:
+            label = truth[Image.open(io.BytesIO(shown.read())).tobytes()]
+        reply = json.dumps({"image": key, "label": label}).encode()
+        status, state = ask(port, "/answer", reply, **JSON)
+        assert status == 200, state
+    assert state["answered"] == 33
+
+
+def from_label_to_serve(run, model, folder, monkeypatch):
+    truth = write_mixed_site(folder / "site")
+    asked = ("--to-label", 15, "--audit", 18)
+    with run.listening("label", model, "site", "--out", "labels.csv", *asked) as port:
+        answer_all(port, truth)
+    out, _ = run("adapt", model, "labels.csv", "--out", "adapted", "--method", "ridge", "--json")
+    assert json.loads(out)["images"] == 15
+    rule = ("--positive", "spot", "--sensitivity", 0.6)
+    run("calibrate", "adapted", "labels.csv", *rule, "--out", "live")
+    run("predict", "live", "site", "--out", "rows.csv", "--probabilities")
+    run("evaluate", "live", "labels.csv", "--out", "scores.html")
+    assert "needs matplotlib" in (folder / "scores.html").read_text()
+    rows = read(folder / "rows.csv")
+    files = [folder / row["path"] for row in rows]
+    with run.listening("serve", "live") as port:
+        assert ask(port, "/health")[1]["rule"]["positive"] == "spot"
+        served = ask(port, "/predict", form(*((f.name, f.read_bytes()) for f in files)))[1]
+
+    monkeypatch.setattr(Networks, "engine", Networks.pytorch_engine)
+    by_pytorch = tailmean.load(folder / "live").decide(files)
+    assert (len(rows), sum(file.suffix == ".dcm" for file in files)) == (45, 15)
+    assert {each["review"] for each in by_pytorch} == {False, True}
+    for row, answer, expected in zip(rows, served["predictions"], by_pytorch, strict=True):
+        written = {name: float(row[f"p_{name}"]) for name in CLASSES}
+        assert written == pytest.approx(expected["probabilities"], abs=0.005)
+        assert answer["probabilities"] == pytest.approx(expected["probabilities"], abs=0.005)
+        assert (row["review"] == "true") == answer["review"] == expected["review"]
+
+
+def test_it_asks_for_nothing_that_the_full_package_does_not():
+    assert everything_in(project(ROOT / "runtime")) <= everything_in(project(ROOT))
+
+
+def test_its_verbs_need_only_what_it_depends_on(hidden, exported, tmp_path, monkeypatch):
+    run = Command(hidden, tmp_path)
+    from_label_to_serve(run, exported, tmp_path, monkeypatch)
+    run("check", FIXTURES / "format-4/data")
+    _, err = run("explain", "live", next(tmp_path.glob("site/*.dcm")), "--out", "why.html")
+    assert "nearest training images are not shown" in err
+
+
+@pytest.mark.parametrize(
+    ("words", "advice"),
+    [
+        (["train", "DATA"], "pip uninstall tailmean-runtime"),
+        (["export", "MODEL", "--out", "new"], "pip uninstall tailmean-runtime"),
+        (["check", "DATA", "--labels"], "pip uninstall tailmean-runtime"),
+        (["report", FIXTURES / "format-4/run", "--format", "md"], "pip uninstall"),
+        (["adapt", "MODEL", "DATA", "--out", "new", "--method", "train"], "pip uninstall"),
+        (["predict", "MODEL", "DATA", "--device", "cuda"], "pip uninstall"),
+        (["predict", FIXTURES / "format-3/live", "DATA"], "tailmean export MODEL --out FOLDER"),
+    ],
+)
+def test_what_needs_pytorch_says_what_to_do(hidden, exported, tmp_path, words, advice):
+    named = {"DATA": FIXTURES / "format-4/data", "MODEL": exported}
+    _, err = Command(hidden, tmp_path)(*(named.get(word, word) for word in words), status=2)
+    assert "needs the full package, with PyTorch" in err
+    assert advice in err
+    assert not list(tmp_path.iterdir())
+
+
+def test_auto_adapts_by_ridge_to_a_new_class_and_says_why(hidden, exported, tmp_path):
+    for label, name in enumerate([*CLASSES, "blank"]):
+        (tmp_path / "site" / name).mkdir(parents=True)
+        for i in range(16):
+            pixels = picture(label % 3, 2, 400 + i) // (8 if name == "blank" else 1)
+            Image.fromarray(pixels).save(tmp_path / "site" / name / f"{16 * label + i}.png")
+    out, err = Command(hidden, tmp_path)("adapt", exported, "site", "--out", "new", "--json")
+    assert (json.loads(out)["method"], json.loads(out)["new_classes"]) == ("ridge", ["blank"])
+    assert "labels enough to train" in err
+    assert tailmean.load(tmp_path / "new").predict(tmp_path / "site/blank/50.png") == ["blank"]
+
+
+def test_a_file_that_needs_the_codecs_names_them(hidden, exported, tmp_path):
+    (site := tmp_path / "site").mkdir()
+    pixels = picture(0, 2, 0)
+    tifffile.imwrite(site / "deflate.tif", pixels, compression="zlib")
+    tifffile.imwrite(site / "lzw.tif", pixels.astype(np.uint16) * 16, compression="lzw")
+    (dataset := dicom_of(pixels)).compress(uid.RLELossless)
+    dataset.save_as(site / "rle.dcm", enforce_file_format=True)
+    dataset.PixelData = pydicom.encaps.encapsulate([imagecodecs.jpegls_encode(pixels)])
+    dataset.file_meta.TransferSyntaxUID = uid.JPEGLSLossless
+    dataset.save_as(site / "jpegls.dcm", enforce_file_format=True)
+    Command(hidden, tmp_path)("predict", exported, "site", "--out", "rows.csv")
+    errors = {Path(row["path"]).stem: row["error"] for row in read(tmp_path / "rows.csv")}
+    assert errors["deflate"] == errors["rle"] == ""
+    assert all(errors[name].endswith("pip install imagecodecs") for name in ("lzw", "jpegls"))
+
+
+@pytest.mark.install
+def test_from_its_wheel_it_is_small_and_does_the_whole_job(exported, tmp_path, monkeypatch):
+    programs, outside = tmp_path / "venv/bin", ("PYTHONPATH", "PYTHONDONTWRITEBYTECODE")
+    venv.create(tmp_path / "venv", with_pip=True, symlinks=True)
+    pip = Command([programs / "python", "-m", "pip"], tmp_path, without=outside)
+    with pip.started("index", "versions", "hatchling", "--retries", 0, "--timeout", 20) as asking:
+        asking.communicate()
+    if asking.returncode:
+        pytest.skip("pip reaches no package index")
+    pip("wheel", "--no-deps", ROOT / "runtime")
+    pip("install", *tmp_path.glob("*.whl"))
+
+    du = subprocess.run(["du", "-sk", tmp_path / "venv"], capture_output=True, check=True)
+    size = int(du.stdout.split()[0]) * 1024
+    print(f"The environment takes {size / 1e6:.0f} MB.")
+    assert size < 500e6
+    installed = {each["name"] for each in json.loads(pip("list", "--format", "json")[0])}
+    assert not installed & {"torch", "timm", "matplotlib", "tailmean"}
+    run = Command([programs / "tailmean"], tmp_path, without=outside)
+    from_label_to_serve(run, exported, tmp_path, monkeypatch)
+
+    if (ROOT / ".git").exists():
+        pip("uninstall", "--yes", "tailmean-runtime")
+        pip("install", "--no-deps", f"git+{ROOT.as_uri()}#subdirectory=runtime")
+        run("predict", "live", "site", "--out", "again.csv", "--probabilities")
+        assert read(tmp_path / "again.csv") == read(tmp_path / "rows.csv")
+    assert run("--version")[0].strip() == project(ROOT)["version"]
