@@ -41,6 +41,7 @@ nav:
       - data.md
       - tasks.md
       - models.md
+      - shipping.md
       - new-site.md
       - labelling.md
       - adapting.md
