@@ -238,10 +238,8 @@ def test_from_its_wheel_it_is_small_and_does_the_whole_job(exported, tmp_path, m
     pip("wheel", "--no-deps", ROOT / "runtime")
     pip("install", *tmp_path.glob("*.whl"))
 
-    du = subprocess.run(["du", "-sk", tmp_path / "venv"], capture_output=True, check=True)
-    size = int(du.stdout.split()[0]) * 1024
-    print(f"The environment takes {size / 1e6:.0f} MB.")
-    assert size < 500e6
+    du = subprocess.run(["du", "-sm", tmp_path / "venv"], capture_output=True, check=True)
+    assert int(du.stdout.split()[0]) < 500
     installed = {each["name"] for each in json.loads(pip("list", "--format", "json")[0])}
     assert not installed & {"torch", "timm", "matplotlib", "tailmean"}
     run = Command([programs / "tailmean"], tmp_path, without=outside)
