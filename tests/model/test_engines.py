@@ -122,11 +122,14 @@ def test_an_earlier_model_is_traced_once_and_stays_as_it_is(tmp_path, nothing_tr
         (lambda net, x: x + 100 * net.head.bias[0].item(), "other answers"),
     ],
 )
-def test_a_model_that_cannot_be_traced_keeps_pytorch(nothing_traced, monkeypatch, odd, cause):
+def test_a_model_that_cannot_be_traced_keeps_pytorch(
+    nothing_traced, monkeypatch, capfd, odd, cause
+):
     real = Branch.classify
     monkeypatch.setattr(Branch, "classify", lambda net, features: odd(net, real(net, features)))
     runner = runner_of(tailmean.load(FIXTURES / "format-3/live", device="cpu"))
     assert isinstance(runner.engine, TorchEngine)
+    assert capfd.readouterr() == ("", "")
     with pytest.raises(Untraceable, match=cause):
         runner.ensemble.networks.require_graphs()
 

@@ -1,7 +1,7 @@
 """From a family's networks to ONNX graphs that hold none of their weights.
 
-This takes the exporter that is built on TorchScript. The one that is built on `torch.export` is
-over ten times slower, which every training would pay.
+This takes the exporter that is built on TorchScript. The one that is built on `torch.export` takes
+about ten times as long, half a minute for a default model, which every training would pay.
 """
 
 import copy
@@ -45,6 +45,8 @@ class _Piece(nn.Module):
             if tensor.is_floating_point():
                 tensor.zero_()
         self.eval()
+        # The exporter always turns its log on, and would print a graph that fails into the output.
+        self.register_forward_pre_hook(lambda *_: torch._C._jit_set_onnx_log_enabled(False))
 
 
 class _Trunk(_Piece):
