@@ -8,7 +8,7 @@ import numpy as np
 from tailmean._core.architecture import Architecture
 from tailmean._core.job import Fold
 from tailmean._core.manifest import Manifest
-from tailmean._core.presets import FOR_LARGE_PICTURES
+from tailmean._core.presets import FOR_LARGE_PICTURES, UNVIEWED_TASKS
 from tailmean._core.progress import say
 from tailmean._core.recipe import Recipe
 from tailmean._core.settings import Settings, key_of
@@ -69,6 +69,7 @@ def data_defaults(
     share = 1 - recipe.splitting.validation_share
     images = share * fmean(len(source_rows(manifest, fold.sources)) for fold in folds)
     aspect = recipe.lead.encoder.aspect if "aspect" in given else kept_aspect(pictures.aspect)
+    asks_to_augment = any(key.rpartition(".")[2] in ("augment", "member_augment") for key in given)
     defaults: Settings = {}
     for family in recipe.families:
         own = dict(by_paper)
@@ -76,6 +77,8 @@ def data_defaults(
             own = sized_settings(images, pictures.side, len(folds[0].sources))
         if family.encoder.pool_patches:
             own["aspect"] = aspect
+        if manifest.task in UNVIEWED_TASKS and not asks_to_augment:
+            own["views"] = 0
         defaults |= {key_of(family.name, name): value for name, value in own.items()}
 
     refused = task_of(manifest).refused

@@ -86,7 +86,7 @@ RENDERERS: dict[str, Callable[[Sequence[Table]], str]] = {
     "csv": comma_separated,
 }
 MARKS = {
-    "md": rb"\A\*\*(Accuracy \(%\) on |Dataset: .*, model selection method: )",
+    "md": rb"\A\*\*((Accuracy|Mean AUROC) \(%\) on |Dataset: .*, model selection method: )",
     "latex": rb"\A" + _LATEX_MARK.encode(),
     "csv": rb"\A(method(,n,|,validation\n|\n)|Algorithm,.*,Avg\n)",
 }

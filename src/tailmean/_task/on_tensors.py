@@ -21,6 +21,8 @@ class OnTensors(ABC):
 
     undecided: ClassVar[float] = 0.0
     """Probabilities less this are logits of the same answers."""
+    bias_pace: ClassVar[float] = 1.0
+    """How many times as fast as its weights the bias of a head on the patches learns."""
 
     @abstractmethod
     def losses(self, logits: Tensor, labels: Tensor, smoothing: float = 0.0) -> Tensor:

@@ -18,6 +18,9 @@ class SeveralLabelsOnTensors(OnTensors):
     """A row's loss is the sum of its labels', which is the cross-entropy of its whole answer."""
 
     undecided = 0.5
+    # The strongest patches of any image score high. Classes that compete cancel that, and here the
+    # bias must, or else the weights are spent on it.
+    bias_pace = 30.0
 
     def __init__(self, on_arrays: Task) -> None:
         self._on_arrays = on_arrays

@@ -48,13 +48,15 @@ class PatchTrainer(nn.Module):
         self._start = net.patch_weight * self._spread
         self._is_new = not self._start.any()
         self.weight = nn.Parameter(self._start.clone())
-        self.bias = nn.Parameter(net.patch_bias + net.patch_weight @ self._mean)
+        self._pace = task.on_tensors.bias_pace
+        self.bias = nn.Parameter((net.patch_bias + net.patch_weight @ self._mean) / self._pace)
         self.optimizer = torch.optim.Adam(self.parameters(), _LR, fused=True)
 
     def update(self, stored: Batch, step: int) -> None:
         """Take a step, and hand the head to the network."""
         strongest = self._strongest(patches_of(stored.inputs, self._prefix), step)
-        logits = ((strongest - self._mean) / self._spread * self.weight).sum(-1) + self.bias
+        logits = ((strongest - self._mean) / self._spread * self.weight).sum(-1)
+        logits = logits + self._pace * self.bias
         # Each class has 1/rivals of the gradient, so the same penalty binds harder with more.
         penalty = _PENALTY * min(1.0, 4 / self._task.rivals(len(self.weight)))
         moved = (self.weight - self._start).square().sum()
@@ -63,7 +65,7 @@ class PatchTrainer(nn.Module):
         self.optimizer.zero_grad()
         weight, bias = self._head
         weight.copy_(self.weight.detach() / self._spread)
-        bias.copy_(self.bias.detach() - weight @ self._mean)
+        bias.copy_(self._pace * self.bias.detach() - weight @ self._mean)
 
     def _losses(self, logits: Tensor, batch: Batch) -> Tensor:
         losses = self._task.on_tensors.losses(logits, batch.labels, self._training.label_smoothing)
