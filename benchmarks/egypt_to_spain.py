@@ -100,7 +100,7 @@ def main(run: Path, site: Path, out: Path) -> None:
     os.chdir(out)
     divide(images)
     positive = runner_of(tailmean.load(run)).card.positive(POSITIVE)
-    aim = Aim(per="group", positive=positive, sensitivity=SENSITIVITY)
+    aim = Aim(per="group", positives=(positive,), sensitivity=SENSITIVITY)
     label(run, "spain", "spain.csv", truth, TO_LABEL, 0, aim)
 
     adapted, live = Path("models/spain"), Path("models/live")

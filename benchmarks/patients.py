@@ -129,7 +129,7 @@ def in_rounds(site: Site, pool: np.ndarray, positive: int | None) -> np.ndarray:
         free = np.setdiff1d(pool, taken)
         logits = site.after(taken) if len(taken) else site.logits
         known = logits[free], site.features[free], site.features[taken], site.labels[taken], ROUND
-        rows = next_round(*known) if positive is None else round_for(alone(positive), *known)
+        rows = next_round(*known) if positive is None else round_for([alone(positive)], *known)
         taken = np.r_[taken, free[rows]]
     return taken
 

@@ -16,7 +16,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from unseen_sites import Draw, Site
 
 from tailmean import InputError, read_image
-from tailmean._model.baseline import of_outputs
+from tailmean._model.baseline import with_outputs
 from tailmean._model.card import Card, Promise
 from tailmean._model.decision import Rule, Ruling
 from tailmean._scoring import drift
@@ -165,9 +165,9 @@ def drifts(site: Site) -> Values:
     plain = measures["of the same site"]
     for draw, new, seed in repeats(site):
         rng = np.random.default_rng(seed)
-        task, outputs = site.model.task, draw.outputs
-        unfamiliar = _ruling(site.model.card, draw).unfamiliar
-        plain[:, drift.NOVELTY :] = of_outputs(task, outputs.logits, outputs.novelty, unfamiliar)
+        card, outputs = site.model.card, draw.outputs
+        unfamiliar = _ruling(card, draw).unfamiliar
+        plain[:] = with_outputs(card, plain, outputs.logits, outputs.novelty, unfamiliar)
         rows, rest = (rng.permutation(half) for half in site.split(new, 0.5, seed))
         rows, batch = rows[:BASELINE_IMAGES], rest[:BATCH]
         if not (drift.is_enough(site.groups[rows]) and drift.is_enough(site.groups[batch])):

@@ -1,5 +1,9 @@
 """What every page must do in a real browser."""
 
+import base64
+import io
+
+from PIL import Image
 from selenium.webdriver.support.wait import WebDriverWait
 
 WIDTHS = (1280, 390)
@@ -37,6 +41,18 @@ def faults(browser):
 
 def until(browser, script):
     return WebDriverWait(browser, 60, 0.02).until(lambda _: browser.execute_script(script))
+
+
+def on_screen(browser):
+    """The picture that the page of `label` shows."""
+    until(browser, "return !busy")
+    address = browser.execute_script(
+        """const canvas = document.createElement("canvas");
+        [canvas.width, canvas.height] = [picture.naturalWidth, picture.naturalHeight];
+        canvas.getContext("2d").drawImage(picture, 0, 0);
+        return canvas.toDataURL();"""
+    )
+    return Image.open(io.BytesIO(base64.b64decode(address.partition(",")[2])))
 
 
 def text_of(browser):

@@ -28,7 +28,7 @@ from tailmean._site.pool import Aim
 from tailmean._task.positive import Positive
 
 DOWN = Positive(CLASSES.index("down"), ("down",))
-PLAN = Aim(per="group", positive=DOWN, sensitivity=0.8)
+PLAN = Aim(per="group", positives=(DOWN,), sensitivity=0.8)
 
 
 def write_patients(root, numbers):
@@ -115,7 +115,7 @@ def test_the_audit_draws_whole_patients_and_stops_when_it_has_enough(model, clin
 
 
 def test_a_plan_for_images_stops_where_calibrate_agrees(model, clinic, tmp_path):
-    labelling = start(model, clinic, tmp_path / "a.csv", Aim(positive=DOWN, sensitivity=0.75))
+    labelling = start(model, clinic, tmp_path / "a.csv", Aim(positives=(DOWN,), sensitivity=0.75))
     answer_all(labelling, clinic)
     assert labelling.summary()["to_learn"] == 6
     assert labelling.summary()["audited"] < 60
@@ -125,8 +125,10 @@ def test_a_plan_for_images_stops_where_calibrate_agrees(model, clinic, tmp_path)
 
 def test_a_site_that_is_too_small_is_told_so_as_soon_as_that_is_known(model, clinic, tmp_path):
     with pytest.raises(InputError, match=r"needs 99 groups.* only 40 groups"):
-        start(model, clinic, tmp_path / "a.csv", Aim(per="group", positive=DOWN, sensitivity=0.99))
-    aim = Aim(per="group", positive=PLAN.positive, sensitivity=0.97)
+        start(
+            model, clinic, tmp_path / "a.csv", Aim(per="group", positives=(DOWN,), sensitivity=0.99)
+        )
+    aim = Aim(per="group", positives=PLAN.positives, sensitivity=0.97)
     labelling = start(model, clinic, tmp_path / "a.csv", aim)
     asked = set(map(patient, answer_all(labelling, clinic)))
     assert sum(not is_ill(name) for name in asked) == 40 - 33 + 1

@@ -1,5 +1,4 @@
 import asyncio
-import base64
 import io
 import json
 import re
@@ -14,7 +13,7 @@ import pytest
 from client import ask
 from fastapi import FastAPI
 from fastapi.responses import HTMLResponse
-from in_a_browser import faults, text_of, until
+from in_a_browser import faults, on_screen, text_of, until
 from new_sites import marked, picture, read, truth, write_table
 from PIL import Image
 from selenium.webdriver import ActionChains, Keys
@@ -73,17 +72,6 @@ def press(browser, key):
     until(browser, "return !busy")
     ActionChains(browser).send_keys(key).perform()
     until(browser, "return !busy")
-
-
-def on_screen(browser):
-    until(browser, "return !busy")
-    address = browser.execute_script(
-        """const canvas = document.createElement("canvas");
-        [canvas.width, canvas.height] = [picture.naturalWidth, picture.naturalHeight];
-        canvas.getContext("2d").drawImage(picture, 0, 0);
-        return canvas.toDataURL();"""
-    )
-    return Image.open(io.BytesIO(base64.b64decode(address.partition(",")[2])))
 
 
 def test_a_person_labels_a_site_with_the_keys(model, site, eye, browser, tmp_path):

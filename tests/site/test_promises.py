@@ -66,7 +66,7 @@ def test_a_round_looks_for_the_positive_class():
     labels = np.repeat([0, 1, 2], [200, 200, 20])
     features = 3 * np.eye(3)[labels] + rng.normal(size=(len(labels), 3)) / 3
     known = features, features, features[[0, 200, 400]], np.arange(3), 10
-    rows = round_for(Positive(2, ("rare",)), *known)
+    rows = round_for([Positive(2, ("rare",))], *known)
     assert len(set(rows)) == 10
     assert (labels[rows] == 2).sum() >= 5 > (labels[next_round(*known)] == 2).sum()
 
@@ -95,7 +95,7 @@ def checked(found, missed, unanswered=0, well=10, **more):
     labels = np.repeat([1, 1, UNANSWERED, 0], [found, missed, unanswered, well])
     rows = np.arange(len(labels))
     options = {"per": "group"} | more
-    return keeping.check(RULE, ILL, Sample(labels, rows), 0 * rows, rows < found, **options)
+    return keeping.check(RULE, [ILL], Sample(labels, rows), 0 * rows, rows < found, **options)
 
 
 @pytest.mark.parametrize(

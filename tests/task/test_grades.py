@@ -45,7 +45,7 @@ def test_a_positive_grade_covers_the_later_ones_and_a_class_only_itself():
 
 def test_the_sum_of_the_later_grades_sends_to_review_and_a_later_label_needs_none():
     logits = np.log([[0.55, 0.15, 0.15, 0.15], [0.7, 0.28, 0.01, 0.01], [0.1, 0.1, 0.1, 0.7]])
-    rule = Rule(task=GRADES, least_confidence=0, most_novelty=1, watched=Watch(MILD, 0.4))
+    rule = Rule(task=GRADES, least_confidence=0, most_novelty=1, watched=[Watch(MILD, 0.4)])
     assert rule.apply(logits, np.zeros(3)).review.tolist() == [True, False, False]
 
 
@@ -70,7 +70,7 @@ def test_a_rule_finds_that_grade_or_a_later_one_as_often_as_promised(name, per, 
         sample, own = site(rng, 200)
         ruling = Rule(**plain).apply(own, np.zeros(len(own)))
         threshold = promises.for_sensitivity(sample, ruling, positive, 0.9, per=per)
-        rule = Rule(**plain, watched=Watch(positive, threshold))
+        rule = Rule(**plain, watched=[Watch(positive, threshold)])
         ruling = rule.apply(logits, np.zeros(len(logits)))
         found = cases.pooled(ruling.review | (ruling.label >= first))
         missed.append(1 - found[cases.pooled(later.labels >= first)].mean())

@@ -117,7 +117,7 @@ def test_a_rule_decides_alike_on_arrays_and_tensors():
         least_confidence=0,
         most_novelty=1,
         thresholds=[0.5, 0.2],
-        watched=Watch(TASK.positive(["a", "b"], "b"), 0.05),
+        watched=[Watch(TASK.positive(["a", "b"], "b"), 0.05)],
     )
     for kind in (np.asarray, torch.from_numpy):
         ruling = rule.apply(kind(logits), kind(np.zeros(3)))

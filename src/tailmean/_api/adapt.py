@@ -40,7 +40,7 @@ def adapt(
     *,
     method: str = "auto",
     sources: PathLike | Table | None = None,
-    positive: str | None = None,
+    positive: str | Sequence[str] | None = None,
     unlabelled: PathLike | Table | None = None,
     aliases: Mapping[str, str] | None = None,
     skip_unreadable: bool = False,
@@ -48,6 +48,8 @@ def adapt(
     root: PathLike | None = None,
     layout: str | None = None,
     group_pattern: str | None = None,
+    separator: str | None = None,
+    blank: str | None = None,
     device: str | None = None,
 ) -> dict[str, Any]:
     """Fit a model to a new site, from some labels or from none, and make a new model of it.
@@ -71,13 +73,13 @@ def adapt(
     sources : path, DataFrame or Dataset, optional
         Where the model's training data now is, if its run does not know. Without that data, the
         members train on the site alone.
-    positive : str, optional
-        A class that the new model must not find less often.
+    positive : str or list of str, optional
+        A class, or some of several labels, that the new model must not find less often.
     unlabelled : path, DataFrame or Dataset, optional
-        In place of `data`: 30 images of the site or more, without labels.
+        In place of `data`: 30 images of the site or more, without labels. Not for several labels.
     aliases : mapping of str to str, optional
         From a class's name in the data to its name in the model.
-    skip_unreadable, columns, root, layout, group_pattern
+    skip_unreadable, columns, root, layout, group_pattern, separator, blank
         How the site's data is read, as for `check`.
     device : str, optional
         Such as `cpu` or `cuda:0`. By default it is chosen.
@@ -107,7 +109,9 @@ def adapt(
         raise InputError("--method ridge makes no use of --sources. Leave one of them out.")
     if method == "train":
         require_training()
-    reading = how_to_read(columns, root, layout, skip_unreadable, group_pattern)
+    reading = how_to_read(
+        columns, root, layout, skip_unreadable, group_pattern, None, separator, blank
+    )
     path = None if out is None else outputs.folder(out)
     if path:
         model_folder.require_free(path)
@@ -137,6 +141,7 @@ def adapt(
 def _without_labels(
     model: Model, images: Path | Frame, reading: Reading
 ) -> tuple[Ensemble, dict[str, Any]]:
+    runner_of(model).ensemble.task.require_possible("--unlabelled")
     inputs, origin = site_images(images, reading, classes=model.classes, for_labels=True)
     tests = np.array(origin.tests)
     leave_out_tests(int(tests.sum()), len(tests))

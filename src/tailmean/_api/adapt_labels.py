@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tailmean._api.data import labelled
+from tailmean._api.data import labelled_for
 from tailmean._api.evaluate import rows_for
 from tailmean._api.site_sample import Site
 from tailmean._core.errors import InputError
@@ -65,8 +65,9 @@ def read_labels(
     model: Model, given: Sequence[Path | Frame], aliases: Mapping[str, str] | None, reading: Reading
 ) -> tuple[Model, list[File]]:
     """Also the model, with any new classes that the labels name."""
-    datasets = [labelled(data, aliases, reading, model.scale) for data in given]
-    model = _with_new_classes(model, datasets)
+    datasets = [labelled_for(runner_of(model).card, data, aliases, reading) for data in given]
+    if not runner_of(model).ensemble.task.several:  # Its data was read without any other label.
+        model = _with_new_classes(model, datasets)
     pairs = list(zip(given, datasets, strict=True))
     rows = [rows_for(model, data, dataset, aliases) for data, dataset in pairs]
     reasons, marks = (

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tailmean._api.adapt_labels import File, file_to_score
-from tailmean._api.models import positive_class
+from tailmean._api.models import positives_of
 from tailmean._api.site_sample import Drawn, Site
 from tailmean._core.arguments import PathLike
 from tailmean._core.errors import InputError, needing_pytorch
@@ -24,11 +24,13 @@ from tailmean._model.labelled import Mask
 from tailmean._model.model import Model, runner_of
 from tailmean._model.outputs import Outputs
 from tailmean._model.runner import Runner
-from tailmean._model.taught import Taught
+from tailmean._model.taught import Taught, completed
 from tailmean._site import adapting, audit, guarding
+from tailmean._site.judging import judge_of
 from tailmean._site.seen import Seen
 from tailmean._site.training.table import Picked, table_of
 from tailmean._task.positive import Positive
+from tailmean._task.several_labels import scorable
 
 METHODS = ("auto", "train", "ridge")
 TRAINS_FROM = 60
@@ -45,7 +47,8 @@ class _Teaching:
         self._kept = np.zeros(len(digests), bool)
         self._kept[len(digests) - 1 - np.unique(digests[::-1], return_index=True)[1]] = True
         self.digests = digests[self._kept]
-        self.labels = np.concatenate([f.used.labels[f.teaches] for f in files])[self._kept]
+        labels = np.concatenate([file.used.labels[file.teaches] for file in files])
+        self.labels = completed(labels, digests)[self._kept]
         self.groups = np.concatenate([f.groups[f.teaches] for f in files])[self._kept]
         self.group_names = [name for file in files for name in file.group_names]
 
@@ -53,8 +56,8 @@ class _Teaching:
         ends = np.cumsum([file.teaches.sum() for file in self.files])
         picked = []
         for file, kept in zip(self.files, np.split(self._kept, ends[:-1]), strict=True):
-            own = file.used.only(file.teaches).only(kept)
-            picked.append(Picked(file.dataset.manifest, own.rows, own.labels))
+            rows, places = file.used.rows[file.teaches], self.places(file.digests[file.teaches])
+            picked.append(Picked(file.dataset.manifest, rows[kept], self.labels[places[kept]]))
         return picked
 
     def seen_at(self, sites: Sequence[Site]) -> Outputs:
@@ -74,7 +77,7 @@ class _Learned(NamedTuple):
     sites: Sequence[Site]
     """Each file's, as the new model's networks see it."""
     held_out: Callable[[], Floats | None]
-    """The logits of the images that taught, each by a fit without its group."""
+    """The margins of the images that taught, each by a fit without its group."""
     sources: int = 0
 
 
@@ -83,28 +86,29 @@ def with_labels(
     files: Sequence[File],
     method: str,
     sources: PathLike | Table | None,
-    positive: str | None,
+    positive: object,
     workshop: Path,
 ) -> tuple[Ensemble, dict[str, Any]]:
-    guarded = None if positive is None else positive_class(model, positive, "--positive")
+    guarded = () if positive is None else positives_of(model, positive, "--positive")
     old, teaching = runner_of(model).ensemble, _Teaching(files)
-    method = _chosen(method, old, teaching.digests)
+    method = _chosen(method, old, teaching.digests, teaching.labels)
     seen = teaching.seen_at([file.site for file in files])
     if method == "train":
         learned = _by_training(model, teaching, seen, sources, workshop)
     else:
         learned = _by_ridge(old, teaching, seen)
-    if guarded is not None:
-        learned = _guarded(learned, seen.logits, guarded)
+    if guarded:
+        learned = _guarded(learned, old.card.calibration.margins(seen.logits), guarded)
 
     file = file_to_score(files)
     site = next(site for each, site in zip(files, learned.sites, strict=True) if each is file)
-    ensemble, scores = _scored(learned, teaching, file, site, guarded)
+    ensemble, scores = _scored(old, learned, teaching, file, site, guarded)
     site.seen(file.used.rows, "Measuring the site")
     ensemble = site.with_baseline(ensemble, file.used.rows)
     assert ensemble.parts.lesson is not None
     has_labels = zip(model.classes, ensemble.parts.lesson.classes.tolist(), strict=True)
     return ensemble, {
+        **ensemble.task.stated,
         "method": method,
         "images": len(teaching.digests),
         "sources": learned.sources,
@@ -116,7 +120,7 @@ def with_labels(
     }
 
 
-def _chosen(method: str, old: Ensemble, digests: Rows) -> str:
+def _chosen(method: str, old: Ensemble, digests: Rows, labels: Rows) -> str:
     """It knows how many labels teach, and nothing of any audit."""
     earlier = old.parts.taught
     absent = len(np.setdiff1d(earlier.digests, digests)) if earlier else 0
@@ -142,6 +146,12 @@ def _chosen(method: str, old: Ensemble, digests: Rows) -> str:
         return "ridge"
     if absent:
         say(f"Note: {lacking}, so the method is ridge. Give all files of labels to train.")
+        return "ridge"
+    if old.task.several and not scorable(labels).all():
+        say(
+            "Note: The method is ridge, which leaves a label as it is where these images do not "
+            "show it both present and absent. Training could harm such a label unnoticed."
+        )
         return "ridge"
     try:
         require_training()
@@ -187,26 +197,35 @@ def _by_training(
 
     def held_out() -> Floats | None:
         logits = training.held_out()
-        return None if logits is None else logits * trained.card.temperature / new.card.temperature
+        if logits is None:
+            return None
+        margins = trained.card.calibration.margins(logits)
+        return margins * trained.card.temperature / new.card.temperature
 
     return _Learned(new, sites, held_out, len(table) - len(teaching.digests))
 
 
-def _guarded(learned: _Learned, before: Floats, positive: Positive) -> _Learned:
+def _guarded(learned: _Learned, before: Floats, positives: Sequence[Positive]) -> _Learned:
     after = learned.held_out()
     if after is None:
         raise InputError(
             "--positive needs labels from two groups or more, to see how the new model takes to a "
             "group that it has not learned from. Label images of other groups."
         )
-    lift = guarding.lift(before, after, positive)
-    after[:, positive.columns] += lift
-    ensemble = adapting.lifted(learned.ensemble, positive, lift)
-    return learned._replace(ensemble=ensemble, held_out=lambda: after)
+    lifts = np.zeros(after.shape[1])
+    for positive in positives:
+        lifts[positive.columns] = guarding.lift(before, after, positive)
+    ensemble, raised = adapting.lifted(learned.ensemble, lifts), after + lifts
+    return learned._replace(ensemble=ensemble, held_out=lambda: raised)
 
 
 def _scored(
-    learned: _Learned, teaching: _Teaching, file: File, site: Site, positive: Positive | None
+    old: Ensemble,
+    learned: _Learned,
+    teaching: _Teaching,
+    file: File,
+    site: Site,
+    positives: Sequence[Positive],
 ) -> tuple[Ensemble, dict[str, Any]]:
     """The new model, with its audit if it has one. `site` is the file's, through its networks."""
     new, used = learned.ensemble, file.used
@@ -215,18 +234,21 @@ def _scored(
         then = file.site.drawn(file.every, used.only(rows), text)
         return then, then if site is file.site else site.drawn(file.every, used.only(rows), text)
 
+    def margins(then: Drawn, now: Drawn) -> tuple[Floats, Floats]:
+        before, after = then.seen.outputs.logits, now.seen.by(new).logits
+        return old.card.calibration.margins(before), new.card.calibration.margins(after)
+
     if file.in_audit.any():
         then, now = drawn(file.in_audit, "Auditing")
-        logits = then.seen.outputs.logits, now.seen.by(new).logits
-        return now.audited(new), _compared(new, "audit", *logits, then.sample, positive)
+        scores = _compared(new, "audit", *margins(then, now), then.sample, positives)
+        return now.audited(new), scores
     scored = file.teaches & used.drawn & used.new
     if not scored.any() or (unseen := learned.held_out()) is None:
         return new, UNSCORED
     then, now = drawn(scored, "Scoring")
-    after = now.seen.by(new).logits
+    before, after = margins(then, now)
     after[: scored.sum()] = unseen[teaching.places(file.digests[scored])]
-    before = then.seen.outputs.logits
-    return new, _compared(new, "cross-validation", before, after, then.sample, positive)
+    return new, _compared(new, "cross-validation", before, after, then.sample, positives)
 
 
 def _compared(
@@ -235,15 +257,13 @@ def _compared(
     before: Floats,
     after: Floats,
     sample: audit.Sample,
-    positive: Positive | None,
+    positives: Sequence[Positive],
 ) -> dict[str, Any]:
-    task, classes = new.task, new.card.classes
-    then, now = (audit.scores(task, classes, logits, sample) for logits in (before, after))
-    answers = task.answers(before), task.answers(after)
-    harm = audit.harm(classes, *answers, sample.labels, sample.groups)
-    if scored_on != "audit" and not guarding.is_clearly_worse(*answers, sample):
+    task, judge = new.task, judge_of(new.task, new.card.classes, sample)
+    then, now, harm = judge.scores(before), judge.scores(after), judge.harm(before, after)
+    if scored_on != "audit" and not judge.is_clearly_worse(before, after):
         harm = None  # Those fits have fewer labels than the model, and do it no justice.
-    if positive is not None:
-        harm = guarding.harm(positive, *answers, sample) or harm
-    helped = not harm and now["balanced_accuracy"] > then["balanced_accuracy"]
+    for positive in positives:
+        harm = guarding.harm(positive, task.answers(before), task.answers(after), sample) or harm
+    helped = None if now[judge.gain] is None else not harm and now[judge.gain] > then[judge.gain]
     return {"scored_on": scored_on, "before": then, "after": now, "helped": helped, "harm": harm}

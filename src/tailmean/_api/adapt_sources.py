@@ -82,7 +82,8 @@ def _of_run(model: Model, run: RunFolder, given: PathLike | Table, taught: Rows)
             f"such as {gone[0]}. Give the images that it trained on."
         )
     columns = np.array(match_classes(stored.classes, ensemble.card.classes))
-    return Picked(found, np.arange(len(rows)), columns[stored.labels[rows]])
+    labels = ensemble.task.relabelled(stored.labels[rows], columns, len(ensemble.card.classes))
+    return Picked(found, np.arange(len(rows)), labels)
 
 
 def _of_data(model: Model, given: PathLike | Table, taught: Rows) -> Picked:

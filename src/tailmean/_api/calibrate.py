@@ -1,6 +1,6 @@
 """The verb that gives a model a rule for review at its site."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from datetime import date
 from typing import Any
@@ -8,7 +8,7 @@ from typing import Any
 from tailmean._api import outputs
 from tailmean._api.data import how_to_read
 from tailmean._api.evaluate import read_for
-from tailmean._api.models import load, positive_class
+from tailmean._api.models import load, positives_of
 from tailmean._api.site_sample import Site
 from tailmean._core.arguments import PathLike, as_level, as_per
 from tailmean._core.errors import InputError
@@ -25,9 +25,11 @@ from tailmean._model.labelled import Labelled
 from tailmean._model.model import runner_of
 from tailmean._scoring.intervals import share_interval
 from tailmean._site import promises
+from tailmean._site.audit import Sample
 from tailmean._site.cases import Cases
 from tailmean._site.keeping import flagged_images
 from tailmean._store import model as model_folder
+from tailmean._task.positive import Positive, covered
 
 
 def calibrate(
@@ -36,7 +38,7 @@ def calibrate(
     out: PathLike,
     *,
     sensitivity: float | None = None,
-    positive: str | None = None,
+    positive: str | Sequence[str] | None = None,
     accuracy: float | None = None,
     per: str = "image",
     aliases: Mapping[str, str] | None = None,
@@ -45,6 +47,8 @@ def calibrate(
     root: PathLike | None = None,
     layout: str | None = None,
     group_pattern: str | None = None,
+    separator: str | None = None,
+    blank: str | None = None,
     device: str | None = None,
 ) -> dict[str, Any]:
     """Save a model with a rule for which images go to review, from a random sample of its site.
@@ -63,15 +67,16 @@ def calibrate(
         A new or empty folder for the model.
     sensitivity : float, optional
         On average, at least this share of `positive` gets that label or goes to review.
-    positive : str, optional
-        The class that `sensitivity` is for. A grade stands for itself and every later one.
+    positive : str or list of str, optional
+        The class that `sensitivity` is for. A grade stands for itself and every later one. Of
+        several labels it may name some, and the promise then holds for each.
     accuracy : float, optional
         In place of those: with 90% confidence, at least this share of the answers that do not go
-        to review is right.
+        to review is right. With several labels, an answer is right if all of them are.
     per : {"image", "group"}, default "image"
         What `sensitivity` counts. A group has the class if any of its images has, and is found if
         any of them gets it or goes to review. The sample must then be of whole groups.
-    aliases, skip_unreadable, columns, root, layout, group_pattern, device
+    aliases, skip_unreadable, columns, root, layout, group_pattern, separator, blank, device
         As for `adapt`.
 
     Returns
@@ -106,37 +111,44 @@ def calibrate(
     if sensitivity is None and unit == "group":
         raise InputError("--accuracy is about images. --per group goes with --sensitivity.")
     path = outputs.folder(out)
-    reading = how_to_read(columns, root, layout, skip_unreadable, group_pattern)
+    reading = how_to_read(
+        columns, root, layout, skip_unreadable, group_pattern, None, separator, blank
+    )
     model_folder.require_free(path)
     data = as_data(data, "data", reading)
     loaded = load(model, device=device)
     runner = runner_of(loaded)
-    sought = None if sensitivity is None else positive_class(loaded, positive, "--sensitivity")
+    sought = () if sensitivity is None else positives_of(loaded, positive, "--sensitivity")
     dataset, labelled = read_for(loaded, data, aliases, reading)
     site, kept = Site(runner, data, dataset, reading), _random_sample(labelled)
     if unit == "group":
         _require_whole_groups(site, dataset)
     drawn = site.drawn(labelled, kept, "Calibrating")
 
-    ruling = drawn.seen.ruled_by(runner.ensemble)
+    ruling, groups = drawn.seen.ruled_by(runner.ensemble), drawn.sample.groups
     rest = site.listed.unlearned(runner.ensemble) if site.listed else None
+    cases = {each.name: Cases.of(drawn.sample, each, unit) for each in sought}
     trade_off = []
-    if sensitivity is not None and sought:
-        threshold = promises.for_sensitivity(drawn.sample, ruling, sought, sensitivity, rest, unit)
+    if sensitivity is not None:
+        _mention_unknown(drawn.sample, sought)
+        thresholds = promises.for_each(drawn.sample, ruling, sought, sensitivity, rest, unit)
         promise = Promise(
-            positive=sought.name, sensitivity=sensitivity, per=unit, threshold=threshold
+            positive=sought[0].name if len(sought) == 1 else list(cases),
+            sensitivity=sensitivity,
+            per=unit,
+            threshold=thresholds[0] if len(sought) == 1 else thresholds,
         )
         trade_off = promises.trade_off(drawn.sample, ruling, sought, sensitivity, unit)
     elif accuracy is not None:
         threshold = promises.for_accuracy(drawn.sample, ruling, accuracy, rest)
         promise = Promise(accuracy=accuracy, threshold=threshold)
 
-    groups = drawn.sample.groups
-    cases = Cases.of(drawn.sample, sought, unit) if sought else None
+    counted = next(iter(cases.values()), None)
+    found = {name: int(own.positive.sum()) for name, own in cases.items()}
     sample = PromiseSample(
         images=len(groups),
-        groups=len(cases) if cases and unit == "group" else len(set(groups.tolist())),
-        positives=int(cases.positive.sum()) if cases else None,
+        groups=len(counted) if counted and unit == "group" else len(set(groups.tolist())),
+        positives=found if len(found) > 1 else next(iter(found.values()), None),
     )
     today, parent = date.today().isoformat(), runner.ensemble
     promise = replace(promise, date=today, model=parent.fingerprint, sample=sample)
@@ -147,12 +159,13 @@ def calibrate(
     site.with_baseline(ensemble, drawn.rows).save(path)
     review = drawn.seen.ruled_by(ensemble).review
     flagged = flagged_images(sought, ruling.label, review)
-    if cases:
-        flagged, groups = cases.pooled(flagged), cases.groups
+    if counted:
+        flagged, groups = counted.pooled(flagged), counted.groups
     return {
+        **ensemble.task.stated,
         "out": str(path),
         "rule": promise.stated(),
-        "covers": list(sought.names) if sought else None,
+        "covers": covered(sought),
         "to_person": float(flagged.mean()),
         "to_person_interval": share_interval(flagged, groups, exact=True),
         "trade_off": trade_off,
@@ -160,6 +173,15 @@ def calibrate(
         "to_review_interval": share_interval(review, drawn.sample.groups, exact=True),
         "audit": asdict(ensemble.card)["audit"],
     }
+
+
+def _mention_unknown(sample: Sample, positives: Sequence[Positive]) -> None:
+    for each in positives:
+        if unknown := int((each.is_unknown(sample.labels) & ~sample.unanswered).sum()):
+            say(
+                f"Note: {each.words} is unknown for {count(unknown)} of the sample, which count as "
+                "having it wherever they would be missed. Answering them may send fewer to review."
+            )
 
 
 def _require_whole_groups(site: Site, dataset: Dataset) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tailmean._api import outputs
 from tailmean._core.arguments import PathLike, as_listed_names, as_mapping, as_path, as_text
@@ -32,6 +32,10 @@ from tailmean._dataset.reader import (
 from tailmean._dataset.split import source_rows
 from tailmean._store import shards
 from tailmean._task.one_class import ONE_CLASS
+from tailmean._task.table import TASKS
+
+if TYPE_CHECKING:
+    from tailmean._model.card import Card
 
 # Advice that is for training data, and would mislead someone who scores or adapts.
 _ONLY_FOR_TRAINING = frozenset(
@@ -287,12 +291,27 @@ def labelled(
     """To score or adapt on, which one class or a few images are enough for."""
     naming = Naming(aliases=as_mapping(aliases, "aliases"))
     dataset = usable(data, naming, reading, _ONLY_FOR_TRAINING, scale)
-    if dataset.label_names is not None and not reading.asks_for_several:
+    if dataset.label_names is not None and not reading.expected:
         raise InputError(
             f"'{data}' gives an image several labels, and the model gives it one class. Keep one "
             "label for each image."
         )
     return dataset
+
+
+def labelled_for(
+    card: "Card", data: Data, aliases: Mapping[str, str] | None, reading: Reading
+) -> Dataset:
+    """Where that model has several labels, they are the manifest's."""
+    if TASKS[card.task].several:
+        aliases = {**card.aliases, **as_mapping(aliases, "aliases")}
+        reading = replace(reading, expected=list(card.classes))
+    elif reading.separator or reading.blank:
+        raise InputError(
+            "--separator and --blank are for several labels, and this model gives an image one "
+            "class. Leave them out."
+        )
+    return labelled(data, aliases, reading, card.scale)
 
 
 def _read(data: Data, naming: Naming, reading: Reading, scale: Scale = EACH_IMAGE) -> Dataset:

@@ -1,12 +1,12 @@
 """The verb that scores a model on labelled data."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from tailmean._api import outputs
-from tailmean._api.data import how_to_read, labelled
-from tailmean._api.models import load, positive_of_two
+from tailmean._api.data import how_to_read, labelled_for
+from tailmean._api.models import load, only_one, positives_with_threshold
 from tailmean._api.site_sample import Site
 from tailmean._core.arguments import PathLike, Per, as_fraction, as_mapping, as_per
 from tailmean._core.errors import InputError
@@ -14,11 +14,12 @@ from tailmean._dataset import formats
 from tailmean._dataset.listing.entries import AUDIT, FOR_GROUP, Reading
 from tailmean._dataset.listing.frames import Frame, Table, as_data, location
 from tailmean._dataset.reader import Dataset
-from tailmean._model.evaluation import Evaluation, for_threshold, require_new, to_score
+from tailmean._model.evaluation import evaluation_of, for_threshold, require_new, to_score
 from tailmean._model.flagging import NO_GROUPS
 from tailmean._model.labelled import Labelled, Mask, as_labelled
 from tailmean._model.model import Model, runner_of
-from tailmean._site import audit, keeping
+from tailmean._site import keeping
+from tailmean._site.judging import judge_of
 from tailmean._store.run import fingerprint
 
 
@@ -33,8 +34,10 @@ def evaluate(
     root: PathLike | None = None,
     layout: str | None = None,
     group_pattern: str | None = None,
+    separator: str | None = None,
+    blank: str | None = None,
     sensitivity: float | None = None,
-    positive: str | None = None,
+    positive: str | Sequence[str] | None = None,
     per: str | None = None,
     images: bool = True,
     device: str | None = None,
@@ -56,13 +59,14 @@ def evaluate(
         An HTML page to write, which needs no network.
     aliases : mapping of str to str, optional
         From a class's name in the data to its name in the model.
-    skip_unreadable, columns, root, layout, group_pattern
+    skip_unreadable, columns, root, layout, group_pattern, separator, blank
         How the data is read, as for `check`.
     sensitivity : float, optional
-        For a model of two classes: find the threshold at which this share of the `positive` class
-        is found. It is chosen on the validation rows if there are any, and never on test rows.
+        For a model of two classes or of several labels: find the threshold at which this share of
+        `positive` is found. It is chosen on the validation rows if there are any, and never on
+        test rows.
     positive : str, optional
-        The class that `sensitivity` is for.
+        The class or the one label that `sensitivity` is for.
     per : {"image", "group"}, optional
         What `promise` and `sensitivity` count. The default is what the model's rule does.
     images : bool, default True
@@ -78,7 +82,9 @@ def evaluate(
         `leaked` the rest of their groups. `by_group` scores each group as a whole. For a model
         with a rule, `promise` has the number of `positives`, how many were `missed`, the share that
         is flagged `to_person`, and whether the promise was `kept`. That is None, and `doubt` says
-        why, if the cases are too few or no random sample. docs/commands.md lists every key.
+        why, if the cases are too few or no random sample. With several labels, the main scores are
+        `auroc`, which `interval` is of, and `average_precision`, and `promise` has `per_label`.
+        docs/commands.md lists every key.
 
     Raises
     ------
@@ -94,13 +100,17 @@ def evaluate(
     asked_per = None if per is None else as_per(per)
     if wanted is None and positive is not None:
         raise InputError("--positive names the class that --sensitivity is for. Give both.")
-    reading = how_to_read(columns, root, layout, skip_unreadable, group_pattern)
+    reading = how_to_read(
+        columns, root, layout, skip_unreadable, group_pattern, None, separator, blank
+    )
     data = as_data(data, "data", reading)
     path = (
         None if out is None else outputs.writable(out, "a page", outputs.PAGE_MARK, location(data))
     )
     loaded = load(model, device=device)
-    target = None if wanted is None else positive_of_two(loaded, positive, "--sensitivity")
+    target = None
+    if wanted is not None:
+        target = only_one(positives_with_threshold(loaded, positive, "--sensitivity"), "evaluate")
     promise = runner_of(loaded).card.promise
     unit = asked_per or (promise.per if promise else "image")
     if unit == "group" and promise and promise.positive is None:
@@ -114,7 +124,7 @@ def evaluate(
     require_new(rows)
     chosen = None if target is None else for_threshold(rows, target)
 
-    evaluation = Evaluation(loaded, dataset.manifest, rows)
+    evaluation = evaluation_of(loaded, dataset.manifest, rows)
     if evaluation.right.all() and any(p.kind == "unconfirmed" for p in dataset.problems):
         raise InputError(
             f"Every label in '{data}' is this model's own guess, and nothing shows that a person "
@@ -136,14 +146,14 @@ def evaluate(
     site = Site(runner_of(loaded), data, dataset, reading)
     new, is_drawn = rows.only(rows.new), site.listed and rows.drawn.all()
     if is_drawn or promise:
-        logits, review, sample = site.completed(
-            every, new, evaluation.logs, evaluation.review, "Evaluating"
+        margins, review, sample = site.completed(
+            every, new, evaluation.margins, evaluation.review, "Evaluating"
         )
         if is_drawn and len(sample) > len(evaluation.labels):
-            scores = audit.scores(evaluation.task, loaded.classes, logits, sample)
+            scores = judge_of(evaluation.task, loaded.classes, sample).scores(margins)
             result = _of_whole_sample(result, scores)
         if promise:
-            answers, sought = evaluation.task.answers(logits), runner_of(loaded).card.promised
+            answers, sought = evaluation.task.answers(margins), runner_of(loaded).card.promised
             flagged = keeping.flagged_images(sought, answers, review)
             result["promise"] = keeping.check(
                 promise,
@@ -194,7 +204,7 @@ def read_for(
     of_groups: bool = False,
 ) -> tuple[Dataset, Labelled]:
     """Labelled data, and what its rows are to this model. `of_groups` admits a file of groups."""
-    dataset = labelled(data, aliases, reading, model.scale)
+    dataset = labelled_for(runner_of(model).card, data, aliases, reading)
     return dataset, rows_for(model, data, dataset, aliases, of_groups=of_groups)
 
 

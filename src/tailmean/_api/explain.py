@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tailmean._api import outputs
-from tailmean._api.models import load, positive_class
+from tailmean._api.models import load, only_one, positives_of
 from tailmean._api.run_data import data_of, run_of
 from tailmean._core.arguments import PathLike, as_path
 from tailmean._core.errors import InputError, needing_pytorch
@@ -78,7 +78,9 @@ def explain(
     card = runner.card
     if positive is not None and not card.per_label:
         raise InputError("--positive picks one of several labels, and this model gives one class.")
-    asked = None if positive is None else positive_class(loaded, positive, "--positive").index
+    asked = None
+    if positive is not None:
+        asked = only_one(positives_of(loaded, positive, "--positive"), "explain").index
     opener = cache(opener)  # The page shows the picture too.
     prepared = runner.prepare(opener)
     ((found, decision, _),) = runner.answer([prepared])

@@ -13,7 +13,7 @@ import numpy as np
 
 from tailmean._api import outputs
 from tailmean._api.data import how_to_read
-from tailmean._api.models import load, positive_class
+from tailmean._api.models import load, positives_of
 from tailmean._api.predict import PREDICTIONS_MARK
 from tailmean._api.serve import require_server
 from tailmean._core.arguments import PathLike, as_count, as_level, as_path, as_per
@@ -26,6 +26,7 @@ from tailmean._model.labelled import Mask
 from tailmean._model.model import runner_of
 from tailmean._model.runner import Runner
 from tailmean._site import relisting
+from tailmean._site.columns import columns_of
 from tailmean._site.labelling import Labelling
 from tailmean._site.labels_file import LabelsFile, only_writer
 from tailmean._site.origin import Origin, site_images
@@ -46,7 +47,7 @@ def label(
     *,
     to_label: int = 40,
     audit: int | None = None,
-    positive: str | None = None,
+    positive: str | Sequence[str] | None = None,
     sensitivity: float | None = None,
     per: str = "image",
     port: int = 8000,
@@ -72,11 +73,11 @@ def label(
     audit : int, optional
         How many images to draw at random, which measure the accuracy at the site. The default is
         60. With `sensitivity` it is as many as that needs, and this is the least.
-    positive : str, optional
-        The class to find. The rounds look for it.
+    positive : str or list of str, optional
+        The class to find, or some of several labels. The rounds look for it.
     sensitivity : float, optional
         What `calibrate` is to promise for that class. The audit goes on until it has enough cases
-        of it, or until the site cannot have enough.
+        of each, or until the site cannot have enough.
     per : {"image", "group"}, default "image"
         What the promise is to be about. With "group" the audit draws whole groups, and the page
         shows each one's images together.
@@ -91,7 +92,7 @@ def label(
         `out`; how many images are `answered`, and how many of those `unsure`; the `total` that
         was asked for; and how many labels there are `to_learn` from, and how many `audited`.
         With `sensitivity`, the `plan` has the cases that are `needed` and `found`, and whether
-        they are `enough`.
+        they are `enough`. Of several labels it is that of the one with the fewest.
 
     Raises
     ------
@@ -121,10 +122,9 @@ def label(
     else:
         outputs.writable(path, "predictions", PREDICTIONS_MARK, location(images))
     with only_writer(path), listen("127.0.0.1", port) as listener:
-        loaded, sought = load(model, device=device), None
+        loaded, aim = load(model, device=device), Aim(per=unit, sensitivity=sensitivity)
         if positive is not None or sensitivity is not None:
-            sought = positive_class(loaded, positive, "--sensitivity")
-        aim = Aim(per=unit, positive=sought, sensitivity=sensitivity)
+            aim = replace(aim, positives=positives_of(loaded, positive, "--sensitivity"))
         labelling = start_labelling(runner_of(loaded), images, path, reading, to_label, audit, aim)
         if plan := labelling.summary()["plan"]:
             say(plan["message"])
@@ -242,7 +242,7 @@ class _Site:
         return file, pool
 
     def _open(self) -> LabelsFile:
-        return LabelsFile(self._path, self._reading, self._held)
+        return LabelsFile(self._path, self._reading, self._held, columns_of(self._runner.card))
 
     def _sample(self) -> Mask:
         turns = np.random.default_rng(0).permutation(len(self._inputs))

@@ -2,14 +2,15 @@
 
 import os
 import sys
+from collections.abc import Sequence
 from typing import Any
 
-from tailmean._core.arguments import PathLike, as_path, as_text
+from tailmean._core.arguments import PathLike, as_path
 from tailmean._core.devices import device_for
-from tailmean._core.errors import InputError, unknown
+from tailmean._core.errors import InputError
 from tailmean._core.text import some
-from tailmean._dataset.names import match_classes
 from tailmean._model.ensemble import Ensemble
+from tailmean._model.flagging import named_positives
 from tailmean._model.model import Model, on_device, runner_of
 from tailmean._store import model as model_folder
 from tailmean._task.positive import Positive
@@ -57,25 +58,29 @@ def _or_its_model(model: Any) -> PathLike:
     return model.model_
 
 
-def positive_of_two(model: Model, name: object, flag: str) -> int:
-    if len(model.classes) != 2:
+def positives_with_threshold(model: Model, given: object, flag: str) -> tuple[Positive, ...]:
+    """One threshold decides between two classes, or about one of several labels."""
+    if len(model.classes) != 2 and not runner_of(model).ensemble.task.several:
         raise InputError(
             f"{flag} is for a model of two classes, and this has {len(model.classes)}. "
             "tailmean calibrate sets a sensitivity for any number."
         )
-    return positive_class(model, name, flag).index
+    return positives_of(model, given, flag)
 
 
-def positive_class(model: Model, name: object, flag: str) -> Positive:
+def positives_of(model: Model, given: object, flag: str) -> tuple[Positive, ...]:
     """Never guessed: the wrong one would turn a sensitivity into a specificity."""
-    classes, card = model.classes, runner_of(model).card
-    if name is None:
-        choices = " or ".join(classes) if len(classes) == 2 else f"and one of {some(classes)}"
-        raise InputError(f"{flag} needs the class to find: --positive {choices}.")
-    (index,) = match_classes([as_text(name, "A class")], classes, card.aliases)
-    if index < 0:
-        raise unknown("class", name, classes)
-    return card.positive(classes[index])
+    if positives := named_positives(runner_of(model).card, given):
+        return positives
+    classes = model.classes
+    choices = " or ".join(classes) if len(classes) == 2 else f"and one of {some(classes)}"
+    raise InputError(f"{flag} needs the class to find: --positive {choices}.")
+
+
+def only_one(positives: Sequence[Positive], verb: str) -> Positive:
+    if len(positives) > 1:
+        raise InputError(f"{verb} takes one label at a time. Name one in --positive.")
+    return positives[0]
 
 
 def ensemble_of(model: PathLike) -> Ensemble:

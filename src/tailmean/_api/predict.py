@@ -1,26 +1,27 @@
 """The verb that labels images with a model."""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from typing import Any
 
 from tailmean._api import outputs
 from tailmean._api.data import how_to_read
-from tailmean._api.models import load, positive_class, positive_of_two
+from tailmean._api.models import load, positives_with_threshold
 from tailmean._core.arguments import PathLike, as_count, as_fraction, as_per
 from tailmean._core.errors import InputError
 from tailmean._core.progress import progress, say
 from tailmean._dataset.listing.frames import Table, as_data, location
 from tailmean._dataset.listing.predictions_file import GROUP_COLUMNS
-from tailmean._model.decision import CutOff
-from tailmean._model.flagging import class_to_flag
-from tailmean._model.model import runner_of
+from tailmean._model.decision import Rule
+from tailmean._model.flagging import named_positives, positives_to_flag
+from tailmean._model.model import Model, runner_of
+from tailmean._site.columns import STARTS
 from tailmean._site.origin import site_images
 from tailmean._site.pool import MAX_ASKED, Aim, Pool
-from tailmean._site.predictions import COLUMNS, Asked, write_predictions
+from tailmean._site.predictions import Asked, write_predictions
 
-PREDICTIONS_MARK = rf"\A({','.join(COLUMNS)}|{','.join(GROUP_COLUMNS)})".encode()
+PREDICTIONS_MARK = rf"\A({'|'.join(STARTS)}|{','.join(GROUP_COLUMNS)})".encode()
 
 
 def predict(
@@ -33,7 +34,7 @@ def predict(
     to_label: int | None = None,
     audit: int | None = None,
     threshold: float | None = None,
-    positive: str | None = None,
+    positive: str | Sequence[str] | None = None,
     per: str = "image",
     columns: Mapping[str, str] | None = None,
     root: PathLike | None = None,
@@ -52,7 +53,7 @@ def predict(
     out : path, optional
         The CSV file. The default is standard output.
     probabilities : bool, default=False
-        Add a column `p_<class>` for each class.
+        Add a column `p_<class>` for each class. Several labels always have theirs.
     review : float, optional
         The share of least confident images to mark for a person, in place of the model's choice.
     to_label : int, optional
@@ -60,10 +61,11 @@ def predict(
     audit : int, optional
         How many images to draw at random, whose labels will measure the accuracy at this site.
     threshold : float, optional
-        Of two classes, `positive` is the label wherever its probability reaches this.
-    positive : str, optional
-        The class that `threshold` is for, that `to_label` looks for, and that flags a group. For
-        the last, the default is the class of the model's rule.
+        Of two classes, `positive` is the label wherever its probability reaches this. Of
+        several labels, it is the threshold of those in `positive`, or else of all.
+    positive : str or list of str, optional
+        The class or the labels that `threshold` is for, that `to_label` looks for, and that flag a
+        group. For the last, the default is what the model's rule is for.
     per : {"image", "group"}, default "image"
         With "group", each row is a `group`, its number of `images`, whether it is `flagged`
         because any of them gets `positive` or goes to review, and the `path` that decided. With
@@ -86,7 +88,7 @@ def predict(
         model's audited accuracy, if these images are shown to be close to the audited site.
         Otherwise they are None, `estimate_reliable` is false, and `doubt` says why. `last_audit` is
         that measurement with its date, and says nothing about these images. A table of groups adds
-        the counts `groups` and `flagged`.
+        the counts `groups` and `flagged`, and several labels add `task` and `without_label`.
 
     Examples
     --------
@@ -118,23 +120,15 @@ def predict(
         images, reading, path, classes=loaded.classes, for_labels=bool(to_label)
     )
     runner = runner_of(loaded)
-    cut_off = None
-    if threshold is not None:
-        if runner.card.promise:
-            raise InputError(
-                "This model keeps a rule from calibrate, which --threshold would break. Leave it "
-                "out, or use the model that was calibrated."
-            )
-        cut_off = CutOff(positive_of_two(loaded, positive, "--threshold"), threshold)
-    sought = None if positive is None else positive_class(loaded, positive, "--positive")
-    name, promise = sought.name if sought else None, runner.card.promise
+    rule = None if threshold is None else _rule_with(loaded, threshold, positive)
+    sought, promise = named_positives(runner.card, positive), runner.card.promise
     asked = Asked(
         probabilities=probabilities,
         review=review,
-        cut_off=cut_off,
+        rule=rule,
         to_label=to_label,
         audit=audit,
-        flags=class_to_flag(runner.card, name) if of_groups else None,
+        flags=positives_to_flag(runner.card, sought) if of_groups else (),
     )
     if promise and promise.per != unit:
         say(
@@ -142,8 +136,21 @@ def predict(
         )
     pool = None
     if to_label or audit:
-        pool = Pool(runner.ensemble, origin, Aim(per=unit, positive=sought))
+        pool = Pool(runner.ensemble, origin, Aim(per=unit, positives=sought))
     destination = nullcontext(sys.stdout) if path is None else outputs.writing(path)
     with destination as file, progress("Predicting", origin.size) as advance:
         summary = write_predictions(runner, inputs, origin, file, asked, pool, advance)
     return {"out": None if path is None else str(path), **summary}
+
+
+def _rule_with(model: Model, threshold: float, positive: object) -> Rule:
+    runner = runner_of(model)
+    if runner.card.promise:
+        raise InputError(
+            "This model keeps a rule from calibrate, which --threshold would break. Leave it "
+            "out, or use the model that was calibrated."
+        )
+    if positive is None and runner.ensemble.task.several:
+        positive = model.classes
+    positives = positives_with_threshold(model, positive, "--threshold")
+    return runner.rule.giving([each.index for each in positives], threshold)

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from tailmean._api import outputs
-from tailmean._api.data import labelled
+from tailmean._api.data import labelled_for
 from tailmean._api.run_data import data_of, run_of
 from tailmean._core.arguments import PathLike, as_path
 from tailmean._core.errors import InputError, unknown
@@ -23,7 +23,7 @@ from tailmean._jobs.workspace import Workspace
 from tailmean._methods import plan
 from tailmean._methods.table import METHODS, mean_logits
 from tailmean._model.ensemble import Ensemble
-from tailmean._model.evaluation import Evaluation, to_score
+from tailmean._model.evaluation import evaluation_of, to_score
 from tailmean._model.labelled import as_labelled
 from tailmean._model.model import Model
 from tailmean._model.networks import Networks, family_weights
@@ -184,13 +184,13 @@ def _alone(
     scores: Scores = [{"validation": None, "unseen": {}} for _ in range(2)]
     if data is None:
         return after, scores
-    dataset = labelled(as_data(data, "data", Reading()), None, Reading(), before.card.scale)
+    dataset = labelled_for(before.card, as_data(data, "data", Reading()), None, Reading())
     manifest = dataset.manifest
     models = [Model(ensemble, device) for ensemble in (before, after)]
     images = to_score(as_labelled(models[0], manifest, reasons=dataset.reasons))
     if not images.new.all():
         say(f"Note: The scores leave out {not_new(images.learned.sum(), images.leaked.sum())}.")
     for model, score in zip(models, scores, strict=True):
-        evaluation = Evaluation(model, manifest, images)
+        evaluation = evaluation_of(model, manifest, images)
         score["unseen"] = evaluation.by(manifest.domain_names, manifest.domains)
     return after, scores

@@ -115,15 +115,15 @@ class Site:
         return Drawn(sample, self._recall(digests), digests, rows)
 
     def completed(
-        self, labelled: Labelled, kept: Labelled, logits: Floats, review: Mask, text: str
+        self, labelled: Labelled, kept: Labelled, margins: Floats, review: Mask, text: str
     ) -> tuple[Floats, Mask, Sample]:
         """As `drawn`, where those two are at hand for `kept`, and nothing else is needed."""
         sample, digests, _ = self._sample(labelled, kept, text)
-        if len(sample) > len(logits):
-            rest = self._recall(digests[len(logits) :])
-            logits = np.r_[logits, rest.outputs.logits]
+        if len(sample) > len(margins):
+            rest = self._recall(digests[len(margins) :])
+            margins = np.r_[margins, self._runner.card.calibration.margins(rest.outputs.logits)]
             review = np.r_[review, rest.ruled_by(self._runner.ensemble).review]
-        return logits, review, sample
+        return margins, review, sample
 
     def flagged_in_file(self, rows: Rows) -> Mask:
         """What a file of groups says of these rows of the manifest."""
@@ -138,12 +138,12 @@ class Site:
         rows = np.r_[kept.rows, other]
         if len(other):
             self.seen(other, text)
-        labels = np.r_[kept.labels, np.full(len(other), OTHER_CLASS)]
+        labels = _followed_by(kept.labels, len(other), OTHER_CLASS)
         digests, groups = self._digests[rows], manifest.groups[rows]
         named = [self._dataset.group_names.get(manifest.paths[row], "") for row in rows]
         if self.listed:
             unanswered = self._unanswered(self.listed, is_audit, text)
-            labels = np.r_[labels, np.full(len(unanswered), UNANSWERED)]
+            labels = _followed_by(labels, len(unanswered), UNANSWERED)
             digests = np.r_[digests, unanswered]
             names = dict(zip(self.listed.digests, self.listed.origin.groups, strict=False))
             named += [names.get(digest, "") for digest in unanswered]
@@ -206,6 +206,10 @@ class Site:
 
     def _recall(self, digests: Rows) -> Seen:
         return Seen.joined([self._seen[digest] for digest in digests.tolist()])
+
+
+def _followed_by(labels: Rows, rows: int, value: int) -> Rows:
+    return np.concatenate([labels, np.full((rows, *labels.shape[1:]), value)])
 
 
 def _digest(image: Input) -> int:

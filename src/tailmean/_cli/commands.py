@@ -399,8 +399,12 @@ def predict(
     site.predictions(result)
     if not (result["to_label"] or result["audit"]):
         return
+    column_of_answers, what = "column 'answer'", "their true classes under 'answer'"
+    if "task" in result:
+        column_of_answers = "columns answer_<name>"
+        what = "true, false or ? under each answer_<name>"
     if not out:
-        say("Save the rows, or repeat this with --out. Then fill in their column 'answer'.")
+        say(f"Save the rows, or repeat this with --out. Then fill in their {column_of_answers}.")
         return
     command = following.with_labels(
         "adapt" if result["to_label"] else "evaluate",
@@ -413,7 +417,7 @@ def predict(
         device=device,
         positive=positive if result["to_label"] else None,
     )
-    say(f"Next: type their true classes under 'answer', then run: {command}")
+    say(f"Next: type {what}, then run: {command}")
 
 
 @app.command()
@@ -503,12 +507,15 @@ def adapt(
         Option(metavar="DATA", help="The model's training data, if its run does not know where."),
     ] = None,
     positive: Annotated[
-        str | None, Option(metavar="CLASS", help="A class that must not be found less often.")
+        list[str] | None,
+        Option(metavar="CLASS", help="A class, or labels A,B, that must not be found less often."),
     ] = None,
     unlabelled: Annotated[
         Path | None, Option(metavar="IMAGES", help="A site's images, in place of LABELLED.")
     ] = None,
     column: o.Columns = None,
+    separator: o.Separator = None,
+    blank: o.Blank = None,
     root: o.Root = None,
     group_pattern: o.GroupPattern = None,
     layout: o.Layout = None,
@@ -528,6 +535,8 @@ def adapt(
         unlabelled=unlabelled,
         aliases=o.aliases(alias),
         columns=o.columns(column),
+        separator=separator,
+        blank=blank,
         root=root,
         group_pattern=group_pattern,
         layout=layout,
@@ -560,6 +569,8 @@ def calibrate(
     ] = None,
     per: o.Per = "image",
     column: o.Columns = None,
+    separator: o.Separator = None,
+    blank: o.Blank = None,
     root: o.Root = None,
     group_pattern: o.GroupPattern = None,
     layout: o.Layout = None,
@@ -579,6 +590,8 @@ def calibrate(
         per=per,
         aliases=o.aliases(alias),
         columns=o.columns(column),
+        separator=separator,
+        blank=blank,
         root=root,
         group_pattern=group_pattern,
         layout=layout,
@@ -602,6 +615,8 @@ def evaluate(
     ] = None,
     images: o.Images = True,
     column: o.Columns = None,
+    separator: o.Separator = None,
+    blank: o.Blank = None,
     root: o.Root = None,
     group_pattern: o.GroupPattern = None,
     layout: o.Layout = None,
@@ -617,6 +632,8 @@ def evaluate(
         out,
         aliases=o.aliases(alias),
         columns=o.columns(column),
+        separator=separator,
+        blank=blank,
         root=root,
         group_pattern=group_pattern,
         layout=layout,

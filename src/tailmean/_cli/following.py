@@ -1,7 +1,7 @@
 """The commands that follow each verb. Each works as it is printed."""
 
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import chain, count
 from pathlib import Path
 
@@ -37,7 +37,7 @@ def with_labels(
     root: Path | None,
     group_pattern: str | None,
     device: str | None,
-    positive: str | None = None,
+    positive: Sequence[str] | None = None,
     rule: tuple[float, str] | None = None,
 ) -> str:
     """`adapt`, `calibrate` or `evaluate`, with what `predict` or `label` was given.
@@ -56,8 +56,8 @@ def with_labels(
         words += ["--group-pattern", shlex.quote(group_pattern)]
     if device is not None:
         words += ["--device", shlex.quote(device)]
-    if positive is not None:
-        words += ["--positive", shlex.quote(positive)]
+    for name in positive or ():
+        words += ["--positive", shlex.quote(name)]
     if rule is not None:
         words += ["--sensitivity", f"{rule[0]:g}", "--per", rule[1]]
     if verb != "evaluate":

@@ -48,7 +48,8 @@ Images = Annotated[
     bool, Option(help="Whether the page shows pictures, and names files and groups.")
 ]
 Positive = Annotated[
-    str | None, Option(metavar="CLASS", help="The class, or the first grade, to find.")
+    list[str] | None,
+    Option(metavar="CLASS", help="The class or first grade to find, or labels: A,B. Repeatable."),
 ]
 Per = Annotated[str, Option(metavar="image|group", help="Decide for each image, or each patient.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object and nothing else.")]

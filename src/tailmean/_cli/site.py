@@ -6,7 +6,8 @@ from tailmean._cli.following import typed
 from tailmean._cli.printing import Result, print_table
 from tailmean._core.progress import say, warn
 from tailmean._core.text import HOW_TO_AUDIT, count, percent, some
-from tailmean._model.promise_text import promised
+from tailmean._model.promise_text import promised, what_is_right
+from tailmean._report import label_lines
 from tailmean._report.summary import with_interval
 from tailmean._report.table import Table
 
@@ -58,10 +59,13 @@ def adaptation(result: Result) -> None:
     else:
         print(f"Trained on {learned} of the site.")
     if missing := result.get("without_labels"):
-        effect = "What was taken for such a class still is."
+        lack, kind = f"No label for {some(missing)}", "class"
+        if "task" in result:
+            lack, kind = f"The images do not show {some(missing)} both present and absent", "label"
+        effect = f"What was taken for such a {kind} still is."
         if result["method"] == "train":
-            effect = "How well such a class is found here is unknown."
-        print(f"No label for {some(missing)}. {effect}")
+            effect = f"How well such a {kind} is found here is unknown."
+        print(f"{lack}. {effect}")
     if result["helped"] is None:
         print(f"Whether that helps is unknown. {HOW_TO_AUDIT}")
     elif not result["helped"] and not result["harm"]:
@@ -73,9 +77,13 @@ def adaptation(result: Result) -> None:
 def _before_and_after(result: Result) -> Table:
     both = result["before"], result["after"]
     images = both[0]["images"]
-    rows = [
-        ("accuracy", f"{images:,}", *(with_interval(s["accuracy"], s["interval"]) for s in both))
-    ]
+    title, note = _SCORED_ON[result["scored_on"]]
+    rows: list[tuple[str, ...]]
+    if "task" in result:
+        rows = [*label_lines.change_rows(*both)]
+    else:
+        accuracies = (with_interval(s["accuracy"], s["interval"]) for s in both)
+        rows = [("accuracy", f"{images:,}", *accuracies)]
     if "kappa" in both[0]:
         labelled = sum(each["images"] for each in both[0]["classes"].values())
         rows.append(("quadratic kappa", f"{labelled:,}", *(percent(s["kappa"]) for s in both)))
@@ -83,7 +91,6 @@ def _before_and_after(result: Result) -> Table:
         each = [scores["classes"][name] for scores in both]
         found = (with_interval(one["sensitivity"], one["interval"]) for one in each)
         rows.append((f"{name} found", f"{each[0]['images']:,}", *found))
-    title, note = _SCORED_ON[result["scored_on"]]
     if both[0]["unanswered"]:
         note += f" {_unanswered(both[0])}"
     title = f"{title.format(count(images))} (%, with 95% intervals)"
@@ -96,7 +103,7 @@ def _unanswered(audit: Result) -> str:
 
 def calibration(result: Result) -> None:
     rule, audit = result["rule"], result["audit"]
-    print(promised(rule, result["covers"]))
+    print(promised(rule, result["covers"], result.get("task")))
     per = rule["per"]
     print(f"That holds for {per}s that are drawn as the sample was. predict says if they drift.")
     review = with_interval(result["to_review"], result["to_review_interval"])
@@ -106,6 +113,8 @@ def calibration(result: Result) -> None:
         print(f"  {per}s that need a person, for that label or for review: {to_person}")
     print(f"  images sent to review: {review}")
     print(f"  accuracy of all answers: {with_interval(audit['accuracy'], audit['interval'])}")
+    if meaning := what_is_right(result.get("task")):
+        print(meaning.strip())
     if audit["unanswered"]:
         print(f"{_unanswered(audit)} Answering them may send fewer images to review.")
     if result["trade_off"]:

@@ -46,8 +46,9 @@ class PromiseSample:
 
     images: int
     groups: int
-    positives: int | None
-    """How many of what it counts have the class. None under a rule for accuracy."""
+    positives: int | dict[str, int] | None
+    """How many of what it counts have the class, or each of several labels. None under a rule for
+    accuracy."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,18 +59,30 @@ class Promise:
     being so reaches the threshold. `Card.promised` has the classes which that name covers.
     With `accuracy`, an image goes to review if its confidence is below the threshold.
     `per` is what the sensitivity counts. It has chosen the threshold, and changes no decision.
+    A promise about each of several labels has lists for `positive` and for `threshold`.
     """
 
-    positive: str | None = None
+    positive: str | list[str] | None = None
     sensitivity: float | None = None
     accuracy: float | None = None
     per: Per = "image"
-    threshold: float
+    threshold: float | list[float]
     date: str | None = None
     model: str | None = None
     """The fingerprint of the one that it was made from."""
     sample: PromiseSample | None = None
     """All three are None in a promise of format 3."""
+
+    @property
+    def names(self) -> list[str]:
+        """What `--positive` named."""
+        return [self.positive] if isinstance(self.positive, str) else self.positive or []
+
+    @property
+    def thresholds(self) -> list[float]:
+        """Plain floats, which NumPy and ONNX both compare in float32."""
+        each = self.threshold if isinstance(self.threshold, list) else [self.threshold]
+        return list(map(float, each))
 
     def stated(self) -> dict[str, Any]:
         """As `rule` in every JSON object, in an ONNX file and in a log."""
@@ -154,10 +167,9 @@ class Card:
         return TASKS[self.task].positive(self.classes, name)
 
     @property
-    def promised(self) -> Positive | None:
-        """What its rule promises to find, if it has a rule for sensitivity."""
-        name = self.promise.positive if self.promise else None
-        return None if name is None else self.positive(name)
+    def promised(self) -> tuple[Positive, ...]:
+        """What its rule promises to find. Empty unless that is a rule for sensitivity."""
+        return tuple(map(self.positive, self.promise.names)) if self.promise else ()
 
     @property
     def networks(self) -> int:

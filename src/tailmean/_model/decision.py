@@ -5,7 +5,7 @@ The predictions file, the server, `Model.decide`, `explain` and the ONNX file al
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -59,17 +59,17 @@ class Rule:
     """Of two classes, this is the label from that probability on. Without it, the more probable."""
     thresholds: Sequence[float] | None = None
     """With several labels, [label] the probability from which each is given."""
-    watched: Watch | None = None
-    """It sends to review the images whose label is not positive."""
+    watched: Sequence[Watch] = ()
+    """Each sends to review the images whose label is not that positive."""
 
     @classmethod
     def of(cls, card: Card) -> Self:
         most_novelty = card.familiar.limit if card.familiar else math.inf
-        least_confidence, watched, promise = card.threshold, None, card.promise
-        if promise and (positive := card.promised):
-            least_confidence, watched = 0.0, Watch(positive, float(promise.threshold))
+        least_confidence, watched, promise = card.threshold, [], card.promise
+        if promise and card.promised:
+            least_confidence, watched = 0.0, list(map(Watch, card.promised, promise.thresholds))
         elif promise:
-            least_confidence = promise.threshold
+            (least_confidence,) = promise.thresholds
         # Plain floats are compared in the outputs' float32, by NumPy as by ONNX.
         return cls(
             task=TASKS[card.task],
@@ -78,6 +78,14 @@ class Rule:
             thresholds=card.per_label.thresholds if card.per_label else None,
             watched=watched,
         )
+
+    def giving(self, indices: Sequence[int], probability: float) -> Self:
+        """With those labels, or that one of two classes, given from this probability on."""
+        if self.thresholds is None:
+            (index,) = indices
+            return replace(self, cut_off=CutOff(index, probability))
+        thresholds = [probability if i in indices else own for i, own in enumerate(self.thresholds)]
+        return replace(self, thresholds=thresholds)
 
     def apply(self, logits: Array, novelty: Array, misfit: Array | None = None) -> Ruling:
         """`misfit` [N] marks the images that are unfamiliar whatever their features are."""
@@ -97,8 +105,7 @@ class Rule:
             unfamiliar = unfamiliar | misfit
         sure = confidence >= self.least_confidence  # NaN is not.
         review = unfamiliar | ~sure
-        if self.watched is not None:
-            sought, probability = self.watched
+        for sought, probability in self.watched:
             likely = sought.probability(probabilities) >= probability
             review = review | (likely & ~sought.holds_for(label))
         return Ruling(probabilities, label, confidence, unfamiliar, review)

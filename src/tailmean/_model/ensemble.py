@@ -51,7 +51,9 @@ class Ensemble:
 
     def outputs(self, found: NetworkOutputs) -> Outputs:
         logits = self.adapted(found.logits, found.features)
-        agreeing = self.task.right(found.members.swapaxes(0, 1), self.task.answers(logits))
+        margins = self.card.calibration.margins
+        members, answers = margins(found.members.swapaxes(0, 1)), self.task.answers(margins(logits))
+        agreeing = self.task.right(members, answers)
         return Outputs(
             logits=logits,
             agreement=agreeing.mean(0, dtype=np.float32),
@@ -132,5 +134,11 @@ def _require_consistent(card: Card, parts: Parts) -> None:
     lacks_adaptation = card.adapted_on and not (parts.adaptation or parts.lesson)
     if bool(card.familiar) != bool(parts.centres) or lacks_adaptation:
         raise ValueError("what it says about its training images is not what it holds")
-    if card.promise and card.promise.positive not in (None, *card.classes):
-        raise ValueError(f"its rule is for '{card.promise.positive}', which is no class of it")
+    sizes = set(map(len, asdict(card.per_label).values())) if card.per_label else set()
+    if sizes != ({len(card.classes)} if TASKS[card.task].several else set()):
+        raise ValueError("its labels' thresholds are not those of its labels")
+    if promise := card.promise:
+        if foreign := [name for name in promise.names if name not in card.classes]:
+            raise ValueError(f"its rule is for '{foreign[0]}', which is no class of it")
+        if len(promise.thresholds) != max(len(promise.names), 1):
+            raise ValueError("its rule does not have one threshold for each promise")

@@ -20,7 +20,9 @@ from tailmean._model.model import Model, runner_of
 from tailmean._scoring import analyses
 from tailmean._scoring.diagnostics import class_rates, operating_point, rates_of_one
 from tailmean._scoring.intervals import share_interval
-from tailmean._scoring.metrics import rates
+from tailmean._scoring.label_scores import label_scores, of_groups
+from tailmean._scoring.metrics import is_wrong, rates
+from tailmean._task.positive import Positive
 
 _OTHER_IDS = " If the ids are equal but the patients are not, put their site's name before each id."
 
@@ -60,7 +62,7 @@ def require_new(labelled: Labelled) -> None:
     say(f"Note: Left out {left_out}.{other_ids}")
 
 
-def for_threshold(labelled: Labelled, positive: int) -> Mask:
+def for_threshold(labelled: Labelled, positive: Positive) -> Mask:
     """[row] those that may choose a threshold: the validation rows, or else all but test.
 
     The rows that validated the model may be among them only if none of the new rows are for
@@ -73,7 +75,8 @@ def for_threshold(labelled: Labelled, positive: int) -> Mask:
     has_validation = chosen.any()
     if not has_validation:
         chosen = labelled.new & (marks == TRAIN)
-    is_positive = labelled.labels[chosen] == positive
+    chosen &= ~positive.is_unknown(labelled.labels)
+    is_positive = positive.holds_for(labelled.labels[chosen])
     if is_positive.any() and not is_positive.all():
         return chosen
     kind = "validation images" if has_validation else "images"
@@ -90,7 +93,10 @@ def for_threshold(labelled: Labelled, positive: int) -> Mask:
 
 
 class Evaluation:
-    """A model's log-probabilities `logs` [row, class] for the manifest's `rows` that are new."""
+    """A model's log-probabilities `logs` [row, class] for the manifest's `rows` that are new.
+
+    `margins` are logits whose answers, by the task, are the model's.
+    """
 
     def __init__(self, model: Model, manifest: Manifest, labelled: Labelled | None = None) -> None:
         labelled = labelled or as_labelled(model, manifest)
@@ -99,46 +105,38 @@ class Evaluation:
         self.manifest = manifest
         self.rows = labelled.rows[labelled.new]
         self.labels = labelled.labels[labelled.new]
-        self.logs, self.review = self._run(self.rows)
-        self.answers = self.task.answers(self.logs)
-        self.confidence = self.task.confidence(self.logs)
-        self.right = self.task.right(self.logs, self.labels)
+        logits, self.review = self._run(self.rows)
+        self.logs = self.task.log_probabilities(logits)
+        self.margins = runner_of(model).card.calibration.margins(logits)
+        self.answers = self.task.answers(self.margins)
+        self.right = ~is_wrong(self.answers, self.labels)
         self._groups = self.manifest.groups[self.rows]
         self._labelled = labelled
 
     def _run(self, rows: Rows) -> tuple[Floats, Mask]:
-        """Also which of them go to review."""
+        """Their logits, and which of them go to review."""
         logits, review = np.zeros((len(rows), len(self.model.classes))), np.zeros(len(rows), bool)
         answers = runner_of(self.model).on_rows(self.manifest, rows, "Evaluating")
         for i, answer in enumerate(answers):
             logits[i], review[i] = answer.outputs.logits, answer.decision.review
-        return self.task.log_probabilities(logits), review
+        return logits, review
 
     def summary(self, dataset: Dataset) -> dict[str, Any]:
         """What `evaluate` returns, less the operating point and the fingerprints."""
-        manifest, classes, labelled = self.manifest, self.model.classes, self._labelled
-        metrics = self.task.metrics
-        is_audit = bool((labelled.reasons == AUDIT).any())
-        scores = {
-            "images": len(self.labels),
-            **{key: metric.score(self.logs, self.labels) for key, metric in metrics.items()},
-            "interval": share_interval(self.right, self._groups, exact=is_audit),
-        }
-        each = class_rates(self.task, self.logs, self.labels, self._groups, exact=is_audit)
-        aurocs = [one["auroc"] for one in each if one["auroc"] is not None]
-        said, true, error = analyses.reliability(self.confidence, self.right)
-        confusion = analyses.confusion(self.answers, self.labels, len(classes))
+        manifest, labelled = self.manifest, self._labelled
+        scores, details = self._scores(exact=bool((labelled.reasons == AUDIT).any()))
+        scores = {"images": len(self.labels), **scores}
+        said, true, error = analyses.reliability(*self._said_and_true())
         per_split = {}
         if dataset.marks:
-            per_split = self._accuracy_by(SPLIT_NAMES, labelled.marks[labelled.new])
+            per_split = self._score_by(SPLIT_NAMES, labelled.marks[labelled.new])
         group_names, named = self._named_groups()
         certain = knows_its_training(self.model)
         learned = int(labelled.learned.sum())
         return {
             "task": self.task.name,
             **scores,
-            "auroc": float(np.mean(aurocs)) if aurocs else None,
-            "per_class": self._accuracy_by(classes, self.labels),
+            **details,
             "per_domain": self.by(manifest.domain_names, manifest.domains),
             "per_group": self._accuracy_by(group_names, named),
             "group_sizes": {
@@ -147,8 +145,6 @@ class Evaluation:
             "by_group": self._by_group() if manifest.group_names else None,
             "per_split": per_split,
             "groups": len(np.unique(self._groups)),
-            "classes": dict(zip(classes, each, strict=True)),
-            "confusion": confusion.tolist(),
             "calibration": {"error": error, "confidence": said.tolist(), "accuracy": true.tolist()},
             "left_out": labelled.left_out,
             "skipped": [
@@ -160,6 +156,26 @@ class Evaluation:
             "leaked": int(labelled.leaked.sum()),
             "without_seen": scores if certain else None,
         }
+
+    def _scores(self, *, exact: bool) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The main ones, and those of each class. An audit's intervals are `exact`."""
+        classes, metrics = self.model.classes, self.task.metrics
+        scores = {
+            **{key: metric.score(self.logs, self.labels) for key, metric in metrics.items()},
+            "interval": share_interval(self.right, self._groups, exact=exact),
+        }
+        each = class_rates(self.task, self.logs, self.labels, self._groups, exact=exact)
+        aurocs = [one["auroc"] for one in each if one["auroc"] is not None]
+        return scores, {
+            "auroc": float(np.mean(aurocs)) if aurocs else None,
+            "per_class": self._accuracy_by(classes, self.labels),
+            "classes": dict(zip(classes, each, strict=True)),
+            "confusion": analyses.confusion(self.answers, self.labels, len(classes)).tolist(),
+        }
+
+    def _said_and_true(self) -> tuple[Floats, np.ndarray]:
+        """Probabilities, and whether what each is of came true."""
+        return self.task.confidence(self.logs), self.right
 
     def _by_group(self) -> dict[str, Any]:
         """Every group, as a whole.
@@ -192,14 +208,18 @@ class Evaluation:
         return {"groups": len(sizes), **scores, "classes": by_name, "mixed": mixed}
 
     def at_sensitivity(
-        self, positive: int, wanted: float, chosen: Mask, per: Per = "image"
+        self, positive: Positive, wanted: float, chosen: Mask, per: Per = "image"
     ) -> dict[str, Any]:
         """The threshold that finds the `wanted` share of a class among the `chosen` rows."""
         labelled = self._labelled
         rows = labelled.rows[chosen]
-        logs = self.logs[chosen[labelled.new]] if labelled.new[chosen].all() else self._run(rows)[0]
-        scores, is_positive = np.exp(logs[:, positive]), labelled.labels[chosen] == positive
-        groups, name = self.manifest.groups[rows], self.model.classes[positive]
+        if labelled.new[chosen].all():
+            logs = self.logs[chosen[labelled.new]]
+        else:
+            logs = self.task.log_probabilities(self._run(rows)[0])
+        scores = positive.probability(np.exp(logs))
+        is_positive = positive.holds_for(labelled.labels[chosen])
+        groups, name = self.manifest.groups[rows], positive.name
         if per == "group":
             named = named_groups([self.manifest.group_names[row] for row in rows])
             places = np.unique(named, return_inverse=True)[1]
@@ -212,8 +232,17 @@ class Evaluation:
         return {"positive": name, "images": len(rows), "per": per, **found}
 
     def by(self, names: Sequence[str], numbers: Rows) -> dict[str, float]:
-        """The accuracy under each name, given each manifest row's number among them."""
-        return self._accuracy_by(names, numbers[self.rows])
+        """The task's main score under each name, given each manifest row's number among them."""
+        return self._score_by(names, numbers[self.rows])
+
+    def _score_by(self, names: Sequence[str], numbers: Rows) -> dict[str, float]:
+        """The same, given each row's number. Rows that cannot be scored have none."""
+        each = ((names[number], numbers == number) for number in np.unique(numbers).tolist())
+        return {
+            name: self.task.criterion(self.margins[rows], self.labels[rows])
+            for name, rows in each
+            if name and self.task.can_score(self.labels[rows])
+        }
 
     def _accuracy_by(self, names: Sequence[str], numbers: Rows) -> dict[str, float]:
         """Under each name that is not empty, given each row's number among them."""
@@ -228,3 +257,33 @@ class Evaluation:
             named.append(spellings.setdefault(name_key(name), name))
         names, numbers = np.unique(np.array(named, dtype=object), return_inverse=True)
         return names.tolist(), numbers
+
+
+class _OfLabels(Evaluation):
+    """An image is `right` if all its known labels are. `interval` is of the mean AUROC."""
+
+    def _scores(self, *, exact: bool) -> tuple[dict[str, Any], dict[str, Any]]:
+        classes = self.model.classes
+        details = label_scores(classes, self.margins, self.labels, self._groups, exact=exact)
+        scores = {key: details.pop(key) for key in (*self.task.metrics, "interval")}
+        scores["accuracy"] = float(self.right.mean())
+        scores["accuracy_interval"] = share_interval(self.right, self._groups, exact=exact)
+        found = {n: each["sensitivity"] for n, each in details["classes"].items() if each["images"]}
+        thresholds = dict(zip(classes, runner_of(self.model).rule.thresholds or (), strict=True))
+        return scores, {**details, "thresholds": thresholds, "per_class": found, "confusion": None}
+
+    def _said_and_true(self) -> tuple[Floats, np.ndarray]:
+        known = self.labels >= 0
+        return np.exp(self.logs[known]), self.labels[known]
+
+    def _by_group(self) -> dict[str, Any]:
+        """A group has each label that any of its images has, and gets each that any gets."""
+        places = np.unique(self._groups, return_inverse=True)[1]
+        margins, labels = highest(self.margins, places), of_groups(self.labels, places)
+        scores = label_scores(self.model.classes, margins, labels, np.arange(len(labels)))
+        return {"groups": len(labels), **scores}
+
+
+def evaluation_of(model: Model, manifest: Manifest, labelled: Labelled) -> Evaluation:
+    kind = _OfLabels if runner_of(model).ensemble.task.several else Evaluation
+    return kind(model, manifest, labelled)

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tailmean._core.errors import InputError
+from tailmean._core.arguments import as_listed_names, as_names
+from tailmean._core.errors import InputError, unknown
 from tailmean._core.manifest import Rows
 from tailmean._core.text import some
 from tailmean._dataset.groups.links import group_numbers
@@ -16,6 +17,7 @@ from tailmean._dataset.names import match_classes, name_key
 from tailmean._model.card import Card
 from tailmean._model.decision import Decision
 from tailmean._task.positive import Positive
+from tailmean._task.table import TASKS
 
 NO_GROUPS = (
     "--per group needs to know each image's patient or object, and none was found. Give a table "
@@ -28,21 +30,21 @@ class Flag(NamedTuple):
 
     flagged: bool
     probability: float
-    """Of being positive, or -1 where that is unknown."""
+    """Of the likeliest positive, or -1 where that is unknown."""
 
     @classmethod
-    def of(cls, decision: Decision | None, positive: Positive) -> "Flag":
+    def of(cls, decision: Decision | None, positives: Sequence[Positive]) -> "Flag":
         """An image without a decision could not be read, and goes to review."""
         if decision is None:
             return cls(True, -1.0)
-        probability = sum(decision.probabilities[name] for name in positive.names)
-        is_positive = any(label in positive.names for label in decision.labels)
-        return cls(decision.review or is_positive, probability)
+        each = (sum(decision.probabilities[name] for name in p.names) for p in positives)
+        is_positive = any(label in p.names for p in positives for label in decision.labels)
+        return cls(decision.review or is_positive, max(each, default=-1.0))
 
 
 def is_flagged(decision: Decision, card: Card) -> bool:
     """Whether a person sees it, under the model's own rule."""
-    return Flag.of(decision, card.promised).flagged if card.promised else decision.review
+    return Flag.of(decision, card.promised).flagged
 
 
 class GroupDecision(NamedTuple):
@@ -77,17 +79,31 @@ def highest(values: np.ndarray, places: Rows) -> np.ndarray:
     return result
 
 
-def class_to_flag(card: Card, name: str | None) -> Positive:
-    """That of the model's rule, or else the one that is named. It is never guessed."""
-    own = card.promise.positive if card.promise else None
-    if name is None and own is not None:
-        return card.positive(own)
-    (index,) = [-1] if name is None else match_classes([name], card.classes, card.aliases)
-    if index < 0:
+def named_positives(card: Card, given: object) -> tuple[Positive, ...]:
+    """Those of `--positive`, in the model's order. Of several labels, one text may list some."""
+    several, indices = TASKS[card.task].several, set()
+    for text in as_names(given, "A class"):
+        is_one = not several or match_classes([text], card.classes, card.aliases) != [-1]
+        names = [text] if is_one else as_listed_names(text, "--positive")
+        matches = match_classes(names, card.classes, card.aliases)
+        if -1 in matches:
+            raise unknown("label" if several else "class", names[matches.index(-1)], card.classes)
+        indices.update(matches)
+    if len(indices) > 1 and not several:
+        raise InputError("This model gives an image one class, so --positive takes one.")
+    return tuple(card.positive(card.classes[index]) for index in sorted(indices))
+
+
+def positives_to_flag(card: Card, named: Sequence[Positive]) -> Sequence[Positive]:
+    """Those of the model's rule, or else those that are `named`. They are never guessed."""
+    own = card.promised
+    if not (own or named):
         raise InputError(
             "--per group needs the class that flags a group: --positive and one of "
             f"{some(card.classes)}."
         )
-    if own not in (None, card.classes[index]):
-        raise InputError(f"This model's rule is for '{own}'. Leave --positive out.")
-    return card.positive(card.classes[index])
+    if own and named and set(own) != set(named):
+        raise InputError(
+            f"This model's rule is for {some(each.name for each in own)}. Leave --positive out."
+        )
+    return own or named

@@ -29,7 +29,7 @@ class Labelled:
     rows: Rows
     """Indices into the manifest."""
     labels: Rows
-    """Indices into the model's classes."""
+    """Of the model's classes, in the form of its task."""
     marks: Rows
     """`TRAIN`, `VALIDATION` or `TEST`, as the user declared it."""
     reasons: Rows
@@ -68,11 +68,13 @@ def as_labelled(
     is_table: bool = False,
 ) -> Labelled:
     """`aliases` are those that the data set was read with, and the others are its own."""
-    possible = _possible_classes(model, manifest, aliases or {}, is_table)
-    columns = np.array([found[0] if len(found) == 1 else -1 for found in possible])
-    labels = columns[manifest.labels]
-    rows = np.flatnonzero(labels >= 0)
-    left_out = _left_out(model, manifest, possible)
+    task = runner_of(model).ensemble.task
+    labels, left_out = manifest.labels, {}
+    if not task.several:  # Those were read as the model's own.
+        possible = _possible_classes(model, manifest, aliases or {}, is_table)
+        labels = np.array([found[0] if len(found) == 1 else -1 for found in possible])[labels]
+        left_out = _left_out(model, manifest, possible)
+    rows = np.flatnonzero(task.known(labels))
     if not len(rows):
         raise InputError(
             f"None of the data's classes ({', '.join(manifest.classes)}) is one of the model's "

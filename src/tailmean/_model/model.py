@@ -3,7 +3,7 @@
 import io
 import os
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from tailmean._core.arguments import as_path, as_per, as_text
+from tailmean._core.arguments import as_path, as_per
 from tailmean._core.errors import InputError
 from tailmean._core.scale import Scale
 from tailmean._dataset.doubts.search import join_patients
@@ -24,7 +24,7 @@ from tailmean._dataset.pictures.images import decode, decode_file, to_rgb
 from tailmean._model.card import NO_SUMMARY
 from tailmean._model.decision import Decision
 from tailmean._model.ensemble import Ensemble
-from tailmean._model.flagging import Flag, class_to_flag, group_decisions
+from tailmean._model.flagging import Flag, group_decisions, named_positives, positives_to_flag
 from tailmean._model.runner import NamedImage, Runner
 from tailmean._task.positive import Positive
 
@@ -83,7 +83,7 @@ class Model:
         *,
         per: str = "image",
         groups: Iterable[object] | None = None,
-        positive: str | None = None,
+        positive: str | Sequence[str] | None = None,
     ) -> list[dict[str, Any]]:
         """Label each image and say whether a person should review it, or flag whole groups.
 
@@ -97,9 +97,9 @@ class Model:
         groups : iterable, optional
             Each image's patient or object. Without it, those of a folder or a table are found as
             `predict` finds them. Other images are one group, unless DICOM headers name several.
-        positive : str, optional
-            The class that flags a group, as does any later grade. The default is that of the
-            model's rule.
+        positive : str or list of str, optional
+            The class that flags a group, as does any later grade, or some of several labels. The
+            default is that of the model's rule.
 
         Returns
         -------
@@ -122,8 +122,9 @@ class Model:
         (True, 'right.jpg')
         """
         if as_per(per) == "group":
-            name = None if positive is None else as_text(positive, "A class")
-            return self._decide_groups(images, groups, class_to_flag(self._runner.card, name))
+            card = self._runner.card
+            positives = positives_to_flag(card, named_positives(card, positive))
+            return self._decide_groups(images, groups, positives)
         if groups is not None or positive is not None:
             raise InputError("'groups' and 'positive' go with per='group'.")
         keys = ("confidence", "probabilities", "novelty", "unfamiliar", "review")
@@ -241,7 +242,7 @@ class Model:
         return (answer.decision for answer in self._runner.answers(self._named(images)))
 
     def _decide_groups(
-        self, images: Images, groups: Iterable[object] | None, positive: Positive
+        self, images: Images, groups: Iterable[object] | None, positives: Sequence[Positive]
     ) -> list[dict[str, Any]]:
         listed, names = self._named(images), None
         if groups is not None:
@@ -262,7 +263,7 @@ class Model:
 
         flags, patients = [], []
         for answer in self._runner.answers(noting_paths()):
-            flags.append(Flag.of(answer.decision, positive))
+            flags.append(Flag.of(answer.decision, positives))
             patients.append(answer.picture.group)
         if names is not None and len(names) != len(flags):
             raise InputError(f"There are {len(flags):,} images and {len(names):,} groups.")

@@ -14,8 +14,9 @@ from tailmean._model.card import Card, FamilyCard
 from tailmean._model.history import Origin, Score
 from tailmean._model.holdings import holdings
 from tailmean._model.parts import Parts
-from tailmean._model.promise_text import how_made, promised
+from tailmean._model.promise_text import how_made, promised, what_is_right
 from tailmean._scoring.mixing import COVERAGE
+from tailmean._task.positive import covered
 from tailmean._task.table import TASKS
 from tailmean._task.task import Task
 
@@ -202,7 +203,7 @@ def _audit(card: Card) -> str:
     when = f" on {markdown_text(audit.date)}" if audit.date else ""
     text = (
         f"**Audit**{when}: an accuracy of {percent(audit.accuracy)}% (95% interval: {low} to "
-        f"{high}%) on a random sample of its site, of {sample}."
+        f"{high}%) on a random sample of its site, of {sample}.{what_is_right(card.task)}"
     )
     if audit.unanswered is None:
         return f"{text} An earlier release left out the unanswered images, which may flatter it."
@@ -216,8 +217,8 @@ def _promise(card: Card) -> Iterator[str]:
     if card.promise is None:
         yield "It makes none. `tailmean calibrate` gives it a rule for review that does."
         return
-    rule, covers = card.promise.stated(), card.promised.names if card.promised else None
-    yield markdown_text(f"{promised(rule, covers)} {how_made(rule)}")
+    rule, covers = card.promise.stated(), covered(card.promised)
+    yield markdown_text(f"{promised(rule, covers, card.task)} {how_made(rule)}")
     yield f"It holds only for {rule['per']}s that are drawn as that sample was."
 
 

@@ -161,6 +161,10 @@ def _baseline(
     labels = dict(zip(predictor.rows["validation"].tolist(), answers.tolist(), strict=True))
     measures[:, drift.NOVELTY] = [novelties.get(row, np.nan) for row in rows.tolist()]
     measures[:, drift.LABEL] = [labels.get(row, np.nan) for row in rows.tolist()]
+    if calibration.task.several:
+        given = np.full((len(manifest), len(card.classes)), np.nan, np.float32)
+        given[predictor.rows["validation"]] = calibration.answers(predictor.logits["validation"])
+        measures = np.c_[measures, given[rows]]
     sites = np.searchsorted(sources, manifest.domains[rows])
     return Baseline(measures=measures, groups=manifest.groups[rows], sites=sites, sizes=sizes)
 

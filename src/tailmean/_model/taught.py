@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tailmean._core.logits import Floats
-from tailmean._core.manifest import Rows
+from tailmean._core.manifest import UNKNOWN, Rows
 from tailmean._model.outputs import Outputs
 
 
@@ -34,5 +34,16 @@ class Taught:
         both = vars(self)
         if earlier is not None:
             both = {name: np.concatenate([both[name], old]) for name, old in vars(earlier).items()}
+        both = both | {"labels": completed(both["labels"][::-1], both["digests"][::-1])[::-1]}
         firsts = np.unique(both["digests"], return_index=True)[1]
         return Taught(**{name: array[firsts] for name, array in both.items()})
+
+
+def completed(labels: Rows, digests: Rows) -> Rows:
+    """Where a row leaves a label unknown, it takes what an earlier row of that image has said."""
+    labels, last = labels.copy(), dict[int, int]()
+    for row, digest in enumerate(digests.tolist()):
+        if digest in last:
+            labels[row] = np.where(labels[row] == UNKNOWN, labels[last[digest]], labels[row])
+        last[digest] = row
+    return labels

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 from tailmean._core.text import count, percent
-from tailmean._model.promise_text import how_made, promised
+from tailmean._model.promise_text import how_made, promised, what_is_right
 from tailmean._report.bars import Bars, Series
 from tailmean._report.html import Section, render
 from tailmean._report.summary import Summary, with_interval
@@ -125,12 +125,14 @@ def _classes(summary: Summary) -> Section:
         ]
 
     series = [Series(n, colour, shares([n])) for n, colour in zip(shown, _OF_CLASSES, strict=False)]
+    reading = "These are the model's answers. Only an audit shows how many of them were right."
+    if "task" in summary:  # An image may have several labels, so their shares do not stack.
+        charts = [_bars(summary, f"Share with {each.name}", [each], "%") for each in series]
+        if len(shown) < len(sizes):
+            reading += f" The charts are of the {len(shown)} commonest labels. --json counts all."
+        return Section("Labels", reading, charts=[chart for own in charts for chart in own])
     series.append(Series("all others", _GREY, shares([n for n in sizes if n not in commonest])))
-    return Section(
-        "Classes",
-        "These are the model's answers. Only an audit shows how many of them were right.",
-        charts=_bars(summary, "Share of the answers", series, "%"),
-    )
+    return Section("Classes", reading, charts=_bars(summary, "Share of the answers", series, "%"))
 
 
 def _to_a_person(summary: Summary, of_files: bool) -> Section:
@@ -189,18 +191,19 @@ def _models(summary: Summary) -> Section:
 
 def _model(summary: Summary, model: Summary) -> Iterator[str]:
     own = [each["period"] for each in summary["periods"] if each["model"] == model["model"]]
+    task = model.get("task")
     when = own[0] if len(own) == 1 else f"{own[0]} to {own[-1]}"
     yield f"{model['model']}: {count(model['images'])}, {when}."
     if not model["known"]:
         yield "These lines lack the one that describes it."
     elif model["rule"]:
-        yield from (promised(model["rule"], model["covers"]), how_made(model["rule"]))
+        yield from (promised(model["rule"], model["covers"], task), how_made(model["rule"]))
     else:
         yield "It makes no promise."
     if audit := model["audit"]:
         accuracy = with_interval(audit["accuracy"], audit["interval"])
         others = count(audit["images"], "other image")
-        yield f"Its audit found an accuracy of {accuracy}% on {others}."
+        yield f"Its audit found an accuracy of {accuracy}% on {others}.{what_is_right(task)}"
 
 
 def _periods(summary: Summary) -> Table:

@@ -4,16 +4,20 @@ import shlex
 
 from tailmean._core.text import count, either, not_new, percent, some
 from tailmean._model.promise_text import how_made
-from tailmean._report.summary import Summary, and_kappa, with_interval
+from tailmean._report import label_lines
+from tailmean._report.summary import Summary, and_kappa, task_in, with_interval
 from tailmean._report.table import Table
-from tailmean._task.table import TASKS
 
 _LISTED = 20
 
 
 def verdict(result: Summary) -> list[str]:
     """The most important first."""
-    lines = _of_a_sample(result) or [*_unscored(result), _score(result, "images")]
+    several = task_in(result).several
+    if several:
+        lines = label_lines.opening(result)
+    else:
+        lines = _of_a_sample(result) or [*_unscored(result), _score(result, "images")]
     learned = result["seen_in_training"]
     if learned is None:
         lines.append("This model cannot tell whether it was trained on any of them.")
@@ -26,7 +30,7 @@ def verdict(result: Summary) -> list[str]:
     if result["groups"] < result["images"]:
         lines.append(f"Intervals resample {result['groups']:,} groups, not the images.")
     if whole := result["by_group"]:
-        lines.append(_whole_groups(whole))
+        lines.append(label_lines.whole_groups(whole) if several else _whole_groups(whole))
     if result["promise"]:
         lines += _promise(result["promise"])
     if point := result["operating_point"]:
@@ -42,6 +46,17 @@ def verdict(result: Summary) -> list[str]:
 
 
 def _promise(check: Summary) -> list[str]:
+    """Each of several labels has a promise of its own."""
+    each = [check | own | {"covers": [name]} for name, own in check.get("per_label", {}).items()]
+    lines = [line for own in each or [check] for line in _verdict_on(own)]
+    lines.insert(len(lines) if each else 1, how_made(check["rule"]))
+    if check["to_person"] is None:
+        per = check["rule"]["per"]
+        lines.append(f"To check it, draw a random sample with tailmean label --per {per}.")
+    return lines
+
+
+def _verdict_on(check: Summary) -> list[str]:
     rule, per = check["rule"], check["per"]
     allowed = f"{100 * (1 - (rule['sensitivity'] or rule['accuracy'])):g}%"
     sought = either(check["covers"] or ())
@@ -51,12 +66,9 @@ def _promise(check: Summary) -> list[str]:
         promise = f"The promise that at most {allowed} of the answers without review are wrong"
         missed = f"{check['missed']:,} of those {check['positives']:,} were wrong"
     verdicts = {True: "was kept", False: "was NOT kept", None: f"is unchecked: {check['doubt']}"}
-    lines = [f"{promise} {verdicts[check['kept']]}.", how_made(rule)]
+    lines = [f"{promise} {verdicts[check['kept']]}."]
     if check["interval"] is None:
-        return [
-            *lines,
-            f"To check it, draw a random sample with tailmean label --per {rule['per']}.",
-        ]
+        return lines
     low, high = map(percent, check["interval"])
     lines.append(
         f"{missed} (95% interval: {low} to {high}%), and {percent(check['to_person'])}% of all "
@@ -123,9 +135,11 @@ def _score(scores: Summary, unit: str) -> str:
 
 def class_tables(result: Summary) -> list[Table]:
     """Of the images, and of whole groups where the data has them."""
+    if task_in(result).several:
+        return label_lines.tables(result)
     listed = ", ".join(f"{name} ({size})" for name, size in result["left_out"].items())
     note = f"Left out, as no one class of the model matches: {listed}." if listed else ""
-    ordered = TASKS[result["task"]].ordered
+    ordered = task_in(result).ordered
     tables = [_class_table("By class (%)", result, "images", note, ordered)]
     if whole := result["by_group"]:
         note = "A group's answer follows the mean of its images' probabilities."
@@ -162,7 +176,8 @@ def _class_table(title: str, result: Summary, unit: str, note: str, ordered: boo
 
 def part_tables(result: Summary) -> list[Table]:
     """By domain, by split and by group, where the data has them."""
-    tables = []
+    task, tables = task_in(result), []
+    right = "all known labels right" if task.several else "accuracy"
     for part in ("domain", "split", "group"):
         scores = list(result[f"per_{part}"].items())
         note = ""
@@ -173,10 +188,10 @@ def part_tables(result: Summary) -> list[Table]:
             rows = tuple(
                 (name, f"{result['group_sizes'][name]:,}", percent(score)) for name, score in scores
             )
-            tables.append(Table("By group (%)", ("group", "images", "accuracy"), rows, note))
+            tables.append(Table("By group (%)", ("group", "images", right), rows, note))
         elif scores:
             pairs = tuple((name, percent(score)) for name, score in scores)
-            tables.append(Table(f"By {part} (%)", (part, "accuracy"), pairs))
+            tables.append(Table(f"By {part} (%)", (part, task.headline_metric.noun), pairs))
     return tables
 
 

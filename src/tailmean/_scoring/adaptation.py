@@ -1,5 +1,6 @@
 """Corrections of a model's logits for a new site, from a few labels or from none."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,8 +8,9 @@ from numpy.typing import NDArray
 
 from tailmean._core.arrays import Array, library_of
 from tailmean._core.logits import Floats
-from tailmean._core.manifest import Rows
+from tailmean._core.manifest import ABSENT, PRESENT, UNKNOWN, Rows
 from tailmean._task.one_class import ONE_CLASS
+from tailmean._task.table import task_for
 
 _PARTS = 20
 _PENALTY = 0.5
@@ -42,7 +44,8 @@ class Lesson:
     """A correction that only decides among the `classes` [class] that have labels.
 
     The best of them keeps the logit that the best of them had. So an image that was taken for any
-    other class still is, and that class keeps its sensitivity.
+    other class still is, and that class keeps its sensitivity. Several labels do not compete, and
+    the correction of those that are not among `classes` is zero.
     """
 
     weight: Floats
@@ -52,25 +55,38 @@ class Lesson:
     """[class] is then added, to guard a class."""
     temperature: float = 1.0
     """Divides the logits at the end."""
+    borders: Floats | None = None
+    """With several labels, [label] the logit from which each is given. The temperature divides the
+    distance from it, and so changes no answer."""
 
     def applied(self, logits: Array, features: Array) -> Array:
         xp = library_of(logits)
-        classes = xp.asarray(self.classes)
         moved = Correction(weight=self.weight, bias=self.bias).applied(logits, features)
+        if self.borders is None:
+            return self._finished(self._among_classes(logits, moved))
+        borders = xp.asarray(self.borders)
+        return self._finished(moved - borders) + borders
+
+    def _among_classes(self, logits: Array, moved: Array) -> Array:
+        xp = library_of(logits)
+        classes = xp.asarray(self.classes)
         was_best, is_best = (
             xp.amax(xp.where(classes, each, -np.inf), axis=1, keepdims=True)
             for each in (logits, moved)
         )
-        logits = xp.where(classes, moved - is_best + was_best, logits)
+        return xp.where(classes, moved - is_best + was_best, logits)
+
+    def _finished(self, logits: Array) -> Array:
         if self.lift is not None:
-            logits = logits + xp.asarray(self.lift)
+            logits = logits + library_of(logits).asarray(self.lift)
         return logits / self.temperature
 
 
 def parts_of(labels: Rows, groups: Rows, most: int) -> Rows:
     """[row] from 0 up. Whole groups are dealt out class by class, so no part takes all of one."""
     _, first, places = np.unique(groups, return_index=True, return_inverse=True)
-    return np.argsort(np.argsort(labels[first], kind="stable"))[places] % most
+    strata = task_for(labels).strata(labels)
+    return np.argsort(np.argsort(strata[first], kind="stable"))[places] % most
 
 
 def cross_validated(logits: Floats, features: Floats, labels: Rows, groups: Rows) -> Floats | None:
@@ -91,6 +107,8 @@ def from_labels(
 ) -> Lesson:
     """A ridge regression of what the logits lack to be right. Labelled classes count equally, but
     one with few labels moves little against any other."""
+    if task_for(labels).several:
+        return _for_each_label(logits, features, labels, half_moved_at)
     known, places, sizes = np.unique(labels, return_inverse=True, return_counts=True)
     count = len(known)
     lead = _LEAD * logits.std(1).mean() * count / np.sqrt(max(count - 1, 1))
@@ -103,6 +121,25 @@ def from_labels(
     classes = np.isin(np.arange(logits.shape[1]), known)
     correction = _regressed(features, lacking, _PENALTY, shares)
     return Lesson(weight=correction.weight, bias=correction.bias, classes=classes)
+
+
+def _for_each_label(logits: Floats, features: Floats, labels: Rows, half_moved_at: float) -> Lesson:
+    """Each of several labels is fitted on the rows where it is known. Those count equally, so that
+    a rare label stays rare. Labels that are known in the same rows share one solution."""
+    fewer = np.minimum((labels == PRESENT).sum(0), (labels == ABSENT).sum(0))
+    taught = np.flatnonzero(fewer)
+    wanted = _LEAD * np.abs(logits).mean() * np.where(labels == PRESENT, 1, -1)
+    lacking = (wanted - logits) * fewer / np.maximum(fewer + half_moved_at, 1)
+    weight = np.zeros((logits.shape[1], features.shape[1]), np.float32)
+    bias = np.zeros(logits.shape[1], np.float32)
+    alike = defaultdict(list)
+    for label in taught.tolist():
+        alike[(labels[:, label] == UNKNOWN).tobytes()].append(label)
+    for own in alike.values():
+        rows = labels[:, own[0]] != UNKNOWN
+        correction = _regressed(features[rows], lacking[np.ix_(rows, own)], _PENALTY)
+        weight[own], bias[own] = correction.weight, correction.bias
+    return Lesson(weight=weight, bias=bias, classes=fewer > 0, borders=np.zeros_like(bias))
 
 
 def without_labels(logits: Floats, features: Floats) -> Correction:
@@ -137,7 +174,7 @@ def _regressed(
     mean = features.mean(0, dtype=np.float64)
     scale = max(float(np.sqrt(features.var(0).sum())), 1e-3)
     x = np.c_[(features - mean) / scale, np.ones(len(features))]
-    solved = Ridge(penalty, fit_intercept=False).fit(x, change, shares).coef_
+    solved = np.atleast_2d(Ridge(penalty, fit_intercept=False).fit(x, change, shares).coef_)
     weight = solved[:, :-1] / scale
     bias = solved[:, -1] - weight @ mean
     return Correction(weight=weight.astype(np.float32), bias=bias.astype(np.float32))

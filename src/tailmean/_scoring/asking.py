@@ -1,6 +1,8 @@
 """Which images of a site to ask a person about: those that teach most, and an audit sample."""
 
 import warnings
+from collections.abc import Sequence
+from itertools import chain
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,11 +10,12 @@ from numpy.typing import NDArray
 from tailmean._core.logits import Floats
 from tailmean._core.manifest import Rows
 from tailmean._task.positive import Positive
+from tailmean._task.table import task_for
 
 _DIRECTIONS = 64
 """Distances are measured in so many principal directions of the features."""
 _DOUBT = 0.5
-"""An image's weight falls by e where its best class leads by this much of the logits' spread."""
+"""An image's weight falls by e where its answer is firmer by this much."""
 _MOST_DOUBTFUL = 1000
 """A round is chosen among so many images, since it compares every pair of them."""
 _NEAREST_TO_A_CLASS = 5
@@ -66,16 +69,25 @@ def representatives(features: Floats, count: int) -> Rows:
 
 
 def round_for(
-    positive: Positive, logits: Floats, features: Floats, taught: Floats, labels: Rows, count: int
+    positives: Sequence[Positive],
+    logits: Floats,
+    features: Floats,
+    taught: Floats,
+    labels: Rows,
+    count: int,
 ) -> Rows:
-    """As `next_round`, but half of it looks for what is `positive`, until most labels are."""
-    if count < 2 or 2 * positive.holds_for(labels).sum() > len(labels):
-        return next_round(logits, features, taught, labels, count)
-    likely = np.argsort(-positive.lead(logits), kind="stable")[: _LIKELY * (count // 2)]
-    sought = likely[representatives(features[likely], count // 2)]
-    rest = np.setdiff1d(np.arange(len(features)), sought)
-    others = next_round(logits[rest], features[rest], taught, labels, count - len(sought))
-    return np.r_[sought, rest[others]]
+    """As `next_round`, but half of it looks for the `positives`, each until most labels have it."""
+    found = {each: int(each.holds_for(labels).sum()) for each in positives}
+    scarce = sorted((p for p in positives if 2 * found[p] <= len(labels)), key=found.__getitem__)
+    rest, sought = np.arange(len(features)), []
+    for turn, positive in enumerate(scarce[: count // 2]):
+        size = len(range(turn, count // 2, len(scarce)))
+        likely = rest[np.argsort(-positive.lead(logits[rest]), kind="stable")[: _LIKELY * size]]
+        sought.append(likely[representatives(features[likely], size)])
+        rest = np.setdiff1d(rest, sought[-1])
+    left = count - sum(map(len, sought))
+    others = next_round(logits[rest], features[rest], taught, labels, left)
+    return np.concatenate([*sought, rest[others]])
 
 
 def next_round(
@@ -84,7 +96,7 @@ def next_round(
     """`count` rows to label after the images whose features are `taught`, which `logits` know of.
 
     Up to half look for the classes that have no label yet. The others are, one by one, the image
-    that brings the doubtful ones nearest to a labelled one.
+    that brings the doubtful ones nearest to a labelled one. Several labels' logits are margins.
     """
     if not len(taught) or count >= len(features):
         return representatives(features, count)
@@ -92,14 +104,14 @@ def next_round(
 
     points, labelled = np.split(_points(np.r_[features, taught]), [len(features)])
     chosen: list[int] = []
-    missing = np.setdiff1d(np.arange(logits.shape[1]), taught_labels).tolist()
+    task = task_for(taught_labels)
+    missing = sorted(set(range(logits.shape[1])) - set(chain(*task.classes_of(taught_labels))))
     # The likeliest first, so that a class which the site lacks does not hide the others.
-    missing.sort(key=lambda label: -_leads(logits, label).max())
+    missing.sort(key=lambda label: -task.lead(logits, label).max())
     for label in missing[: count // 2]:
-        chosen.append(_typical_of(_leads(logits, label), points, chosen))
+        chosen.append(_typical_of(task.lead(logits, label), points, chosen))
 
-    best_two = np.sort(logits, axis=1)[:, -2:]
-    margins = (best_two[:, 1] - best_two[:, 0]) / max(float(logits.std(1).mean()), 1e-6)
+    margins = task.firmness(logits)
     margins[chosen] = np.inf
     size = min(max(_MOST_DOUBTFUL, count), len(points) - len(chosen))
     doubtful = np.argsort(margins, kind="stable")[:size]
@@ -114,11 +126,6 @@ def next_round(
         taken.append(int(gains.argmax()))
         away = np.minimum(away, between[taken[-1]])
     return np.array([*chosen, *doubtful[taken]], dtype=np.int64)
-
-
-def _leads(logits: Floats, label: int) -> Floats:
-    """[row] how far that class is ahead of the best other one."""
-    return logits[:, label] - np.delete(logits, label, axis=1).max(1)
 
 
 def _typical_of(leads: Floats, points: Floats, chosen: list[int]) -> int:

@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-from sklearn.metrics import roc_auc_score, roc_curve
 
 from tailmean._core.logits import Floats
 from tailmean._core.manifest import Rows
@@ -26,6 +25,8 @@ def rates_of_one(
     has: np.ndarray, gets: np.ndarray, scores: Floats, groups: Rows, *, exact: bool = False
 ) -> dict[str, Any]:
     """Of one class, from which rows have it, which get it, and the model's score for it."""
+    from sklearn.metrics import roc_auc_score
+
     return {
         "images": int(has.sum()),
         "sensitivity": float(gets[has].mean()) if has.any() else None,
@@ -40,6 +41,8 @@ def operating_point(
     scores: Floats, positive: np.ndarray, groups: Rows, wanted: float
 ) -> dict[str, Any]:
     """The highest threshold on `scores` that finds at least the `wanted` share of the positives."""
+    from sklearn.metrics import roc_curve
+
     _, sensitivity, thresholds = roc_curve(positive, scores, drop_intermediate=False)
     place = max(1, int(np.argmax(sensitivity >= wanted - 1e-12)))
     # Half-way to the next score, so that neither printing it nor another device's rounding matters.

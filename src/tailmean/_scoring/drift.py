@@ -1,10 +1,11 @@
 """Whether a batch of images differs from a site's baseline, or is shown to be close to it.
 
-Both compare shares of the images: of each predicted class, of the unfamiliar, and beyond several
-cuts of each other measure. A gap between two shares is Cohen's h, the difference of their angles
-2 asin(sqrt(share)). Its variance is the same at any share, so a rare kind of image counts too.
+Both compare shares of the images: of each predicted class or label, of the unfamiliar, and beyond
+several cuts of each other measure. A gap between two shares is Cohen's h, the difference of their
+angles 2 asin(sqrt(share)). Its variance is the same at any share, so a rare kind of image counts.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
@@ -34,6 +35,9 @@ MEASURES = (
 """What it means if each column of `measure` has fallen, and if it has risen. A change without
 words does no harm. Models store these columns, so a change to them needs a new format."""
 NOVELTY, CONFIDENCE, LABEL, UNFAMILIAR = 8, 9, 10, 11
+FIRST_LABEL = len(MEASURES)
+"""With several labels, a column for each follows: 1 where it is given. `LABEL` is then the most
+probable one, which serves only to tell runs of like images."""
 FEWEST_IMAGES, FEWEST_GROUPS = 20, 10
 """With fewer, hardly any difference would show."""
 _CUTS = (0.02, 0.1, 0.25, 0.5, 0.75, 0.9, 0.98)
@@ -64,6 +68,15 @@ def measure(pixels: NDArray[np.uint8]) -> Floats:
         (blue.mean() - (red.mean() + green.mean()) / 2) / (brightness + 1),
         _detail(grey, max(2, len(grey) // 64)) / (brightness + 1),
     )
+    return found
+
+
+def stacked(measures: Sequence[Floats], width: int | None = None) -> Floats:
+    """[image, measure] as wide as the widest, or else as `width`. What an image lacks is NaN."""
+    width = width or max(map(len, measures), default=len(MEASURES))
+    found = np.full((len(measures), width), np.nan, np.float32)
+    for row, own in zip(found, measures, strict=True):
+        row[: len(own)] = own[:width]
     return found
 
 
@@ -164,12 +177,15 @@ def _run_length(measures: Floats) -> int:
     return 2 * int(np.argmax(np.r_[alike, 0] < alike[0] / 2) + 1)
 
 
-def judge(baseline: Baseline, measures: Floats, groups: Rows, batches: int = 1) -> Drift:
+def judge(
+    baseline: Baseline, measures: Floats, groups: Rows, batches: int = 1, labels: Sequence[str] = ()
+) -> Drift:
     """Each group counts once. A batch that is like any one source has not drifted.
 
-    It is one of so many `batches`, which share the chance of a false alarm.
+    It is one of so many `batches`, which share the chance of a false alarm. `labels` are the names
+    of several.
     """
-    batch, cuts = Baseline.of_one_site(measures, groups), _Cuts.of(baseline, measures)
+    batch, cuts = Baseline.of_one_site(measures, groups), _Cuts.of(baseline, measures, labels)
     drift, gaps, clear = _test(baseline, batch, cuts, batches)
     if not drift.drifted or len(baseline.sizes) == 1:
         return drift
@@ -197,7 +213,7 @@ def is_close(baseline: Baseline, measures: Floats, groups: Rows, accuracy: float
     gaps, errors = _gaps(baseline, Baseline.of_one_site(measures, groups), cuts, by_group=False)
     margins = np.full(len(gaps), _MARGIN)
     margins[cuts.columns == UNFAMILIAR] = _MARGIN_OF_UNFAMILIAR
-    margins[cuts.columns == LABEL] = _MARGIN_OF_CLASSES * _telling(baseline, accuracy)
+    margins[cuts.of_classes] = _MARGIN_OF_CLASSES * _telling(baseline, accuracy)
     return not (cuts.harmful(gaps) + scipy.special.ndtri(_SURE) * errors > margins).any()
 
 
@@ -206,9 +222,11 @@ def _telling(baseline: Baseline, accuracy: float) -> float:
 
     It is 1 where the model makes at most 30% of the errors of a blind guess, and 60% of those of a
     guess that knows each class's share. The second catches a model that overlooks a rare class.
+    Each combination of several labels is a class here, as it is for the accuracy.
     """
-    labels = baseline.measures[:, LABEL]
-    counts = np.unique(labels[~np.isnan(labels)], return_counts=True)[1]
+    measures = baseline.measures
+    answers = measures[:, FIRST_LABEL:] if measures.shape[1] > FIRST_LABEL else measures[:, [LABEL]]
+    counts = np.unique(answers[~np.isnan(answers).any(1)], axis=0, return_counts=True)[1]
     of_blind = (1 - accuracy) / (1 - 1 / max(len(counts), 2))
     of_knowing = (1 - accuracy) / max(1 - np.square(counts / counts.sum()).sum(), 1e-9)
     each = np.interp(of_blind, (0.3, 0.55), (1, 0)), np.interp(of_knowing, (0.6, 1), (1, 0))
@@ -220,18 +238,20 @@ class _Cuts(NamedTuple):
 
     columns: Rows
     values: Floats
+    labels: Sequence[str]
 
     @classmethod
-    def of(cls, baseline: Baseline, measures: Floats) -> Self:
+    def of(cls, baseline: Baseline, measures: Floats, labels: Sequence[str] = ()) -> Self:
+        has_several = measures.shape[1] > FIRST_LABEL
         found: list[tuple[int, float]] = []
         for column, (then, now) in enumerate(zip(baseline.measures.T, measures.T, strict=True)):
             then, now = then[~np.isnan(then)], now[~np.isnan(now)]
-            if not len(then) or not len(now):
+            if not len(then) or not len(now) or (column == LABEL and has_several):
                 continue
             if column == LABEL:
                 values = np.union1d(then, now)
                 values = values[1:] if len(values) == 2 else values  # Each is the other's rest.
-            elif column == UNFAMILIAR:
+            elif column == UNFAMILIAR or column >= FIRST_LABEL:
                 values = np.zeros(1)
             else:
                 values = np.quantile(then, _CUTS).astype(np.float32)
@@ -239,7 +259,11 @@ class _Cuts(NamedTuple):
                 values = np.unique(np.r_[np.nextafter(values[0], -np.inf), values[1:]])
             found += [(column, value) for value in values]
         columns, values = map(np.array, zip(*found, strict=True))
-        return cls(columns, values)
+        return cls(columns, values, labels)
+
+    @property
+    def of_classes(self) -> NDArray[np.bool_]:
+        return (self.columns == LABEL) | (self.columns >= FIRST_LABEL)
 
     def passed(self, measures: Floats) -> Floats:
         """[image, cut] 1, 0 or NaN."""
@@ -248,7 +272,14 @@ class _Cuts(NamedTuple):
         return np.where(np.isnan(own), np.nan, past)
 
     def reasons(self, gaps: Floats) -> list[str]:
-        return [MEASURES[c][int(gap > 0)] for c, gap in zip(self.columns, gaps, strict=True)]
+        return [self._words(c)[int(gap > 0)] for c, gap in zip(self.columns, gaps, strict=True)]
+
+    def _words(self, column: int) -> tuple[str, str]:
+        if column < FIRST_LABEL:
+            return MEASURES[column]
+        place = column - FIRST_LABEL
+        label = f"'{self.labels[place]}'" if place < len(self.labels) else "some label"
+        return f"fewer images with {label}", f"more images with {label}"
 
     def harmful(self, gaps: Floats) -> Floats:
         """The size of each gap, which is negative if it lies in a harmless direction."""
@@ -260,7 +291,7 @@ def _test(
 ) -> tuple[Drift, Floats, NDArray[np.bool_]]:
     """With Bonferroni's correction. Also each cut's gap, and whether that is clear."""
     gaps, errors = _gaps(baseline, batch, cuts, by_group=True)
-    of_classes = cuts.columns == LABEL
+    of_classes = cuts.of_classes
     excess = cuts.harmful(gaps) - np.where(of_classes, 0, _TOLERANCE)
     tests = 2 * batches * np.where(of_classes, of_classes.sum(), (~of_classes).sum())
     chances = np.minimum(tests * 2 * scipy.special.ndtr(-excess / errors), 1)

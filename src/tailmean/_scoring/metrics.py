@@ -3,8 +3,19 @@
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
-from tailmean._core.manifest import Rows
+from tailmean._core.manifest import UNKNOWN, Rows
+
+
+def in_any(marks: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """[row] of `marks` [entry], as the task's labels are shaped."""
+    return marks.any(tuple(range(1, marks.ndim)))
+
+
+def is_wrong(answers: Rows, labels: Rows) -> NDArray[np.bool_]:
+    """[row] whether its class, or any of its known labels, is not as in its answer."""
+    return in_any((answers != labels) & (labels != UNKNOWN))
 
 
 def rates(right: np.ndarray, groups: Rows) -> dict[int, float]:

@@ -14,6 +14,8 @@ from pydantic import BaseModel, Field
 
 from tailmean._core.errors import TailmeanError
 from tailmean._dataset.pictures.images import UnreadableImage, decode_file
+from tailmean._model.card import Card
+from tailmean._model.flagging import is_flagged
 from tailmean._model.runner import Answer, Runner
 from tailmean._server.batcher import Batcher
 from tailmean._server.evidence import Evidence, Recent, judged
@@ -21,7 +23,7 @@ from tailmean._server.metrics import Metrics
 from tailmean._server.recording import Recorder
 from tailmean._server.uploads import REQUEST_BODY, Upload, read_uploads
 from tailmean._site.watching import sentences
-from tailmean._task.positive import Positive
+from tailmean._task.task import Task
 
 _PREVIEW = 128
 _MOST_JUDGED = 1000
@@ -33,7 +35,8 @@ class Prediction(BaseModel):
     """A row of the predictions file. `path` is the upload's file name."""
 
     path: str
-    label: str | None = None
+    label: str | list[str] | None = None
+    """A list from a model of several labels."""
     confidence: float | None = None
     agreement: float | None = None
     error: str | None = None
@@ -62,13 +65,13 @@ class Batch(BaseModel):
     images: Annotated[list[Evidence], Field(max_length=_MOST_JUDGED)]
 
 
-def _prediction(name: str, started: Started) -> Prediction:
+def _prediction(task: Task, name: str, started: Started) -> Prediction:
     if isinstance(started, UnreadableImage):
         return Prediction(path=name, error=str(started))
     decision = started.result().decision
     return Prediction(
         path=name,
-        label=decision.label,
+        label=task.as_answer(decision.labels),
         confidence=decision.confidence,
         agreement=decision.agreement,
         novelty=decision.novelty,
@@ -78,10 +81,11 @@ def _prediction(name: str, started: Started) -> Prediction:
     )
 
 
-def _flagged(predictions: list[Prediction], positive: Positive | None) -> bool | None:
-    if any(each.review for each in predictions):
-        return True
-    return None if positive is None else any(each.label in positive.names for each in predictions)
+def _flagged(card: Card, started: Sequence[Started]) -> bool | None:
+    for each in started:
+        if isinstance(each, UnreadableImage) or is_flagged(each.result().decision, card):
+            return True
+    return False if card.promised else None
 
 
 async def _refuse_parameters(request: Request) -> None:
@@ -97,13 +101,15 @@ def make_app(
     # FastAPI's own pages for the description load their scripts from another host.
     app = FastAPI(title="tailmean", version="1", docs_url=None, redoc_url=None)
     promise = runner.card.promise
-    about = {
+    about: dict[str, Any] = {
         "classes": runner.card.classes,
         "model": runner.ensemble.fingerprint,
         "audit": asdict(runner.card)["audit"],
         "rule": promise and promise.stated(),
     }
-    task, recent = runner.ensemble.task, Recent()
+    card, task, recent = runner.card, runner.ensemble.task, Recent()
+    if card.per_label:
+        about["thresholds"] = dict(zip(card.classes, card.per_label.thresholds, strict=True))
     strict = [Depends(_refuse_parameters)]
     refusals: dict[int | str, Any] = {
         408: {"description": "The upload stalled"},
@@ -125,7 +131,7 @@ def make_app(
         if recorder:
             recorder.add(uploads, answers)
         metrics.add(answers)
-        evidence = [Evidence.of(task, answer, uploads[0].group) for answer in answers if answer]
+        evidence = [Evidence.of(card, answer, uploads[0].group) for answer in answers if answer]
         recent.add(evidence)
         return evidence
 
@@ -141,11 +147,10 @@ def make_app(
         """One prediction for each file, in order. A damaged image gets its own `error`."""
         started = [start(upload) for upload in uploads]
         note(uploads, started)
-        predictions = list(map(_prediction, (upload.name for upload in uploads), started))
+        predictions = [_prediction(task, u.name, s) for u, s in zip(uploads, started, strict=True)]
         if not uploads[0].group:
             return Predictions(predictions=predictions)
-        flagged = _flagged(predictions, runner.card.promised)
-        return GroupPredictions(predictions=predictions, flagged=flagged)
+        return GroupPredictions(predictions=predictions, flagged=_flagged(card, started))
 
     @app.get("/health", dependencies=strict)
     def health() -> dict[str, Any]:
@@ -165,7 +170,8 @@ def make_app(
         """One image's prediction, with the model that made it, and its part in a verdict."""
         started = start(uploads[0])
         evidence = next(iter(note(uploads[:1], [started])), None)
-        found = _prediction(uploads[0].name, started).model_dump(exclude={"path", "probabilities"})
+        unused = {"path"} if task.several else {"path", "probabilities"}
+        found = _prediction(task, uploads[0].name, started).model_dump(exclude=unused)
         return {"found": found, "model": about["model"], "evidence": evidence}
 
     @app.post("/page/verdict", dependencies=strict, include_in_schema=False)

@@ -10,12 +10,12 @@ import numpy as np
 from pydantic import BaseModel
 
 from tailmean._model.baseline import measures_of
+from tailmean._model.card import Card
 from tailmean._model.ensemble import Ensemble
 from tailmean._model.runner import Answer
 from tailmean._scoring.drift import NOVELTY
 from tailmean._site.record import Measures, as_measures
 from tailmean._site.watching import verdict
-from tailmean._task.task import Task
 
 RECENT_IMAGES = 500
 """Enough to be shown close to a site, and few enough to notice a change soon."""
@@ -27,10 +27,10 @@ class Evidence(BaseModel):
     """A digest of the image's patient, or empty where that is unknown."""
 
     @classmethod
-    def of(cls, task: Task, answer: Answer, declared_group: str) -> Self:
+    def of(cls, card: Card, answer: Answer, declared_group: str) -> Self:
         group = declared_group or answer.picture.group
         return cls(
-            measures=as_measures(measures_of(task, answer)),
+            measures=as_measures(measures_of(card, answer)),
             group=group and hashlib.sha256(group.encode(errors="replace")).hexdigest()[:16],
         )
 

@@ -20,8 +20,10 @@ _SMALL_SIDE = 256
 
 class Reply(BaseModel):
     image: str
-    label: str | None
-    """A class's name. None is "unsure"."""
+    label: str | list[str] | None
+    """A class's name, or all those of several labels that the image has. None is "unsure"."""
+    unknown: list[str] = []
+    """Of several labels, those that are left open."""
 
 
 class Undo(BaseModel):
@@ -60,7 +62,7 @@ def make_label_app(labelling: Labelling, stop: Callable[[], None]) -> FastAPI:
 
     @app.post("/answer")
     def answer(reply: Reply) -> dict[str, Any]:
-        return labelling.answer(reply.image, reply.label)
+        return labelling.answer(reply.image, reply.label, reply.unknown)
 
     @app.post("/class")
     def add_class(new: NewClass) -> dict[str, Any]:

@@ -45,7 +45,7 @@ class Metrics:
         self._p_value = Gauge("drift_p_value", "Of that verdict, or NaN without one.", **own)
         rule = card.promise.stated() if card.promise else {}
         stated = {
-            f"rule_{key}": str(value)
+            f"rule_{key}": ",".join(value) if isinstance(value, list) else str(value)
             for key, value in rule.items()
             if value is not None and not isinstance(value, Mapping)
         }

@@ -67,7 +67,7 @@ class Recorder:
         line.confidence, line.unfamiliar = round(decision.confidence, 6), decision.unfamiliar
         line.probabilities = {name: round(p, 6) for name, p in decision.probabilities.items()}
         line.flagged = is_flagged(decision, self._ensemble.card)
-        line.measures = as_measures(measures_of(self._ensemble.task, answer))
+        line.measures = as_measures(measures_of(self._ensemble.card, answer))
         if patient := answer.picture.group:
             line.patient = hmac.digest(self._key, patient.encode(errors="replace"), "sha256").hex()[
                 :16

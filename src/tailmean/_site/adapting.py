@@ -17,7 +17,6 @@ from tailmean._model.known_groups import with_taught
 from tailmean._model.outputs import Outputs
 from tailmean._model.taught import Taught
 from tailmean._scoring.adaptation import Lesson, cross_validated, from_labels, without_labels
-from tailmean._task.positive import Positive
 
 MAX_IMAGES = 5000
 _CALIBRATED_FROM = 10
@@ -44,32 +43,31 @@ def after_training(
 
     Its networks hold those labels, so it keeps nothing of single images, and its lesson is empty.
     """
-    classes, parts = len(trained.card.classes), trained.parts
-    nothing = np.zeros((classes, features.shape[1]), np.float32)
-    has_labels = np.isin(np.arange(classes), before.labels)
-    lesson = Lesson(weight=nothing, bias=nothing[:, 0].copy(), classes=has_labels)
+    card, parts, by_ridge = trained.card, trained.parts, _lesson(old, before)
+    nothing = np.zeros((len(card.classes), features.shape[1]), np.float32)
+    lesson = replace(by_ridge, weight=nothing, bias=nothing[:, 0].copy(), temperature=1.0)
     if centres := parts.centres:
         each = [centres_of(features[:, : centres.width]), centres.training]
         centres = Centres(training=np.concatenate(each))
     added = int((~np.isin(before.digests, parts.files.learned)).sum())
     # It knows these images by heart, so the old model's held-out answers say how hard the site is.
-    cooler = _lesson(old, before).temperature
+    cooler = by_ridge.temperature
     ridge = parts.adaptation
     assert ridge is not None
     ridge = replace(ridge, weight=ridge.weight / cooler, bias=ridge.bias / cooler)
+    per_label = card.per_label and card.per_label.cooled(cooler)
     return (
         _knowing(_adapted(trained, max(added, 1)), before.digests, group_names)
-        .with_card(temperature=trained.card.temperature * cooler)
+        .with_card(temperature=card.temperature * cooler, per_label=per_label)
         .with_parts(adaptation=ridge, lesson=lesson, centres=centres)
     )
 
 
-def lifted(adapted: Ensemble, positive: Positive, lift: float) -> Ensemble:
-    """With `lift` added to the final logit of each positive class."""
+def lifted(adapted: Ensemble, lifts: Floats) -> Ensemble:
+    """With `lifts` [class] added to its final logits."""
     lesson = adapted.parts.lesson
     assert lesson is not None
-    each = np.zeros(len(adapted.card.classes), np.float32)
-    each[positive.columns] = lift * lesson.temperature
+    each = (lifts * lesson.temperature).astype(np.float32)
     return adapted.with_parts(lesson=replace(lesson, lift=each))
 
 
@@ -83,7 +81,7 @@ def _knowing(ensemble: Ensemble, digests: Rows, group_names: Sequence[str]) -> E
 
 
 def held_out(adapted: Ensemble, digests: Rows, groups: Rows) -> Floats | None:
-    """The logits of these taught images, each by a fit without its group. None with one group."""
+    """The margins of these taught images, each by a fit without its group. None with one group."""
     taught = adapted.parts.taught
     assert taught is not None
     places = np.searchsorted(taught.digests, digests)
@@ -92,7 +90,9 @@ def held_out(adapted: Ensemble, digests: Rows, groups: Rows) -> Floats | None:
     logits = adapted.before_lesson(taught.logits, taught.features)
     found = cross_validated(logits, taught.features, taught.labels, all_groups)
     assert adapted.parts.lesson is not None
-    return None if found is None else found[places] / adapted.parts.lesson.temperature
+    if found is None:
+        return None
+    return adapted.card.calibration.margins(found[places]) / adapted.parts.lesson.temperature
 
 
 def unlabelled(ensemble: Ensemble, outputs: Outputs) -> Ensemble:
@@ -111,6 +111,8 @@ def _lesson(ensemble: Ensemble, taught: Taught) -> Lesson:
     features, labels = taught.features, taught.labels
     logits = ensemble.before_lesson(taught.logits, features)
     lesson = from_labels(logits, features, labels)
+    if per_label := ensemble.card.per_label:
+        lesson = replace(lesson, borders=per_label.borders.astype(np.float32))
     if len(labels) < _CALIBRATED_FROM or lesson.classes.sum() < 2:
         return lesson
     unseen = cross_validated(logits, features, labels, np.arange(len(labels)))

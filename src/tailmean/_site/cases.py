@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from tailmean._core.arguments import Per
 from tailmean._core.manifest import Rows
 from tailmean._model.flagging import highest
-from tailmean._site.audit import UNANSWERED, Sample
+from tailmean._site.audit import Sample
 from tailmean._task.positive import Positive
 
 
@@ -23,7 +23,7 @@ class Cases:
     positive: NDArray[np.bool_]
     """Any of its images is."""
     unsure: NDArray[np.bool_]
-    """None is, but one is without an answer."""
+    """None is, but for one that is unknown."""
     groups: Rows
     """Cases of one group are not independent. Two patients are one where they share a picture."""
 
@@ -38,7 +38,7 @@ class Cases:
             per=per,
             places=places,
             positive=positive,
-            unsure=highest(sample.labels == UNANSWERED, places) & ~positive,
+            unsure=highest(sought.is_unknown(sample.labels), places) & ~positive,
             groups=highest(sample.groups, places),
         )
 

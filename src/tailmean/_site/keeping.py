@@ -1,6 +1,7 @@
 """Whether a model's rule has kept its promise on later, labelled images."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,22 +10,34 @@ from tailmean._core.arguments import Per
 from tailmean._core.manifest import Rows
 from tailmean._model.card import Promise
 from tailmean._scoring.intervals import share_interval
-from tailmean._site.audit import UNANSWERED, Sample
+from tailmean._scoring.metrics import is_wrong
+from tailmean._site.audit import Sample
 from tailmean._site.cases import Cases
-from tailmean._task.positive import Positive
+from tailmean._task.positive import Positive, covered
 
 Mask = NDArray[np.bool_]
 _MARGIN = 0.1
 """A promise is shown to be kept once twice its misses, or this many more, are ruled out."""
 
 
-def flagged_images(positive: Positive | None, answers: Rows, review: Mask) -> Mask:
-    return review if positive is None else review | positive.holds_for(answers)
+class _Misses(NamedTuple):
+    """Each array is [case]."""
+
+    groups: Rows
+    counted: Mask
+    """The promise is about it."""
+    missed: Mask
+    unsure: Mask
+    """It is not known to count, and would then have been missed."""
+
+
+def flagged_images(positives: Sequence[Positive], answers: Rows, review: Mask) -> Mask:
+    return np.any([review, *(each.holds_for(answers) for each in positives)], axis=0)
 
 
 def check(
     promise: Promise,
-    positive: Positive | None,
+    positives: Sequence[Positive],
     sample: Sample,
     answers: Rows,
     review: Mask,
@@ -33,27 +46,45 @@ def check(
     is_audit: bool = False,
     doubt: str | None = None,
 ) -> dict[str, Any]:
-    """`positive` is what the promise covers. `answers` and `review` [image] are the model's.
+    """`positives` are what the promise covers. `answers` and `review` [image] are the model's.
 
     `doubt` says why that is no random sample, if it is none. Only an audit is known to be one.
     A rule for accuracy is about the answers without review, and misses the wrong ones.
     """
-    flagged = flagged_images(positive, answers, review)
-    if positive is None:
-        groups, unsure = sample.groups, ~flagged & (sample.labels == UNANSWERED)
-        counted = ~flagged & ~unsure
-        missed = counted & (answers != sample.labels)
+    flagged, each = flagged_images(positives, answers, review), []
+    if positives:
+        all_cases = [Cases.of(sample, positive, per) for positive in positives]
+        flagged = all_cases[0].pooled(flagged)
+        for positive, cases in zip(positives, all_cases, strict=True):
+            # A group gets one flag, whichever label raised it. An image shows each of its labels.
+            found = flagged if per == "group" else flagged_images([positive], answers, review)
+            missed, unsure = cases.positive & ~found, cases.unsure & ~found
+            each.append(_Misses(cases.groups, cases.positive, missed, unsure))
     else:
-        cases = Cases.of(sample, positive, per)
-        flagged = cases.pooled(flagged)
-        groups, unsure, counted = cases.groups, cases.unsure & ~flagged, cases.positive
-        missed = counted & ~flagged
+        missed = ~flagged & is_wrong(answers, sample.labels)
+        unsure = ~flagged & ~missed & sample.incomplete
+        each.append(_Misses(sample.groups, ~flagged & ~unsure, missed, unsure))
     if doubt is None and flagged.all() and not is_audit:
         doubt = f"every {per} here is flagged, so these may be just those that a person reviewed"
 
-    kept, interval, to_person = None, None, None
+    checks = [_judged(promise, misses, per, doubt) for misses in each]
+    result = {
+        "per": per,
+        **_of_all(checks),
+        "to_person": float(flagged.mean()) if doubt is None else None,
+        "rule": promise.stated(),
+        "covers": covered(positives),
+    }
+    if positives and answers.ndim > 1:
+        result["per_label"] = {p.name: own for p, own in zip(positives, checks, strict=True)}
+    return result
+
+
+def _judged(promise: Promise, misses: _Misses, per: Per, doubt: str | None) -> dict[str, Any]:
+    groups, counted, missed, unsure = misses
+    kept, interval = None, None
     if doubt is None:
-        to_person, interval = float(flagged.mean()), [0.0, 1.0]
+        interval = [0.0, 1.0]
         # An unflagged case without an answer may have been missed, and may not have been.
         worst = (missed | unsure)[counted | unsure]
         if counted.any():
@@ -69,14 +100,19 @@ def check(
         else:
             doubt = "there are too few cases to tell"
     return {
-        "per": per,
         "positives": int(counted.sum()),
         "missed": int(missed.sum()),
-        "to_person": to_person,
         "kept": kept,
         "interval": interval,
         "unanswered": int(unsure.sum()),
         "doubt": doubt,
-        "rule": promise.stated(),
-        "covers": list(positive.names) if positive else None,
     }
+
+
+def _of_all(checks: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    """The counts' sums, and the worst verdict. No one interval is of several labels."""
+    if len(checks) == 1:
+        return checks[0]
+    worst = min(checks, key=lambda own: (False, None, True).index(own["kept"]))
+    sums = {key: sum(own[key] for own in checks) for key in ("positives", "missed", "unanswered")}
+    return worst | sums | {"interval": None}

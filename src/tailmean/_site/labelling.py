@@ -4,14 +4,16 @@ import hashlib
 import math
 import os
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict
+from itertools import compress
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from tailmean._core.errors import InputError
+from tailmean._core.manifest import ABSENT, PRESENT, UNKNOWN
 from tailmean._core.progress import say, warn
 from tailmean._core.scale import EACH_IMAGE
 from tailmean._core.text import count
@@ -19,13 +21,12 @@ from tailmean._dataset.listing.labels import is_missing
 from tailmean._dataset.listing.predictions_file import UNSURE, Mark
 from tailmean._dataset.names import match_classes
 from tailmean._dataset.pictures.images import UnreadableImage
-from tailmean._dataset.rewritten import possible_classes
 from tailmean._dataset.usual import sounds_unlabelled
 from tailmean._model.card import Card
 from tailmean._model.flagging import named_groups
+from tailmean._scoring.metrics import in_any
 from tailmean._site import planning
-from tailmean._site.audit import OTHER_CLASS, UNANSWERED, Sample
-from tailmean._site.cases import Cases
+from tailmean._site.audit import OTHER_CLASS, Sample
 from tailmean._site.labels_file import LabelsFile
 from tailmean._site.origin import picture_digest
 from tailmean._site.pool import Aim, Pool
@@ -48,13 +49,15 @@ class Labelling:
     ) -> None:
         self._file = file
         self._card = card
+        self._task = TASKS[card.task]
         self._pool = pool
         self._aim = pool.aim if pool else Aim()
         self._to_label = to_label
         self._lock = threading.Lock()
         self._undoable: list[tuple[str, list[int]]] = []
         """Each answer's key and the rows that it led to. The file does not keep their order."""
-        self._added = [name for name, label in self._labels().items() if label < 0]
+        is_other = in_any(file.columns.labels(file.marks) == OTHER_CLASS)
+        self._added = list(dict.fromkeys(mark.answer for mark in compress(file.marks, is_other)))
 
         # In random order, so that an unfinished audit is a random sample too.
         self._turns = np.argsort(np.random.default_rng(0).permutation(len(file.marks)))
@@ -92,28 +95,44 @@ class Labelling:
         with self._lock:
             return self._state()
 
-    def answer(self, key: str, label: str | None) -> dict[str, Any]:
-        """Give that image its class. None is "unsure"."""
+    def answer(
+        self, key: str, label: str | Sequence[str] | None, unknown: Sequence[str] = ()
+    ) -> dict[str, Any]:
+        """Give that image its class, or the list of all its labels. None is "unsure".
+
+        Of several labels, some may be left `unknown`.
+        """
         with self._lock:
             if key not in self._asked:
                 raise InputError("That answer was not saved: its image is no longer asked about.")
             if self._answer_to(key):
                 raise InputError("That answer was not saved: its image has one, from another tab.")
-            if label is not None and label not in (*self._card.classes, *self._added):
-                raise InputError(f"That answer was not saved: there is no class '{label}'.")
-            row = self._asked[key]
-            answer = UNSURE if label is None else label
-            self._file.change({row: self._file.marks[row]._replace(answer=answer)})
+            row, answer = self._asked[key], UNSURE if label is None else self._said(label, unknown)
+            self._file.change({row: self._file.marks[row].saying(answer)})
             led_to: list[int] = []
             self._undoable.append((key, led_to))
             led_to += self._ask_more_if_due()
             return self._state()
 
+    def _said(self, label: str | Sequence[str], unknown: Sequence[str]) -> str | dict[str, int]:
+        classes = self._card.classes
+        if isinstance(label, str) == self._task.several:
+            raise InputError("That answer was not saved: it is for another model. Reload the page.")
+        for name in [label] if isinstance(label, str) else [*label, *unknown]:
+            if name not in (*classes, *self._added):
+                raise InputError(f"That answer was not saved: there is no class '{name}'.")
+        if isinstance(label, str):
+            return label
+        truths = dict.fromkeys(classes, ABSENT) | dict.fromkeys(label, PRESENT)
+        return truths | dict.fromkeys(unknown, UNKNOWN)
+
     def add_class(self, name: str) -> dict[str, Any]:
         """Offer a class that the model lacks. The file keeps it once an image has that answer."""
         name, card = " ".join(name.split()), self._card
-        if TASKS[card.task].ordered:
+        if self._task.ordered:
             raise InputError(f"'{name}' has no place among this model's grades.")
+        if self._task.several:
+            raise InputError("A model of several labels gains none at a site. Train it again.")
         if not name.isprintable() or len(name) > _LONGEST_CLASS:
             raise InputError(f"A class's name is plain text of up to {_LONGEST_CLASS} characters.")
         if not name.strip("?？") or is_missing(name) or sounds_unlabelled(name):
@@ -134,7 +153,7 @@ class Labelling:
                 )
             row, (_, led_to) = self._asked[key], self._undoable[-1]
             withdrawn = dict.fromkeys(led_to, Mark())
-            self._file.change(withdrawn | {row: self._file.marks[row]._replace(answer="")})
+            self._file.change(withdrawn | {row: self._file.marks[row].saying("")})
             self._asked = {key: row for key, row in self._asked.items() if row not in withdrawn}
             self._undoable.pop()
             return self._state()
@@ -199,31 +218,19 @@ class Labelling:
     def _still_to_choose(self) -> int:
         return max(0, self._to_label - sum(mark.to_label for mark in self._file.marks))
 
-    def _labels(self) -> dict[str, int]:
-        """For each label in the file, the model's class or `OTHER_CLASS`."""
-        card = self._card
-        names = list(dict.fromkeys(mark.answer for mark in self._file.marks if mark.has_label))
-        matches = match_classes(names, card.classes, card.aliases)
-        possible = zip(names, possible_classes(names, matches, card.classes), strict=True)
-        return {name: found[0] if found else OTHER_CLASS for name, found in possible}
-
     def _plan(self) -> planning.Plan | None:
         pool, aim, marks = self._pool, self._aim, self._file.marks
-        if pool is None or aim.positive is None or aim.sensitivity is None:
+        if pool is None or not aim.positives or aim.sensitivity is None:
             return None
         in_audit = np.array([mark.audit for mark in marks])
         is_open = in_audit & [not mark.answer for mark in marks]
         done = in_audit & ~np.isin(self._cases, self._cases[is_open])
-        known = self._labels()
-        labels = np.array([known.get(mark.answer, UNANSWERED) for mark in marks])
+        labels = self._file.columns.labels(marks)
         sample = Sample(labels[done], pool.groups[done], self._cases[done])
         site = in_audit | pool.free_for_audit(marks)
-        return planning.plan(
-            Cases.of(sample, aim.positive, aim.per),
-            aim.positive,
-            aim.sensitivity,
-            pool.groups[site],
-            pool.groups[site & ~done],
+        groups, waiting = pool.groups[site], pool.groups[site & ~done]
+        return planning.plan_for_all(
+            sample, aim.positives, aim.sensitivity, aim.per, groups, waiting
         )
 
     def _ask_more_if_due(self) -> list[int]:
@@ -262,8 +269,10 @@ class Labelling:
             "unsure": answers.count(UNSURE),
             "total": len(answers) + to_choose,
         }
-        if TASKS[self._card.task].ordered:
+        if self._task.ordered:
             state["ordered"] = True
+        if self._task.several:
+            state["several"] = True
         if self._added:
             state["added"] = list(self._added)
         if plan:

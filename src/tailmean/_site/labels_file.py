@@ -14,8 +14,8 @@ from tailmean._dataset.listing import predictions_file
 from tailmean._dataset.listing.entries import Reading
 from tailmean._dataset.listing.predictions_file import DIGEST, Mark
 from tailmean._dataset.pictures.sources import ImageSource, Unopened
+from tailmean._site.columns import Columns
 from tailmean._site.origin import picture_digest, site_images
-from tailmean._site.predictions import mark_cells
 from tailmean._store import atomic, receipts
 from tailmean._store.locks import locked
 
@@ -36,13 +36,16 @@ class LabelsFile:
     picture which it names now. `held` are the images that rows name by their place in memory.
     """
 
-    def __init__(self, path: Path, reading: Reading, held: Mapping[int, Any]) -> None:
-        self.path = path
+    def __init__(
+        self, path: Path, reading: Reading, held: Mapping[int, Any], columns: Columns
+    ) -> None:
+        self.path, self.columns = path, columns
         self._on_disk = path.read_bytes()
         inputs, self.origin = site_images(path, reading, for_labels=True, check_pictures=False)
         table = self.origin.table
         if table is None or not self.origin.marks or predictions_file.is_of_groups(table):
             raise InputError(f"--out {path} exists, and is no file of labels. Give another name.")
+        columns.require_form(table)
         memory = ImageSource(path.parent, held=held)
         self.inputs = [
             (shown, opener if held_number(shown) is None else Unopened(memory, shown))
@@ -52,9 +55,9 @@ class LabelsFile:
 
         self._header = [spreadsheet_safe(title) for title in table.header]
         self._rows = [list(map(spreadsheet_safe, cells)) for _, cells in table.rows]
-        self._columns = {
+        self._places = columns.places(table) | {
             title: column
-            for title in [*mark_cells(Mark()), DIGEST]
+            for title in ("to_label", "audit", DIGEST)
             if (column := predictions_file.column_of(table, title)) is not None
         }
         self._is_ours = _as_csv(self._header, self._rows) == self._on_disk
@@ -72,6 +75,7 @@ class LabelsFile:
     def take_over(self, earlier: "LabelsFile", rows: Mapping[int, int]) -> None:
         """Copy the columns that only `earlier` has. `rows` gives our row for a row of theirs."""
         titles = set(earlier._header) - {*self._header, predictions_file.RELATIVE_TO}
+        titles -= {earlier._header[column] for column in earlier._places.values()}
         for theirs, ours in rows.items():
             cells = zip(earlier._header, earlier._rows[theirs], strict=True)
             self._put(ours, {title: cell for title, cell in cells if title in titles})
@@ -88,7 +92,7 @@ class LabelsFile:
             self._is_ours = True
         marks = [changes.get(row, mark) for row, mark in enumerate(self.marks)]
         for row, mark in enumerate(marks):
-            self._put(row, mark_cells(mark))
+            self._put(row, self.columns.cells(mark))
         content = _as_csv(self._header, self._rows)
         with atomic.replacing(atomic.changeable(self.path)) as file:
             file.write(content)
@@ -110,12 +114,12 @@ class LabelsFile:
     def _put(self, row: int, cells: Mapping[str, str]) -> None:
         """By their titles. A column that is missing is added."""
         for title, cell in cells.items():
-            if title not in self._columns:
-                self._columns[title] = len(self._header)
+            if title not in self._places:
+                self._places[title] = len(self._header)
                 self._header.append(title)
                 for each in self._rows:
                     each.append("")
-            self._rows[row][self._columns[title]] = cell
+            self._rows[row][self._places[title]] = cell
 
 
 def _as_csv(header: list[str], rows: list[list[str]]) -> bytes:

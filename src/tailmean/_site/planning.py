@@ -5,14 +5,17 @@ enough: its positives are still a random sample of the site's.
 """
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from tailmean._core.arguments import Per
 from tailmean._core.manifest import Rows
 from tailmean._core.text import count
 from tailmean._scoring import guarantees
 from tailmean._site import promises
+from tailmean._site.audit import Sample
 from tailmean._site.cases import Cases
 from tailmean._task.positive import Positive
 
@@ -31,6 +34,24 @@ class Plan:
     possible: bool
     """False once the site cannot give enough, even if all that is left has the class."""
     message: str
+
+
+def plan_for_all(
+    sample: Sample,
+    positives: Sequence[Positive],
+    sensitivity: float,
+    per: Per,
+    site: Rows,
+    waiting: Rows,
+) -> Plan:
+    """The `plan` of the one that is furthest from having enough."""
+    plans = [plan(Cases.of(sample, p, per), p, sensitivity, site, waiting) for p in positives]
+    last = min(plans, key=lambda each: (each.possible, each.enough, each.found))
+    if len(positives) == 1:
+        return last
+    found = (f"{each.found:,} with {p.words}" for p, each in zip(positives, plans, strict=True))
+    message = f"The audit needs enough of each label, and has {', '.join(found)}. {last.message}"
+    return replace(last, message=message)
 
 
 def plan(cases: Cases, positive: Positive, sensitivity: float, site: Rows, waiting: Rows) -> Plan:

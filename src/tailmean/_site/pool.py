@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import compress
 
 import numpy as np
 from PIL import Image
@@ -20,7 +21,7 @@ from tailmean._dataset.groups.links import merge_groups
 from tailmean._dataset.inputs import Input
 from tailmean._dataset.likeness import sketch, version_numbers
 from tailmean._dataset.listing.predictions_file import Mark
-from tailmean._dataset.names import match_classes, name_key
+from tailmean._dataset.names import name_key
 from tailmean._dataset.pictures.images import UnreadableImage
 from tailmean._dataset.pictures.sources import Unopened
 from tailmean._model.ensemble import Ensemble
@@ -29,7 +30,8 @@ from tailmean._model.known_groups import known_by_id
 from tailmean._model.labelled import Mask
 from tailmean._model.runner import Answer
 from tailmean._scoring.adaptation import from_labels
-from tailmean._scoring.asking import draw_audit, draw_groups, next_round, round_for
+from tailmean._scoring.asking import draw_audit, draw_groups, round_for
+from tailmean._site.columns import columns_of
 from tailmean._site.origin import Origin
 from tailmean._site.reservoir import Reservoir
 from tailmean._task.positive import Positive
@@ -50,7 +52,7 @@ class Aim:
     """The rule that the labels are for, as far as it is known."""
 
     per: Per = "image"
-    positive: Positive | None = None
+    positives: tuple[Positive, ...] = ()
     sensitivity: float | None = None
 
 
@@ -175,13 +177,12 @@ class Pool:
         answered = [row for row in looks if marks[row].has_label and not marks[row].audit]
         answered = [row for row in answered if not learned[row]]  # The model has the others.
         taught_logits, taught, labels = self._taught(
-            [looks[row] for row in answered], [marks[row].answer for row in answered]
+            [looks[row] for row in answered], [marks[row] for row in answered]
         )
         if len(labels):
             logits = from_labels(taught_logits, taught, labels).applied(logits, features)
-        if self.aim.positive is not None:
-            return rows[round_for(self.aim.positive, logits, features, taught, labels, count)]
-        return rows[next_round(logits, features, taught, labels, count)]
+        margins = self._ensemble.card.calibration.margins(logits)
+        return rows[round_for(self.aim.positives, margins, features, taught, labels, count)]
 
     def _free_to_teach(self, marks: Sequence[Mark]) -> Mask:
         """No image that has been asked about, is for testing, or is of any audit's groups."""
@@ -200,17 +201,16 @@ class Pool:
     def _with_their_groups(self, rows: Mask) -> Mask:
         return np.isin(self.groups, self.groups[rows])
 
-    def _taught(self, looks: list[Look], answers: list[str]) -> tuple[Floats, Floats, Rows]:
+    def _taught(self, looks: list[Look], marks: list[Mark]) -> tuple[Floats, Floats, Rows]:
         """The logits, features and labels of these answers and of the model's earlier rounds."""
-        card = self._ensemble.card
-        labels = match_classes(answers, card.classes, card.aliases)
-        looks = [look for look, label in zip(looks, labels, strict=True) if label >= 0]
-        labels = [label for label in labels if label >= 0]
+        labels = columns_of(self._ensemble.card).labels(marks)
+        known = self._ensemble.task.known(labels)
+        looks, labels = list(compress(looks, known)), labels[known]
         if earlier := self._ensemble.parts.taught:
             logits = self._ensemble.before_lesson(earlier.logits, earlier.features)
             looks += zip(logits, earlier.features, strict=True)
-            labels += earlier.labels.tolist()
-        return *_stacked(looks), np.array(labels, np.int64)
+            labels = np.concatenate([labels, earlier.labels])
+        return *_stacked(looks), labels
 
     @cached_property
     def names(self) -> list[str]:

@@ -26,22 +26,23 @@ from tailmean._dataset.listing.predictions_file import (
     GROUP_COLUMNS,
     RELATIVE_TO,
     Mark,
+    answer_columns,
 )
 from tailmean._dataset.names import bare
 from tailmean._dataset.pictures.images import UnreadableImage
 from tailmean._model.baseline import measures_of
 from tailmean._model.card import NO_SUMMARY
-from tailmean._model.decision import CutOff, Decision
+from tailmean._model.decision import Decision, Rule
 from tailmean._model.ensemble import Ensemble
 from tailmean._model.flagging import NO_GROUPS, Flag, GroupDecision, group_decisions
 from tailmean._model.runner import Answer, Runner
+from tailmean._site.columns import Columns, columns_of, truth
 from tailmean._site.origin import Origin, picture_digest
 from tailmean._site.pool import Pool
 from tailmean._site.reservoir import Reservoir
 from tailmean._site.watching import verdict
 from tailmean._task.positive import Positive
 
-COLUMNS = ("path", "label", "confidence", "agreement")
 _NAMED = 20
 """How many unreadable images get a warning of their own."""
 _MEASURED = 1000
@@ -55,19 +56,21 @@ class Asked:
     probabilities: bool = False
     review: float | None = None
     """The share to mark for a person. None leaves it to the model's own rule."""
-    cut_off: CutOff | None = None
+    rule: Rule | None = None
+    """In place of the model's own."""
     to_label: int = 0
     audit: int = 0
     """How many more rows of each kind to ask a person about."""
-    flags: Positive | None = None
-    """With it the table has a row for each group, which such a label or a review flags."""
+    flags: Sequence[Positive] = ()
+    """With any, the table has a row for each group, which such a label or a review flags."""
 
 
 class _Tally:
     """What stays in memory of the rows so far: a few numbers each, and NaN for those unknown."""
 
-    def __init__(self, ensemble: Ensemble, origin: Origin, flags: Positive | None) -> None:
+    def __init__(self, ensemble: Ensemble, origin: Origin, flags: Sequence[Positive]) -> None:
         self.per_class = dict.fromkeys(ensemble.card.classes, 0)
+        self.without_label = 0
         self.unreadable = 0
         self.unfamiliar = 0
         self.confidence = array("d")
@@ -76,7 +79,7 @@ class _Tally:
         self._measured = Reservoir[tuple[Floats, str]](_MEASURED)
         self._ensemble = ensemble
         self._origin = origin
-        self._positive = flags
+        self._positives = flags
         self._for_groups: list[tuple[str, bool, float]] = []
         """Where groups are flagged: each image's patient, and if and how surely it is positive."""
 
@@ -86,18 +89,20 @@ class _Tally:
     def add(self, answer: Answer) -> None:
         decision = answer.decision
         self._measured.offer(len(self), partial(self._for_drift, answer))
-        self.per_class[decision.label] += 1
+        for name in decision.labels:
+            self.per_class[name] += 1
+        self.without_label += not decision.labels
         if decision.unfamiliar:
             self.unfamiliar += 1
         self.confidence.append(decision.confidence)
         self.review.append(decision.review)
         self.misfit.append(bool(decision.misfit))
-        if self._positive is not None:
-            flag = Flag.of(replace(decision, review=False), self._positive)
+        if self._positives:
+            flag = Flag.of(replace(decision, review=False), self._positives)
             self._for_groups.append((answer.picture.group, *flag))
 
     def _for_drift(self, answer: Answer) -> tuple[Floats, str]:
-        return measures_of(self._ensemble.task, answer), self._origin.group_of(len(self), answer)
+        return measures_of(self._ensemble.card, answer), self._origin.group_of(len(self), answer)
 
     def verdict(self, *, own_labels: bool) -> dict[str, Any]:
         kept = list(self._measured.by_row().values())
@@ -109,8 +114,8 @@ class _Tally:
         self.confidence.append(math.nan)
         self.review.append(True)
         self.misfit.append(False)
-        if self._positive is not None:
-            self._for_groups.append(("", *Flag.of(None, self._positive)))
+        if self._positives:
+            self._for_groups.append(("", *Flag.of(None, self._positives)))
 
     def groups(self, review: NDArray[np.bool_]) -> list[GroupDecision]:
         patients, called, probabilities = zip(*self._for_groups, strict=True)
@@ -150,8 +155,10 @@ def write_predictions(
     card = runner.card
     if not card.familiar:
         warn(NO_SUMMARY.format("which images are unfamiliar"))
-    rule = replace(runner.rule, cut_off=asked.cut_off)
-    own = _model_columns(card.classes, asked)
+    columns = columns_of(card)
+    if origin.table and not asked.flags and any(mark.answer for mark in origin.marks):
+        columns.require_form(origin.table)
+    own = _model_columns(columns, asked)
     tally = _Tally(runner.ensemble, origin, asked.flags)
     digests: deque[str] = deque()
     inputs = _noting_digests(inputs, digests)
@@ -159,7 +166,7 @@ def write_predictions(
         "w+", encoding="utf-8", errors="backslashreplace", newline=""
     ) as spool:
         waiting = csv.DictWriter(spool, [*own, DIGEST], extrasaction="ignore")
-        for path, answer in runner.stream(pool.watch(inputs) if pool else inputs, rule):
+        for path, answer in runner.stream(pool.watch(inputs) if pool else inputs, asked.rule):
             if isinstance(answer, UnreadableImage):
                 tally.add_unreadable()
                 if tally.unreadable <= _NAMED:
@@ -167,7 +174,7 @@ def write_predictions(
                 cells = {"error": str(answer)}
             else:
                 tally.add(answer)
-                cells = _cells(answer.decision)
+                cells = columns.guess(answer.decision) | _cells(answer.decision)
             if pool:
                 pool.add(answer)
             waiting.writerow({"path": spreadsheet_safe(path), DIGEST: digests.popleft(), **cells})
@@ -178,11 +185,13 @@ def write_predictions(
             review |= tally.to_review(None)
         spool.seek(0)
         waited = csv.DictReader(spool, list(waiting.fieldnames))
-        if asked.flags is None:
-            written = _write_images(file, waited, review, origin, card.classes, asked, pool)
-        else:
+        if asked.flags:
             written = _write_groups(file, waited, tally.groups(review), origin)
+        else:
+            written = _write_images(file, waited, review, origin, columns, asked, pool)
 
+    if runner.ensemble.task.several:
+        written["without_label"] = tally.without_label
     answered = len(tally) - tally.unreadable
     return {
         "images": len(tally),
@@ -191,7 +200,7 @@ def write_predictions(
         "review": None if asked.review is None else int(review.sum()),
         "to_review": int(review.sum()),
         "unfamiliar": tally.unfamiliar / answered if card.familiar and answered else None,
-        **tally.verdict(own_labels=asked.cut_off is None),
+        **tally.verdict(own_labels=asked.rule is None),
         **written,
     }
 
@@ -201,7 +210,7 @@ def _write_images(
     waited: Iterable[dict[str, str]],
     review: NDArray[np.bool_],
     origin: Origin,
-    classes: Sequence[str],
+    columns: Columns,
     asked: Asked,
     pool: Pool | None,
 ) -> dict[str, Any]:
@@ -212,15 +221,15 @@ def _write_images(
         _ask(pool, marks, asked)
         groups = pool.names if any(pool.names) else []
     is_for_labels = bool(pool) or any(mark.to_label or mark.audit for mark in marks)
-    own = _model_columns(classes, asked)
-    header = _header(own, is_for_labels, bool(groups), bool(origin.folder))
-    titles, theirs = _carried(origin, header, classes)
+    own = _model_columns(columns, asked)
+    header = _header(own, columns.answers, is_for_labels, bool(groups), bool(origin.folder))
+    titles, theirs = _carried(origin, header, columns)
     write_row(file, [*header, *titles])
     open_rows: dict[str, list[str]] = {"to_label": [], "audit": []}
     for row, (cells, given) in enumerate(zip(waited, theirs, strict=False)):
         mark = marks[row]
-        cells |= mark_cells(mark)
-        cells["review"] = _truth(review[row])
+        cells |= columns.cells(mark)
+        cells["review"] = truth(review[row])
         cells[RELATIVE_TO] = spreadsheet_safe(str(origin.folder))
         if groups:
             cells["group"] = spreadsheet_safe(groups[row] or "NA")
@@ -243,7 +252,7 @@ def _write_groups(
     write_row(file, header)
     for name, images, flagged, row in groups:
         name = spreadsheet_safe(name or "NA")
-        write_row(file, [name, str(images), _truth(flagged), paths[row], *folder])
+        write_row(file, [name, str(images), truth(flagged), paths[row], *folder])
     flagged_groups = sum(group.flagged for group in groups)
     return {"to_label": [], "audit": [], "groups": len(groups), "flagged": flagged_groups}
 
@@ -270,26 +279,17 @@ def _ask(pool: Pool, marks: list[Mark], asked: Asked) -> None:
         )
 
 
-def mark_cells(mark: Mark) -> dict[str, str]:
-    return {
-        "to_label": _truth(mark.to_label),
-        "audit": _truth(mark.audit),
-        ANSWER: spreadsheet_safe(mark.answer),
-    }
+def _model_columns(columns: Columns, asked: Asked) -> list[str]:
+    return [*columns.of_model(asked.probabilities), "error", "novelty", "unfamiliar"]
 
 
-def _model_columns(classes: Sequence[str], asked: Asked) -> list[str]:
-    columns = list(COLUMNS)
-    if asked.probabilities:
-        columns += [f"p_{name}" for name in classes]
-    return [*columns, "error", "novelty", "unfamiliar"]
-
-
-def _header(own: list[str], is_for_labels: bool, has_groups: bool, has_folder: bool) -> list[str]:
+def _header(
+    own: list[str], answers: list[str], is_for_labels: bool, has_groups: bool, has_folder: bool
+) -> list[str]:
     if is_for_labels:
-        header = [*own, "to_label", "review", "audit", ANSWER]
+        header = [*own, "to_label", "review", "audit", *answers]
     else:
-        header = [*own, "review", ANSWER]
+        header = [*own, "review", *answers]
     if has_groups:
         header.append("group")
     if has_folder:
@@ -298,9 +298,8 @@ def _header(own: list[str], is_for_labels: bool, has_groups: bool, has_folder: b
 
 
 def _cells(decision: Decision) -> dict[str, str]:
-    """By column, but for those that may depend on the other rows."""
+    """By column, but for the guess and for those that may depend on the other rows."""
     cells = {
-        "label": spreadsheet_safe(decision.label),
         "confidence": f"{decision.confidence:.6f}",
         "agreement": f"{decision.agreement:.6f}",
     }
@@ -308,7 +307,7 @@ def _cells(decision: Decision) -> dict[str, str]:
         cells[f"p_{name}"] = f"{probability:.6f}"
     if decision.novelty is not None:
         cells["novelty"] = f"{decision.novelty:.6f}"
-        cells["unfamiliar"] = _truth(decision.unfamiliar)
+        cells["unfamiliar"] = truth(decision.unfamiliar)
     return cells
 
 
@@ -316,12 +315,8 @@ def _is_held(path: str) -> bool:
     return held_number(path) is not None
 
 
-def _truth(value: object) -> str:
-    return "true" if value else "false"
-
-
 def _carried(
-    origin: Origin, ours: Sequence[str], classes: Sequence[str]
+    origin: Origin, ours: Sequence[str], columns: Columns
 ) -> tuple[list[str], Iterable[list[str]]]:
     """The titles and rows of the user's own columns. A title that is one of ours is changed."""
     given = origin.table
@@ -330,15 +325,20 @@ def _carried(
     taken = {*map(bare, ours), "tolabel", "audit"}
     # Our own columns are written anew. In a file without `answer`, `label` may be a person's.
     renewed: set[str] = set()
-    if origin.marks and ANSWER in map(bare, given.header):
-        renewed = {*taken, bare(RELATIVE_TO), *(bare(f"p_{name}") for name in classes)}
+    answers = answer_columns(given) if origin.marks else {}
+    if origin.marks and (answers or ANSWER in map(bare, given.header)):
+        renewed = {*taken, bare(RELATIVE_TO), *map(bare, columns.of_probabilities)}
+    places = set(columns.places(given).values()) if answers else set()
     titles = {}
     for i, title in enumerate(given.header):
-        if bare(title) in renewed:
+        if i in answers and i not in places:  # The answers for a label that this model lacks.
+            titles[i] = title
+            continue
+        if i in places or bare(title) in renewed:
             continue
         is_ours = i == given.paths and (title == "path" or all(map(_is_held, given.column(i))))
         if not is_ours and (title or any(given.column(i))):
-            while bare(title) in taken:
+            while bare(title) in taken or columns.would_mislead(title):
                 title = f"given_{title}"
             titles[i] = spreadsheet_safe(title)
             taken |= {bare(title)} - {""}

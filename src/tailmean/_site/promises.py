@@ -1,6 +1,7 @@
 """From a random sample of a site to a threshold for review, or to what more it would need."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -11,11 +12,36 @@ from tailmean._core.manifest import Rows
 from tailmean._core.text import count
 from tailmean._model.decision import Ruling
 from tailmean._scoring import guarantees
-from tailmean._site.audit import UNANSWERED, Sample
+from tailmean._scoring.metrics import is_wrong
+from tailmean._site.audit import Sample
 from tailmean._site.cases import Cases
 from tailmean._task.positive import Positive
 
 _LEVELS = (0.5, 0.6, 0.7, 0.8, 0.85, 0.9, 0.95, 0.98, 0.99)
+
+
+def for_each(
+    sample: Sample,
+    ruling: Ruling,
+    positives: Sequence[Positive],
+    sensitivity: float,
+    site: Rows | None = None,
+    per: Per = "image",
+) -> list[float]:
+    """A threshold for each, which holds whatever the others send to review.
+
+    If the sample is too small, the refusal is about the one that has the fewest cases.
+    """
+
+    def worth(positive: Positive) -> float:
+        cases = Cases.of(sample, positive, per)
+        return guarantees.worth_of_positives(cases.groups, cases.positive)
+
+    found = {
+        positive: for_sensitivity(sample, ruling, positive, sensitivity, site, per)
+        for positive in sorted(positives, key=worth)
+    }
+    return [found[positive] for positive in positives]
 
 
 def for_sensitivity(
@@ -39,16 +65,18 @@ def for_sensitivity(
 
 
 def trade_off(
-    sample: Sample, ruling: Ruling, positive: Positive, asked: float, per: Per
+    sample: Sample, ruling: Ruling, positives: Sequence[Positive], asked: float, per: Per
 ) -> list[dict[str, float]]:
     """For `asked` and each usual sensitivity that the sample can promise, its flagged share."""
-    cases = Cases.of(sample, positive, per)
-    scores = _scores(cases, ruling, positive)
-    return [
-        {"sensitivity": level, "to_person": float((scores >= threshold).mean())}
-        for level in sorted({*_LEVELS, asked})
-        if (threshold := _threshold(cases, scores, level)) is not None
-    ]
+    cases = [Cases.of(sample, positive, per) for positive in positives]
+    scores = [_scores(own, ruling, p) for own, p in zip(cases, positives, strict=True)]
+    prices = []
+    for level in sorted({*_LEVELS, asked}):
+        thresholds = [_threshold(c, s, level) for c, s in zip(cases, scores, strict=True)]
+        if None not in thresholds:
+            flagged = (np.stack(scores, 1) >= np.array(thresholds)).any(1)
+            prices.append({"sensitivity": level, "to_person": float(flagged.mean())})
+    return prices
 
 
 def _scores(cases: Cases, ruling: Ruling, positive: Positive) -> Floats:
@@ -107,9 +135,9 @@ def for_accuracy(
     accuracy: float,
     site: Rows | None = None,
 ) -> float:
-    """The unfamiliar go to review in any case."""
+    """The unfamiliar go to review in any case. With several labels, all must be known and right."""
     rows = ~ruling.unfamiliar
-    right = (ruling.label == sample.labels)[rows]
+    right = ~(is_wrong(ruling.label, sample.labels) | sample.incomplete)[rows]
     answers = ruling.confidence[rows], right, sample.groups[rows]
     threshold = guarantees.accuracy_threshold(*answers, accuracy)
     if threshold is not None:
@@ -121,8 +149,10 @@ def for_accuracy(
         f"the random sample, even if every answer is right. It has {groups:,} that are familiar, "
         f"and the model is right on {right.sum():,} of {count(len(right))}."
     )
-    if unanswered := int((sample.labels[rows] == UNANSWERED).sum()):
+    if unanswered := int(sample.unanswered[rows].sum()):
         message += f" The {unanswered:,} without an answer count as wrong."
+    if partly := int((sample.incomplete & ~sample.unanswered)[rows].sum()):
+        message += f" The {partly:,} with an unknown label count as wrong."
     if ruling.unfamiliar.mean() > 0.5:
         message += " Most are unfamiliar, and always go to review: adapt the model first."
     elif times := guarantees.growth_for_accuracy(*answers, accuracy):

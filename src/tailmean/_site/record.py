@@ -9,14 +9,18 @@ from pydantic import AwareDatetime, BaseModel, Field, ValidationError, model_val
 
 from tailmean._core.errors import InputError
 from tailmean._core.logits import Floats
+from tailmean._dataset.several.names import MAX_LABELS
 from tailmean._model.card import Audit
 from tailmean._model.ensemble import Ensemble
 from tailmean._scoring.drift import MEASURES, Baseline
 from tailmean._site.watching import Reference
 from tailmean._store import log
+from tailmean._task.positive import covered
 
 VERSION = 1
-Measures = Annotated[list[float | None], Field(min_length=len(MEASURES), max_length=len(MEASURES))]
+Measures = Annotated[
+    list[float | None], Field(min_length=len(MEASURES), max_length=len(MEASURES) + MAX_LABELS)
+]
 """Of one image, for drift. None stands for NaN, which JSON lacks."""
 
 
@@ -34,6 +38,7 @@ class _Baseline(BaseModel):
     @model_validator(mode="after")
     def _require_whole(self) -> Self:
         is_aligned = len(self.measures) == len(self.groups) == len(self.sites)
+        is_aligned &= len(set(map(len, self.measures))) == 1
         if not (is_aligned and self.sites and max(self.sites) < len(self.sizes)):
             raise ValueError("its arrays do not fit together")
         return self
@@ -63,7 +68,7 @@ class About(BaseModel):
         return cls(
             classes=list(card.classes),
             rule=card.promise.stated() if card.promise else None,
-            covers=list(card.promised.names) if card.promised else None,
+            covers=covered(card.promised),
             audit=card.audit,
             knows_unfamiliar=card.familiar is not None,
             baseline=baseline,

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from tailmean._core.logits import Floats
 from tailmean._core.manifest import Rows
-from tailmean._model.baseline import of_outputs
+from tailmean._model.baseline import with_outputs
 from tailmean._model.decision import Rule, Ruling
 from tailmean._model.ensemble import Ensemble
 from tailmean._model.outputs import Outputs
@@ -65,10 +65,9 @@ def baseline_from(
     The `learned` images do not show how sure of later ones the model will be, nor their groups how
     novel those will seem. Their classes count, since the rest would be a chosen sample.
     """
-    outputs, measures = seen.by(ensemble), seen.pictures.copy()
-    unfamiliar = seen.ruled_by(ensemble).unfamiliar
-    measures[:, drift.NOVELTY :] = of_outputs(
-        ensemble.task, outputs.logits, outputs.novelty, unfamiliar
+    outputs, unfamiliar = seen.by(ensemble), seen.ruled_by(ensemble).unfamiliar
+    measures = with_outputs(
+        ensemble.card, seen.pictures, outputs.logits, outputs.novelty, unfamiliar
     )
     measures[learned, drift.CONFIDENCE] = np.nan
     known = np.isin(groups, groups[learned])

@@ -11,6 +11,7 @@ from tailmean._core.text import count, percent
 from tailmean._dataset.groups.links import group_numbers
 from tailmean._model.card import Audit
 from tailmean._model.ensemble import Ensemble
+from tailmean._model.promise_text import what_is_right
 from tailmean._scoring import drift
 from tailmean._scoring.drift import FEWEST_GROUPS, FEWEST_IMAGES, Baseline
 
@@ -36,7 +37,8 @@ def verdict(
     """
     card = ensemble.card
     reference = Reference(ensemble.parts.baseline, card.audit, card.familiar is not None)
-    return verdict_against(reference, measures, names, own_labels=own_labels)
+    found = verdict_against(reference, measures, names, own_labels=own_labels, labels=card.classes)
+    return ensemble.task.stated | found
 
 
 def verdict_against(
@@ -46,13 +48,17 @@ def verdict_against(
     *,
     own_labels: bool = True,
     batches: int = 1,
+    labels: Sequence[str] = (),
 ) -> dict[str, Any]:
-    """As `verdict`, on one of so many `batches`, which share the chance of a false alarm."""
+    """As `verdict`, on one of so many `batches`, which share the chance of a false alarm.
+
+    `labels` are the names of several.
+    """
     audit, baseline, groups = reference.audit, reference.baseline, group_numbers(names)
-    found, batch = None, np.array(measures, np.float32)
+    found, batch = None, drift.stacked(measures, baseline.measures.shape[1] if baseline else None)
     if baseline and drift.is_enough(baseline.groups) and drift.is_enough(groups):
         groups = drift.presumed_groups(baseline, batch, groups, np.array(names) == "")
-        found = drift.judge(baseline, batch, groups, batches)
+        found = drift.judge(baseline, batch, groups, batches, labels)
 
     doubt = None
     if audit is None:
@@ -118,6 +124,7 @@ def sentences(verdict: Mapping[str, Any]) -> list[str]:
         said.append(
             f"On {audit['date']} the audited accuracy on {count(audit['images'], f'{which}image')} "
             f"was {percent(audit['accuracy'])}% (95% interval: {low} to {high}%)."
+            f"{what_is_right(verdict.get('task'))}"
         )
         if audit["unanswered"]:
             said.append(f"{audit['unanswered']:,} of those had no answer, and count as wrong.")

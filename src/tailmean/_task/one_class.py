@@ -60,6 +60,9 @@ class OneClass(Task):
     def as_column(self, labels: Rows, classes: Sequence[str], kept: Sequence[str]) -> np.ndarray:
         return np.array(classes)[labels]
 
+    def relabelled(self, labels: Rows, columns: Rows, classes: int) -> Rows:
+        return columns[labels]
+
     def strata(self, labels: Rows) -> Rows:
         return labels
 
@@ -75,6 +78,13 @@ class OneClass(Task):
     def log_odds(self, logits: Floats, index: int) -> Floats:
         logits = logits.astype(np.float64)
         return logits[:, index] - scipy.special.logsumexp(np.delete(logits, index, 1), 1)
+
+    def lead(self, logits: Floats, index: int) -> Floats:
+        return logits[:, index] - np.delete(logits, index, axis=1).max(1)
+
+    def firmness(self, logits: Floats) -> Floats:
+        best_two = np.sort(logits, axis=1)[:, -2:]
+        return (best_two[:, 1] - best_two[:, 0]) / max(float(logits.std(1).mean()), 1e-6)
 
     def answers(self, logits: Floats) -> Rows:
         return logits.argmax(-1)

@@ -5,7 +5,7 @@ all labels share, and the more so the fewer images speak for it.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import scipy  # Its parts load on first use, which keeps predict quick to start.
@@ -37,9 +37,19 @@ class PerLabel:
     def applied(self, logits: Array) -> Array:
         return logits * _like(logits, self.slopes) + _like(logits, self.offsets)
 
+    @property
+    def borders(self) -> Floats:
+        """The thresholds as logits."""
+        return scipy.special.logit(self.thresholds)
+
     def margins(self, calibrated: Array) -> Array:
         """Logits that are above 0 where the label is given."""
-        return calibrated - _like(calibrated, scipy.special.logit(self.thresholds).tolist())
+        return calibrated - _like(calibrated, self.borders.tolist())
+
+    def cooled(self, by: float) -> "PerLabel":
+        """For a temperature that is so many times as high, with the same answers."""
+        offsets = (np.array(self.offsets) - self.borders) / by + self.borders
+        return replace(self, offsets=offsets.tolist())
 
 
 def called(probabilities: Array, thresholds: Sequence[float]) -> tuple[Array, Array]:

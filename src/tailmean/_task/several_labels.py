@@ -15,7 +15,7 @@ import scipy  # Its parts load on first use, which keeps predict quick to start.
 
 from tailmean._core.arrays import Array
 from tailmean._core.logits import Floats
-from tailmean._core.manifest import Rows
+from tailmean._core.manifest import UNKNOWN, Rows
 from tailmean._task import ranking
 from tailmean._task.per_label import called, fit_per_label
 from tailmean._task.positive import Positive
@@ -74,6 +74,9 @@ class PositiveLabel(Positive):
     def holds_for(self, labels: Array) -> Array:
         return labels[:, self.index] == 1
 
+    def is_unknown(self, labels: Rows) -> Marks:
+        return labels[:, self.index] == UNKNOWN
+
     def lead(self, logits: Floats) -> Floats:
         return logits[:, self.index]
 
@@ -81,7 +84,9 @@ class PositiveLabel(Positive):
 class SeveralLabels(Task):
     name = "labels"
     metrics: ClassVar[Mapping[str, Metric]] = METRICS
+    several = True
     refused: ClassVar[Mapping[str, str]] = {
+        "--unlabelled": "without labels, a site where one is common looks like a leaning to it",
         "ent": "its forest and its SVM choose one class for each image",
         "--shots": "it counts the labels of each class, and here one image may have them all",
     }
@@ -113,6 +118,11 @@ class SeveralLabels(Task):
     def as_column(self, labels: Rows, classes: Sequence[str], kept: Sequence[str]) -> np.ndarray:
         return labels[:, [classes.index(name) for name in kept]]
 
+    def relabelled(self, labels: Rows, columns: Rows, classes: int) -> Rows:
+        found = np.full((len(labels), classes), UNKNOWN)
+        found[:, columns[columns >= 0]] = labels[:, columns >= 0]
+        return found
+
     def strata(self, labels: Rows) -> Rows:
         """Its rarest label. Rows without any come after all labels."""
         has = labels == 1
@@ -131,6 +141,12 @@ class SeveralLabels(Task):
 
     def log_odds(self, logits: Floats, index: int) -> Floats:
         return logits[:, index].astype(np.float64)
+
+    def lead(self, logits: Floats, index: int) -> Floats:
+        return logits[:, index]
+
+    def firmness(self, logits: Floats) -> Floats:
+        return np.abs(logits).min(1) / self.spread(logits)
 
     def answers(self, logits: Floats) -> Rows:
         """The labels that are more probable than not. A model has thresholds of its own."""

@@ -1,6 +1,6 @@
 """Every task, and which one some data poses."""
 
-from tailmean._core.manifest import Manifest
+from tailmean._core.manifest import Manifest, Rows
 from tailmean._task.grades import GRADES
 from tailmean._task.one_class import ONE_CLASS
 from tailmean._task.several_labels import SEVERAL_LABELS
@@ -11,3 +11,8 @@ TASKS: dict[str, Task] = {task.name: task for task in (ONE_CLASS, GRADES, SEVERA
 
 def task_of(manifest: Manifest) -> Task:
     return TASKS[manifest.task]
+
+
+def task_for(labels: Rows) -> Task:
+    """By the labels' shape, for arithmetic that takes grades as classes."""
+    return SEVERAL_LABELS if labels.ndim > 1 else ONE_CLASS

@@ -103,6 +103,9 @@ class Task(ABC):
     ordered: ClassVar[bool] = False
     """Whether the classes' order means something. They are then never sorted, cut or added to."""
 
+    several: ClassVar[bool] = False
+    """Whether an image may have several classes, of which `--positive` may then name several."""
+
     refused: ClassVar[Mapping[str, str]] = {}
     """The methods and flags that make no sense for it, and why."""
 
@@ -114,6 +117,11 @@ class Task(ABC):
     @property
     def headline_metric(self) -> Metric:
         return self.metrics[self.headline]
+
+    @property
+    def stated(self) -> dict[str, str]:
+        """What a result at a site adds, where its other keys have the form of several labels."""
+        return {"task": self.name} if self.several else {}
 
     def require_possible(self, name: str) -> None:
         if name in self.refused:
@@ -160,6 +168,10 @@ class Task(ABC):
         """Labels of `classes` as users are given them, beside logits of the `kept` ones."""
 
     @abstractmethod
+    def relabelled(self, labels: Rows, columns: Rows, classes: int) -> Rows:
+        """For a model of so many classes. `columns` [class] are their places there, or -1."""
+
+    @abstractmethod
     def strata(self, labels: Rows) -> Rows:
         """[row] the one class that it stands for where classes are sampled, or -1 if unknown."""
 
@@ -180,6 +192,14 @@ class Task(ABC):
     @abstractmethod
     def log_odds(self, logits: Floats, index: int) -> Floats:
         """[row] of that class, in float64."""
+
+    @abstractmethod
+    def lead(self, logits: Floats, index: int) -> Floats:
+        """[row] above 0 where the answer has that class."""
+
+    @abstractmethod
+    def firmness(self, logits: Floats) -> Floats:
+        """[row] how far its answer is from changing, against the logits' own spread."""
 
     @abstractmethod
     def answers(self, logits: Floats) -> Rows: ...

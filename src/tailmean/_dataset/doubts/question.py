@@ -37,7 +37,7 @@ class Case:
         for condition, how in readings.items():
             if isinstance(how, tuple):
                 words = ["tailmean check", shlex.quote(str(how[0])), how[1]]
-            elif self.data is None:
+            elif self.data is None or self.reading.expected:
                 words = ["add", how]
             else:
                 replaced = "--layout" if how.startswith("--layout") else how.partition("=")[0] + "="

@@ -1,10 +1,12 @@
 """A file that `predict` wrote, read back: what a person has answered, and where its images are."""
 
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from tailmean._core.errors import InputError
+from tailmean._core.manifest import ABSENT, PRESENT, UNKNOWN
 from tailmean._core.text import count, some, spreadsheet_text
 from tailmean._dataset.listing.entries import (
     AUDIT,
@@ -15,10 +17,11 @@ from tailmean._dataset.listing.entries import (
     Listing,
 )
 from tailmean._dataset.listing.labels import is_missing, truth_of
-from tailmean._dataset.listing.sheets.sheet import Sheet
+from tailmean._dataset.listing.sheets.sheet import ANSWER_PREFIX, LABEL_PREFIX, Sheet, name_after
 from tailmean._dataset.names import bare, name_key
 from tailmean._dataset.pictures.images import UnreadableImage
 from tailmean._dataset.pictures.sources import ImageSource
+from tailmean._dataset.several.columns import truths_in
 from tailmean._store import receipts
 
 RELATIVE_TO = "relative_to"
@@ -41,11 +44,25 @@ class Mark(NamedTuple):
     to_label: bool = False
     audit: bool = False
     answer: str = ""
-    """A class as they spelt it, `UNSURE`, or empty."""
+    """A class as they spelt it, `UNSURE`, or empty. Of several labels, `truths` in words."""
+    truths: Mapping[str, int] | None = None
+    """With several labels, what the cell of each says, as `truth_in` has it."""
 
     @property
     def has_label(self) -> bool:
         return self.answer not in ("", UNSURE)
+
+    def saying(self, answer: str | Mapping[str, int]) -> Self:
+        """With that answer, or with those `truths`. Blanks alone are no answer."""
+        if isinstance(answer, str):
+            return self._replace(answer=answer, truths=None)
+        said = set(answer.values())
+        if said.isdisjoint((PRESENT, ABSENT)):
+            return self.saying(UNSURE if UNKNOWN in said else "")
+        words = ", ".join(name for name in answer if answer[name] == PRESENT) or "no label"
+        if unknown := [name for name in answer if answer[name] == UNKNOWN]:
+            words += f" (unsure of {', '.join(unknown)})"
+        return self._replace(answer=words, truths=answer)
 
 
 def is_of_groups(sheet: Sheet) -> bool:
@@ -57,12 +74,31 @@ def is_predictions(sheet: Sheet) -> bool:
     keys = set(map(bare, sheet.header))
     if "tolabel" in keys or {"confidence", "agreement"} <= keys or is_of_groups(sheet):
         return True
-    return ANSWER in keys and not keys.isdisjoint({"audit", "confidence", "review"})
+    takes_answers = ANSWER in keys or bool(answer_columns(sheet))
+    return takes_answers and not keys.isdisjoint({"audit", "confidence", "review"})
 
 
-def is_our_column(title: str) -> bool:
-    """Whether `predict` writes it, so that it says nothing about whose picture a row is."""
-    return title in _OUR_COLUMNS or title.startswith("p_")
+def answer_columns(sheet: Sheet) -> dict[int, str]:
+    """The labels by column, in a predictions file of several. Empty in one of classes."""
+    if not {ANSWER, "label"}.isdisjoint(map(name_key, sheet.header)):
+        return {}
+    titles = enumerate(sheet.header)
+    return {i: name for i, title in titles if (name := name_after(ANSWER_PREFIX, title))}
+
+
+def is_of_a_label(title: str) -> bool:
+    """Whether a predictions file of several labels takes it for the guess or the answer of one."""
+    return any(name_after(prefix, title) for prefix in (LABEL_PREFIX, ANSWER_PREFIX))
+
+
+def our_columns(sheet: Sheet) -> set[int]:
+    """Those that `predict` writes, so that they say nothing about whose picture a row is."""
+    several = bool(answer_columns(sheet))
+    return {
+        i
+        for i, title in enumerate(sheet.header)
+        if title in _OUR_COLUMNS or title.startswith("p_") or (several and is_of_a_label(title))
+    }
 
 
 def unescaped(sheet: Sheet) -> Sheet:
@@ -124,6 +160,11 @@ def require_same_pictures(
 def marks_of(sheet: Sheet) -> list[Mark]:
     """One for each row. A file without `answer` has the corrections in its marked rows' `label`."""
     to_label, audit = truths_of(sheet, "to_label"), truths_of(sheet, "audit")
+    if named := answer_columns(sheet):
+        _require_distinct(sheet, named.values())
+        truths = (dict(zip(named.values(), row, strict=True)) for row in truths_in(sheet, [*named]))
+        rows = zip(truths, to_label, audit, strict=True)
+        return [Mark(teaches, drawn).saying(said) for said, teaches, drawn in rows]
     if column_of(sheet, ANSWER) is not None:
         answers = cells_of(sheet, ANSWER)
     elif receipts.is_untouched(sheet.file):
@@ -133,6 +174,12 @@ def marks_of(sheet: Sheet) -> list[Mark]:
         answers = [label if marked else "" for label, marked in labels]
     asked = [any(pair) for pair in zip(to_label, audit, strict=True)]
     return list(map(Mark, to_label, audit, _answers(sheet, answers, asked)))
+
+
+def _require_distinct(sheet: Sheet, names: Iterable[str]) -> None:
+    ((name, columns),) = Counter(map(name_key, names)).most_common(1)
+    if columns > 1:
+        raise InputError(f"'{sheet.file}' has {columns} columns of answers for '{name}'. Keep one.")
 
 
 def _answers(sheet: Sheet, cells: list[str], asked: list[bool]) -> list[str]:
@@ -163,6 +210,19 @@ def answered_rows(sheet: Sheet, label: int, listing: Listing) -> tuple[Sheet, di
         marks = [Mark(answer=answer) for answer in answers]
         message = "These are predictions without an answer column, so every label counts as true."
         listing.report("unconfirmed", sheet.file.name, message)
+    reasons = reasons_of(sheet, marks, has_answers)
+    rows = [
+        (line, [*cells[:label], mark.answer, *cells[label + 1 :]])
+        for (line, cells), mark in zip(sheet.rows, marks, strict=True)
+        if mark.has_label
+    ]
+    if not is_unmarked:
+        remark(sheet, marks, has_answers, listing)
+    return replace(sheet, rows=rows), reasons
+
+
+def reasons_of(sheet: Sheet, marks: list[Mark], has_answers: bool) -> dict[int, int]:
+    """By line, why each row that has a label has it. There must be one."""
     if not any(mark.has_label for mark in marks):
         raise _without_labels(sheet, marks)
 
@@ -171,11 +231,10 @@ def answered_rows(sheet: Sheet, label: int, listing: Listing) -> tuple[Sheet, di
     is_whole = all(mark.answer or error for mark, error in zip(marks, errors, strict=True))
     if all(map(truth_of, cells_of(sheet, "review"))):  # The others have been filtered out.
         is_whole = False
-    rows, reasons, of_groups = [], {}, is_of_groups(sheet)
-    for (line, cells), mark in zip(sheet.rows, marks, strict=True):
+    reasons, of_groups = {}, is_of_groups(sheet)
+    for (line, _), mark in zip(sheet.rows, marks, strict=True):
         if not mark.has_label:
             continue
-        rows.append((line, [*cells[:label], mark.answer, *cells[label + 1 :]]))
         if of_groups:
             reasons[line] = FOR_GROUP
         elif mark.to_label:  # In a file without `answer`, people marked further rows themselves.
@@ -184,14 +243,18 @@ def answered_rows(sheet: Sheet, label: int, listing: Listing) -> tuple[Sheet, di
             reasons[line] = AUDIT
         else:
             reasons[line] = SAMPLED if is_whole else OWN_CHOICE
-    if not is_unmarked:
-        _remark(sheet, marks, has_answers, listing)
-    return replace(sheet, rows=rows), reasons
+    return reasons
 
 
 def _without_labels(sheet: Sheet, marks: list[Mark]) -> InputError:
     if any(mark.answer for mark in marks):
         return InputError(f"Every answer in '{sheet.file}' is '{UNSURE}', which is no label.")
+    if named := answer_columns(sheet):
+        return InputError(
+            f"No row of '{sheet.file}' has an answer. Its columns {LABEL_PREFIX}<name> hold the "
+            "model's own guesses, which never count. Type true or false under "
+            f"{some(sheet.header[i] for i in named)}, or use tailmean label."
+        )
     where = "its column 'answer'" if column_of(sheet, ANSWER) is not None else "a column 'answer'"
     return InputError(
         f"No row of '{sheet.file}' has an answer. Its column 'label' holds the model's own "
@@ -199,7 +262,7 @@ def _without_labels(sheet: Sheet, marks: list[Mark]) -> InputError:
     )
 
 
-def _remark(sheet: Sheet, marks: list[Mark], has_answers: bool, listing: Listing) -> None:
+def remark(sheet: Sheet, marks: list[Mark], has_answers: bool, listing: Listing) -> None:
     labelled = count(sum(mark.has_label for mark in marks), "row")
     message = f"Only the {labelled} with an answer count as labels."
     if not has_answers:
@@ -236,6 +299,8 @@ def cells_of(sheet: Sheet, title: str) -> list[str]:
 
 def column_of(sheet: Sheet, title: str) -> int | None:
     found = [i for i, cell in enumerate(sheet.header) if bare(cell) == bare(title)]
+    # The signs in `label_HER2+` and `label_HER2-` tell two labels apart.
+    found = [i for i in found if name_key(sheet.header[i]) == name_key(title)] or found
     if len(found) > 1:
         raise InputError(f"'{sheet.file}' has {len(found)} columns named '{title}'. Keep one.")
     return found[0] if found else None

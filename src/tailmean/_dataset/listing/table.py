@@ -34,6 +34,7 @@ from tailmean._dataset.listing.sheets.workbook import read_workbook
 from tailmean._dataset.listing.splits import first_faults, may_be_a_class, read_splits
 from tailmean._dataset.names import bare
 from tailmean._dataset.pictures.sources import ImageSource
+from tailmean._dataset.several.answers import read_answers
 from tailmean._dataset.several.columns import asked_columns, written_columns
 from tailmean._dataset.several.label_set import stand_ins
 from tailmean._dataset.several.tables import Several, read_several, truth_columns
@@ -89,6 +90,9 @@ def list_table(table: Path | Frame, reading: Reading, *, labelled: bool) -> List
         for role in ROLES
         if labelled or role not in ("label", "domain") or len(request.matches(role, header)) == 1
     ]
+    has_answers_of_several = is_predictions and _answers_several(sheet, reading)
+    if has_answers_of_several:
+        roles = [role for role in roles if role != "label"]
     columns = find_columns(replace(sheet, header=header), request, roles)
     # As `check --write` writes it, the table says all that there is to say.
     titles = [bare(title) for title in sheet.header if title]
@@ -97,7 +101,8 @@ def list_table(table: Path | Frame, reading: Reading, *, labelled: bool) -> List
     if "domain" in columns and not any(sheet.column(columns["domain"])):
         del columns["domain"]
     answers = predictions_file.column_of(sheet, predictions_file.ANSWER) if is_predictions else None
-    if labelled and answers is not None:  # A file of groups has no column of guesses.
+    if labelled and answers is not None and not has_answers_of_several:
+        # A file of groups has no column of guesses.
         columns.setdefault("label", answers)
     if is_complete:
         listing.stated = set(ROLES)
@@ -105,10 +110,13 @@ def list_table(table: Path | Frame, reading: Reading, *, labelled: bool) -> List
         sheet = predictions_file.unescaped(sheet)
     free = free_columns(sheet, {*columns.values(), *named})
     if is_predictions:
-        free = [i for i in free if not predictions_file.is_our_column(sheet.header[i])]
+        free = sorted(set(free) - predictions_file.our_columns(sheet))
 
     several, one_hot = None, []
-    if labelled and not is_predictions:
+    reasons: dict[int, int] = {}
+    if labelled and has_answers_of_several:
+        several, reasons = read_answers(sheet, reading, listing)
+    elif labelled and (reading.asks_for_several or not is_predictions):
         several = read_several(sheet, columns, named, free, reading, is_complete)
     if labelled and not (several or reading.asks_for_several or "label" in columns):
         one_hot = _one_hot(sheet, free, reading)
@@ -116,7 +124,6 @@ def list_table(table: Path | Frame, reading: Reading, *, labelled: bool) -> List
     if absent := [role for role in required if role not in present]:
         raise missing_columns(sheet, absent, columns, reading.root)
 
-    reasons: dict[int, int] = {}
     row_labels: Labels
     if labelled and not named and _holds_guesses(sheet, columns, reading):
         row_labels, reasons = _answers(sheet, columns, listing)
@@ -179,6 +186,13 @@ def list_table(table: Path | Frame, reading: Reading, *, labelled: bool) -> List
     if several:
         several.give_to(listing)
     return listing
+
+
+def _answers_several(sheet: Sheet, reading: Reading) -> bool:
+    """Of a predictions file: whether its labels are to be several answers, and no other column."""
+    if bare(reading.columns.get("label", "")) not in ("", "label", predictions_file.ANSWER):
+        return False
+    return reading.asks_for_several or bool(predictions_file.answer_columns(sheet))
 
 
 def _holds_guesses(sheet: Sheet, columns: Mapping[str, int], reading: Reading) -> bool:

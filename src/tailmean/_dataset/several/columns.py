@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 
 from tailmean._core.errors import InputError
@@ -102,19 +102,31 @@ def no_such_columns(sheet: Sheet, names: Sequence[str]) -> InputError:
     )
 
 
-def from_columns(
-    sheet: Sheet, named: Mapping[int, str], blank: int
-) -> tuple[list[LabelSet], list[tuple[int, str]]]:
-    """Each row's labels, with the truth `blank` for an empty cell. Also, for each row that has
-    one, its line and the first such column."""
-    label_sets, blanks, faults = [], [], []
-    seen: dict[tuple[int | None, ...], LabelSet] = {}
-    columns, names = list(named), list(named.values())
+def truths_in(sheet: Sheet, columns: Sequence[int]) -> Iterator[tuple[int, ...]]:
+    """Of each row. After the last, it refuses any cell that is no truth."""
+    faults = []
     for line, cells in sheet.rows:
         truths = tuple(truth_in(cells[i]) for i in columns)
         if None in truths:
             column = columns[truths.index(None)]
             faults.append(f"row {line} has {cells[column][:60]!r} under '{sheet.header[column]}'")
+        yield tuple(UNKNOWN if truth is None else truth for truth in truths)
+    if faults:
+        raise InputError(
+            f"In '{sheet.file}', {first_faults(faults)}. A label's column takes 1 or 0, true or "
+            "false, yes or no, and ? or -1 for unknown. Correct the cells, or delete the rows."
+        )
+
+
+def from_columns(
+    sheet: Sheet, named: Mapping[int, str], blank: int
+) -> tuple[list[LabelSet], list[tuple[int, str]]]:
+    """Each row's labels, with the truth `blank` for an empty cell. Also, for each row that has
+    one, its line and the first such column."""
+    label_sets, blanks = [], []
+    seen: dict[tuple[int, ...], LabelSet] = {}
+    columns, names = list(named), list(named.values())
+    for truths, (line, _) in zip(truths_in(sheet, columns), sheet.rows, strict=True):
         if BLANK in truths:
             blanks.append((line, sheet.header[columns[truths.index(BLANK)]]))
         if truths not in seen:
@@ -124,9 +136,4 @@ def from_columns(
                 absent=tuple(name for name, truth in pairs if truth == ABSENT),
             )
         label_sets.append(seen[truths])
-    if faults:
-        raise InputError(
-            f"In '{sheet.file}', {first_faults(faults)}. A label's column takes 1 or 0, true or "
-            "false, yes or no, and ? or -1 for unknown. Correct the cells, or delete the rows."
-        )
     return label_sets, blanks

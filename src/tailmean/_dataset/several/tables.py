@@ -74,7 +74,7 @@ def read_several(
     Where the user has not said so and it is evident all the same, the result has a doubt.
     """
     if named:
-        return _in_columns(sheet, named, reading)
+        return in_columns(sheet, named, reading)
     if "label" not in columns:
         if not reading.asks_for_several:
             return _evident_in_columns(sheet, free, reading)
@@ -104,7 +104,7 @@ def _separator(sheet: Sheet, column: int, reading: Reading) -> str:
     return reading.separator
 
 
-def _in_columns(sheet: Sheet, named: Mapping[int, str], reading: Reading) -> Several:
+def in_columns(sheet: Sheet, named: Mapping[int, str], reading: Reading) -> Several:
     blank = ABSENT if reading.blank == "absent" else UNKNOWN
     label_sets, blanks = from_columns(sheet, named, blank)
     return Several(
@@ -119,7 +119,7 @@ def _in_columns(sheet: Sheet, named: Mapping[int, str], reading: Reading) -> Sev
 def _in_cells(sheet: Sheet, column: int, sign: str, reading: Reading) -> Several:
     where = f"the column '{sheet.header[column]}'"
     if places := in_cells.as_columns(sheet, column):
-        found = _in_columns(places, dict(enumerate(places.header)), reading)
+        found = in_columns(places, dict(enumerate(places.header)), reading)
         return replace(found, columns=[column], where=f"the places in the lists in {where}")
     # Names that are joined leave an empty cell for none. Lists leave `[]`.
     are_lists = not sign and any(map(labels.is_list, sheet.column(column)))
@@ -184,7 +184,7 @@ def _evident_in_columns(sheet: Sheet, free: Sequence[int], reading: Reading) -> 
     columns = truth_columns(sheet, free)
     if len(columns) < 2:
         return None
-    found = _in_columns(sheet, {i: sheet.header[i] for i in columns}, reading)
+    found = in_columns(sheet, {i: sheet.header[i] for i in columns}, reading)
     evidence = _about_rows(sheet, found) or (
         f"'{sheet.file}' has no column for the label, but zeros and ones under {some(found.names)}."
     )

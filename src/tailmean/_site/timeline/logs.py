@@ -85,6 +85,8 @@ class _Tally:
         self.began = min(self.began, line.time)
         group, counts = line.group or line.patient or "", self.period.counts
         labels = [line.label] if isinstance(line.label, str) else line.label
+        if isinstance(line.label, list):
+            self.period.labels = list(line.probabilities or line.label)
         measured = Measured(line.measures, group, line.picture_digest) if line.measures else None
         self.period.add(labels, line.review, line.unfamiliar, measured)
         counts["flagged"] += line.flagged

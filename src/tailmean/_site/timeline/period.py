@@ -49,6 +49,8 @@ class Period:
         self.name, self.model = name, model
         self.counts = Counts()
         self.per_class = Counter[str]()
+        self.labels: Sequence[str] = ()
+        """Where its images may have several, their names in the order of the measures."""
         self._measured = Reservoir[Measured](_MEASURED)
 
     def add(

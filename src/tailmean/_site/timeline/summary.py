@@ -17,6 +17,7 @@ from tailmean._site.timeline.logs import read_logs
 from tailmean._site.timeline.period import Counts, Period
 from tailmean._site.timeline.tables import read_tables
 from tailmean._site.watching import Reference, state_of, verdict_against
+from tailmean._task.several_labels import SEVERAL_LABELS
 
 Row = dict[str, Any]
 
@@ -28,6 +29,9 @@ def of_logs(files: Sequence[Path]) -> Row:
         if period.model:
             sizes[period.model] += period.counts["images"]
     models = [_model(name, images, abouts.get(name)) for name, images in sizes.items()]
+    for model in models:
+        if any(period.labels for period in periods if period.model == model["model"]):
+            model |= SEVERAL_LABELS.stated
     return {"period": unit, "models": models, "skipped": skipped, **_summary(periods, abouts)}
 
 
@@ -62,6 +66,8 @@ def _summary(periods: Sequence[Period], abouts: Mapping[str, About]) -> Row:
         | verdict
         for p, verdict in zip(periods, _verdicts(periods, abouts), strict=True)
     ]
+    if any(period.labels for period in periods):
+        whole |= SEVERAL_LABELS.stated
     return {**whole, "per_class": dict(per_class), "periods": rows}
 
 
@@ -82,18 +88,18 @@ def _verdicts(periods: Sequence[Period], abouts: Mapping[str, About]) -> list[Ro
         if not drift.is_enough(group_numbers(names)):
             continue
         if period.model in references:
-            to_judge.append((row, *references[period.model], measures, names))
+            to_judge.append((row, *references[period.model], measures, names, period.labels))
         elif baseline := _as_baseline(measures, names, period.counts["images"]):
             references[period.model] = Reference(baseline, None, False), period.name
             row["verdict"] = "reference"
-    for row, reference, against, measures, names in to_judge:
-        found = verdict_against(reference, measures, names, batches=len(to_judge))
+    for row, reference, against, measures, names, labels in to_judge:
+        found = verdict_against(reference, measures, names, batches=len(to_judge), labels=labels)
         row |= {"verdict": state_of(found), "drift": found["drift"], "against": against}
     return rows
 
 
 def _as_baseline(measures: Sequence[Floats], names: Sequence[str], size: int) -> Baseline | None:
-    batch, named = np.array(measures), group_numbers(names)
+    batch, named = drift.stacked(measures), group_numbers(names)
     own = Baseline.of_one_site(batch, named, size)
     groups = drift.presumed_groups(own, batch, named, np.array(names) == "")
     return Baseline.of_one_site(batch, groups, size) if drift.is_enough(groups) else None

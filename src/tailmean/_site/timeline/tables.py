@@ -34,6 +34,10 @@ class _Classes:
     def __getitem__(self, name: str) -> tuple[int, str]:
         return self._known.setdefault(name_key(name), (len(self._known), name))
 
+    @property
+    def names(self) -> list[str]:
+        return [name for _, name in self._known.values()]
+
 
 def _period(file: Path, name: str, classes: _Classes) -> Period:
     sheet = predictions_file.unescaped(read_sheet(file, ColumnRequest(("path",), {})))
@@ -60,6 +64,8 @@ def _add_images(period: Period, sheet: Sheet, classes: _Classes) -> None:
             raise InputError(
                 f"'{sheet.file}' lacks the column '{title}'. Give the file as predict wrote it."
             )
+    own = {classes[name][1] for name in several}
+    period.labels = classes.names if several else ()
     answers = _several_labels(sheet, several, classes) if several else _one_label(sheet, classes)
     confidences, novelties = _numbers(sheet, "confidence", 1), _numbers(sheet, "novelty", 2)
     reviews, groups = truths_of(sheet, "review"), as_ids(cells_of(sheet, "group"))
@@ -75,6 +81,7 @@ def _add_images(period: Period, sheet: Sheet, classes: _Classes) -> None:
         measures: list[float | None] = [None] * len(MEASURES)
         measures[NOVELTY], measures[CONFIDENCE] = novelties[row], confidences[row]
         measures[LABEL], measures[UNFAMILIAR] = main, unfamiliar[row]
+        measures += [name in labels if name in own else None for name in period.labels]
         measured = Measured(measures, groups[row], digests[row])
         period.add(labels, reviews[row], unfamiliar[row], measured)
 

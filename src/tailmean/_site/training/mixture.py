@@ -15,7 +15,7 @@ from tailmean._scoring.merit import Answers, merit_of
 
 
 def own_logits(card: Card, seen: Outputs, number: int) -> Floats:
-    """Of one family, before its factor and the temperature."""
+    """Of one family, before its factor and the temperature. Several labels keep their offsets."""
     family = card.families[number]
     return seen.votes[:, number] * (family.weight * card.temperature / family.factor)
 
@@ -63,9 +63,14 @@ class Mixture:
 
     def held_out(self, tuned: Mapping[int, Floats]) -> Floats:
         """The new model's held-out logits, from those of the `tuned` families."""
-        each = [tuned[i] if i in self.tuned else self._held_out[i] for i in self.kept]
-        factors = [family.factor for family in self.card.families]
-        return np.tensordot(factors, np.stack(each), 1) / self.card.temperature
+        card, shares = self.card, []
+        for i, family in zip(self.kept, card.families, strict=True):
+            if i in self.tuned:
+                vote = card.calibration.applied(tuned[i] * (family.factor / family.weight))
+                shares.append(family.weight * vote)
+            else:
+                shares.append(self._held_out[i] * (family.factor / card.temperature))
+        return np.sum(shares, axis=0)
 
 
 def _card_of(card: Card, kept: list[int]) -> Card:

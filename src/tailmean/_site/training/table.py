@@ -11,6 +11,7 @@ from tailmean._core.manifest import Manifest, Rows
 from tailmean._dataset.formats import held_number, held_path
 from tailmean._dataset.split import sample
 from tailmean._model.card import Card
+from tailmean._task.table import task_of
 
 SITE, SOURCES = "site", "sources"
 _MOST_SOURCES = 1200
@@ -19,7 +20,7 @@ _MOST_SOURCES = 1200
 
 @dataclass(frozen=True)
 class Picked:
-    """Some rows of a manifest. `labels` are [row] indices into the model's classes."""
+    """Some rows of a manifest. `labels` are theirs, of the model's classes."""
 
     manifest: Manifest
     rows: Rows
@@ -28,7 +29,8 @@ class Picked:
 
 def some_sources(manifest: Manifest, rows: Rows) -> Rows:
     """Of these rows. Each class of each domain may give as many."""
-    cells = manifest.domains * len(manifest.classes) + manifest.labels
+    strata = task_of(manifest).strata(manifest.labels) + 1
+    cells = manifest.domains * (strata.max() + 1) + strata
     return sample(cells, rows, _MOST_SOURCES // max(1, len(np.unique(cells[rows]))) + 1)
 
 
@@ -58,6 +60,7 @@ def table_of(card: Card, site: Sequence[Picked], groups: Rows, sources: Picked |
         groups=np.r_[groups, groups.max() + 1 + np.arange(others)],
         classes=tuple(card.classes),
         domain_names=(SITE, SOURCES) if others else (SITE,),
+        task=card.task,
         scale=card.scale,
         held=held,
     )

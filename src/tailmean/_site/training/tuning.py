@@ -34,7 +34,7 @@ from tailmean._training.average import MovingAverage
 from tailmean._training.inference import run_over
 from tailmean._training.loop import Trajectory
 from tailmean._training.patches import PatchTrainer
-from tailmean._training.pulled import Pulled
+from tailmean._training.pulled import pulled_for
 from tailmean._training.tracks import Tracks
 
 _SETTINGS = {
@@ -118,8 +118,7 @@ class Tuner:
         hyper = draw_hyperparameters(job, job.index, family, Splitting())
         batches = features.batches(data, rows, family.sampling, hyper)
         at_site = table.labels[np.intersect1d(rows, table.rows_of(SITE))]
-        counts = torch.from_numpy(np.bincount(at_site, minlength=len(table.classes)))
-        objective = Pulled(counts, _PULL / training.steps)._begin(
+        objective = pulled_for(at_site, len(table.classes), _PULL / training.steps)._begin(
             task, training, net, features.plain.example, len(table.domain_names)
         )
         tracks = Tracks(

@@ -1,5 +1,6 @@
 """A table of text cells, and what its readers share: the search for the header, and tidying."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,8 +14,9 @@ from tailmean._dataset.usual import ROLES
 
 MAX_TABLE_BYTES = 256 * 2**20
 HEADER_WITHIN = 100
-LABEL_PREFIX = "label_"
-"""Before the name of each of several labels, in the titles of the tables that we write."""
+LABEL_PREFIX, ANSWER_PREFIX = "label_", "answer_"
+"""Before the name of each of several labels, in the titles of the tables that we write. The second
+is for what a person says of it in a predictions file."""
 Row = tuple[int, list[str]]
 """Its number as the user sees it, and its cells."""
 
@@ -73,11 +75,21 @@ class ColumnRequest:
     def rank(self, cells: Sequence[str]) -> tuple[int, bool] | None:
         """How much a row looks like the header, or None if it lacks a required column."""
         roles = {role for role in ROLES if self.matches(role, cells)}
-        if any(bare(cell) in self.labels or cell.startswith(LABEL_PREFIX) for cell in cells):
+        if any(map(self._is_of_a_label, cells)):
             roles.add("label")
         if not roles.issuperset(self.required) or any(map(names_an_image, cells[:1])):
             return None
         return len(roles), "path" in map(bare, cells)
+
+    def _is_of_a_label(self, title: str) -> bool:
+        is_ours = title.startswith(LABEL_PREFIX) or bool(name_after(ANSWER_PREFIX, title))
+        return is_ours or bare(title) in self.labels
+
+
+def name_after(prefix: str, title: str) -> str:
+    """Empty if the title has no such prefix. Programs change its letter case and its gap."""
+    found = re.fullmatch(rf"{prefix[:-1]}[_ .-](.+)", title.strip(), re.IGNORECASE)
+    return found[1] if found else ""
 
 
 def require_small(file: Path, size: int | None = None) -> None:
