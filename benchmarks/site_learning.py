@@ -68,7 +68,7 @@ class Site:
     def __post_init__(self) -> None:
         fold = self.fold
         rows = np.intersect1d(fold.split.unseen, self.workspace.manifest.rows_of(self.name))
-        self.rows = rows[fold.labels[rows] >= 0]
+        self.rows = rows[fold.task.known(fold.labels[rows])]
         self.labels, self.groups = fold.labels[self.rows], self.workspace.manifest.groups[self.rows]
         self.positive = next((i for i, name in enumerate(fold.classes) if name in POSITIVE), None)
         self.seen = Outputs(**kept(self.store / "seen.npz", self._seen))
@@ -146,8 +146,12 @@ class Site:
         mixture = Mixture(old, seen, self.labels[taken], self.groups[taken])
         total = 0
         for i, family in zip(mixture.kept, mixture.card.families, strict=True):
-            own = tuned[family.name] if i in mixture.tuned else own_logits(old.card, self.seen, i)
-            total += family.factor * own / mixture.card.temperature
+            if i in mixture.tuned:
+                own = tuned[family.name] * (family.factor / family.weight)
+                total += family.weight * mixture.card.calibration.applied(own)
+            else:
+                own = own_logits(old.card, self.seen, i)
+                total += family.factor * own / mixture.card.temperature
         widths = [family.member[0].head.in_features for family in old.networks.families]
         features = self.seen.features[
             :, np.isin(np.repeat(range(len(widths)), widths), mixture.kept)
