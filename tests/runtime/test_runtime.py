@@ -251,3 +251,17 @@ def test_from_its_wheel_it_is_small_and_does_the_whole_job(exported, tmp_path, m
         run("predict", "live", "site", "--out", "again.csv", "--probabilities")
         assert read(tmp_path / "again.csv") == read(tmp_path / "rows.csv")
     assert run("--version")[0].strip() == project(ROOT)["version"]
+
+
+@pytest.mark.skipif("WINDOWS_PYTHON" not in os.environ, reason="see Windows in docs/shipping.md")
+def test_under_wine_it_does_the_whole_job(exported, tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", f"Z:{ROOT / 'src'}")
+    run = Command(["wine", os.environ["WINDOWS_PYTHON"], "-m", "tailmean"], tmp_path)
+    from_label_to_serve(run, exported, tmp_path, monkeypatch)
+    run("check", FIXTURES / "format-4/data")
+    image = next(tmp_path.glob("site/*.dcm"))
+    run("explain", "live", image, "--out", "why.html")
+    for _ in range(2):
+        with run.listening("serve", "live", "--log", "answers.jsonl") as port:
+            assert ask(port, "/predict", form((image.name, image.read_bytes())))[0] == 200
+    assert json.loads(run("report", "answers.jsonl", "--json")[0])["images"] == 2
