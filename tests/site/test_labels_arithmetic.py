@@ -128,12 +128,27 @@ def test_a_lesson_learns_each_label_from_the_rows_that_know_it():
     labels[:30, 1], labels[:, 2] = -1, np.where(labels[:, 2] == 1, -1, 0)
     lesson = from_labels(logits, features, labels)
     features[:30] = features[:30][::-1].copy()
-    np.testing.assert_array_equal(from_labels(logits, features, labels).weight[1], lesson.weight[1])
+    again = from_labels(logits, features, labels)
+    np.testing.assert_allclose(again.weight[1], lesson.weight[1], atol=0.01)
     before, features, truths = taught(300, 1)
     after = lesson.applied(before, features)
     assert auroc(after[:, 1:2], truths[:, 1:2]) > 0.8 > 0.6 > auroc(before[:, 1:2], truths[:, 1:2])
     assert lesson.classes.tolist() == [True, True, False]
     np.testing.assert_array_equal(after[:, 2], before[:, 2])
+
+
+def test_a_lesson_keeps_a_rare_label_as_probable_and_as_often_found():
+    rng = np.random.default_rng(0)
+    labels = (rng.random((3600, 2)) < [0.03, 0.05]).astype(np.int64)
+    features = rng.normal(size=(3600, 64))
+    features[:, :2] += 2.5 * labels
+    calibration = TASK.calibrate(features[:, :2], labels)
+    logits = calibration.applied(features[:, :2])
+    lesson = from_labels(logits[:600], features[:600], labels[:600])
+    before, after, has = logits[600:], lesson.applied(logits, features)[600:], labels[600:] == 1
+    np.testing.assert_allclose(TASK.probabilities(after).mean(0), has.mean(0), rtol=0.35)
+    then, now = (((calibration.margins(each) > 0) & has).sum(0) for each in (before, after))
+    assert (now > 0.7 * then).all()
 
 
 def test_a_higher_temperature_changes_no_answer():

@@ -1,19 +1,20 @@
 """Corrections of a model's logits for a new site, from a few labels or from none."""
 
-from collections import defaultdict
 from dataclasses import dataclass
 
 import numpy as np
+import scipy  # Its parts load on first use.
 from numpy.typing import NDArray
 
 from tailmean._core.arrays import Array, library_of
 from tailmean._core.logits import Floats
-from tailmean._core.manifest import ABSENT, PRESENT, UNKNOWN, Rows
+from tailmean._core.manifest import UNKNOWN, Rows
 from tailmean._task.one_class import ONE_CLASS
+from tailmean._task.several_labels import SEVERAL_LABELS, scorable
 from tailmean._task.table import task_for
 
 _PARTS = 20
-_PENALTY = 0.5
+_PENALTY, _PENALTY_OF_LABELS = 0.5, 0.2
 _LEAD = 1.4
 """How far the right class is to lead the other labelled ones, against the logits' own spread."""
 _HALF_MOVED_AT = 2
@@ -108,7 +109,7 @@ def from_labels(
     """A ridge regression of what the logits lack to be right. Labelled classes count equally, but
     one with few labels moves little against any other."""
     if task_for(labels).several:
-        return _for_each_label(logits, features, labels, half_moved_at)
+        return _for_each_label(logits, features, labels)
     known, places, sizes = np.unique(labels, return_inverse=True, return_counts=True)
     count = len(known)
     lead = _LEAD * logits.std(1).mean() * count / np.sqrt(max(count - 1, 1))
@@ -123,23 +124,30 @@ def from_labels(
     return Lesson(weight=correction.weight, bias=correction.bias, classes=classes)
 
 
-def _for_each_label(logits: Floats, features: Floats, labels: Rows, half_moved_at: float) -> Lesson:
-    """Each of several labels is fitted on the rows where it is known. Those count equally, so that
-    a rare label stays rare. Labels that are known in the same rows share one solution."""
-    fewer = np.minimum((labels == PRESENT).sum(0), (labels == ABSENT).sum(0))
-    taught = np.flatnonzero(fewer)
-    wanted = _LEAD * np.abs(logits).mean() * np.where(labels == PRESENT, 1, -1)
-    lacking = (wanted - logits) * fewer / np.maximum(fewer + half_moved_at, 1)
-    weight = np.zeros((logits.shape[1], features.shape[1]), np.float32)
-    bias = np.zeros(logits.shape[1], np.float32)
-    alike = defaultdict(list)
-    for label in taught.tolist():
-        alike[(labels[:, label] == UNKNOWN).tobytes()].append(label)
-    for own in alike.values():
-        rows = labels[:, own[0]] != UNKNOWN
-        correction = _regressed(features[rows], lacking[np.ix_(rows, own)], _PENALTY)
-        weight[own], bias[own] = correction.weight, correction.bias
-    return Lesson(weight=weight, bias=bias, classes=fewer > 0, borders=np.zeros_like(bias))
+def _for_each_label(logits: Floats, features: Floats, labels: Rows) -> Lesson:
+    """A logistic regression for each label, on the rows where it is known, from the calibrated
+    `logits` on. Least squares would pull a rare label below its threshold in every image."""
+    task, taught = SEVERAL_LABELS, scorable(labels)
+    labels = np.where(taught, labels, UNKNOWN)
+    x, mean, scale = _standardised(features)
+    # Along the singular vectors, at these steps, the loss curves alike in every direction.
+    left, singular, right = np.linalg.svd(x, full_matrices=False)
+    steps = (singular**2 / 8 + _PENALTY_OF_LABELS) ** -0.5
+    x, penalties = left * (singular * steps), _PENALTY_OF_LABELS * steps[:, None] ** 2
+
+    def loss(flat: Floats) -> tuple[float, Floats]:
+        weights = flat.reshape(len(steps), -1)
+        fitted = logits + x @ weights
+        errors = (task.probabilities(fitted) - labels) * (labels != UNKNOWN)
+        total = task.losses(fitted, labels).sum() + (penalties * weights**2).sum() / 2
+        return total, (x.T @ errors + penalties * weights).ravel()
+
+    start = np.zeros(len(steps) * len(taught))
+    found = scipy.optimize.minimize(loss, start, jac=True, method="L-BFGS-B").x
+    solved = (found.reshape(len(steps), -1).T * steps) @ right
+    correction = _on_features(solved, mean, scale)
+    borders = np.zeros_like(correction.bias)
+    return Lesson(weight=correction.weight, bias=correction.bias, classes=taught, borders=borders)
 
 
 def without_labels(logits: Floats, features: Floats) -> Correction:
@@ -171,10 +179,20 @@ def _regressed(
 ) -> Correction:
     from sklearn.linear_model import Ridge
 
+    x, mean, scale = _standardised(features)
+    solved = Ridge(penalty, fit_intercept=False).fit(x, change, shares).coef_
+    return _on_features(solved, mean, scale)
+
+
+def _standardised(features: Floats) -> tuple[Floats, Floats, float]:
+    """With a column of ones. Also the mean and the scale that were taken out."""
     mean = features.mean(0, dtype=np.float64)
     scale = max(float(np.sqrt(features.var(0).sum())), 1e-3)
-    x = np.c_[(features - mean) / scale, np.ones(len(features))]
-    solved = np.atleast_2d(Ridge(penalty, fit_intercept=False).fit(x, change, shares).coef_)
+    return np.c_[(features - mean) / scale, np.ones(len(features))], mean, scale
+
+
+def _on_features(solved: Floats, mean: Floats, scale: float) -> Correction:
+    """From the weights [class, width + 1] on the standardised ones."""
     weight = solved[:, :-1] / scale
     bias = solved[:, -1] - weight @ mean
     return Correction(weight=weight.astype(np.float32), bias=bias.astype(np.float32))

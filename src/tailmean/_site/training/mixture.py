@@ -16,8 +16,13 @@ from tailmean._scoring.merit import Answers, merit_of
 
 def own_logits(card: Card, seen: Outputs, number: int) -> Floats:
     """Of one family, before its factor and the temperature. Several labels keep their offsets."""
+    return seen.votes[:, number] * _scale(card, number)
+
+
+def _scale(card: Card, number: int) -> float:
+    """Of a family's own logits against its vote, which is calibrated as a lesson needs it."""
     family = card.families[number]
-    return seen.votes[:, number] * (family.weight * card.temperature / family.factor)
+    return family.weight * card.temperature / family.factor
 
 
 class Mixture:
@@ -33,17 +38,18 @@ class Mixture:
         card, numbers = old.card, range(len(old.card.families))
         widths = [family.member[0].head.in_features for family in old.networks.families]
         self._features = np.split(seen.features, np.cumsum(widths)[:-1], axis=1)
-        self._own, self._labels = [own_logits(card, seen, i) for i in numbers], labels
+        self._votes, self._labels = seen.votes.swapaxes(0, 1), labels
+        self._scales = [_scale(card, i) for i in numbers]
         self._held_out = []
-        for logits, features in zip(self._own, self._features, strict=True):
-            found = cross_validated(logits, features, labels, groups)
-            self._held_out.append(logits if found is None else found)
+        for votes, features, scale in zip(self._votes, self._features, self._scales, strict=True):
+            found = cross_validated(votes, features, labels, groups)
+            self._held_out.append(scale * (votes if found is None else found))
 
         def loss(logits: Floats) -> float:
             return merit_of(old.task, [Answers(logits, labels)]).loss
 
         shares = [f.factor * each for f, each in zip(card.families, self._held_out, strict=True)]
-        to_beat = min(loss(self._own[0]), loss(shares[0]))
+        to_beat = min(loss(own_logits(card, seen, 0)), loss(shares[0]))
         self.tuned = [i for i in numbers if not i or card.families[i].architecture.tuned_blocks > 0]
         self.kept = [i for i in numbers if i in self.tuned or loss(shares[0] + shares[i]) < to_beat]
         self.card = _card_of(card, self.kept)
@@ -55,9 +61,9 @@ class Mixture:
         for i, family in zip(self.kept, self.card.families, strict=True):
             weight = np.zeros((len(bias), self._features[i].shape[1]), np.float32)
             if i not in self.tuned:
-                share = family.factor / self.card.temperature * self._own[i]
-                lesson = from_labels(share, self._features[i], self._labels)
-                weight, bias = lesson.weight, bias + lesson.bias
+                share = float(family.factor / self.card.temperature * self._scales[i])
+                lesson = from_labels(self._votes[i], self._features[i], self._labels)
+                weight, bias = share * lesson.weight, bias + share * lesson.bias
             weights.append(weight)
         return Correction(weight=np.concatenate(weights, axis=1), bias=bias)
 
