@@ -11,6 +11,7 @@ from tailmean._core.errors import InputError
 from tailmean._core.manifest import ABSENT, PRESENT, UNKNOWN, Rows
 from tailmean._dataset.listing.frames import cell_text, columns_of, is_table
 from tailmean._dataset.several.columns import truth_in
+from tailmean._scoring.metrics import is_wrong
 
 
 @dataclass(frozen=True)
@@ -67,9 +68,7 @@ def all_right(answers: NDArray[Any], truths: Rows, weights: Any) -> float:
     """The share of images whose known labels are all answered rightly, among those with any."""
     if answers.shape != truths.shape:
         raise InputError(f"The labels have the shape {truths.shape}, not {answers.shape}.")
-    known = truths != UNKNOWN
-    if not (rows := known.any(1)).any():
+    if not (rows := (truths != UNKNOWN).any(1)).any():
         raise InputError("Every label is unknown, so there is nothing to score.")
-    right = ((answers == truths) | ~known).all(1)
     counted = None if weights is None else np.asarray(weights)[rows]
-    return float(np.average(right[rows], weights=counted))
+    return float(np.average(~is_wrong(answers, truths)[rows], weights=counted))

@@ -13,11 +13,11 @@ from tailmean._core.text import percent
 from tailmean._dataset.names import name_key
 from tailmean._model.evaluation import Evaluation
 from tailmean._model.model import has_folder
-from tailmean._report import labels
+from tailmean._report import label_lines
 from tailmean._report.confusion import add_confusion
 from tailmean._report.figures import drawing
 from tailmean._report.html import Section, render
-from tailmean._report.mistakes import gallery, surest_mistakes
+from tailmean._report.mistakes import gallery, surest_label_mistakes, surest_mistakes
 from tailmean._report.scores import class_tables, part_tables, verdict
 from tailmean._report.summary import Summary
 from tailmean._report.table import Table
@@ -113,8 +113,8 @@ def _of_labels(evaluation: Evaluation, result: Summary) -> _Findings:
     _add_calibration(charts, calibration, "probability (%)", "present (%)")
     _add_curves(charts, result, evaluation.labels, evaluation.margins, "labels")
     answers = evaluation.labels, evaluation.answers, np.exp(evaluation.logs)
-    wrong = labels.surest_label_mistakes(evaluation.manifest, evaluation.rows, names, *answers)
-    of_each = Section("Each label", labels.READING, class_tables(result))
+    wrong = surest_label_mistakes(evaluation.manifest, evaluation.rows, names, *answers)
+    of_each = Section("Each label", label_lines.READING, class_tables(result))
     return _Findings(weakest, of_each, charts, wrong)
 
 

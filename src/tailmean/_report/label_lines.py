@@ -1,8 +1,16 @@
-"""The lines and tables of `evaluate` and `adapt` for several labels."""
+"""The lines and tables for several labels, from what `label_scores` gives."""
 
 from tailmean._core.text import count, percent, some
 from tailmean._report.summary import Summary, with_interval
 from tailmean._report.table import Table
+
+READING = (
+    "AUROC is the chance that an image with a label scores above one without it, and 50% is a "
+    "guess. Average precision is what share of the top images have it, and a guess gets the "
+    "label's share of all images. An image gets a label from its threshold on. Sensitivity is then "
+    "the share of the images with it that get it, specificity the share of the others that do "
+    "not, and precision how often it is right. Unknown labels are in no figure."
+)
 
 
 def opening(result: Summary) -> list[str]:
@@ -34,15 +42,15 @@ def _ranking(scores: Summary, amount: str) -> str:
 
 def tables(result: Summary) -> list[Table]:
     """Of the images, and of whole groups where the data has them."""
-    found = [_table("By label (%)", result, "images", result["thresholds"], "")]
+    found = [table("By label (%)", result, "images", result["thresholds"])]
     if whole := result["by_group"]:
         note = "A group has each label that any of its images has, and gets each that any gets."
         title = "By label, for whole groups (%)"
-        found.append(_table(title, whole, "groups", result["thresholds"], note))
+        found.append(table(title, whole, "groups", result["thresholds"], note))
     return found
 
 
-def _table(title: str, scores: Summary, unit: str, thresholds: Summary, note: str) -> Table:
+def table(title: str, scores: Summary, unit: str, thresholds: Summary, note: str = "") -> Table:
     rows = tuple(
         (
             name,

@@ -28,6 +28,26 @@ def surest_mistakes(
     ]
 
 
+def surest_label_mistakes(
+    manifest: Manifest,
+    rows: Rows,
+    names: Sequence[str],
+    labels: Rows,
+    answers: Rows,
+    probabilities: Floats,
+) -> list[tuple[str, str]]:
+    """The path and the caption of each. An image comes once, with its worst label."""
+    wrong = np.argwhere((labels >= 0) & (answers != labels))
+    gaps = np.abs(labels - probabilities)[*wrong.T]
+    captions: dict[int, str] = {}
+    for row, label in wrong[np.argsort(-gaps, kind="stable")].tolist():
+        if len(captions) == MISTAKES:
+            break
+        how = "missed" if labels[row, label] else "wrongly given"
+        captions.setdefault(row, f"{names[label]}, {how} ({percent(probabilities[row, label])}%)")
+    return [(manifest.paths[rows[row]], caption) for row, caption in captions.items()]
+
+
 def gallery(manifest: Manifest, found: Sequence[tuple[str, str]], images: bool) -> Section:
     """Without `images` it has no paths either, since a file or its folder may name a patient."""
     reading = (

@@ -6,14 +6,15 @@ import numpy as np
 
 from tailmean._core.logits import Floats
 from tailmean._core.text import percent
+from tailmean._report import label_lines
 from tailmean._report.cases import MAX_CHARTS, Case
 from tailmean._report.confusion import add_confusion
 from tailmean._report.figures import drawing
 from tailmean._report.html import Section
-from tailmean._report.labels import READING, label_table, surest_label_mistakes
-from tailmean._report.mistakes import MISTAKES, gallery, surest_mistakes
+from tailmean._report.mistakes import MISTAKES, gallery, surest_label_mistakes, surest_mistakes
 from tailmean._report.table import Table
 from tailmean._scoring import analyses
+from tailmean._scoring.label_scores import label_scores
 
 Mistakes = list[tuple[str, str]]
 """The path and the caption of each."""
@@ -61,10 +62,13 @@ def _each_class(answers: Sequence[CalibratedAnswers], title: str, part: str) -> 
 def _by_label(answers: Sequence[CalibratedAnswers]) -> Section:
     tables = [_each_class(answers, "AUROC (%)", "label")] if len(answers) > 1 else []
     for v in answers[:MAX_CHARTS]:
-        assert v.calibration.per_label
-        arrays, thresholds = (v.logits, v.labels, v.predicted), v.calibration.per_label.thresholds
-        tables.append(label_table(f"Each label (%): {v.name}", v.fold.classes, *arrays, thresholds))
-    return Section("Which labels fail", READING, tables)
+        names, calibration = v.fold.classes, v.calibration
+        assert calibration.per_label
+        thresholds = dict(zip(names, calibration.per_label.thresholds, strict=True))
+        margins = calibration.margins(calibration.applied(v.logits.astype(np.float64)))
+        scores = label_scores(names, margins, v.labels, v.fold.manifest.groups[v.rows])
+        tables.append(label_lines.table(f"Each label (%): {v.name}", scores, "images", thresholds))
+    return Section("Which labels fail", label_lines.READING, tables)
 
 
 def _by_class(answers: Sequence[CalibratedAnswers]) -> Section:
