@@ -251,7 +251,7 @@ def test_roboflows_tables_are_read_together(write, tmp_path):
         ("a,b", ["1,0"], {**AB, "blank": "no"}, "--blank takes absent or unknown"),
         ("a,b", ["1,0", "0,1", "0,0"], {}, "row 4 has no label.*add --labels a,b"),
         ("a,b", ["1,0"], {**AB, "dropped": ["c"]}, "Unknown label in drop_classes"),
-        ("label,confidence,agreement", ["a,1,1"], AB, "gives each image one class"),
+        ("label,confidence,agreement", ["a,1,1"], AB, "needs a column of answers for each"),
     ],
 )
 def test_what_cannot_be_read_is_refused_with_the_cause(write, header, rows, options, message):
@@ -381,3 +381,32 @@ def test_a_reading_is_the_same_once_it_is_stored():
     assert set(plain.stored()) == {"columns", "root", "layout", "group_pattern", "skip_unreadable"}
     reading = replace(plain, labels=["a"], separator="", blank="absent")
     assert Reading(**json.loads(json.dumps(reading.stored()))) == reading
+
+
+@pytest.mark.parametrize(
+    ("header", "rows", "expected"),
+    [
+        ("label", ["a/b", "a", "b"], ["11", "10", "01"]),
+        ("label", ["a + b", "b + a", "a + c", "c + b", "c"], ["11", "11", "10", "01", "00"]),
+        ("label", ["non-a", "a", "non-b"], ["00", "10", "00"]),
+        ("label_a,label_b", ["1,0", "0,1"], ["10", "01"]),
+        ("label_a,p_a,b", ["1,0.9,0", "0,0.1,1"], ["?0", "?1"]),
+    ],
+)
+def test_a_models_labels_are_found_in_any_form_that_it_trains_on(write, header, rows, expected):
+    assert truths(read(write(header, *rows), expected=["a", "b"])) == expected
+
+
+def test_for_a_model_the_labels_that_are_not_named_are_unknown(write):
+    model = {"expected": ["a", "b", "c"]}
+    cells = write("label", "a|b", "b", "other")
+    assert truths(read(cells, labels=["c", "a", "other"], **model)) == ["1?0", "0?0", "0?0"]
+    with pytest.raises(InputError, match="label in --labels: 'd'"):
+        read(cells, labels=["a", "d"], **model)
+    assert truths(read(write("a,b", "1,1", "0,1"), labels=["a"], **model)) == ["1??", "0??"]
+
+
+@pytest.mark.parametrize("reading", [AB, {"expected": ["a", "b"]}])
+def test_a_blank_among_lists_is_asked_about_where_the_labels_are_named(write, reading):
+    with pytest.raises(InputError, match="--blank absent"):
+        read(write("label", "\"['a', 'b']\"", "['a']", ""), **reading)

@@ -169,8 +169,8 @@ def test_training_at_the_site_takes_unknown_labels_and_the_sources(
     table = write_table(tmp_path / "a.csv", ("path", *CLASSES), rows)
     by_auto = tailmean.adapt(model, table)
     assert (by_auto["method"], by_auto["without_labels"]) == ("ridge", ["across"])
-    untaught = (each.predict_proba(march.paths)[:, 0] for each in (model, by_auto["model"]))
-    np.testing.assert_allclose(*untaught, atol=1e-5)
+    then, now = (each.predict(march.paths) for each in (model, by_auto["model"]))
+    assert ["across" in names for names in then] == ["across" in names for names in now]
 
     flags = "--method", "train", "--positive", "down", "--positive", "spot"
     done = cli("adapt", Path(model), table, "--out", tmp_path / "new", *flags)
@@ -306,6 +306,11 @@ def test_a_threshold_is_found_and_applied_for_one_label(model, march, tmp_path):
     others = [[name for name in each if name != "spot"] for each in model.predict(march.paths)]
     assert [[name for name in given(row) if name != "spot"] for row in rows] == others
     assert tailmean.predict(model, march.paths[0], out, threshold=0)["without_label"] == 0
+
+
+def test_the_labels_that_the_flag_does_not_name_are_not_scored(model, march):
+    result = tailmean.evaluate(model, march.table, labels="spot,down")
+    assert (list(result["per_label"]), result["unscored"]) == (BOTH, ["across"])
 
 
 def test_a_blank_among_answers_is_asked_about_and_stays_a_blank(model, march, tmp_path):

@@ -48,6 +48,7 @@ def adapt(
     root: PathLike | None = None,
     layout: str | None = None,
     group_pattern: str | None = None,
+    labels: Sequence[str] | str | None = None,
     separator: str | None = None,
     blank: str | None = None,
     device: str | None = None,
@@ -81,6 +82,8 @@ def adapt(
         From a class's name in the data to its name in the model.
     skip_unreadable, columns, root, layout, group_pattern, separator, blank
         How the site's data is read, as for `check`.
+    labels : list of str, optional
+        Of several labels, those that the data tells of. The model's others are then unknown.
     device : str, optional
         Such as `cpu` or `cuda:0`. By default it is chosen.
 
@@ -110,7 +113,7 @@ def adapt(
     if method == "train":
         require_training()
     reading = how_to_read(
-        columns, root, layout, skip_unreadable, group_pattern, None, separator, blank
+        columns, root, layout, skip_unreadable, group_pattern, labels, separator, blank
     )
     path = None if out is None else outputs.folder(out)
     if path:

@@ -15,6 +15,7 @@ from tailmean._core.errors import InputError
 from tailmean._core.manifest import Manifest, Rows, short_digests
 from tailmean._core.progress import progress, say
 from tailmean._core.text import count
+from tailmean._dataset.doubts.question import Question
 from tailmean._dataset.listing.entries import Reading
 from tailmean._dataset.listing.frames import Table, as_data, location
 from tailmean._dataset.names import match_classes
@@ -88,7 +89,12 @@ def _of_run(model: Model, run: RunFolder, given: PathLike | Table, taught: Rows)
 
 def _of_data(model: Model, given: PathLike | Table, taught: Rows) -> Picked:
     data = as_data(given, "sources", Reading())
-    dataset, every = read_for(model, data, None, Reading())
+    try:
+        dataset, every = read_for(model, data, None, Reading())
+    except Question as error:
+        raise InputError(
+            f"{error}\nNo flag applies to --sources. Give it the table that check --write saves."
+        ) from error
     rows = every.rows[every.learned & ~every.only_validated]
     if not len(rows):
         raise InputError(

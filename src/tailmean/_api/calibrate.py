@@ -47,6 +47,7 @@ def calibrate(
     root: PathLike | None = None,
     layout: str | None = None,
     group_pattern: str | None = None,
+    labels: Sequence[str] | str | None = None,
     separator: str | None = None,
     blank: str | None = None,
     device: str | None = None,
@@ -78,6 +79,8 @@ def calibrate(
         any of them gets it or goes to review. The sample must then be of whole groups.
     aliases, skip_unreadable, columns, root, layout, group_pattern, separator, blank, device
         As for `adapt`.
+    labels : list of str, optional
+        Of several labels, those that the data tells of. The model's others are then unknown.
 
     Returns
     -------
@@ -112,7 +115,7 @@ def calibrate(
         raise InputError("--accuracy is about images. --per group goes with --sensitivity.")
     path = outputs.folder(out)
     reading = how_to_read(
-        columns, root, layout, skip_unreadable, group_pattern, None, separator, blank
+        columns, root, layout, skip_unreadable, group_pattern, labels, separator, blank
     )
     model_folder.require_free(path)
     data = as_data(data, "data", reading)

@@ -306,10 +306,10 @@ def labelled_for(
     if TASKS[card.task].several:
         aliases = {**card.aliases, **as_mapping(aliases, "aliases")}
         reading = replace(reading, expected=list(card.classes))
-    elif reading.separator or reading.blank:
+    elif reading.asks_for_several or reading.blank:
         raise InputError(
-            "--separator and --blank are for several labels, and this model gives an image one "
-            "class. Leave them out."
+            "--labels, --separator and --blank are for several labels, and this model gives an "
+            "image one class. Leave them out."
         )
     return labelled(data, aliases, reading, card.scale)
 

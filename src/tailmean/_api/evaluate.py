@@ -34,6 +34,7 @@ def evaluate(
     root: PathLike | None = None,
     layout: str | None = None,
     group_pattern: str | None = None,
+    labels: Sequence[str] | str | None = None,
     separator: str | None = None,
     blank: str | None = None,
     sensitivity: float | None = None,
@@ -61,6 +62,8 @@ def evaluate(
         From a class's name in the data to its name in the model.
     skip_unreadable, columns, root, layout, group_pattern, separator, blank
         How the data is read, as for `check`.
+    labels : list of str, optional
+        Of several labels, those that the data tells of. The model's others are then unknown.
     sensitivity : float, optional
         For a model of two classes or of several labels: find the threshold at which this share of
         `positive` is found. It is chosen on the validation rows if there are any, and never on
@@ -101,7 +104,7 @@ def evaluate(
     if wanted is None and positive is not None:
         raise InputError("--positive names the class that --sensitivity is for. Give both.")
     reading = how_to_read(
-        columns, root, layout, skip_unreadable, group_pattern, None, separator, blank
+        columns, root, layout, skip_unreadable, group_pattern, labels, separator, blank
     )
     data = as_data(data, "data", reading)
     path = (

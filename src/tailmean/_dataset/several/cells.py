@@ -13,6 +13,7 @@ from tailmean._dataset.several.label_set import LabelSet
 
 SIGNS = "|;, "
 """The separators that are noticed. Any other may be declared."""
+_ONLY_JOINING = ("", "|", ";", ",")
 
 
 def _split(cell: str, separator: str) -> list[str]:
@@ -47,11 +48,15 @@ def evident_separator(cells: Iterable[str], signs: str = SIGNS) -> str:
 
 def separator_for(names: Collection[str], cells: Iterable[str]) -> str:
     """The sign at which the cells hold most of these names, or "" if they need none."""
-    keys, distinct = set(map(bare, names)) - {""}, set(cells)
-    parts = {s: [bare(p) for cell in distinct for p in _split(cell, s)] for s in ("", *SIGNS)}
-    # `no effusion` does not say `effusion`.
-    if not keys.issuperset(parts[" "]) and not evident_separator(distinct, " "):
-        del parts[" "]
+    keys = set(map(bare, names)) - {""}
+    distinct = {cell for cell in set(cells) if not is_list(cell)}
+    others = {sign for cell in distinct for sign in cell if sign.isascii() and not sign.isalnum()}
+    parts = {}
+    for sign in dict.fromkeys(["", *SIGNS, *sorted(others)]):
+        found = [bare(part) for cell in distinct for part in _split(cell, sign)]
+        # `no effusion` and `non-mass` do not say `effusion` and `mass`.
+        if sign in _ONLY_JOINING or keys.issuperset(found) or evident_separator(distinct, sign):
+            parts[sign] = found
     return max(parts, key=lambda sign: sum(part in keys for part in parts[sign]))
 
 

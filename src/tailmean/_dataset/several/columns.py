@@ -76,10 +76,11 @@ def asked_columns(sheet: Sheet, reading: Reading) -> dict[int, str]:
     if reading.labels:
         found = {name: prefixed(name) or plain(name) for name in reading.labels}
     else:
-        found = {
-            name: [i for i in plain(name) if _mostly_truths(sheet.column(i))]
-            for name in reading.expected
-        }
+        found = {}
+        for name in reading.expected:
+            # Beside its probability, `label_<name>` is a guess.
+            columns = plain(name) or ([] if plain(f"p_{name}") else prefixed(name))
+            found[name] = [i for i in columns if _mostly_truths(sheet.column(i))]
     named: dict[int, str] = {}
     for name, columns in found.items():
         if len(columns) > 1:

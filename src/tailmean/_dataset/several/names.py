@@ -20,13 +20,13 @@ def settle_labels(
 ) -> Listing:
     """With one name for each domain and each label. To leave out a label leaves out no image."""
     spelt = listing.label_names or []
-    names = _picked(spelt, reading.labels) if reading.labels else {name: name for name in spelt}
     problems: list[Problem] = []
     if reading.expected:
-        meant = _as_expected(list(names.values()), reading.expected, aliases)
+        names = _as_expected(spelt, reading.expected, aliases)
     else:
+        names = _picked(spelt, reading.labels) if reading.labels else {n: n for n in spelt}
         meant, problems = unify_classes([("", name) for name in names.values()], aliases)
-    names = {old: meant[name] for old, name in names.items() if name in meant}
+        names = {old: meant[name] for old, name in names.items() if name in meant}
     order = list(dict.fromkeys(reading.expected or names.values()))
     gone = _dropped(dropped or (), order)
     order = [name for name in order if name not in gone]
@@ -39,6 +39,8 @@ def settle_labels(
 
     domains, about_domains = unify_domains(Counter(e.domain for e in listing.entries if e.domain))
     label_sets = _renamed([entry.label_set for entry in listing.entries], names)
+    if reading.expected and reading.labels:
+        label_sets = _only_of(label_sets, _told(spelt, reading, aliases))
     placed = (entry._replace(domain=domains.get(entry.domain, "")) for entry in listing.entries)
     entries = with_label_sets(placed, label_sets)
     problems = [*about_domains, *problems, *listing.problems]
@@ -67,6 +69,26 @@ def _as_expected(
         if len(places := [match] if match >= 0 else find(name)) == 1:
             meant[name] = expected[places[0]]
     return meant
+
+
+def _told(spelt: Sequence[str], reading: Reading, aliases: Mapping[str, str]) -> list[str]:
+    """The model's labels that `--labels` names. The data need not have a case of each."""
+    meant, in_data = _as_expected(reading.labels, reading.expected, aliases), finder(spelt)
+    for name in reading.labels:
+        if name not in meant and not in_data(name):
+            raise unknown("label in --labels:", name, reading.expected)
+    return list(dict.fromkeys(meant.values()))
+
+
+def _only_of(label_sets: Sequence[LabelSet], names: Sequence[str]) -> list[LabelSet]:
+    """All other labels become unknown."""
+
+    def narrowed(each: LabelSet) -> LabelSet:
+        lacks = set(names).difference(each.present) if each.absent is None else each.absent
+        return LabelSet(*(tuple(n for n in names if n in own) for own in (each.present, lacks)))
+
+    found = {each: narrowed(each) for each in set(label_sets)}
+    return [found[each] for each in label_sets]
 
 
 def _dropped(dropped: Sequence[str], labels: Sequence[str]) -> set[str]:
