@@ -4,6 +4,7 @@ import io
 import json
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -28,6 +29,7 @@ from pydicom import uid
 from toy import CLASSES
 
 import tailmean
+from tailmean._core.scale import ORIGINAL
 from tailmean._model.networks import Networks
 
 ROOT = Path(__file__).parents[2]
@@ -210,20 +212,51 @@ def test_auto_adapts_by_ridge_to_a_new_class_and_says_why(hidden, exported, tmp_
     assert tailmean.load(tmp_path / "new").predict(tmp_path / "site/blank/50.png") == ["blank"]
 
 
-def test_a_file_that_needs_the_codecs_names_them(hidden, exported, tmp_path):
-    (site := tmp_path / "site").mkdir()
+def write_compressed(folder):
+    """The names of those that need the codecs begin with `needs`."""
+    folder.mkdir()
     pixels = picture(0, 2, 0)
-    tifffile.imwrite(site / "deflate.tif", pixels, compression="zlib")
-    tifffile.imwrite(site / "lzw.tif", pixels.astype(np.uint16) * 16, compression="lzw")
+    deep = pixels.astype(np.uint16) * 16
+    tifffile.imwrite(folder / "deflate.tif", pixels, compression="zlib")
+    lzw = {"compression": "lzw", "predictor": True, "extratags": [(274, "H", 1, 6)]}
+    tifffile.imwrite(folder / "lzw.tif", pixels, **lzw)
+    tifffile.imwrite(folder / "lzw-grey.tif", deep[..., 0], byteorder=">", **lzw)
+    tifffile.imwrite(folder / "needs-lzw.tif", deep, **lzw)
+    Image.fromarray(pixels).save(folder / "plain.jp2")
+    (folder / "grey.jp2").write_bytes(
+        imagecodecs.jpeg2k_encode(deep[..., 0].copy(), bitspersample=12)
+    )
+    (folder / "needs-deep.jp2").write_bytes(imagecodecs.jpeg2k_encode(deep, bitspersample=12))
+    for name in ("693_J2KI", "MR_small_jp2klossless", "J2K_pixelrep_mismatch", "SC_rgb_gdcm_KY"):
+        shutil.copy(Path(pydicom.__file__).parent / f"data/test_files/{name}.dcm", folder)
     (dataset := dicom_of(pixels)).compress(uid.RLELossless)
-    dataset.save_as(site / "rle.dcm", enforce_file_format=True)
+    dataset.save_as(folder / "rle.dcm", enforce_file_format=True)
     dataset.PixelData = pydicom.encaps.encapsulate([imagecodecs.jpegls_encode(pixels)])
     dataset.file_meta.TransferSyntaxUID = uid.JPEGLSLossless
-    dataset.save_as(site / "jpegls.dcm", enforce_file_format=True)
+    dataset.save_as(folder / "needs-jpegls.dcm", enforce_file_format=True)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_without_the_codecs_a_file_gives_the_same_answer_or_names_them(hidden, exported, tmp_path):
+    write_compressed(tmp_path / "site")
     Command(hidden, tmp_path)("predict", exported, "site", "--out", "rows.csv")
-    errors = {Path(row["path"]).stem: row["error"] for row in read(tmp_path / "rows.csv")}
-    assert errors["deflate"] == errors["rle"] == ""
-    assert all(errors[name].endswith("pip install imagecodecs") for name in ("lzw", "jpegls"))
+    rows = read(tmp_path / "rows.csv")
+    assert len(rows) == 13
+    model = tailmean.load(exported, device="cpu")
+    for row in rows:
+        if Path(row["path"]).name.startswith("needs"):
+            assert row["error"].endswith("pip install imagecodecs")
+        else:
+            (expected,) = model.decide(tmp_path / row["path"])
+            for key in ("confidence", "novelty"):
+                assert float(row[key]) == pytest.approx(expected[key], abs=1e-4), row
+
+
+def test_nor_does_an_earlier_models_picture_come_from_todays_reader(tmp_path, monkeypatch):
+    tifffile.imwrite(tmp_path / "deep.tif", picture(0, 2, 0).astype(np.uint16) * 16)
+    monkeypatch.setitem(sys.modules, "imagecodecs", None)
+    with pytest.raises(tailmean.InputError, match="pip install imagecodecs"):
+        tailmean.read_image(tmp_path / "deep.tif", ORIGINAL)
 
 
 @pytest.mark.install

@@ -104,7 +104,8 @@ def _first_frame(file: IO[bytes], header: Dataset) -> NDArray[Any]:
 
 def _decoder(syntax: uid.UID) -> Decoder:
     if dicom_codecs.is_available(syntax):
-        import imagecodecs  # noqa: F401 (the runtime may lack it, which pydicom would not say)
+        if syntax not in uid.JPEG2000TransferSyntaxes:
+            import imagecodecs  # noqa: F401 (the runtime may lack it, and pydicom hides the error)
 
         # A decoder of our own leaves pydicom as it was for the rest of the user's program.
         decoder = Decoder(syntax)

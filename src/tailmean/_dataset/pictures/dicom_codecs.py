@@ -7,6 +7,8 @@ from PIL.Jpeg2KImagePlugin import Jpeg2KImageFile
 from pydicom import uid
 from pydicom.pixels.decoders.base import DecodeRunner
 
+from tailmean._dataset.pictures.pillow import jpeg_2000_samples
+
 _JPEG = (uid.JPEGExtended12Bit, uid.JPEGLossless, uid.JPEGLosslessSV1)
 _JPEG_2000 = (
     uid.JPEG2000Lossless,
@@ -22,14 +24,14 @@ def is_available(syntax: str) -> bool:
 
 
 def decode_frame(frame: bytes, runner: DecodeRunner) -> bytes:
-    import imagecodecs
-
     if runner.transfer_syntax in _JPEG_2000:
         # Only the header's size has been checked against the limit.
         if Jpeg2KImageFile(io.BytesIO(frame)).size != (runner.columns, runner.rows):
             raise ValueError("the header and the compressed frame differ in size")
-        values = imagecodecs.jpeg2k_decode(frame)
+        values = jpeg_2000_samples(frame)
     else:
+        import imagecodecs
+
         # A frame that is larger than its header says does not fit in here, and is refused.
         room: Any = bytearray(2 * runner.rows * runner.columns * runner.samples_per_pixel)
         if runner.transfer_syntax in _JPEG:

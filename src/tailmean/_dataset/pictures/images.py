@@ -8,7 +8,7 @@ import os
 import stat
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import IO, Any
@@ -199,8 +199,7 @@ def _read_dicom(file: IO[bytes], check: SizeCheck, scale: Scale) -> Image.Image 
     from tailmean._dataset.pictures import dicom
 
     if scale == ORIGINAL:
-        # No model has learned from a file that its reader refused, so today's reader may try.
-        with suppress(Exception):
+        with _unless_refused():
             return original.read_dicom(file, check)
     return dicom.read(file, check)
 
@@ -209,9 +208,20 @@ def _read_tiff(file: IO[bytes], check: SizeCheck, scale: Scale) -> Image.Image |
     from tailmean._dataset.pictures import tiff
 
     if scale == ORIGINAL:
-        with suppress(Exception):
+        with _unless_refused():
             return original.read_tiff(file, check)
     return tiff.read(file, check)
+
+
+@contextmanager
+def _unless_refused() -> Iterator[None]:
+    """No model has learned from a file that its reader refused, so today's reader may try."""
+    try:
+        yield
+    except ModuleNotFoundError:  # That reader did not refuse it, and would give another picture.
+        raise
+    except Exception:
+        return
 
 
 def _read_opened(image: Image.Image, file: IO[bytes] | None, scale: Scale) -> Image.Image | Samples:

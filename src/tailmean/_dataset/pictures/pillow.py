@@ -162,14 +162,31 @@ def _pnm_values(image: PpmImageFile, file: IO[bytes]) -> tuple[NDArray[Any] | No
 
 
 def _jpeg_2000_values(file: IO[bytes]) -> tuple[NDArray[Any] | None, int | None]:
-    import imagecodecs
-
     file.seek(0)
     content = file.read()
-    bits = (content[content.index(_J2K_START) + _J2K_BITS_AT] & 0x7F) + 1
-    if bits <= 8:
-        return None, None
-    return imagecodecs.jpeg2k_decode(content), 2**bits
+    bits, _ = _jpeg_2000_depth(content)
+    return (jpeg_2000_samples(content), 2**bits) if bits > 8 else (None, None)
+
+
+def jpeg_2000_samples(content: bytes) -> NDArray[Any]:
+    """As they are stored. imagecodecs lets threads decode side by side, which Pillow does not."""
+    try:
+        import imagecodecs
+    except ModuleNotFoundError:  # The runtime leaves it to an extra.
+        image, (bits, is_signed) = Jpeg2KImageFile(io.BytesIO(content)), _jpeg_2000_depth(content)
+        room = {"L": 8, "RGB": 8, "I;16": 16}.get(image.mode, 0)
+        # Pillow would cut deep colour, and convert the colours that a JP2 wrapper names.
+        if bits > room or (image.mode == "RGB" and not content.startswith(_J2K_START)):
+            raise
+        values = np.asarray(image) >> (room - bits)  # It fills its bits, and drops the sign.
+        return (values - 2 ** (bits - 1)).view(f"i{room // 8}") if is_signed else values
+    return imagecodecs.jpeg2k_decode(content)
+
+
+def _jpeg_2000_depth(content: bytes) -> tuple[int, bool]:
+    """The bits of a sample, and whether it is signed."""
+    depth = content[content.index(_J2K_START) + _J2K_BITS_AT]
+    return (depth & 0x7F) + 1, depth > 0x7F
 
 
 def _through_profile(image: Image.Image) -> Image.Image:

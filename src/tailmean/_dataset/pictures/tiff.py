@@ -8,7 +8,7 @@ import tifffile
 from numpy.typing import NDArray
 from PIL import Image
 from PIL.TiffImagePlugin import COMPRESSION_INFO, TiffImageFile
-from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TiffPage
+from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, SAMPLEFORMAT, TiffPage
 
 from tailmean._dataset.pictures import pillow
 from tailmean._dataset.pictures.samples import Samples, is_opacity, picture_of, plain_samples
@@ -21,6 +21,8 @@ _COLOUR_MODES: dict[int, str] = {
     PHOTOMETRIC.CIELAB: "LAB",
 }
 _JPEG = (COMPRESSION.JPEG, COMPRESSION.ALT_JPEG, COMPRESSION.JPEG_LOSSY)
+_PLAIN = ((PHOTOMETRIC.MINISBLACK, 1, 8), (PHOTOMETRIC.MINISBLACK, 1, 16), (PHOTOMETRIC.RGB, 3, 8))
+"""With the bands, and the bits of each."""
 
 
 def read(file: IO[bytes], check: SizeCheck) -> Image.Image | Samples:
@@ -47,9 +49,18 @@ def _needs_libtiff(page: TiffPage) -> bool:
         return page.subsampling != (1, 1)
     if page.compression in tifffile.TIFF.DECOMPRESSORS:
         return False
-    import imagecodecs  # noqa: F401 (without it, libtiff would give other pictures for LZW)
-
+    if not _is_plain_lzw(page):
+        import imagecodecs  # noqa: F401 (without it, libtiff would give other pictures)
     return True
+
+
+def _is_plain_lzw(page: TiffPage) -> bool:
+    """Whether libtiff reads it as tifffile does where that has imagecodecs."""
+    is_plain = (page.photometric, page.samplesperpixel, page.bitspersample) in _PLAIN
+    is_unsigned = page.sampleformat == SAMPLEFORMAT.UINT
+    return (
+        page.compression == COMPRESSION.LZW and is_plain and is_unsigned and _no_data(page) is None
+    )
 
 
 def _through_libtiff(page: TiffPage, file: IO[bytes]) -> Image.Image | Samples:
