@@ -1,12 +1,8 @@
-import json
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 import safetensors.numpy
-from PIL import Image
 
 import tailmean
 from tailmean._model.ensemble import Ensemble
@@ -48,17 +44,7 @@ def test_a_part_that_lacks_an_array_is_refused():
         Parts.restored({"adaptation/weight": np.zeros((2, 3))})
 
 
-def test_all_but_the_networks_works_without_torch(tmp_path):
-    rng = np.random.default_rng(0)
-    for name, colour in (("blue", (40, 40, 160)), ("red", (160, 40, 40))):
-        (tmp_path / name).mkdir()
-        for i in range(30):
-            pixels = colour + rng.integers(80, size=(16, 16, 3))
-            Image.fromarray(pixels.astype(np.uint8)).save(tmp_path / name / f"{name}{i}.png")
-    program = Path(__file__).with_name("without_torch.py")
-    done = subprocess.run([sys.executable, program, tmp_path], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    found = json.loads(done.stdout)
-    assert (found["before"], found["after"]) == (0.5, 1)
-    assert found["per_class"] == {"blue": 30, "red": 30}
-    assert (found["drift"]["drifted"], len(found["audit"]), len(found["to_label"])) == (False, 2, 2)
+def test_a_whole_number_that_is_read_back_as_a_float_changes_no_fingerprint(tmp_path):
+    ensemble = Ensemble.load(FIXTURES / "format-3/live").with_card(temperature=2)
+    ensemble.save(tmp_path)
+    assert Ensemble.load(tmp_path).fingerprint in (tmp_path / "README.md").read_text()

@@ -1,6 +1,5 @@
 """A whole model: its card, its networks and its parts."""
 
-import json
 import zlib
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
@@ -108,9 +107,8 @@ class Ensemble:
     @property
     def fingerprint(self) -> str:
         """Of all that decides its answers."""
-        fields = self.card.deciding()
         arrays = map(atomic.checksum_of_arrays, (self.networks.arrays, self.parts.stored()))
-        return atomic.checksum(json.dumps([fields, *arrays], sort_keys=True).encode())
+        return atomic.checksum_of_json([self.card.deciding(), *arrays])
 
     def save(self, folder: Path) -> None:
         text = readme(self.card, self.parts, self.fingerprint)

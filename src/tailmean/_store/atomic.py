@@ -144,6 +144,12 @@ def checksum(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:16]
 
 
+def checksum_of_json(value: Any) -> str:
+    """The same before and after it is stored, though a 1 may come back as 1.0."""
+    as_read = json.loads(json.dumps(value), parse_int=float)
+    return checksum(json.dumps(as_read, sort_keys=True).encode())
+
+
 def checksum_of_arrays(arrays: Mapping[str, Any]) -> str:
     """Of their names, shapes and values. It copies none that lies in order."""
     digest = hashlib.sha256()
