@@ -5,9 +5,11 @@ import os
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 import torch
 from toy import QUICK
@@ -129,9 +131,45 @@ def test_a_model_that_cannot_be_traced_keeps_pytorch(
     monkeypatch.setattr(Branch, "classify", lambda net, features: odd(net, real(net, features)))
     runner = runner_of(tailmean.load(FIXTURES / "format-3/live", device="cpu"))
     assert isinstance(runner.engine, TorchEngine)
-    assert capfd.readouterr() == ("", "")
+    out, err = capfd.readouterr()
+    assert not out
+    assert all(line.startswith("Warning: This model needs PyTorch") for line in err.splitlines())
+    assert cause in err
     with pytest.raises(Untraceable, match=cause):
         runner.ensemble.networks.require_graphs()
+    monkeypatch.setattr(Branch, "classify", real)  # No other model is held to that failure.
+    again = runner_of(tailmean.load(FIXTURES / "format-3/live", device="cpu"))
+    assert isinstance(again.engine, OnnxEngine)
+
+
+def test_a_value_of_the_picture_that_a_trace_takes_for_a_constant_is_noticed(
+    nothing_traced, monkeypatch
+):
+    real = Branch.logits
+
+    def logits(net, features, x):
+        return real(net, features, x) + x.float().std().item()
+
+    monkeypatch.setattr(Branch, "logits", logits)
+    with pytest.raises(Untraceable, match="other answers"):
+        Ensemble.load(FIXTURES / "format-3/live").networks.require_graphs()
+
+
+def test_a_graph_cannot_take_its_weights_from_another_file(tmp_path, monkeypatch):
+    ensemble = Ensemble.load(FIXTURES / "format-3/live")
+    (key, graphs), *others = ensemble.networks.graphs().items()
+    member = graphs.member.model_copy(update={"held": graphs.member.held[1:]})
+    assert (
+        onnx.load_from_string(member.onnx).graph.initializer[0].external_data[0].value == "weights"
+    )
+    changed = {key: graphs.model_copy(update={"member": member}), **dict(others)}
+    nets = networks.Networks.restored(ensemble.card, ensemble.networks.stored, changed)
+    replace(ensemble, networks=nets).save(tmp_path / "model")
+    monkeypatch.chdir(tmp_path)
+    for folder in (tmp_path, tmp_path / "model"):
+        (folder / "weights").write_bytes(bytes(1 << 20))
+    with pytest.raises(tailmean.InputError, match="cannot open this model's graphs"):
+        tailmean.load("model", device="cpu")
 
 
 def test_graphs_that_are_damaged_or_for_another_card_are_noticed(cnn_run, tmp_path):

@@ -4,9 +4,7 @@ They are arrays here. ONNX Runtime runs them on a CPU. PyTorch runs them on a GP
 and is imported only for that, or to trace networks of a shape that has no graphs yet.
 """
 
-import json
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
@@ -14,6 +12,7 @@ from numpy.typing import NDArray
 
 from tailmean._core.devices import CPU
 from tailmean._core.errors import needing_pytorch
+from tailmean._core.progress import warn
 from tailmean._core.tensors import prefixed, under
 from tailmean._model import narrow
 from tailmean._model.card import Card, FamilyCard
@@ -34,7 +33,7 @@ HEADS = ("head.weight", "head.bias", "probe_weight", "probe_bias", "patch_weight
 """A member's tensors that have a row for each class."""
 _KIND_OF_GRAPHS = 1
 """It changes with their inputs and outputs."""
-_traced: Graphs = {}
+_traced: dict[str, FamilyGraphs] = {}
 """By this process, whose cache may be off."""
 
 
@@ -75,7 +74,8 @@ class Networks:
 
     def require_fit(self) -> None:
         """Raise unless the weights fit the card, as they did wherever graphs were made for both."""
-        if not all(map(self._graphs.get, self._keys)) and not _is_cached(self._card, self._keys):
+        found = (self._graphs.get(key) or stored_graphs.cached(key) for key in self._keys)
+        if not (_can_have_graphs(self._card) and all(found)):
             self.modules  # noqa: B018 (PyTorch checks them)
 
     @property
@@ -114,30 +114,28 @@ class Networks:
             return {}
         for number, key in enumerate(self._keys):
             if key not in self._graphs:
-                self._graphs[key] = self._found_or_traced(number, key)
+                try:
+                    self._graphs[key] = self._found_or_traced(number, key)
+                except Untraceable as error:  # Its cause may pass, so the cache is not told.
+                    warn(f"This model needs PyTorch, so the runtime cannot open it. {error}")
+                    self._graphs[key] = None
         return {key: self._graphs[key] for key in self._keys}
-
-    def _found_or_traced(self, number: int, key: str) -> FamilyGraphs | None:
-        if key in (cached := stored_graphs.cached(key)):
-            return cached[key]
-        if key not in _traced:
-            found = None
-            with suppress(Untraceable):
-                found = self._trace(number)
-            _traced[key] = found
-        stored_graphs.cache(key, _traced[key])
-        return _traced[key]
 
     def require_graphs(self) -> None:
         """What could not be traced is tried again, and raises its cause."""
-        for number, (key, graphs) in enumerate(self.graphs().items()):
-            self._graphs[key] = graphs or self._trace(number)
+        for number, key in enumerate(self._keys):
+            self._graphs[key] = self._graphs.get(key) or self._found_or_traced(number, key)
 
-    def _trace(self, number: int) -> FamilyGraphs:
-        net = self.families[number]
-        from tailmean._model.pytorch.tracing import traced
+    def _found_or_traced(self, number: int, key: str) -> FamilyGraphs:
+        if cached := stored_graphs.cached(key):
+            return cached
+        if key not in _traced:
+            net = self.families[number]
+            from tailmean._model.pytorch.tracing import traced
 
-        return traced(net, self._card.resize.shape, self._of_families()[number], HEADS)
+            _traced[key] = traced(net, self._card.resize.shape, self._of_families()[number], HEADS)
+        stored_graphs.cache(key, _traced[key])
+        return _traced[key]
 
     def _of_families(self) -> list[Arrays]:
         return [under(f"family/{family.name}", self.arrays) for family in self._card.families]
@@ -175,10 +173,6 @@ def _can_have_graphs(card: Card) -> bool:
     return not (card.trunks_round or any(family.is_classical for family in card.families))
 
 
-def _is_cached(card: Card, keys: Sequence[str]) -> bool:
-    return _can_have_graphs(card) and all(stored_graphs.cached(key).get(key) for key in keys)
-
-
 def _key(card: Card, family: FamilyCard, arrays: Arrays) -> str:
     """Of all that decides a family's graphs, which know no weight's value."""
     architecture = family.architecture.stored()
@@ -189,5 +183,4 @@ def _key(card: Card, family: FamilyCard, arrays: Arrays) -> str:
         {k: v for k, v in architecture.items() if k not in ("revision", "trunk_precision")},
         {name: [array.dtype.name, array.shape] for name, array in arrays.items()},
     ]
-    as_read = json.loads(json.dumps(facts), parse_int=float)  # A stored 1 may come back as 1.0.
-    return atomic.checksum(json.dumps(as_read, sort_keys=True).encode())
+    return atomic.checksum_of_json(facts)

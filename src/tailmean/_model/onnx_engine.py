@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tailmean._core.devices import usable_threads
-from tailmean._core.errors import TailmeanError
+from tailmean._core.errors import InputError, TailmeanError
 from tailmean._core.logits import Floats
 from tailmean._core.onnx_runtime import onnx_runtime
 from tailmean._core.tensors import under
@@ -35,6 +35,11 @@ class Untraceable(TailmeanError):
     """No graphs could be made that ONNX Runtime runs as PyTorch runs the networks."""
 
 
+def cause_of(error: Exception) -> str:
+    """Of the exporter's or ONNX Runtime's errors, which are long and have no kind in common."""
+    return str(error).strip().partition("\n")[0][:300]
+
+
 class _Session:
     """A graph with its weights. Any number of threads may call it."""
 
@@ -45,6 +50,11 @@ class _Session:
         # Each of the many sessions, and each thread, would keep a block of its own.
         options.enable_cpu_mem_arena = options.enable_mem_pattern = False
         options.log_severity_level = 4  # An error is raised too.
+        # A graph may name files to take weights from, and ONNX Runtime would look for them in the
+        # working folder. It keeps within the folder that it is given, and a file holds no others.
+        options.add_session_config_entry(
+            "session.model_external_initializers_file_folder_path", __file__
+        )
         self._held = [ort.OrtValue.ortvalue_from_numpy(weights[name]) for name in graph.held]
         if graph.held:
             options.add_external_initializers(graph.held, self._held)
@@ -94,7 +104,15 @@ class Family:
 class OnnxEngine:
     def __init__(self, card: Card, families: Sequence[tuple[FamilyGraphs, Arrays]]) -> None:
         self._card = card
-        self._families = [Family(graphs, weights) for graphs, weights in families]
+        try:
+            self._families = [Family(graphs, weights) for graphs, weights in families]
+        except MemoryError:
+            raise
+        except Exception as error:
+            raise InputError(
+                f"ONNX Runtime cannot open this model's graphs ({cause_of(error)}). Restore its "
+                "folder, or install onnxruntime again."
+            ) from error
         self._trunks: list[_Trunk] = [partial(self._through, f) for f in self._families]
         self.threads = usable_threads()
 

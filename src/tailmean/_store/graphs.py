@@ -46,15 +46,15 @@ def read(file: Path) -> Graphs:
         raise atomic.Damaged(file, "it holds no graphs") from error
 
 
-def cached(key: str) -> Graphs:
-    """The one entry under that key, or none."""
+def cached(key: str) -> FamilyGraphs | None:
     for file in (shards.cache_root() / shards.GRAPHS_FOLDER).glob(f"{key}-*.json"):
         with suppress(OSError, atomic.Damaged):
-            return read(file)
-    return {}
+            if graphs := read(file).get(key):
+                return graphs
+    return None
 
 
-def cache(key: str, graphs: FamilyGraphs | None) -> None:
+def cache(key: str, graphs: FamilyGraphs) -> None:
     if shards.cache_limit():
         with suppress(OSError):
             write(shards.cache_root() / shards.GRAPHS_FOLDER, {key: graphs}, key)

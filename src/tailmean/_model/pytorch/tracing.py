@@ -20,7 +20,7 @@ from torch.overrides import TorchFunctionMode
 
 from tailmean._core.architecture import Shape
 from tailmean._model.narrow import Arrays
-from tailmean._model.onnx_engine import Family, Untraceable
+from tailmean._model.onnx_engine import Family, Untraceable, cause_of
 from tailmean._model.pytorch.modules import FamilyNet
 from tailmean._nets.fast import in_float32
 from tailmean._nets.patches import PatchBranch, pooled
@@ -110,9 +110,8 @@ def traced(net: FamilyNet, shape: Shape, weights: Arrays, heads: Collection[str]
         theirs = family.behind_trunk(family.trunk(pixels.numpy()))
     except MemoryError:
         raise
-    except Exception as error:  # The exporter and ONNX Runtime have no kind of error in common.
-        cause = str(error).strip().partition("\n")[0][:300]
-        raise Untraceable(f"This model cannot run in ONNX Runtime: {cause}") from error
+    except Exception as error:
+        raise Untraceable(f"This model cannot run in ONNX Runtime: {cause_of(error)}") from error
     for ours, other in zip((logits, features, net.combiner(logits)), theirs, strict=True):
         most = _TOLERANCE * max(float(ours.abs().max()), 0.1)
         if ours.shape != other.shape or not np.allclose(ours.numpy(), other, 0, most):
@@ -136,7 +135,7 @@ def _graph(
     with _exporter, warnings.catch_warnings(action="ignore"), sizes:
         torch.onnx.export(
             piece,
-            tuple(inputs.values()),
+            tuple(map(torch.zeros_like, inputs.values())),  # For the same reason as the weights.
             file,  # type: ignore[arg-type]
             dynamo=False,
             opset_version=_OPSET,
