@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
+import torch
 
 from tailmean._core.job import Rehearsal
 from tailmean._core.manifest import Rows
@@ -18,6 +19,7 @@ from tailmean._jobs.auditions import auditions_before
 from tailmean._jobs.estimate import Estimates, rows_to_fill
 from tailmean._jobs.job import Job
 from tailmean._jobs.workspace import View, Workspace
+from tailmean._nets.fast import trunk_batch
 
 _PIECE_SECONDS = 3.0
 """Short enough that no worker waits long for the last piece of a pass."""
@@ -61,7 +63,7 @@ def fill_tasks(
         pieces = max(1, min(pieces, len(rows) // (workers.fewest_fill_rows if workers else 1)))
         decoding = all(workspace.features(family).backbone.trunk.empty for family, _ in views)
         label = "Decoding images" if decoding else "Running the trunk"
-        for part in np.array_split(rows, pieces):
+        for part in in_whole_batches(rows, pieces):
             wanted = {view: np.intersect1d(part, own) for view, own in views.items()}
             work = partial(Workspace.fill, wanted=wanted, advance=ignore)
             tasks.append(
@@ -72,6 +74,13 @@ def fill_tasks(
                 )
             )
     return tasks
+
+
+def in_whole_batches(rows: Rows, pieces: int) -> list[Rows]:
+    """In at most so many pieces. A trunk would fill a piece's last batch up with blank images."""
+    batch = trunk_batch("float32", torch.device("cpu"))
+    size = batch * math.ceil(len(rows) / pieces / batch)
+    return np.split(rows, range(size, len(rows), size))
 
 
 def job_tasks(
