@@ -5,7 +5,7 @@
 The table has the columns `path` and `domain`, and a column of zeros and ones for each label.
 `scores` leaves each domain out in turn, and `probe` does so for the ridge regressions of probe.py.
 `unknown` hides half of the sources' labels. `cost` times one fold beside one with as many classes.
-The last two train one member of each family, so their figures compare with `sma`.
+The last two train one member of the main family alone.
 """
 
 import argparse
@@ -30,6 +30,7 @@ from tailmean._core.text import percent
 from tailmean._task.several_labels import METRICS, SEVERAL_LABELS
 
 SETTINGS: dict[str, Any] = {"curve_images": 8, "device": "cpu"}
+ONE_MEMBER = SETTINGS | {"preset": "fast", "members": 1}
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,8 @@ def scores(data: Data, out: Path) -> None:
             found.setdefault(f"`{row['method']}`", []).append(row)
         elif row["method"] == "eoa":
             found.setdefault(f"The `{row['family']}` family alone", []).append(row)
+        elif (row["method"], row["family"]) == ("sma", "main"):
+            found.setdefault("One averaged member of `main`", []).append(row)
     for title, rows in found.items():
         print_row(title, sorted(rows, key=lambda row: row["target"]))
 
@@ -106,10 +109,10 @@ def unknown(data: Data, out: Path) -> None:
         labels = np.where(hidden & (data.domains != site)[:, None], -1, data.labels)
         table = data.write(out / "tables" / f"unknown-{site}.csv", data.names, labels)
         run = tailmean.benchmark(
-            table, out / table.stem, labels=data.names, holdout=site, members=1, **SETTINGS
+            table, out / table.stem, labels=data.names, holdout=site, **ONE_MEMBER
         )
         sites += [row for row in run.results if row["method"] == "sma"]
-    print_row("`sma`, with half of the labels unknown", sites)
+    print_row("One averaged member of `main`, with half of the labels unknown", sites)
 
 
 def cost(data: Data, out: Path) -> None:
@@ -120,7 +123,7 @@ def cost(data: Data, out: Path) -> None:
         "labels": (data.write(out / "tables" / "labels.csv", data.names, data.labels), data.names),
     }
     # Classes would otherwise have an augmented view, and labels none.
-    settings = SETTINGS | {"holdout": data.sites[0], "members": 1, "views": 0}
+    settings = ONE_MEMBER | {"holdout": data.sites[0], "views": 0}
     seconds = {}
     with with_threads(1):
         # It fills the cache, and loads the libraries.

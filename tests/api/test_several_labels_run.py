@@ -9,6 +9,8 @@ from toy import CLASSES, QUICK, tensor_files, write_tags
 
 import tailmean
 from tailmean import InputError
+from tailmean._api.data_defaults import data_defaults
+from tailmean._core.sizing import UsualPictures
 from tailmean._model.model import runner_of
 from tailmean._results.fold import fold_results
 from tailmean._store.run import RunFolder
@@ -55,6 +57,13 @@ def test_every_method_learns_and_its_scores_are_those_of_its_logits(run):
     assert run.summary["task"] == "labels"
     assert run.summary["expected"]["interval"][0] < run.summary["expected"]["auroc"]
     assert "accuracy" not in json.dumps(run.summary, allow_nan=False)
+
+
+def test_no_view_is_cached_unless_an_augmentation_is_asked_for(run):
+    stored = RunFolder(run)
+    assert stored.recipe.lead.augmenting.views == 0
+    arguments = stored.manifest, stored.folds, UsualPictures(32, 1)
+    assert "views" not in data_defaults(stored.recipe, ["augment"], *arguments)
 
 
 def test_the_report_has_a_row_for_each_label(run):

@@ -107,7 +107,7 @@ FAMILIES: dict[str, dict[str, Any]] = {
 """Any family starts from its run's preset. These then change what is listed here."""
 
 UNVIEWED_TASKS = ("labels",)
-"""By default they have no augmented view behind a trunk. Its zoom may cut off what a label names."""
+"""By default they get no augmented view behind a trunk, since its zoom may cut a label off."""
 
 FOR_LARGE_PICTURES = {"default": "detail", "best": "detail"}
 """The family that a preset gains where the pictures have far more pixels than its others see."""
