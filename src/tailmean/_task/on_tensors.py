@@ -23,6 +23,8 @@ class OnTensors(ABC):
     """Probabilities less this are logits of the same answers."""
     bias_pace: ClassVar[float] = 1.0
     """How many times as fast as its weights the bias of a head on the patches learns."""
+    first_share: ClassVar[float] = 0.25
+    """The share of the patches that such a head pools as it starts to learn."""
 
     @abstractmethod
     def losses(self, logits: Tensor, labels: Tensor, smoothing: float = 0.0) -> Tensor:

@@ -21,6 +21,8 @@ class SeveralLabelsOnTensors(OnTensors):
     # The strongest patches of any image score high. Classes that compete cancel that, and here the
     # bias must, or else the weights are spent on it.
     bias_pace = 30.0
+    # A head that starts with the wrong sign would never pool its finding, and no rival takes it up.
+    first_share = 1.0
 
     def __init__(self, on_arrays: Task) -> None:
         self._on_arrays = on_arrays

@@ -14,7 +14,7 @@ from tailmean._task.task import Task
 _LR = 3e-3
 _PENALTY = 0.02
 """On the squared weights, for patches whose channels have unit variance."""
-_FIRST_SHARE, _NARROWING = 0.25, 0.25
+_NARROWING = 0.25
 """The pooled share starts wide, and narrows over this part of the steps. An untrained head's
 strongest patches are arbitrary, and it would learn nothing from so few."""
 _MEASURED_BATCHES = 4
@@ -75,7 +75,8 @@ class PatchTrainer(nn.Module):
         """[N, class, width] the mean of each class's strongest patches. The head is linear, so the
         logit of that mean is the mean of their logits."""
         to_go = max(0.0, 1 - step / (_NARROWING * self._training.steps))
-        share = STRONGEST * (_FIRST_SHARE / STRONGEST) ** to_go if step > 1 else 1.0
+        first = self._task.on_tensors.first_share
+        share = STRONGEST * (first / STRONGEST) ** to_go if step > 1 else 1.0
         count = how_many(share if self._is_new else STRONGEST, patches.shape[1])
         scores = (patches @ self._head[0].T).mT
         chosen = scores.topk(count, sorted=False).indices
