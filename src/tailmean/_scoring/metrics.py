@@ -10,7 +10,7 @@ from tailmean._core.manifest import UNKNOWN, Rows
 
 def in_any(marks: NDArray[np.bool_]) -> NDArray[np.bool_]:
     """[row] of `marks` [entry], as the task's labels are shaped."""
-    return marks.any(tuple(range(1, marks.ndim)))
+    return np.asarray(marks.any(tuple(range(1, marks.ndim))))
 
 
 def is_wrong(answers: Rows, labels: Rows) -> NDArray[np.bool_]:

@@ -104,7 +104,7 @@ class SeveralLabels(Task):
         return 2
 
     def known(self, labels: Rows) -> Marks:
-        return (labels >= 0).any(-1)
+        return np.asarray((labels >= 0).any(-1))
 
     def can_score(self, labels: Rows) -> bool:
         return bool(scorable(labels).any())
