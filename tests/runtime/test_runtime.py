@@ -200,6 +200,16 @@ def test_what_needs_pytorch_says_what_to_do(hidden, exported, tmp_path, words, a
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.parametrize("name", ["live", "graded"])
+def test_it_opens_the_graphs_that_format_4_stored(hidden, tmp_path, name):
+    model, images = FIXTURES / "format-4/tasks" / name, FIXTURES / "format-4/new"
+    Command(hidden, tmp_path)("predict", model, images, "--out", "rows.csv", "--probabilities")
+    rows, full = read(tmp_path / "rows.csv"), tailmean.load(model)
+    written = [[float(row[f"p_{each}"]) for each in full.classes] for row in rows]
+    expected = full.predict_proba([tmp_path / row["path"] for row in rows])
+    np.testing.assert_allclose(written, expected, atol=1e-4)
+
+
 def test_auto_adapts_by_ridge_to_a_new_class_and_says_why(hidden, exported, tmp_path):
     for label, name in enumerate([*CLASSES, "blank"]):
         (tmp_path / "site" / name).mkdir(parents=True)

@@ -1,4 +1,7 @@
-"""Oblong pictures, heads on the patches, both kinds of adaptation, and a rule for groups."""
+"""Oblong pictures, heads on the patches, both kinds of adaptation, and a rule for groups.
+
+`tasks/` has several labels, grades, graphs, weights in 8 bits and a server's log.
+"""
 
 import json
 import shutil
@@ -23,7 +26,9 @@ def assert_answers(model, name):
     assert [decision["review"] for decision in model.decide(images)] == expected["review"]
 
 
-@pytest.mark.parametrize("name", ["run", "adapted", "tuned", "live"])
+@pytest.mark.parametrize(
+    "name", ["run", "adapted", "tuned", "live", "tasks/run", "tasks/live", "tasks/graded"]
+)
 def test_it_gives_the_answers_that_it_gave(name):
     assert_answers(tailmean.load(FORMAT_4 / name), name)
 
@@ -46,3 +51,21 @@ def test_a_run_opens_whole_and_a_stopped_one_resumes(tmp_path):
         assert now["model"]["validation"] == then["model"]["validation"]
         assert now["expected"]["accuracy"] == pytest.approx(then["expected"]["accuracy"])
     assert_answers(tailmean.load(resumed), "run")
+
+
+def test_several_labels_keep_their_run_their_file_their_rule_and_their_log(tmp_path):
+    folder = shutil.copytree(FORMAT_4, tmp_path / "copy") / "tasks"
+    then = json.loads((folder / "run/results.json").read_text())
+    assert tailmean.report(folder / "run")["model"]["validation"] == then["model"]["validation"]
+    promise = tailmean.evaluate(folder / "live", folder / "labels.csv")["promise"]
+    assert len(promise["per_label"]) == 2
+    again = tailmean.adapt(folder / "live", folder / "labels.csv", tmp_path / "a", method="ridge")
+    np.testing.assert_allclose(
+        *(
+            tailmean.load(m).predict_proba(folder / "../new")
+            for m in (again["out"], folder / "live")
+        ),
+        atol=2e-3,
+    )
+    (served,) = tailmean.report(folder / "answers.jsonl")["models"]
+    assert (served["images"], served["rule"]["positive"]) == (4, ["across", "down"])
