@@ -9,7 +9,7 @@ import torch
 from tailmean._core.hardware import seed_torch
 from tailmean._core.manifest import Rows
 from tailmean._core.recipe import Sampling
-from tailmean._features.cache import RowCache, to_device
+from tailmean._features.cache import RowCache, take, to_device
 from tailmean._task.task import Task
 
 
@@ -97,7 +97,7 @@ class Batches:
             view[~np.isin(rows, self.viewed)] = 0
             parts = torch.cat([self.views[v][rows[view == v]] for v in np.unique(view)])
             back = np.argsort(np.argsort(view, kind="stable"))
-            inputs = parts[to_device(torch.from_numpy(back), self.device)]
+            inputs = take(parts, back)
         return Batch(
             inputs=inputs,
             labels=to_device(torch.from_numpy(self.labels[rows]), self.device),

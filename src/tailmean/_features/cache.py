@@ -90,7 +90,7 @@ class RowCache:
 
     def __getitem__(self, rows: Rows) -> torch.Tensor:
         if self._resident is not None and (self._place[rows] >= 0).all():
-            return self._resident[to_device(torch.from_numpy(self._place[rows]), self._device)]
+            return take(self._resident, self._place[rows])
         values = torch.empty(len(rows), *self._shape, dtype=self._dtype)
         raw = values.flatten(1).view(torch.uint8).numpy()
         absent = [i for i, r in enumerate(rows) if not self._shards.read(self._digests[r], raw[i])]
@@ -119,6 +119,11 @@ def warn_no_room(images: int, root: Path | None = None) -> None:
         f"The cache has no room for {images:,} images, so they are {effect} {remedy}, or run: "
         "tailmean cache --clear"
     )
+
+
+def take(tensor: torch.Tensor, places: Rows) -> torch.Tensor:
+    """`tensor[places]`, which on a CPU would copy a byte at a time."""
+    return tensor.index_select(0, to_device(torch.from_numpy(places), tensor.device))
 
 
 def to_device(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:

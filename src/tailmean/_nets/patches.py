@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from tailmean._nets.compact import as_floats
+from tailmean._nets.kernels.norm import unit_norm
 from tailmean._nets.summaries import ProbedBranch
 
 STRONGEST = 0.02
@@ -21,8 +22,7 @@ _PROBES_SAY = 0.25
 
 def patches_of(tokens: Tensor, prefix: int) -> Tensor:
     """[N, patch, width], each of zero mean and unit variance."""
-    patches = as_floats(tokens[:, prefix:])
-    return F.layer_norm(patches, patches.shape[-1:])
+    return unit_norm(as_floats(tokens[:, prefix:]))
 
 
 def how_many(share: float, patches: int) -> int:

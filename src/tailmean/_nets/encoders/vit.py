@@ -8,9 +8,9 @@ import math
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
+from tailmean._nets.kernels.norm import unit_norm
 from tailmean._nets.network import Trunk
 
 
@@ -97,7 +97,7 @@ class ClassTokenBlock(nn.Module):
         w_query, w_key, w_value = attention.qkv.weight.view(3, heads, -1, width).unbind()
         b_query, _, b_value = attention.qkv.bias.view(3, heads, -1).unbind()
 
-        tokens = F.layer_norm(x, (width,), eps=block.norm1.eps)
+        tokens = unit_norm(x, block.norm1.eps)
         query = torch.einsum("nw,hdw->nhd", tokens[:, 0] * gain + offset, w_query) + b_query
         # The key's bias and the norm's offset shift all scores alike, which softmax ignores.
         probe = torch.einsum("nhd,hdw->nhw", query, w_key) * (gain * attention.scale)

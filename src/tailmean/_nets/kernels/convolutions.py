@@ -1,4 +1,4 @@
-"""Reroutes a network's convolutions to our own forms of them, where those are faster."""
+"""Reroutes a CNN's convolutions, and what stands between them, to forms that are faster."""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -55,4 +55,14 @@ class _Rerouted(TorchFunctionMode):
             kind = torch.bfloat16 if torch.is_autocast_enabled("cpu") else torch.float32
             y = form.apply(args[0].to(kind), args[1].to(kind))
             return y if args[2] is None else y + args[2].to(kind)[:, None, None]
+        if func is F.gelu and _is_coarse(args[0]) and args[0].ndim == 4:
+            # oneDNN's form, which is twice as fast, takes only a tensor that looks contiguous.
+            return func(args[0].permute(0, 2, 3, 1), **kwargs or {}).permute(0, 3, 1, 2)
+        if func is F.layer_norm and _is_coarse(args[0]):
+            # On a few channels it is four times as fast in float32, with both casts.
+            return func(args[0].float(), *args[1:], **kwargs or {}).to(args[0].dtype)
         return func(*args, **kwargs or {})
+
+
+def _is_coarse(x: Tensor) -> bool:
+    return x.dtype == torch.bfloat16 and torch.is_autocast_enabled("cpu")
