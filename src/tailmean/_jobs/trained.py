@@ -55,7 +55,7 @@ class Trained(Job):
         tracks = len(averagers(nn.Identity(), self.family, self.recipe))
         if not isinstance(self.fold, Rehearsal):
             tracks += 1
-        return tracks * (checked + sizes["training"] + sizes["unseen"])
+        return tracks * (checked + sizes["training"] + sizes["unseen"] - sizes["curve"])
 
     @property
     def _invariances(self) -> Job:

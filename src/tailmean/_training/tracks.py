@@ -4,10 +4,12 @@ import copy
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.func import functional_call
 
+from tailmean._core.manifest import Rows
 from tailmean._core.tensors import prefixed, under
 from tailmean._dataset.split import FoldData
 from tailmean._features.batches import Batches
@@ -79,8 +81,8 @@ class Tracks:
     def _validate(self, names: list[str], step: int) -> list[Tensor]:
         nets = [self._current(name) for name in names]
         fast = [for_inference(net) for net in nets]
-        validation = self._score(fast, "validation")
-        curves = self._score(fast, "curve")
+        validation = self._score(fast, self._rows["validation"])
+        curves = self._score(fast, self._rows["curve"])
         for name, net, logits, curve in zip(names, nets, validation, curves, strict=True):
             if not logits.isfinite().all():
                 raise Diverged(f"its outputs were not finite at step {step}")
@@ -93,6 +95,7 @@ class Tracks:
             if name == "swad" or yields or not accuracy < self._kept_accuracy(name):
                 self._choose(name, step, net)
                 self._kept[f"logits/{name}/validation"] = logits
+                self._kept[f"curve/{name}"] = curve
             self._append(
                 f"logits/{name}/validation_curve", torch.tensor(accuracy, dtype=torch.float64)
             )
@@ -103,9 +106,9 @@ class Tracks:
                 self._append(f"logits/{name}/unseen_curve", curve.clamp(-6e4, 6e4).half())
         return validation
 
-    def _score(self, nets: list[Branch], part: str) -> list[Tensor]:
+    def _score(self, nets: list[Branch], rows: Rows) -> list[Tensor]:
         with fast_convolutions(self._net, self._batches.device):
-            return run_over(nets, self._batches.views[0], self._rows[part])
+            return run_over(nets, self._batches.views[0], rows)
 
     def _kept_accuracy(self, name: str) -> float:
         logits = self._kept[f"logits/{name}/validation"].numpy()
@@ -148,12 +151,25 @@ class Tracks:
             net = copy.deepcopy(self._net)
             net.load_state_dict(self.weights(name))
             nets.append(for_inference(net))
-        for part in ("training", "unseen"):
-            outputs = self._score(nets, part)
+        scored = {
+            "training": self._score(nets, self._rows["training"]),
+            "unseen": self._unseen(nets),
+        }
+        for part, outputs in scored.items():
             result |= {f"{name}/{part}": o for name, o in zip(self.names, outputs, strict=True)}
         if self._snapshot_steps and self._chosen is None:
             result["taylor"] = self._taylor()
         return result
+
+    def _unseen(self, nets: list[Branch]) -> list[Tensor]:
+        """Those of the curve's rows are known from each track's checkpoint, if it was validated."""
+        rows, curves = self._rows["unseen"], under("curve", self._kept)
+        if curves.keys() != set(self.names):
+            return self._score(nets, rows)
+        others = np.setdiff1d(rows, self._rows["curve"])
+        order = torch.from_numpy(np.argsort(np.r_[self._rows["curve"], others]))
+        each = zip(self.names, self._score(nets, others), strict=True)
+        return [torch.cat([curves[name], rest])[order] for name, rest in each]
 
     def _taylor(self) -> Tensor:
         net, device = copy.deepcopy(self._net).eval(), self._batches.device
