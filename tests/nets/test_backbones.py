@@ -58,7 +58,7 @@ def test_the_class_token_block_has_the_full_blocks_gradients(backbones):
 
 @pytest.mark.parametrize(
     ("family", "precision"),
-    [("vit", "float32"), ("vit", "int8"), ("vit", "bfloat16"), ("resnet", "float32")],
+    [*(("vit", p) for p in ("float32", "int8", "mixed", "bfloat16")), ("resnet", "float32")],
 )
 def test_an_images_trunk_output_does_not_depend_on_its_batch(backbones, family, precision):
     architecture, weights = local(backbones[family])
@@ -77,6 +77,18 @@ def test_the_int8_trunk_is_near_the_float_one_and_alike_on_every_device(
     elsewhere = fast_trunk(trunk, "int8", CPU)(IMAGES)
     assert 0 < (native - exact).norm() < 0.02 * exact.norm()
     assert (native - elsewhere).norm() < 0.6 * (native - exact).norm()
+
+
+def test_the_mixed_trunk_is_as_near_as_int8_which_stands_in_elsewhere(backbones, monkeypatch):
+    architecture, weights = local(backbones["vit"])
+    trunk, _ = build(architecture, 3, weights)
+    monkeypatch.setattr("tailmean._nets.kernels.bfloat16.has_kernels", lambda _: True)
+    precisions = ("float32", "int8", "mixed")
+    exact, rounded, mixed = (fast_trunk(trunk, p, CPU)(IMAGES).float() for p in precisions)
+    assert not torch.equal(mixed, rounded)
+    assert (mixed - exact).norm() < 1.2 * (rounded - exact).norm()
+    monkeypatch.setattr("tailmean._nets.kernels.bfloat16.has_kernels", lambda _: False)
+    assert torch.equal(fast_trunk(trunk, "mixed", CPU)(IMAGES).float(), rounded)
 
 
 @pytest.mark.parametrize("act", ["gelu", "gelu_tanh"])

@@ -38,8 +38,9 @@ class Encoder:
     """A plain ViT's pictures have as many pixels as that square, and this width over height."""
     tuned_blocks: Annotated[int, Ge(-1)] = 1
     """How many of the last blocks each member tunes. -1 is the whole network."""
-    trunk_precision: Literal["auto", "float32", "bfloat16", "int8"] = "float32"
-    """Of a frozen ViT trunk, in training. `auto` also shrinks its cache."""
+    trunk_precision: Literal["auto", "float32", "bfloat16", "int8", "mixed"] = "float32"
+    """Of a frozen ViT trunk, in training. `mixed` is int8 with its attention in bfloat16. `auto`
+    also shrinks its cache."""
     stages: Annotated[int, Interval(ge=0, le=4)] = 0
     """How many of a ResNet's or a ConvNeXt's four stages to use. 0 is all."""
     standardise: bool = False

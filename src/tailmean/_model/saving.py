@@ -96,7 +96,7 @@ def make_ensemble(
 def _trunk_weights(backbone: Backbone) -> Weights:
     """Of the float32 trunk that is nearest to the one that the members were validated behind."""
     trunk = backbone.trunk
-    if backbone.architecture.trunk_precision == "int8":
+    if backbone.architecture.trunk_precision in int8.PRECISIONS:
         trunk = copy.deepcopy(trunk)
         int8.round_weights(trunk)
     return trunk.state_dict()

@@ -175,7 +175,7 @@ class Backbone:
             self.trunk, self._branch = build(architecture, 1, weights or None)
         self.tunes_features = len(self._branch.stages) > 0
         precision = architecture.trunk_precision
-        if precision in ("int8", "bfloat16") and not vit.has_plain_blocks(self.trunk):
+        if precision not in ("auto", "float32") and not vit.has_plain_blocks(self.trunk):
             raise InputError(
                 f"trunk_precision={precision} needs a frozen trunk of a plain vision transformer, "
                 "such as the fast preset's. Leave it out here."

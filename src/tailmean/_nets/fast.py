@@ -16,6 +16,7 @@ from tailmean._nets.network import Trunk, place
 M = TypeVar("M", bound=nn.Module)
 _TIMM_IN_ORDER = ("timm.models.resnet.BasicBlock", "timm.models.resnet.Bottleneck")
 """By name, because timm takes as long to import as torch, and a small CNN does without it."""
+_WITHOUT_BFLOAT16 = {"bfloat16": "float32", "mixed": "int8"}
 
 
 def _calls_children_in_order(module: nn.Module) -> bool:
@@ -45,12 +46,15 @@ def for_inference(module: M, without: Iterable[nn.Module] = (), *, sharing: bool
 def faster_precisions(trunk: Trunk, device: torch.device) -> list[str]:
     """Those that gain over float32 with this trunk on this device, the fastest first."""
     kernels = {"int8": int8.has_kernels(device), "bfloat16": bfloat16.has_kernels(device)}
+    kernels = {"mixed": all(kernels.values()), **kernels}
     return [name for name, present in kernels.items() if present and has_plain_blocks(trunk)]
 
 
 def precision_on(precision: str, device: torch.device) -> str:
     """What a trunk of this precision computes in here. int8 rounds alike on every device."""
-    return "float32" if precision == "bfloat16" and not bfloat16.has_kernels(device) else precision
+    return (
+        precision if bfloat16.has_kernels(device) else _WITHOUT_BFLOAT16.get(precision, precision)
+    )
 
 
 def trunk_batch(precision: str, device: torch.device) -> int:
@@ -67,14 +71,15 @@ def fast_trunk(trunk: Trunk, precision: str, device: torch.device) -> Callable[[
     if trunk.empty:
         fast.to(device)
         return lambda images: torch.cat([fast(part.to(device)) for part in images.split(64)])
-    if precision == "int8":
-        int8.quantise(fast, device)
-    if precision_on(precision, device) == "bfloat16":
+    precision = precision_on(precision, device)
+    if precision in int8.PRECISIONS:
+        int8.quantise(fast, device, mixed=precision == "mixed")
+    if precision == "bfloat16":
         bfloat16.convert(fast)
     place(fast, device)
     # Kernels are chosen by shape, so one shape makes an image's output its own. Products of whole
     # numbers are exact in any shape.
-    padded = not (precision == "int8" and int8.has_kernels(device))
+    padded = not (precision in int8.PRECISIONS and int8.has_kernels(device))
 
     @torch.no_grad()
     def run(images: Tensor) -> Tensor:

@@ -7,6 +7,7 @@ first and last block. Runs, and models of formats 1 and 2, depend on this roundi
 is a change of format.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -17,6 +18,8 @@ from tailmean._nets.encoders.vit import blocks_of, gelu_of
 from tailmean._nets.network import Trunk
 from tailmean._nets.summaries import Summarise
 
+PRECISIONS = ("int8", "mixed")
+"""Those that round a trunk's weights and products in this way."""
 _RANGE = 4.0
 """Turned and normalised tokens are close to Gaussian: this many deviations are represented."""
 
@@ -28,14 +31,16 @@ def has_kernels(device: torch.device) -> bool:
     return device.type == "cpu" and x86 and onednn
 
 
-def quantise(trunk: Trunk, device: torch.device) -> None:
-    """Replace the trunk's blocks, which follow its stem and are on the CPU, in place."""
+def quantise(trunk: Trunk, device: torch.device, *, mixed: bool = False) -> None:
+    """Replace the trunk's blocks, which follow its stem and are on the CPU, in place. `mixed` has
+    them attend in bfloat16."""
+    attend = _attend_in_bfloat16 if mixed else _attend
     stem, *rest = trunk.layers
     blocks = blocks_of(trunk)
     for summarise in _summarisers(trunk):
-        summarise.block = _Blocks([summarise.block], device)
+        summarise.block = _Blocks([summarise.block], attend, device)
     after = _EachAlone(*rest[len(blocks) :])
-    trunk.layers = nn.Sequential(_EachAlone(stem), _Blocks(blocks, device), after)
+    trunk.layers = nn.Sequential(_EachAlone(stem), _Blocks(blocks, attend, device), after)
 
 
 def _summarisers(trunk: Trunk) -> list[Any]:
@@ -147,9 +152,28 @@ class _Product:
         return residual.addcmul_(self._multiply(levels, 1.0, zero, None), step).add_(self._bias)
 
 
+def _attend(heads: Tensor) -> Tensor:
+    """From [N, token, 3, head, width] to [N, token, head, width]."""
+    return F.scaled_dot_product_attention(*heads.permute(2, 0, 3, 1, 4)).transpose(1, 2)
+
+
+def _attend_in_bfloat16(heads: Tensor) -> Tensor:
+    """Two plain products are twice as fast there as the fused form. One image at a time, they stay
+    in the CPU's cache, and always have the same shape."""
+    attended = torch.empty_like(heads[:, :, 0])
+    for image, result in zip(heads, attended, strict=True):
+        query, key, value = image.bfloat16().permute(1, 2, 0, 3)
+        scores = (query * query.shape[-1] ** -0.5) @ key.mT
+        result.copy_((scores.softmax(-1) @ value).transpose(0, 1))
+    return attended
+
+
 class _Blocks(nn.Module):
-    def __init__(self, blocks: list[Any], device: torch.device) -> None:
+    def __init__(
+        self, blocks: list[Any], attend: Callable[[Tensor], Tensor], device: torch.device
+    ) -> None:
         super().__init__()
+        self._attend = attend
         self._heads = blocks[0].attn.num_heads
         self._eps = blocks[0].norm1.eps
         turn = _rotation(blocks[0].attn.qkv.in_features)
@@ -168,8 +192,7 @@ class _Blocks(nn.Module):
         x = torch.cat([image @ self._turn for image in tokens])
         for qkv, project, expand, contract in self._products:
             heads = qkv.of_normalised(x, self._eps).view(*tokens.shape[:2], 3, self._heads, -1)
-            attended = F.scaled_dot_product_attention(*heads.permute(2, 0, 3, 1, 4))
-            x = project.added_to(x, attended.transpose(1, 2).reshape(len(x), -1), zero=128)
+            x = project.added_to(x, self._attend(heads).reshape(len(x), -1), zero=128)
             # GELU is hardly ever negative, so most of the levels go to its positive side.
             x = contract.added_to(x, expand.of_normalised(x, self._eps), zero=24)
         return torch.stack([image @ self._turn.T for image in x.view(tokens.shape)])
