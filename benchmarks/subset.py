@@ -14,6 +14,6 @@ def write_subset(data: Path, out: Path, per_domain: int, only: str | None = None
         for domain in sorted(data.absolute().iterdir()):
             chosen = sorted(domain.glob("*/*"))
             if only in (None, domain.name):
-                chosen = random.Random(0).sample(chosen, per_domain)
+                chosen = random.Random(0).sample(chosen, min(per_domain, len(chosen)))
             writer.writerows((path, path.parent.name, domain.name) for path in chosen)
     return out / "subset.csv"
