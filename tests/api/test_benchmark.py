@@ -5,6 +5,7 @@ import pytest
 from toy import DOMAINS, QUICK, accuracies, picture, tensor_files
 
 import tailmean
+from tailmean._api.run_plan import plan_run
 from tailmean import InputError
 from tailmean._core.presets import PRESETS
 from tailmean._results.fold import fold_results
@@ -146,9 +147,7 @@ def test_a_recognised_data_set_gets_its_schedule(tmp_path, backbones, monkeypatc
     ):
         (tmp_path / "data").mkdir(exist_ok=True)
         write_arrays(tmp_path / f"data/{name}.npz", ["a", "b"], 16 + number, grey=True)
-    monkeypatch.setattr(
-        "tailmean._api.runs.estimate", lambda _, jobs: {"recipe": jobs[0].recipe, "seconds": 0}
-    )
+    monkeypatch.setattr("tailmean._api.train.estimate_only", plan_run)
     settings = {"preset": "paper", "backbone": backbones["resnet"], "dry_run": True}
-    recipe = tailmean.benchmark(tmp_path / "data", tmp_path / "run", **settings).summary["recipe"]
+    recipe = tailmean.benchmark(tmp_path / "data", tmp_path / "run", **settings).recipe
     assert (recipe.lead.training.steps, recipe.lead.training.checkpoint_every) == (15_000, 1_000)

@@ -16,6 +16,7 @@ from gate import Gate, install
 from toy import flags, tensor_files
 
 import tailmean
+import tailmean._api.run_plan
 import tailmean._api.runs
 from tailmean._store.job import JobFolder
 
@@ -113,12 +114,12 @@ with local_cluster.start() as cluster:
     # A path that only this process has, as a folder on the driver's own disk would be.
     private = os.open(data, os.O_RDONLY)
     shared, data = data, Path(f"/proc/self/fd/{os.dup2(private, 901)}")
-    read = tailmean._api.runs.usable
-    tailmean._api.runs.usable = lambda *a: replace(
+    read = tailmean._api.run_plan.usable
+    tailmean._api.run_plan.usable = lambda *a: replace(
         found := read(*a), manifest=replace(found.manifest, root=data)
     )
     seen["unshared"] = refusal("unshared", ray=address)
-    data, tailmean._api.runs.usable = shared, read
+    data, tailmean._api.run_plan.usable = shared, read
 
     # Begun locally, finished on a cluster that loses a node.
     commit = JobFolder.commit

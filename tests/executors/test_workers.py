@@ -231,7 +231,7 @@ def test_beside_several_gpus_this_process_opens_no_cuda_context_and_runs_no_job(
     monkeypatch.setattr(torch.cuda, "_lazy_init", opened)
     monkeypatch.setattr(torch.cuda, "mem_get_info", opened)
     gpus = [torch.device("cuda", index) for index in range(2)]
-    monkeypatch.setattr("tailmean._api.runs.choose_devices", lambda _: gpus)
+    monkeypatch.setattr("tailmean._api.run_plan.choose_devices", lambda _: gpus)
     monkeypatch.setattr("tailmean._api.runs.on_devices", pretended_gpus)
     run = tailmean.train(sites, tmp_path / "run", **tuned)
     assert list(dict.fromkeys(sent)) == ["fill", "run", "_save_and_adapt"]

@@ -16,7 +16,8 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from tailmean._api import outputs
 from tailmean._api.label_matrix import all_right, as_matrix
-from tailmean._api.runs import Request, carry_out
+from tailmean._api.run_plan import Request
+from tailmean._api.runs import carry_out
 from tailmean._api.train import given_settings
 from tailmean._core.arguments import PathLike
 from tailmean._core.errors import InputError

@@ -1,6 +1,8 @@
 """The defaults that depend on the data. A new run fixes them, and keeps them like any others."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
+from math import inf
 from statistics import fmean, geometric_mean, median
 
 import numpy as np
@@ -8,14 +10,21 @@ import numpy as np
 from tailmean._core.architecture import Architecture
 from tailmean._core.job import Fold
 from tailmean._core.manifest import Manifest
-from tailmean._core.presets import FOR_LARGE_PICTURES, UNVIEWED_TASKS
+from tailmean._core.presets import FOLLOWING_THE_DATA, FOR_LARGE_PICTURES, UNVIEWED_TASKS
 from tailmean._core.progress import say
-from tailmean._core.recipe import Recipe
-from tailmean._core.settings import Settings, key_of
-from tailmean._core.sizing import UsualPictures, detail_size, kept_aspect, sized_settings
+from tailmean._core.recipe import Family, Recipe
+from tailmean._core.settings import Settings, key_of, undecided
+from tailmean._core.sizing import (
+    MOST_IMAGES,
+    UsualPictures,
+    detail_size,
+    kept_aspect,
+    sized_settings,
+    steps_for,
+)
 from tailmean._dataset.known import recognise
 from tailmean._dataset.pictures.sources import ImageSource
-from tailmean._dataset.split import source_rows
+from tailmean._dataset.split import limit_within, source_rows
 from tailmean._task.table import task_of
 
 _MEASURED_PICTURES = 15
@@ -61,31 +70,46 @@ def data_defaults(
     manifest: Manifest,
     folds: Sequence[Fold],
     pictures: UsualPictures,
+    *,
+    with_detail: bool = True,
 ) -> Settings:
     """They read no label. `given` are the settings that the user gave."""
+    defaults: Settings = {}
+    follows, limit = recipe.preset in FOLLOWING_THE_DATA, recipe.splitting.source_images
+    if follows and not limit and "source_images" not in given:
+        limit = defaults["source_images"] = limit_within(manifest, folds, MOST_IMAGES)
     by_paper: Settings = {}
     if recipe.preset == "paper" and (known := recognise(manifest)):
         by_paper = {"steps": known.steps, "checkpoint_every": known.checkpoint_every}
-    share = 1 - recipe.splitting.validation_share
-    images = share * fmean(len(source_rows(manifest, fold.sources)) for fold in folds)
+    sizes = {name: len(source_rows(manifest, [name])) for name in manifest.domain_names}
+    used = (sum(min(sizes[name], limit or inf) for name in fold.sources) for fold in folds)
+    images, sources = (1 - recipe.splitting.validation_share) * fmean(used), len(folds[0].sources)
     aspect = recipe.lead.encoder.aspect if "aspect" in given else kept_aspect(pictures.aspect)
     asks_to_augment = any(key.rpartition(".")[2] in ("augment", "member_augment") for key in given)
-    defaults: Settings = {}
-    for family in recipe.families:
-        own = dict(by_paper)
+
+    def of_family(family: Family) -> Settings:
+        own, sampling = dict(by_paper), family.sampling
         if family.training.sized_by_data:
-            own = sized_settings(images, pictures.side, len(folds[0].sources))
+            own = sized_settings(images, pictures.side, sources)
+            if undecided([key_of(family.name, "batch_size")], given):
+                sampling = replace(sampling, batch_size=own["batch_size"])
+        if follows:
+            longer = steps_for(images, sampling.images_a_step(sources))
+            own["steps"] = max(own.get("steps", family.training.steps), longer)
         if family.encoder.pool_patches:
             own["aspect"] = aspect
         if manifest.task in UNVIEWED_TASKS and not asks_to_augment:
             own["views"] = 0
-        defaults |= {key_of(family.name, name): value for name, value in own.items()}
+        return {key_of(family.name, name): value for name, value in own.items()}
+
+    for family in recipe.families:
+        defaults |= of_family(family)
 
     refused = task_of(manifest).refused
     if refused.keys() & set(recipe.combining.methods):  # One that the user asked for stays.
         defaults["methods"] = tuple(m for m in recipe.combining.methods if m not in refused)
 
-    detail = FOR_LARGE_PICTURES.get(recipe.preset)
+    detail = FOR_LARGE_PICTURES.get(recipe.preset) if with_detail else None
     size = detail_size(len(manifest), pictures.side)
     if detail and size and not {"families", "backbone", "image_size"} & set(given):
         defaults["families"] = (*(family.name for family in recipe.families[1:]), detail)

@@ -140,7 +140,8 @@ def predict(
     destination = nullcontext(sys.stdout) if path is None else outputs.writing(path)
     with destination as file, progress("Predicting", origin.size) as advance:
         summary = write_predictions(runner, inputs, origin, file, asked, pool, advance)
-    return {"out": None if path is None else str(path), **summary}
+    provisional = runner.card.history.provisional
+    return {"out": None if path is None else str(path), "provisional": provisional, **summary}
 
 
 def _rule_with(model: Model, threshold: float, positive: object) -> Rule:

@@ -7,7 +7,8 @@ from typing import Any
 
 from tailmean._api import outputs
 from tailmean._api.data import how_to_read
-from tailmean._api.runs import AllDiverged, Request, carry_out
+from tailmean._api.run_plan import Request
+from tailmean._api.runs import AllDiverged, carry_out
 from tailmean._api.train import given_settings
 from tailmean._core.arguments import PathLike, as_count, as_names
 from tailmean._core.errors import InputError, unknown
@@ -155,6 +156,11 @@ def search(
 
 
 def _common_settings(given: Settings, ranged: list[str]) -> Settings:
+    if given.get("time") or "time" in ranged:
+        raise InputError(
+            "A search compares its draws at equal settings, which 'time' would plan for each "
+            "anew. Leave it out, and lower --draws or --steps."
+        )
     for key in (*_FIXED, "seed", "objectives"):
         if key in ranged or (key in _FIXED and given.get(key, _FIXED[key]) != _FIXED[key]):
             raise InputError(

@@ -6,7 +6,8 @@ from typing import Any
 
 from tailmean._api.data import how_to_read
 from tailmean._api.run import Run
-from tailmean._api.runs import Request, carry_out, estimate_only
+from tailmean._api.run_plan import Request
+from tailmean._api.runs import carry_out, estimate_only
 from tailmean._core.arguments import PathLike, as_count, as_names
 from tailmean._core.errors import InputError, unknown
 from tailmean._core.job import IN_DOMAIN
@@ -34,6 +35,7 @@ def train(
     separator: str | None = None,
     blank: str | None = None,
     images: bool = True,
+    dry_run: bool = False,
     **settings: Any,
 ) -> Run:
     """Train an ensemble and save it. The same call resumes a run that was stopped.
@@ -71,9 +73,12 @@ def train(
         What an empty cell among several labels means.
     images : bool, default True
         Whether the report may show pictures of the data.
+    dry_run : bool, default False
+        Give the plan and the jobs, with their time, memory and disk space, and write nothing.
     **settings
-        Any setting, such as `preset`, `backbone`, `members` or `steps`. A family's own are a
-        dictionary under its name. They override those in `config`.
+        Any setting, such as `preset`, `backbone`, `members` or `steps`. `time="30m"` plans the
+        best run that fits. A family's own are a dictionary under its name. They override those
+        in `config`.
 
     Returns
     -------
@@ -101,7 +106,7 @@ def train(
         ray=ray,
         images=images,
     )
-    return carry_out(request)
+    return estimate_only(request) if dry_run else carry_out(request)
 
 
 def benchmark(
@@ -133,7 +138,7 @@ def benchmark(
     ----------
     data, out, device, ray, config, skip_unreadable, columns, root, layout, group_pattern, images
         As for `train`.
-    labels, separator, blank
+    labels, separator, blank, dry_run
         As for `train`.
     protocol : {"leave-one-out", "single-source", "in-domain"}
         Train on all domains but one, train on one alone, or pool them all and split at random.
@@ -143,8 +148,6 @@ def benchmark(
         For single-source, the domains to train on in turn. By default all.
     shots : list of int, optional
         Numbers of labels a class, to adapt each fold's model on and score it again.
-    dry_run : bool, default False
-        List the jobs with their time and disk space, and write nothing.
     **settings
         As for `train`.
 

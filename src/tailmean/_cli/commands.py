@@ -51,6 +51,13 @@ def _show(result: printing.Result, as_json: bool, plain: Callable[[printing.Resu
         plain(result)
 
 
+def _show_run(run: "tailmean.Run", as_json: bool, dry_run: bool) -> None:
+    if dry_run:
+        _show(run.summary, as_json, printing.dry_run)
+    else:
+        _show(run.summary, as_json, lambda summary: printing.run(summary, run.path))
+
+
 @contextmanager
 def _resumable() -> Iterator[None]:
     try:
@@ -154,6 +161,8 @@ def train(
     combiner: Annotated[
         str | None, Option(help="The method to save, such as eoa (the default), vote or enm.")
     ] = None,
+    time: o.Time = None,
+    dry_run: o.DryRun = False,
     as_json: o.Json = False,
 ) -> None:
     """Train an ensemble and save it. The same command resumes."""
@@ -169,6 +178,7 @@ def train(
         seed=seed,
         grades=grades,
         combiner=combiner,
+        time=time,
     )
     with _resumable():
         run = tailmean.train(
@@ -187,9 +197,10 @@ def train(
             layout=layout,
             skip_unreadable=skip_unreadable,
             images=images,
+            dry_run=dry_run,
             **settings,
         )
-    _show(run.summary, as_json, lambda summary: printing.run(summary, run.path))
+    _show_run(run, as_json, dry_run)
 
 
 @app.command()
@@ -228,7 +239,8 @@ def benchmark(
     shots: Annotated[
         str | None, Option(metavar="0,1,5", help="Also adapt on so many labels a class.")
     ] = None,
-    dry_run: Annotated[bool, Option("--dry-run", help="List the jobs, and their cost.")] = False,
+    time: o.Time = None,
+    dry_run: o.DryRun = False,
     as_json: o.Json = False,
 ) -> None:
     """Measure how a model would do in a domain that it has not seen."""
@@ -243,6 +255,7 @@ def benchmark(
         batch_size=batch_size,
         seed=seed,
         grades=grades,
+        time=time,
     )
     with _resumable():
         run = tailmean.benchmark(
@@ -267,10 +280,7 @@ def benchmark(
             dry_run=dry_run,
             **settings,
         )
-    if dry_run:
-        _show(run.summary, as_json, printing.dry_run)
-    else:
-        _show(run.summary, as_json, lambda summary: printing.run(summary, run.path))
+    _show_run(run, as_json, dry_run)
 
 
 @app.command()

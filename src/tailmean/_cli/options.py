@@ -63,6 +63,12 @@ Members = Annotated[int | None, Option(help="Networks of each family in the ense
 Steps = Annotated[int | None, Option(help="Training steps per network.")]
 ImageSize = Annotated[int | None, Option(help="Pixels a side.")]
 BatchSize = Annotated[int | None, Option(help="Images per source domain and step.")]
+Time = Annotated[
+    str | None, Option(metavar="30m", help="Plan the best run that fits, such as 90s, 30m or 2h.")
+]
+DryRun = Annotated[
+    bool, Option("--dry-run", help="Show the plan, its time, memory and disk. Train nothing.")
+]
 Seed = Annotated[int | None, Option(help="Of the split and of every member.")]
 Holdout = Annotated[
     list[str] | None, Option(metavar="NAME", help="A domain to leave unseen. Repeatable.")

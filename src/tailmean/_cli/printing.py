@@ -11,9 +11,10 @@ from rich.text import Text
 
 from tailmean._cli import following
 from tailmean._cli.following import typed
-from tailmean._core.text import duration, percent
+from tailmean._core.text import count, duration, percent
 from tailmean._report import scores
 from tailmean._report.opening import main_table, opening
+from tailmean._report.plan import plan_in_words
 from tailmean._report.summary import adaptation_tables, task_in
 from tailmean._report.table import Table
 
@@ -49,12 +50,16 @@ def run(summary: Result, path: Path, images: Path = Path("NEW_IMAGES")) -> None:
 def dry_run(summary: Result) -> None:
     for job in summary["jobs"]:
         print(job["name"] + (" (done)" if job["finished"] else ""))
+    print("", *plan_in_words(summary["plan"]), sep="\n")
+    left = count(sum(not job["finished"] for job in summary["jobs"]), "job")
     print(
-        f"\n{sum(not job['finished'] for job in summary['jobs'])} jobs to run. Estimated time on "
-        f"one device of this machine: {duration(summary['seconds'])}.\nEstimated disk: "
-        f"{summary['run_bytes'] / 1e9:.2f} GB in the run folder, "
+        f"\n{left} to run. Estimated time on this machine: {duration(summary['seconds'])}.\n"
+        f"Estimated memory: {summary['memory_bytes'] / 1e9:.1f} GB.\n"
+        f"Estimated disk: {summary['run_bytes'] / 1e9:.2f} GB in the run folder, "
         f"{summary['cache_bytes'] / 1e9:.2f} GB more in the cache."
     )
+    if len(summary["plan"]["families"]) > 1:
+        print("It takes less if a family is dropped.")
 
 
 def evaluation(result: Result) -> None:

@@ -41,6 +41,18 @@ class Rehearsal(Fold):
 
 
 @dataclass(frozen=True, kw_only=True)
+class FirstLook(Fold):
+    """A fold's sources, for a provisional model. It scores nothing."""
+
+    name: str = "provisional"
+    targets: tuple[str, ...] = ()
+
+    @property
+    def label(self) -> str:
+        return "provisional model"
+
+
+@dataclass(frozen=True, kw_only=True)
 class JobId:
     """What names a job's folder, and seeds its random choices."""
 

@@ -93,6 +93,17 @@ FAMILIES: dict[str, dict[str, Any]] = {
         "views": 0,
         "least_weight": 1.2,  # It takes five times as long as `main`, so it must be better.
     },
+    "whole": {
+        "backbone": "facebook/dinov2-small",
+        "tuned_blocks": -1,
+        "trunk_precision": "float32",
+        "pool_patches": False,
+        "augment": ("flip", "crop", "jitter", "grey"),
+        "test_invariances": True,
+        "head_lr": 1.0,
+        "lr": 1e-5,
+        "steps": 2000,
+    },
     "text": {
         "backbone": "google/siglip2-base-patch16-224",
         "image_size": 0,
@@ -105,6 +116,9 @@ FAMILIES: dict[str, dict[str, Any]] = {
     },
 }
 """Any family starts from its run's preset. These then change what is listed here."""
+
+FOLLOWING_THE_DATA = ("fast", "default", "best")
+"""Presets whose training grows longer with the number of images, up to a limit on those."""
 
 UNVIEWED_TASKS = ("labels",)
 """By default they get no augmented view behind a trunk, since its zoom may cut a label off."""

@@ -32,8 +32,13 @@ def ignore(*_: object, **__: object) -> None:
 
 
 @contextmanager
-def progress(description: str, total: float | None = None) -> Iterator[Advance]:
-    """A bar with the time left, at the mean pace so far. In a log it is a line now and then."""
+def progress(
+    description: str, total: float | None = None, *, afterwards: float = 0
+) -> Iterator[Advance]:
+    """A bar with the time left, at the mean pace so far. In a log it is a line now and then.
+
+    The time left includes the seconds that the command will take `afterwards`.
+    """
     console = Console(stderr=True)
     live = console.is_terminal and not console.is_jupyter
     bar = Progress(
@@ -51,7 +56,7 @@ def progress(description: str, total: float | None = None) -> Iterator[Advance]:
     def advance(done: float, total: float | None = None, text: str | None = None) -> None:
         nonlocal logged
         now, state = time.monotonic(), bar.tasks[0]
-        left = time_left(now - started, done, total or state.total)
+        left = time_left(now - started, done, total or state.total, afterwards)
         bar.update(task, completed=done, total=total, description=text, left=left)
         if console.is_jupyter:
             if now - logged > _NOTEBOOK_SECONDS:
@@ -68,8 +73,8 @@ def progress(description: str, total: float | None = None) -> Iterator[Advance]:
         show_bar(bar.tasks[0].description, 1, "")
 
 
-def time_left(elapsed: float, done: float, total: float | None) -> str:
+def time_left(elapsed: float, done: float, total: float | None, afterwards: float = 0) -> str:
     """Empty where there is nothing to go by, or nothing left."""
     if not total or not 0 < done < total:
         return ""
-    return f"{timedelta(seconds=round(elapsed * (total - done) / done))} left"
+    return f"{timedelta(seconds=round(elapsed * (total - done) / done + afterwards))} left"

@@ -122,6 +122,9 @@ class Sampling:
         """At most. Objectives that compare domains need two."""
         return max(2, self.max_batch // self.batch_size)
 
+    def images_a_step(self, sources: int) -> int:
+        return self.batch_size * min(sources, self.domains_per_step)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Training:
@@ -199,6 +202,8 @@ class Splitting:
     validate_every_class: bool = True
     """A class whose groups are all larger than its share gives validation its smallest. It is no
     setting: only a stored run can be without it, so that it keeps the split that it began with."""
+    source_images: Whole = 0
+    """At most so many images of each source train or validate. 0 is all."""
     keep_leaks: bool = False
     """Validate on and score images whose copy, or whose group, is also trained on."""
     retrain: bool = False
@@ -277,6 +282,14 @@ class Naming:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Budget:
+    """How long a run may take. A new run takes the other settings' defaults from it."""
+
+    time: Annotated[float, Interval(ge=0, le=10**8)] = 0.0
+    """In seconds. 0 is no limit."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class ClusterShare:
     """Each job's share of a Ray cluster."""
 
@@ -296,6 +309,7 @@ class Recipe:
     losses: Losses
     combining: Combining
     naming: Naming
+    budget: Budget
     cluster: ClusterShare
     own_objectives: Mapping[str, Any] = field(default_factory=dict)
     """The code of the user's objectives, by name, where this command was given it. Never stored."""

@@ -12,6 +12,7 @@ from typing import Annotated, Any, get_args, get_origin
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from tailmean._core.arguments import as_mapping
+from tailmean._core.durations import as_seconds
 from tailmean._core.errors import InputError, unknown
 
 _MOST_ITEMS = 64
@@ -29,6 +30,8 @@ def convert(key: str, value: Any, kind: Any) -> Any:
         value = str(value)
     if get_origin(kind) is tuple:
         return _convert_list(key, value, get_args(kind)[0])
+    if key == "time":
+        value = as_seconds(value)
     if key == "arguments":
         return _convert_arguments(value)
     if get_origin(kind) is dict:

@@ -1,8 +1,11 @@
-"""A family's length and picture size by the data, within a fixed budget of time."""
+"""A family's length and picture size by the data."""
 
 import math
 from typing import Any, NamedTuple
 
+MOST_IMAGES = 100_000
+"""Of a fold's sources. Their features fill two thirds of the cache, and a probe on them 1 GB."""
+_LEAST_EPOCHS = 2
 _IMAGES_A_STEP = 16
 _EPOCHS = 5
 _FEWEST_STEPS, _MOST_STEPS = 120, 400
@@ -36,6 +39,11 @@ def detail_size(images: int, side: float) -> int:
     many for that."""
     size = min(side, _MOST_DETAIL, math.sqrt(_DETAIL_PIXELS / images))
     return int(size) // 14 * 14 if size >= _LEAST_DETAIL else 0
+
+
+def steps_for(images: float, images_a_step: int) -> int:
+    """The fewest in which a member draws each of so many training images twice, on average."""
+    return math.ceil(_LEAST_EPOCHS * images / images_a_step)
 
 
 def sized_settings(images: float, side: float, sources: int) -> dict[str, Any]:

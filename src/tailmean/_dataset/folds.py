@@ -16,8 +16,10 @@ from tailmean._dataset.split import (
     IF_GROUPS_ARE_WRONG,
     fold_labels,
     make_split,
+    source_classes,
     source_rows,
     target_rows,
+    used_rows,
 )
 from tailmean._task.table import task_of
 
@@ -107,6 +109,12 @@ def check_fold(fold: Fold, manifest: Manifest, splitting: Splitting) -> None:
     form, sources = form_of(manifest), ", ".join(fold.sources)
     if lack := form.lacks_to_learn(manifest, source_rows(manifest, fold.sources)):
         raise InputError(f"{sources} has {lack}.")
+    used = used_rows(manifest, fold.sources, splitting)
+    if len(form.classes_in(manifest.labels[used])) < len(source_classes(manifest, fold)):
+        raise InputError(
+            f"source_images={splitting.source_images} leaves {sources} no image of some classes. "
+            "Raise it."
+        )
     split = make_split(manifest, fold, splitting, 0)
     _, labels = fold_labels(manifest, fold)
     if not task_of(manifest).known(labels[split.validation]).any():

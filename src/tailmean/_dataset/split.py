@@ -10,6 +10,7 @@ from tailmean._core.job import Fold, Rehearsal, derive_seed
 from tailmean._core.manifest import TEST, VALIDATION, Manifest, Rows
 from tailmean._core.recipe import Splitting
 from tailmean._dataset.forms import form_of
+from tailmean._dataset.limit import limit_for, within_limit
 from tailmean._task.table import task_of
 
 IF_GROUPS_ARE_WRONG = "If the groups are not real, turn them off with --column group=."
@@ -47,6 +48,17 @@ class FoldData:
     scored: dict[str, Rows]
     """The rows whose logits are kept: `training` (a sample), `validation`, `unseen`, `curve`,
     and `shifted`: the validation images that are also scored under a stand-in for a new site."""
+    varied: Rows
+    """Those that get an augmented view by default."""
+
+    @property
+    def sources(self) -> Rows:
+        return np.union1d(self.split.training, self.split.validation)
+
+    @property
+    def rows(self) -> Rows:
+        """All that a member looks at."""
+        return np.union1d(self.sources, self.split.unseen)
 
 
 def fold_data(manifest: Manifest, fold: Fold, splitting: Splitting, trial: int) -> FoldData:
@@ -54,16 +66,17 @@ def fold_data(manifest: Manifest, fold: Fold, splitting: Splitting, trial: int) 
     classes, known = fold_labels(manifest, fold)
     labels, sources = np.full_like(known, -1), np.union1d(split.training, split.validation)
     labels[sources] = known[sources]
+    varied = varied_rows(manifest, fold, splitting)
     scored = {
         "training": sample(manifest.domains, split.training, splitting.curve_images),
         "validation": split.validation,
         "unseen": split.unseen,
         "curve": sample(manifest.domains, split.unseen, splitting.curve_images),
-        "shifted": _shifted_rows(split.validation, varied_rows(manifest, fold)),
+        "shifted": _shifted_rows(split.validation, varied),
     }
     if isinstance(fold, Rehearsal):  # No report shows its curves or its training accuracy.
         scored |= {"training": split.training[:0], "curve": split.unseen[:0]}
-    return FoldData(fold, split, classes, labels, manifest.domains, scored)
+    return FoldData(fold, split, classes, labels, manifest.domains, scored, varied)
 
 
 def _shifted_rows(validation: Rows, varied: Rows) -> Rows:
@@ -73,7 +86,7 @@ def _shifted_rows(validation: Rows, varied: Rows) -> Rows:
     return np.union1d(rows, others[: max(0, _FEWEST_SHIFTED - len(rows))])
 
 
-def varied_rows(manifest: Manifest, fold: Fold) -> Rows:
+def varied_rows(manifest: Manifest, fold: Fold, splitting: Splitting) -> Rows:
     """The sources' images that get an augmented view by default. Each source has one order of
     them, so all folds share the cached views."""
     sources = len(fold.sources)
@@ -81,7 +94,7 @@ def varied_rows(manifest: Manifest, fold: Fold) -> Rows:
         sources += 1
     picked = []
     for name in fold.sources:
-        rows = source_rows(manifest, [name])
+        rows = used_rows(manifest, [name], splitting)
         picked.append(np.random.default_rng(0).permutation(rows)[: -(-_VARIED_IMAGES // sources)])
     return np.sort(np.concatenate(picked))
 
@@ -90,6 +103,25 @@ def source_rows(manifest: Manifest, domains: Sequence[str]) -> Rows:
     """Those that may steer anything: all but the user's test images."""
     rows = manifest.rows_of(*domains)
     return rows[~manifest.declared(rows, TEST)]
+
+
+def used_rows(manifest: Manifest, domains: Sequence[str], splitting: Splitting) -> Rows:
+    """Those of `source_rows` that the limit on a source's images leaves."""
+    each = [within_limit(manifest, source_rows(manifest, [name]), splitting) for name in domains]
+    return np.sort(np.concatenate(each))
+
+
+def unused_images(manifest: Manifest, folds: Sequence[Fold], splitting: Splitting) -> int:
+    """How many images of the folds' sources the limit leaves out."""
+    sources = list(dict.fromkeys(name for fold in folds for name in fold.sources))
+    return len(source_rows(manifest, sources)) - len(used_rows(manifest, sources, splitting))
+
+
+def limit_within(manifest: Manifest, folds: Sequence[Fold], images: int) -> int:
+    """The highest `source_images` at which no fold has more than so many. 0 if none has more."""
+    sizes = {name: len(source_rows(manifest, [name])) for name in manifest.domain_names}
+    limits = (limit_for([sizes[name] for name in fold.sources], images) for fold in folds)
+    return min(filter(None, limits), default=0)
 
 
 def target_rows(manifest: Manifest, fold: Fold, target: str) -> Rows:
@@ -122,7 +154,7 @@ def make_split(manifest: Manifest, fold: Fold, splitting: Splitting, trial: int)
     rows = source_rows(manifest, fold.sources)
     share = splitting.validation_share
     if isinstance(fold, Rehearsal):
-        unseen = source_rows(manifest, fold.targets)
+        unseen = used_rows(manifest, fold.targets, splitting)
     elif fold.repeat is None or TEST in manifest.splits:
         targets = [target_rows(manifest, fold, target) for target in fold.targets]
         unseen = np.sort(np.concatenate([rows[:0], *targets]))
@@ -135,8 +167,10 @@ def make_split(manifest: Manifest, fold: Fold, splitting: Splitting, trial: int)
         rows = np.setdiff1d(rows, unseen)
         share = 1 / 9
 
-    validation = _validation_rows(manifest, fold, rows, splitting, share, trial)
-    training = np.setdiff1d(rows, validation)
+    # The unseen images, and those of them that have leaked, are the same under any limit.
+    used = np.intersect1d(rows, used_rows(manifest, fold.sources, splitting))
+    validation = _validation_rows(manifest, fold, used, splitting, share, trial)
+    training = np.setdiff1d(used, validation)
     sources = ", ".join(fold.sources)
     if not len(training):
         raise InputError(f"Your split leaves {sources} no image to train on.")

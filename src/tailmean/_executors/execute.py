@@ -8,11 +8,11 @@ from contextlib import AbstractContextManager, ExitStack, nullcontext
 from typing import Any
 
 from tailmean._core.cores import CoreShare, free_memory, share_cores, usable_cores, with_threads
-from tailmean._core.progress import Advance, progress, warn
+from tailmean._core.progress import Advance, progress, say, warn
 from tailmean._dataset.pictures.sources import unpacked_bytes
 from tailmean._executors.processes import on_cores
 from tailmean._executors.schedule import Schedule
-from tailmean._executors.tasks import Task, awaited_first, fill_tasks, job_tasks, longest_first
+from tailmean._executors.tasks import Early, Task, awaited_first, longest_first, make_tasks
 from tailmean._executors.worker import SharedFolders, Workers
 from tailmean._features.cache import warn_no_room
 from tailmean._jobs.auditions import is_wanted
@@ -29,7 +29,12 @@ _LIBRARY_BYTES = 800 << 20
 _LOOK_SECONDS = 0.25
 
 
-def execute(workspace: Workspace, jobs: Sequence[Job], workers: Workers | None = None) -> list[str]:
+def execute(
+    workspace: Workspace,
+    jobs: Sequence[Job],
+    workers: Workers | None = None,
+    early: Early | None = None,
+) -> list[str]:
     """Run the jobs that have not finished. Returns those that failed on `workers`, and why.
 
     Without `workers`, this process runs them. On a CPU it starts helpers for its other cores.
@@ -43,16 +48,16 @@ def execute(workspace: Workspace, jobs: Sequence[Job], workers: Workers | None =
         return []
     estimates = Estimates(workspace)
     with with_threads(1):
-        fills = fill_tasks(workspace, pending, estimates, workers)
-        tasks = fills + job_tasks(workspace, pending, estimates, fills)
+        tasks = make_tasks(workspace, pending, estimates, workers, early)
+        closing = estimates.seconds_to_close(jobs)
     seconds = sum(task.seconds for task in tasks)
-    with progress("Training", seconds) as advance:
+    with progress("Training", seconds, afterwards=closing) as advance:
         if workers:
             execution = _Execution(workspace, longest_first(tasks), advance)
             execution.only_on(workers)
             return execution.failures
         cores = usable_cores()
-        share = _core_share(workspace, pending, estimates, cores)
+        share = core_share(workspace, pending, estimates, cores)
         keeping: AbstractContextManager[int] = nullcontext(share.threads)
         if workspace.device.type == "cpu":  # A GPU's run may go on here, and then needs helpers.
             keeping = workspace.run.keeping_threads(share.threads)
@@ -66,18 +71,26 @@ def execute(workspace: Workspace, jobs: Sequence[Job], workers: Workers | None =
     return []
 
 
-def _core_share(
+def core_share(
     workspace: Workspace, jobs: Sequence[Job], estimates: Estimates, cores: int
 ) -> CoreShare:
     if workspace.device.type != "cpu":
         return CoreShare(jobs=1, threads=cores)
-    families = {family.backbone_key: family for job in jobs for family in job.needs()}
-    process = _LIBRARY_BYTES + sum(map(estimates.backbone_bytes, families.values()))
-    largest = max(map(estimates.memory, jobs))
-    arrays = unpacked_bytes(workspace.manifest.root, workspace.manifest.paths)
     trained = sum(job.follows_trajectory for job in jobs)
     # This process is one of them, and has its libraries and backbones already.
-    return share_cores(cores, trained, free_memory() + process, process + arrays + largest)
+    memory = free_memory() + _bytes_at_rest(jobs, estimates)
+    return share_cores(cores, trained, memory, bytes_a_process(workspace, jobs, estimates))
+
+
+def bytes_a_process(workspace: Workspace, jobs: Sequence[Job], estimates: Estimates) -> int:
+    """While it runs the largest of the jobs."""
+    arrays = unpacked_bytes(workspace.manifest.root, workspace.manifest.paths)
+    return _bytes_at_rest(jobs, estimates) + arrays + max(map(estimates.memory, jobs))
+
+
+def _bytes_at_rest(jobs: Sequence[Job], estimates: Estimates) -> int:
+    families = {family.backbone_key: family for job in jobs for family in job.needs()}
+    return _LIBRARY_BYTES + sum(map(estimates.backbone_bytes, families.values()))
 
 
 class _Execution:
@@ -89,6 +102,7 @@ class _Execution:
         self._schedule = Schedule(awaited_first(tasks))
         self._jobs = sum(task.job is not None for task in tasks)
         self._fills_left = len(tasks) - self._jobs
+        self._total = sum(task.seconds for task in tasks)
         self._without_room = 0
         self._steps: dict[Task, int] = {}
         self._ending = threading.Lock()
@@ -121,6 +135,9 @@ class _Execution:
     def _next(self, take: Callable[[], Task | None]) -> Task | None:
         """Tasks of a family that has been dropped meanwhile end here, without running."""
         while (task := take()) and task.job and not is_wanted(self._workspace.run, task.job):
+            with self._ending:  # As work that was done, it would make the pace look faster.
+                self._total -= task.seconds
+                task.seconds = 0
             self._schedule.end(task)
         return task
 
@@ -170,6 +187,8 @@ class _Execution:
                 state = self._workspace.run.job(task.job).state()
                 if state["status"] == "diverged":
                     warn(f"{task.label} is left out: {state['reason']}. A lower lr may help.")
+                elif task.news and result:
+                    say(task.news)
             else:
                 self._fills_left -= 1
                 self._without_room += result
@@ -183,7 +202,7 @@ class _Execution:
         filling = [task.label for task in running if not task.job]
         jobs = sum(task.job is not None for task in ended)
         text = filling[0] if filling else f"Training, {jobs} of {self._jobs} jobs done"
-        self._advance(done, text=text)
+        self._advance(done, self._total, text)
 
     def _seconds_done(self, task: Task) -> float:
         """Of a running task, by the step that its job has noted."""

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -25,6 +26,8 @@ _PIECE_SECONDS = 3.0
 """Short enough that no worker waits long for the last piece of a pass."""
 _MOST_PIECES = 400
 """Each piece looks through the cache's list of files."""
+_WORTH_EARLY_WORK_SECONDS = 60
+"""Of one core. A shorter run is soon over anyway."""
 
 
 @dataclass(kw_only=True, eq=False)
@@ -40,18 +43,73 @@ class Task:
     """None for a piece of a pass, whose work returns how many rows found no room in the cache."""
     first_step: int = 0
     """Where its job resumes. `seconds` are for the steps after it."""
+    is_early: bool = False
+    news: str = ""
+    """What to tell the user if its work returns true."""
 
 
-def fill_tasks(
-    workspace: Workspace, jobs: Sequence[Job], estimates: Estimates, workers: Workers | None
+class Early(NamedTuple):
+    """What a long run does before all else, so that it soon has something to show."""
+
+    job: Job
+    work: Work
+    """It runs the job and makes use of it, and returns whether there is `news`."""
+    news: str
+
+
+def make_tasks(
+    workspace: Workspace,
+    jobs: Sequence[Job],
+    estimates: Estimates,
+    workers: Workers | None,
+    early: Early | None = None,
 ) -> list[Task]:
     """The caches are filled once for all jobs, which then only read."""
     # Each kind of device has trunk outputs of its own, and workers skip what they have.
-    same_device = not workers or workers.device_type == workspace.device.type
+    elsewhere = bool(workers and workers.device_type != workspace.device.type)
+    wanted = rows_to_fill(workspace, jobs, all_of_them=elsewhere)
+    fill = partial(_fill_tasks, workspace, estimates, workers)
+    fills = fill(wanted)
+    tasks = _job_tasks(workspace, jobs, estimates, fills)
+    if early:
+        own = rows_to_fill(workspace, [early.job], all_of_them=elsewhere)
+        first = fill(own)
+        last = _early_task(workspace, early, estimates, first)
+        if _seconds(fills + tasks) > max(_WORTH_EARLY_WORK_SECONDS, 2 * _seconds([*first, last])):
+            fills = fill({v: np.setdiff1d(rows, own.get(v, [])) for v, rows in wanted.items()})
+            tasks = _job_tasks(workspace, jobs, estimates, first + fills)
+            for task in (*first, last):
+                task.is_early = True
+            return [*first, last, *fills, *tasks]
+    return fills + tasks
+
+
+def _seconds(tasks: Sequence[Task]) -> float:
+    return sum(task.seconds for task in tasks)
+
+
+def _early_task(
+    workspace: Workspace, early: Early, estimates: Estimates, fills: list[Task]
+) -> Task:
+    job = early.job
+    return Task(
+        label=job.label,
+        work=with_images(early.work, workspace.manifest, job.data(workspace).rows),
+        seconds=estimates.seconds(job) + estimates.seconds_to_save([job]),
+        after=fills,
+        job=job,
+        news=early.news,
+    )
+
+
+def _fill_tasks(
+    workspace: Workspace, estimates: Estimates, workers: Workers | None, wanted: dict[View, Rows]
+) -> list[Task]:
     # The views of one pass share their decoded pictures.
     passes: dict[Pictures, dict[View, Rows]] = defaultdict(dict)
-    for (family, view), rows in rows_to_fill(workspace, jobs, all_of_them=not same_device).items():
-        passes[workspace.features(family).pictures][family, view] = rows
+    for (family, view), rows in wanted.items():
+        if len(rows):
+            passes[workspace.features(family).pictures][family, view] = rows
 
     def seconds_of(views: dict[View, Rows]) -> float:
         return sum(len(own) * estimates.seconds_to_fill(f) for (f, _), own in views.items())
@@ -64,13 +122,13 @@ def fill_tasks(
         decoding = all(workspace.features(family).backbone.trunk.empty for family, _ in views)
         label = "Decoding images" if decoding else "Running the trunk"
         for part in in_whole_batches(rows, pieces):
-            wanted = {view: np.intersect1d(part, own) for view, own in views.items()}
-            work = partial(Workspace.fill, wanted=wanted, advance=ignore)
+            piece = {view: np.intersect1d(part, own) for view, own in views.items()}
+            work = partial(Workspace.fill, wanted=piece, advance=ignore)
             tasks.append(
                 Task(
                     label=label,
                     work=with_images(work, workspace.manifest, part),
-                    seconds=seconds_of(wanted),
+                    seconds=seconds_of(piece),
                 )
             )
     return tasks
@@ -83,7 +141,7 @@ def in_whole_batches(rows: Rows, pieces: int) -> list[Rows]:
     return np.split(rows, range(size, len(rows), size))
 
 
-def job_tasks(
+def _job_tasks(
     workspace: Workspace, jobs: Sequence[Job], estimates: Estimates, fills: list[Task]
 ) -> list[Task]:
     """`jobs` come after those that they wait for, as the plan has them."""
@@ -102,8 +160,9 @@ def job_tasks(
             job=job,
             first_step=first_step,
         )
+    folds = dict.fromkeys(job.fold for job in jobs if not isinstance(job.fold, Rehearsal))
     for job, task in tasks.items():
-        for audition in auditions_before(workspace.run, job):
+        for audition in auditions_before(job, folds):
             judged = map(audition.first_member, (job.family, job.recipe.lead))
             task.after += [tasks[first] for first in judged if first in tasks]
     return list(tasks.values())
@@ -137,7 +196,7 @@ def longest_first(tasks: Sequence[Task]) -> list[Task]:
     folds: dict[str, int] = {}
     turn, turns = -1, {}
     for task in tasks:
-        if task.job and not isinstance(task.job.fold, Rehearsal):
+        if task.job and not (task.is_early or isinstance(task.job.fold, Rehearsal)):
             turn = folds.setdefault(task.job.fold.name, len(folds))
         turns[task] = turn
-    return sorted(tasks, key=lambda task: (turns[task], -chain[task]))
+    return sorted(tasks, key=lambda task: (not task.is_early, turns[task], -chain[task]))

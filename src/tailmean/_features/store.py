@@ -3,7 +3,7 @@
 import json
 import os
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -14,10 +14,10 @@ from torch import Tensor
 
 from tailmean._core.errors import InputError
 from tailmean._core.hardware import seed_torch
-from tailmean._core.job import Fold, Hyperparameters, derive_seed
+from tailmean._core.job import Hyperparameters, derive_seed
 from tailmean._core.manifest import Manifest, Rows
 from tailmean._core.recipe import Augmenting, Family, Sampling
-from tailmean._dataset.split import FoldData, source_rows, varied_rows
+from tailmean._dataset.split import FoldData, source_rows
 from tailmean._features.augment import Augmentation, names_of, pixel_augmentation
 from tailmean._features.batches import Batches, Sampler
 from tailmean._features.cache import RowCache
@@ -128,22 +128,22 @@ class FeatureStore:
         others = others[others != row]
         return others[torch.randint(len(others), (2,)).numpy()] if len(others) else np.r_[row]
 
-    def viewed(self, fold: Fold) -> Rows:
+    def viewed(self, data: FoldData) -> Rows:
         """The rows that have the augmented views in this fold."""
-        if self._augmenting.views < 0:
-            return varied_rows(self._manifest, fold)
-        return self._manifest.rows_of(*fold.sources)
+        return data.varied if self._augmenting.views < 0 else data.sources
 
-    def needed(self, folds: Collection[Fold]) -> list[Rows]:
-        """For each view, the rows that training in these folds reads."""
-        viewed = np.unique(np.concatenate([self.viewed(fold) for fold in folds]))
-        return [np.arange(len(self._manifest)), *[viewed] * (len(self.views) - 1)]
+    def needed(self, data: FoldData) -> list[Rows]:
+        """For each view, the rows that training in this fold reads."""
+        return [data.rows, *[self.viewed(data)] * (len(self.views) - 1)]
 
-    def prepare(self, fold: Fold) -> None:
-        """On a CPU, rows stay in the cache's files, of which the system keeps one copy for all
-        processes. They are copied into this one only where reading them there would be slow."""
+    def prepare(self, needed: Sequence[Rows]) -> None:
+        """`needed` are the rows of the first views.
+
+        On a CPU, rows stay in the cache's files, of which the system keeps one copy for all
+        processes. They are copied into this one only where reading them there would be slow.
+        """
         on_a_cluster = bool(os.environ.get("TAILMEAN_NODE"))
-        for view, rows in zip(self.views, self.needed([fold]), strict=True):
+        for view, rows in zip(self.views, needed, strict=False):
             without_room = view.fill(rows)
             small = len(rows) * view.row_bytes <= _SMALL_BYTES
             slow_to_read = without_room or on_a_cluster or self.device.type != "cpu"
@@ -172,7 +172,7 @@ class FeatureStore:
             sampler=Sampler(self.task, rows, data.labels, data.domains, sampling),
             labels=data.labels,
             views=[view for view, s in zip(self.views, self._styles, strict=True) if s in styles],
-            viewed=self.viewed(data.fold),
+            viewed=self.viewed(data),
             augment=augment,
             seed=hyper.seed,
             device=self.device,

@@ -2,7 +2,7 @@
 no other member and no rehearsal, and stays out of the model."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -97,20 +97,20 @@ class Audition:
         return [family for family in self.recipe.families if self.weight(run, family)]
 
 
-def auditions_before(run: RunFolder, job: Job) -> list[Audition]:
-    """Those of which its family must pass one, if it is to run. Most jobs have none."""
+def auditions_before(job: Job, folds: Collection[Fold]) -> list[Audition]:
+    """Those in `folds` of which its family must pass one, if it is to run. Most jobs have none."""
     recipe = job.recipe
     if not recipe.splitting.earn_weights or job.family not in recipe.families[1:]:
         return []
     if isinstance(job.fold, Rehearsal):  # Several folds of a benchmark may share it.
         most = recipe.splitting.held_out
-        folds = [fold for fold in run.folds if job.fold in rehearsals(fold, most).values()]
-        return [Audition(f, name, recipe) for f in folds for name in recipe.losses.objectives]
+        served = [fold for fold in folds if job.fold in rehearsals(fold, most).values()]
+        return [Audition(f, name, recipe) for f in served for name in recipe.losses.objectives]
     if isinstance(job, Member) and job.index > 0:
         return [Audition(job.fold, job.objective, recipe)]
     return []
 
 
 def is_wanted(run: RunFolder, job: Job) -> bool:
-    auditions = auditions_before(run, job) if run.exists else []
+    auditions = auditions_before(job, run.folds) if run.exists else []
     return not auditions or any(audition.weight(run, job.family) for audition in auditions)

@@ -1,18 +1,21 @@
 """What jobs will cost, from a few timed steps on this machine. It writes nothing."""
 
+import math
 import time
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from tailmean._core.hardware import borrowing
+from tailmean._core.job import Rehearsal
 from tailmean._core.manifest import Rows
 from tailmean._core.recipe import Family
 from tailmean._features.batches import Batch
-from tailmean._jobs.auditions import is_wanted
 from tailmean._jobs.job import Job
 from tailmean._jobs.workspace import View, Workspace
 from tailmean._nets.fast import for_inference
@@ -22,10 +25,16 @@ from tailmean._nets.patches import PatchBranch
 from tailmean._training.loop import for_training
 from tailmean._training.objective import Objective
 
-_TIMED_PIXEL_BYTES = 4 * 3 * 224**2
+_TIMED_PIXEL_BYTES = 16 * 3 * 128**2
 """On a CPU a larger batch is timed in part, since its whole step can take half a minute."""
 _COPIES_OF_WEIGHTS = 12
 """The network, its gradients, Adam's two moments, the tracks, and a checkpoint being written."""
+_SECONDS_A_JOB = 0.3
+_SECONDS_TO_STORE_A_PARAMETER = 1e-7
+_SECONDS_TO_SAVE_A_BYTE = 1e-8
+_SECONDS_TO_TRACE, _SECONDS_TO_REPORT = 1.5, 1.5
+"""These five are not timed. They are a small part of any run that is worth waiting for."""
+_TIMED_SECONDS, _MOST_TIMINGS = 0.3, 3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,7 +55,7 @@ class Estimates:
 
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
-        self._speeds: dict[str, _Speed] = {}
+        self._speeds: dict[str, _Speed] = workspace.speeds
         self._fills: dict[str, float] = {}
 
     def seconds(self, job: Job) -> float:
@@ -55,7 +64,36 @@ class Estimates:
             return 0.0
         speed = self._speed(job)
         step = speed.per_step + speed.per_trained_image * job.images_a_step
-        return job.steps * step + job.images_scored(self._workspace) * speed.per_scored_image
+        scoring = job.images_scored(self._workspace) * speed.per_scored_image
+        commits = len(job.family.training.checkpoint_steps) + 1 if job.steps else 0
+        storing = commits * speed.parameters * _SECONDS_TO_STORE_A_PARAMETER
+        return _SECONDS_A_JOB + job.steps * step + scoring + storing
+
+    def seconds_to_close(self, jobs: Sequence[Job]) -> float:
+        """After the last of a run's jobs: for its results and its report, and for any model."""
+        folds = {job.fold for job in jobs if not isinstance(job.fold, Rehearsal)}
+        seconds = _SECONDS_TO_REPORT * math.sqrt(len(folds))
+        if members := _members_to_save(jobs):
+            families = {job.family.name for job in members}
+            seconds += self.seconds_to_save(members) + _SECONDS_TO_TRACE * len(families)
+        return seconds
+
+    def seconds_to_save(self, members: Sequence[Job]) -> float:
+        """A model looks at some of its images once more. `members` start with the lead's."""
+        first, workspace = members[0], self._workspace
+        images, leads = len(first.data(workspace).sources), [m.family for m in members]
+        features = min(images, 3250) * leads.count(first.family)
+        seconds = features * self._speed(first).per_scored_image
+        seconds += min(images, 600) * first.features(workspace).pictures.seconds
+        return seconds + self._bytes_of(members) * _SECONDS_TO_SAVE_A_BYTE
+
+    def model_bytes(self, jobs: Sequence[Job]) -> int:
+        return self._bytes_of(_members_to_save(jobs))
+
+    def _bytes_of(self, members: Sequence[Job]) -> int:
+        trunks = {job.family.name: job.backbone(self._workspace).trunk for job in members}
+        branches = sum(self._speed(job).parameters for job in members)
+        return 4 * (branches + sum(map(parameter_count, trunks.values())))
 
     def memory(self, job: Job) -> int:
         """In bytes, beyond what any process takes that has loaded the libraries."""
@@ -92,42 +130,30 @@ class Estimates:
         return self._speeds[key]
 
 
+def _members_to_save(jobs: Sequence[Job]) -> list[Job]:
+    return [job for job in jobs if job.is_a_member and job.fold.name == "train"]
+
+
 def rows_to_fill(
     workspace: Workspace, jobs: Sequence[Job], *, all_of_them: bool = False
 ) -> dict[View, Rows]:
     """The rows that the jobs will read and that the cache lacks, or else `all_of_them`."""
-    folds = {job.fold for job in jobs}
+    families = {family.backbone_key: family for job in jobs for family in job.needs()}
+    read: dict[View, NDArray[np.bool_]] = defaultdict(
+        lambda: np.zeros(len(workspace.manifest), bool)
+    )
+    for job in jobs:
+        if not job.obstacle(workspace):
+            for family in job.needs():
+                for view, rows in enumerate(job.reads(workspace, family)):
+                    read[families[family.backbone_key], view][rows] = True
     found = {}
-    for family in {f.backbone_key: f for job in jobs for f in job.needs()}.values():
-        features = workspace.features(family)
-        for view, rows in enumerate(features.needed(folds)):
-            missing = rows if all_of_them else features.views[view].missing(rows)
-            if len(missing):
-                found[family, view] = missing
+    for (family, view), mask in read.items():
+        rows = np.flatnonzero(mask)
+        missing = rows if all_of_them else workspace.features(family).views[view].missing(rows)
+        if len(missing):
+            found[family, view] = missing
     return found
-
-
-def estimate(workspace: Workspace, jobs: Sequence[Job]) -> dict[str, Any]:
-    """What `benchmark --dry-run` prints. Its seconds are for one job at a time, and count the
-    families that may yet be dropped."""
-    estimates = Estimates(workspace)
-    jobs = [job for job in jobs if is_wanted(workspace.run, job)]
-    pending = [job for job in jobs if not workspace.run.job(job).finished]
-    seconds = sum(map(estimates.seconds, pending))
-    run_bytes = sum(map(estimates.stored_bytes, pending))
-    for family in {job.family.backbone_key: job.family for job in pending}.values():
-        weights = workspace.features(family).backbone.weights
-        run_bytes += sum(4 * tensor.numel() for tensor in weights.values())
-    cache_bytes = 0
-    for (family, view), rows in rows_to_fill(workspace, pending).items():
-        seconds += len(rows) * estimates.seconds_to_fill(family)
-        cache_bytes += len(rows) * workspace.features(family).views[view].row_bytes
-    return {
-        "jobs": [{"name": job.label, "finished": job not in pending} for job in jobs],
-        "seconds": seconds,
-        "run_bytes": run_bytes,
-        "cache_bytes": cache_bytes,
-    }
 
 
 def _measure(workspace: Workspace, job: Job) -> _Speed:
@@ -179,6 +205,14 @@ def _measure(workspace: Workspace, job: Job) -> _Speed:
 
 
 def _timed(work: Callable[[], object], device: torch.device) -> float:
+    """The best of a few times, if they are short. The first also pay for fresh memory."""
+    times: list[float] = []
+    while sum(times) < _TIMED_SECONDS and len(times) < _MOST_TIMINGS:
+        times.append(_timed_once(work, device))
+    return min(times)
+
+
+def _timed_once(work: Callable[[], object], device: torch.device) -> float:
     """On a CPU it counts this thread's own time, which other programs do not lengthen."""
     if device.type == "cpu":
         start = time.thread_time()

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from tailmean._core.errors import InputError, unknown
 from tailmean._core.job import Hyperparameters
+from tailmean._core.sizing import MOST_IMAGES
 from tailmean._core.tensors import prefixed
 from tailmean._dataset.names import match_classes, tidy
 from tailmean._dataset.split import sample
@@ -78,7 +79,7 @@ class HeadFromNames(Job):
         features, data = self.features(workspace), self.data(workspace)
         columns = [workspace.manifest.classes.index(name) for name in data.classes]
         prior = self._embeddings(workspace)[columns]
-        head, _ = fit_head(features, data, self.family, prior)
+        head, _ = fit_head(features, data, self.family, prior, most_rows=MOST_IMAGES)
         net = features.backbone.branch(len(data.classes), 0, workspace.device)
         net.load_head(head)
         rows = sample(data.domains, data.split.training, _JUDGED_ROWS)

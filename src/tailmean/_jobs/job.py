@@ -10,13 +10,20 @@ from typing import Any, ClassVar, Self
 import torch
 from torch import Tensor, nn
 
-from tailmean._core.errors import InputError, TailmeanError
+from tailmean._core.errors import TailmeanError
 from tailmean._core.hardware import borrowing, memory_advice
-from tailmean._core.job import Fold, Hyperparameters, JobId, Rehearsal, draw_hyperparameters
+from tailmean._core.job import (
+    FirstLook,
+    Fold,
+    Hyperparameters,
+    JobId,
+    Rehearsal,
+    draw_hyperparameters,
+)
 from tailmean._core.logits import PARTS
+from tailmean._core.manifest import Rows
 from tailmean._core.recipe import Family, Recipe
 from tailmean._core.tensors import prefixed
-from tailmean._dataset.folds import check_fold
 from tailmean._dataset.split import FoldData
 from tailmean._features.store import FeatureStore
 from tailmean._jobs.workspace import Workspace
@@ -50,6 +57,10 @@ class Job(JobId):
         """The families whose features it reads, its own first."""
         return [self.family]
 
+    def reads(self, workspace: Workspace, family: Family) -> list[Rows]:
+        """The rows that it reads of that family's first views."""
+        return workspace.features(family).needed(self.data(workspace))
+
     def waits_for(self) -> Sequence["Job"]:
         return ()
 
@@ -80,13 +91,9 @@ class Job(JobId):
 
     def obstacle(self, workspace: Workspace) -> str | None:
         """Why it is skipped: some of a fold's sources may be too few images or classes."""
-        if not isinstance(self.fold, Rehearsal):
+        if not isinstance(self.fold, Rehearsal | FirstLook):
             return None
-        try:
-            check_fold(self.fold, workspace.manifest, self.recipe.splitting)
-        except InputError as error:
-            return str(error)
-        return None
+        return workspace.obstacle(self.fold, self.recipe.splitting)
 
     @property
     def steps(self) -> int:
@@ -95,8 +102,7 @@ class Job(JobId):
 
     @property
     def images_a_step(self) -> int:
-        sampling = self.family.sampling
-        return sampling.batch_size * min(len(self.fold.sources), sampling.domains_per_step)
+        return self.family.sampling.images_a_step(len(self.fold.sources))
 
     def images_scored(self, workspace: Workspace) -> int:
         """About how many images go through a network outside its steps. It is for estimates."""
@@ -132,7 +138,7 @@ class Job(JobId):
                 if not workspace.run.job(other).finished:
                     raise TailmeanError(f"It needs {other.title}, which did not finish.")
             for family in self.needs():
-                workspace.features(family).prepare(self.fold)
+                workspace.features(family).prepare(self.reads(workspace, family))
             try:
                 self._run(workspace, folder)
             except Diverged as error:

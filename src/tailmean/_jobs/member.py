@@ -6,11 +6,12 @@ from typing import ClassVar
 
 from torch import Tensor
 
-from tailmean._core.job import Fold, Hyperparameters
+from tailmean._core.job import FirstLook, Fold, Hyperparameters
 from tailmean._core.recipe import Family, Recipe
 from tailmean._core.tensors import under
 from tailmean._jobs.head_from_names import HeadFromNames
 from tailmean._jobs.job import Job
+from tailmean._jobs.probe_alone import ProbeAlone
 from tailmean._jobs.trained import Trained
 from tailmean._jobs.workspace import Workspace
 from tailmean._scoring.lagging import lagging_members
@@ -32,6 +33,8 @@ class Member(Trained):
 
 
 def member_jobs(fold: Fold, recipe: Recipe, family: Family, objective: str) -> list[Job]:
+    if isinstance(fold, FirstLook):
+        return [ProbeAlone(fold=fold, recipe=recipe, family=family)]
     if family.probing.from_names:
         trials = range(recipe.splitting.trials)
         return [HeadFromNames(fold=fold, index=i, recipe=recipe, family=family) for i in trials]

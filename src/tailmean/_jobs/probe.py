@@ -9,6 +9,7 @@ from torch import Tensor
 
 from tailmean._core.job import Hyperparameters
 from tailmean._core.recipe import Family
+from tailmean._core.sizing import MOST_IMAGES
 from tailmean._dataset.split import FoldData, sample
 from tailmean._features.store import FeatureStore
 from tailmean._jobs.invariances import Invariances
@@ -22,7 +23,7 @@ from tailmean._training.inference import run_over
 from tailmean._training.probe import fit_probe, fit_ridge
 
 _ROWS = 20_000
-"""Bounds the probe's time and memory. Its members go on to train on all the images."""
+"""Bounds the probe's time where each image goes through a whole network."""
 _FEWEST_ROWS = 1000
 
 
@@ -43,8 +44,8 @@ class Probe(Job):
 
     def _most_rows(self, workspace: Workspace) -> int:
         """Through a whole network each costs a third of a trained image, so a short run has few."""
-        if not self.backbone(workspace).trunk.empty:
-            return _ROWS
+        if not self.backbone(workspace).trunk.empty:  # No image is to pass the trunk in vain.
+            return MOST_IMAGES
         trained = self.family.training.steps * self.images_a_step
         return min(_ROWS, max(_FEWEST_ROWS, trained // 3))
 
@@ -73,16 +74,18 @@ def fit_head(
     *,
     refuted: Collection[str] = (),
     most_rows: int = _ROWS,
+    augmented: bool = True,
 ) -> tuple[dict[str, Tensor], float]:
     """What a branch's `load_head` takes, and the penalty that it was fitted with.
 
-    It learns from the plain images, and from their first augmented view where they have one.
+    It learns from the plain images, and from their first `augmented` view where they have one.
     """
-    sources = len(set(data.domains[data.split.training]))
-    rows = sample(data.domains, data.split.training, max(1, most_rows // sources))
+    rows = data.split.training
+    if len(rows) > most_rows:
+        rows = sample(data.domains, rows, max(1, most_rows // len(set(data.domains[rows]))))
     by_view = [(features.plain, rows)]
-    if len(features.views) > 1:
-        by_view.append((features.views[1], np.intersect1d(rows, features.viewed(data.fold))))
+    if augmented and len(features.views) > 1:
+        by_view.append((features.views[1], np.intersect1d(rows, features.viewed(data))))
     rows = np.concatenate([own for _, own in by_view])
 
     def over_views(read: Callable[[Tensor], Tensor]) -> Tensor:

@@ -1,19 +1,23 @@
 """What the jobs of one process share: each family's features, and each fold's data."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 
 from tailmean._core.architecture import Architecture
+from tailmean._core.errors import InputError
 from tailmean._core.job import Fold
 from tailmean._core.manifest import Manifest, Rows
 from tailmean._core.progress import Advance
-from tailmean._core.recipe import Encoder, Family, Splitting
+from tailmean._core.recipe import Encoder, Family, Recipe, Splitting
 from tailmean._core.resize import Resize, share_one_picture
+from tailmean._dataset.folds import check_fold
 from tailmean._dataset.split import FoldData, fold_data
 from tailmean._features.pixels import Pictures
 from tailmean._features.precision import with_chosen_precision
@@ -63,6 +67,9 @@ class Workspace:
         self.embeddings: dict[str, torch.Tensor] = {}
         """Of class names, by key, until the run has recorded them."""
         self._data: dict[tuple[Fold, Splitting, int], FoldData] = {}
+        self._obstacles: dict[tuple[Fold, Splitting], str | None] = {}
+        self.speeds: dict[str, Any] = {}
+        """What `estimate.py` has timed, by network."""
 
     def load(self, families: Sequence[Family]) -> None:
         """Fetch the backbones of a model's families. They share one picture of each image."""
@@ -113,7 +120,34 @@ class Workspace:
             left += max(lefts)
         return left
 
+    def obstacle(self, fold: Fold, splitting: Splitting) -> str | None:
+        """Why the fold cannot be trained, if it cannot."""
+        if (key := (fold, splitting)) not in self._obstacles:
+            self._obstacles[key] = None
+            try:
+                check_fold(fold, self.manifest, splitting)
+            except InputError as error:
+                self._obstacles[key] = str(error)
+        return self._obstacles[key]
+
     def data(self, fold: Fold, splitting: Splitting, trial: int) -> FoldData:
         if (key := (fold, splitting, trial)) not in self._data:
             self._data[key] = fold_data(self.manifest, *key)
         return self._data[key]
+
+
+class Workspaces:
+    """For trying several recipes on one run. Those that need the same features share one."""
+
+    def __init__(
+        self, run: RunFolder, manifest: Manifest, cache: Path, trains_on: torch.device
+    ) -> None:
+        self._new = partial(Workspace, run, manifest, cache, trains_on=trains_on)
+        self._made: dict[Hashable, Workspace] = {}
+
+    def of(self, recipe: Recipe, device: torch.device) -> Workspace:
+        key = device, *((f.name, f.encoder, f.augmenting) for f in recipe.families)
+        if key not in self._made:
+            self._made[key] = self._new(device)
+            self._made[key].load(recipe.families)
+        return self._made[key]

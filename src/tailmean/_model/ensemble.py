@@ -11,9 +11,10 @@ from pydantic import TypeAdapter
 
 from tailmean._core.arrays import Array, library_of
 from tailmean._core.errors import InputError
+from tailmean._core.progress import say
 from tailmean._core.tensors import prefixed, under
 from tailmean._model.card import Card
-from tailmean._model.history import Action, Step
+from tailmean._model.history import PROVISIONAL, Action, Step
 from tailmean._model.networks import Networks
 from tailmean._model.outputs import NetworkOutputs, Outputs
 from tailmean._model.parts import Parts
@@ -110,20 +111,24 @@ class Ensemble:
         arrays = map(atomic.checksum_of_arrays, (self.networks.arrays, self.parts.stored()))
         return atomic.checksum_of_json([self.card.deciding(), *arrays])
 
-    def save(self, folder: Path) -> None:
+    def save(self, folder: Path, *, with_graphs: bool = True) -> None:
         text = readme(self.card, self.parts, self.fingerprint)
-        model_folder.write(folder, *self._stored(), self.networks.graphs(), text)
+        graphs = self.networks.graphs() if with_graphs else {}
+        model_folder.write(folder, *self._stored(), graphs, text)
 
     @classmethod
     def load(cls, folder: Path) -> Self:
         stored = model_folder.read(folder)
         try:
-            return cls._restored(*stored)
+            ensemble = cls._restored(*stored)
         except InputError:  # Such as a missing extra, which is no damage.
             raise
         except (KeyError, TypeError, ValueError, RuntimeError, zlib.error) as error:
             why = f"it does not fit its weights: {' '.join(str(error).split())}"[:300]
             raise model_folder.damaged(folder, why) from error
+        if ensemble.card.history.provisional:
+            say(f"Note: {PROVISIONAL}")
+        return ensemble
 
 
 def _require_consistent(card: Card, parts: Parts) -> None:

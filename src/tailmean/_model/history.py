@@ -8,6 +8,10 @@ Action = Literal[
     "ridge", "train", "unlabelled", "calibrate", "soup", "distill", "float32", "fewer_bits"
 ]
 """The first three are `adapt`'s, and the last two `export`'s."""
+PROVISIONAL = (
+    "This model is provisional: it rests on a linear probe, which train fitted early on some of "
+    "the images. The run saves the trained model when it ends, or when its command is repeated."
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,6 +82,8 @@ class History:
     """Both are this model's own, and never a parent's."""
     steps: Sequence[Step] = ()
     """The oldest first."""
+    provisional: bool = False
+    """Whether its networks are only the probe that a run saves early."""
 
     def after(self, step: Step, *, keeps_scores: bool = False) -> Self:
         """The scores go, unless they are known to be those of the model that `step` makes."""

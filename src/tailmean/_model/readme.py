@@ -11,7 +11,7 @@ from typing import Any
 from tailmean._core.recipe import SMALL_CNN
 from tailmean._core.text import count, markdown_text, percent, printable
 from tailmean._model.card import Card, FamilyCard
-from tailmean._model.history import Origin, Score
+from tailmean._model.history import PROVISIONAL, Origin, Score
 from tailmean._model.holdings import holdings
 from tailmean._model.parts import Parts
 from tailmean._model.promise_text import how_made, promised, what_is_right
@@ -60,6 +60,7 @@ def readme(card: Card, parts: Parts, fingerprint: str) -> str:
     paragraphs = [
         _front_matter(card, fingerprint),
         f"# Image classifier {fingerprint}",
+        *([f"**{PROVISIONAL}**"] if card.history.provisional else []),
         "A model of tailmean. `tailmean.load(FOLDER)` opens it, and `tailmean predict FOLDER "
         "IMAGES` labels images. The name above is its fingerprint, which its server and its log "
         "give too.",

@@ -252,6 +252,8 @@ def notes(summary: Summary) -> list[str]:
         listed = ", ".join(f"{name} in {target}" for target, name in sorted(unscored))
         found.append(f"Left out of the means, as it is unknown or never varies there: {listed}.")
     found += _leaks(summary)
+    if unused := summary.get("unused"):
+        found.append(f"Not used, to save time (source_images): {count(unused)} of the sources.")
     found += [f"Left out, {reason}." for reason in summary["diverged"]]
     found += [
         f"Left out of the ensembles, {label}: it is far behind the others on validation. The "

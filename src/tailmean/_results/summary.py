@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tailmean._dataset.split import target_rows
+from tailmean._dataset.split import target_rows, unused_images
 from tailmean._methods.table import METHODS
 from tailmean._results.fold import FoldResults
 from tailmean._results.scores import Scores
@@ -43,6 +43,7 @@ def summarise(run: RunFolder, folds: Sequence[FoldResults]) -> dict[str, Any]:
             for member in family.lagging
         ],
         "leaked_validation": len({row for fold in folds for row in fold.split.leaked_validation}),
+        "unused": unused_images(run.manifest, run.folds, run.recipe.splitting),
         "results": results,
         "averages": _averages(task, averaged) if complete else [],
         "differences": _differences(finished, targets) if complete else [],

@@ -106,6 +106,7 @@ def make_app(
         "model": runner.ensemble.fingerprint,
         "audit": asdict(runner.card)["audit"],
         "rule": promise and promise.stated(),
+        "provisional": runner.card.history.provisional,
     }
     card, task, recent = runner.card, runner.ensemble.task, Recent()
     if card.per_label:

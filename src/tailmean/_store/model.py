@@ -17,11 +17,15 @@ from tailmean._store.run import RunFolder
 _HEAD = "model.json"
 
 
+def exists(folder: Path) -> bool:
+    return (folder / _HEAD).is_file()
+
+
 def find(path: str | os.PathLike[str]) -> Path:
     """The model folder that MODEL stands for."""
     run = RunFolder(path)
     for folder in (run.path, run.model):
-        if (folder / _HEAD).is_file():
+        if exists(folder):
             if folder == run.model and run.exists:
                 run.head  # noqa: B018 (a newer run is refused here)
             return folder

@@ -4,6 +4,7 @@ import dataclasses
 import hashlib
 import json
 import os
+import shutil
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
@@ -16,7 +17,7 @@ from pydantic import TypeAdapter
 
 from tailmean._core.arguments import as_path
 from tailmean._core.errors import InputError
-from tailmean._core.job import Fold, JobId
+from tailmean._core.job import FirstLook, Fold, JobId
 from tailmean._core.manifest import Manifest
 from tailmean._core.recipe import Recipe
 from tailmean._core.scale import Scale
@@ -144,6 +145,10 @@ class RunFolder:
 
     def job(self, job: JobId) -> JobFolder:
         return JobFolder(self.path / "jobs" / job.fold.name / job.name, job)
+
+    def discard_first_look(self) -> None:
+        """Its job is of no use once the trained model is saved."""
+        shutil.rmtree(self.path / "jobs" / FirstLook.name, ignore_errors=True)
 
     def board(self, job: JobId, *, again: bool) -> Path:
         """Where TensorBoard finds a job's curves, or those of its retraining."""

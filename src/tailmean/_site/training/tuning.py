@@ -80,7 +80,7 @@ class Tuner:
         with progress("Computing features") as advance:
             if without_room := self._features.plain.fill(np.arange(len(table)), advance):
                 warn_no_room(without_room)
-        self._features.prepare(self._fold)
+        self._features.prepare([np.arange(len(table))])
 
     def tuned(
         self, member: Branch, kind: str, index: int, rows: Rows, on_step: Callable[[int], None]
@@ -114,7 +114,7 @@ class Tuner:
         split = Split(
             training=rows, validation=none, unseen=none, leaked_validation=none, leaked_unseen=none
         )
-        data = FoldData(self._fold, split, table.classes, table.labels, table.domains, {})
+        data = FoldData(self._fold, split, table.classes, table.labels, table.domains, {}, none)
         hyper = draw_hyperparameters(job, job.index, family, Splitting())
         batches = features.batches(data, rows, family.sampling, hyper)
         at_site = table.labels[np.intersect1d(rows, table.rows_of(SITE))]

@@ -1,0 +1,118 @@
+"""`--time`: the most effort that fits, as defaults which a new run then keeps like any others."""
+
+import math
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from tailmean._api.data_defaults import data_defaults
+from tailmean._core.durations import as_flag
+from tailmean._core.effort import Effort, beyond_the_preset, up_to_the_preset
+from tailmean._core.errors import InputError
+from tailmean._core.job import Fold
+from tailmean._core.manifest import Manifest
+from tailmean._core.presets import FOLLOWING_THE_DATA
+from tailmean._core.recipe import Recipe
+from tailmean._core.settings import Settings, key_of, resolve
+from tailmean._core.sizing import MOST_IMAGES, UsualPictures
+from tailmean._core.text import duration
+from tailmean._dataset.folds import check_fold
+from tailmean._dataset.split import limit_within, source_classes
+
+_USUAL_SIZE = 224
+_SPARE = 1.15
+"""The least time that is named must still do when the next command times this machine anew."""
+_FEWEST_OF_A_CLASS = 5
+"""In each source, so that one of them validates."""
+
+
+@dataclass(frozen=True)
+class Planner:
+    """For one new run. It changes none of the settings that the user has `given`."""
+
+    given: Settings
+    manifest: Manifest
+    folds: Sequence[Fold]
+    pictures: UsualPictures
+
+    def defaults(self, effort: Effort) -> Settings:
+        preset = resolve(self.given)
+        chosen = self._limit(effort, preset) | self._families(effort, preset)
+        recipe = resolve(self.given, chosen)
+        chosen |= data_defaults(
+            recipe, self.given, self.manifest, self.folds, self.pictures, with_detail=effort.detail
+        )
+        return chosen | self._shares(effort, resolve(self.given, chosen))
+
+    def _limit(self, effort: Effort, preset: Recipe) -> Settings:
+        if effort.images >= MOST_IMAGES:
+            return {}
+        classes = max(len(source_classes(self.manifest, fold)) for fold in self.folds)
+        limit = limit_within(self.manifest, self.folds, round(effort.images))
+        return {"source_images": limit and max(limit, _FEWEST_OF_A_CLASS * classes)}
+
+    def _families(self, effort: Effort, preset: Recipe) -> Settings:
+        """One that the user has described stays."""
+        described = {key.rpartition(".")[0] for key in self.given}
+        if self.given.get("descriptions"):
+            described |= {each.name for each in preset.families if each.probing.from_names}
+        names = [
+            f.name for f in preset.families[1:] if effort.other_families or f.name in described
+        ]
+        if effort.whole_networks:
+            names.append("whole")
+        return {"families": tuple(names)}
+
+    def _shares(self, effort: Effort, recipe: Recipe) -> Settings:
+        shares: Settings = {} if effort.rehearsals else {"held_out": 0}
+        for family in recipe.families:
+            own = {
+                "members": max(1, round(effort.members * family.ensembling.members)),
+                "steps": math.ceil(effort.steps * family.training.steps),
+            }
+            asked = {key_of(family.name, name) for name in ("augment", "member_augment")}
+            if not effort.views and asked.isdisjoint(self.given):
+                own["views"] = 0
+            shares |= {key_of(family.name, name): value for name, value in own.items()}
+        # Nothing is known of the sizes that the user's own backbone takes.
+        if effort.side < 1 and recipe.lead.encoder.pretrained and "backbone" not in self.given:
+            shares["image_size"] = round(effort.side * _USUAL_SIZE)
+        return shares
+
+    def is_possible(self, defaults: Settings) -> bool:
+        """Too few images may leave a fold nothing to validate on."""
+        splitting = resolve(self.given, defaults).splitting
+        try:
+            for fold in self.folds:
+                check_fold(fold, self.manifest, splitting)
+        except InputError:
+            return False
+        return True
+
+
+def defaults_within(
+    planner: Planner, seconds: float, ends_at: Callable[[Settings], float], *, has_gpu: bool
+) -> Settings:
+    """`ends_at` says after how many seconds the command would end, with those defaults."""
+    ladder = _distinct([planner.defaults(effort) for effort in up_to_the_preset()])
+    ladder = ladder[bisect_left(ladder, True, key=planner.is_possible) :]
+    if ends_at(ladder[-1]) <= seconds:
+        best = ladder[-1]
+        if resolve(planner.given).preset in FOLLOWING_THE_DATA:
+            for defaults in map(planner.defaults, beyond_the_preset(has_gpu=has_gpu)):
+                if ends_at(defaults) > seconds:
+                    break
+                best = defaults
+        return best
+    fitting = bisect_left(ladder, True, hi=len(ladder) - 1, key=lambda d: ends_at(d) > seconds)
+    if not fitting:
+        least = as_flag(_SPARE * ends_at(ladder[0]))
+        raise InputError(
+            f"{duration(seconds)} is too little for this data on this machine. The least that "
+            f"would do is --time {least}."
+        )
+    return ladder[fitting - 1]
+
+
+def _distinct(ladder: list[Settings]) -> list[Settings]:
+    return [each for i, each in enumerate(ladder) if [each] != ladder[i + 1 : i + 2]]

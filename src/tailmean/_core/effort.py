@@ -1,0 +1,73 @@
+"""In which order more time is spent. docs/results.md has the measurements behind that order."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+
+@dataclass(frozen=True, kw_only=True)
+class Effort:
+    """How much of its preset a run gets, and what beyond it. The defaults are the preset itself."""
+
+    steps: float = 1.0
+    """A share of each family's."""
+    side: float = 1.0
+    """A share of the lead's pixels a side."""
+    images: float = math.inf
+    """At most so many in a fold's sources."""
+    other_families: bool = True
+    views: bool = True
+    rehearsals: bool = True
+    members: float = 1.0
+    """A share of each family's."""
+    detail: bool = True
+    """Whether large pictures add their family."""
+    whole_networks: bool = False
+    """Whether it adds the family `whole`."""
+
+
+_LEAST = Effort(
+    steps=0.25,
+    side=0.5,
+    images=100,
+    other_families=False,
+    views=False,
+    rehearsals=False,
+    members=0,
+    detail=False,
+)
+_STRIDE = 1.15
+
+
+def _between(first: float, last: float) -> list[float]:
+    count = math.ceil(math.log(last / first, _STRIDE))
+    return [first * (last / first) ** (i / count) for i in range(1, count)] + [last]
+
+
+_UP_TO_THE_PRESET: list[tuple[str, list[Any]]] = [
+    ("images", _between(100, 300)),
+    ("side", [0.75, 1.0]),
+    ("steps", _between(0.25, 1)),
+    ("images", _between(300, 1500)),
+    ("other_families", [True]),
+    ("views", [True]),
+    ("rehearsals", [True]),
+    ("images", [*_between(1500, 100_000), math.inf]),
+    ("members", [1 / 3, 1 / 2, 2 / 3, 5 / 6, 1.0]),
+    ("detail", [True]),
+]
+"""Each row keeps what the rows before it have bought."""
+
+
+def up_to_the_preset() -> list[Effort]:
+    """From the least to the preset's own."""
+    efforts = [_LEAST]
+    for name, values in _UP_TO_THE_PRESET:
+        efforts += [replace(efforts[-1], **{name: value}) for value in values]
+    return efforts
+
+
+def beyond_the_preset(*, has_gpu: bool) -> Iterator[Effort]:
+    if has_gpu:
+        yield Effort(whole_networks=True)
