@@ -32,7 +32,7 @@ def command(source: str, cache: Path, *words: object) -> dict[str, Any]:
     """Its seconds, its output, the peak memory of all its processes, and its forecasts."""
     environment = os.environ | {"PYTHONPATH": source, "TAILMEAN_CACHE": str(cache)}
     line = [sys.executable, "-m", "tailmean", *map(str, words)]
-    forecasts, peak, ended = [], 0, threading.Event()
+    forecasts, peak, ended, provisional = [], 0, threading.Event(), None
 
     def watch(parent: psutil.Process) -> None:
         nonlocal peak
@@ -53,6 +53,8 @@ def command(source: str, cache: Path, *words: object) -> dict[str, Any]:
         messages = []
         for message in process.stderr:
             messages.append(message)
+            if message.startswith("A provisional model is ready"):
+                provisional = time.monotonic() - start
             if found := _LEFT.search(message):
                 percent, hours, minutes, seconds = map(int, found.groups())
                 said = 3600 * hours + 60 * minutes + seconds
@@ -65,6 +67,7 @@ def command(source: str, cache: Path, *words: object) -> dict[str, Any]:
         out.seek(0)
         return {
             "seconds": end - start,
+            "provisional_after": provisional,
             "peak_gb": peak / 1e9,
             "output": out.read(),
             "left": [(percent, said, round(end - at)) for percent, said, at in forecasts],

@@ -6,7 +6,6 @@ domain scored with the average at each checkpoint.
 """
 
 import copy
-import functools
 import os
 from pathlib import Path
 
@@ -66,17 +65,6 @@ def train_member(
         if step % every == 0 or step == steps:
             scores += [accuracy(average, part, device) for part in scored]
     return scores
-
-
-@functools.cache
-def _trunk() -> nn.Module:
-    """The default trunk's eleven blocks. Speed does not depend on the weights."""
-    return timm.create_model("vit_small_patch14_dinov2", img_size=224, depth=11).eval()
-
-
-@torch.no_grad()
-def trunk_pass() -> None:
-    _trunk().forward_features(torch.ones(BATCH, 3, 224, 224))
 
 
 @torch.no_grad()

@@ -5,8 +5,8 @@ import pytest
 from toy import DOMAINS, QUICK, accuracies, picture, tensor_files
 
 import tailmean
-from tailmean._api.run_plan import plan_run
 from tailmean import InputError
+from tailmean._api.run_plan import plan_run
 from tailmean._core.presets import PRESETS
 from tailmean._results.fold import fold_results
 from tailmean._store.run import RunFolder

@@ -33,3 +33,18 @@ def test_the_outputs_and_gradients_are_those_of_float64(monkeypatch, shape, layo
     exact = gradients(copy.deepcopy(layer).double(), x.double(), again=again)
     for found, expected in zip(ours, exact, strict=True):
         assert (found - expected).norm() <= 1e-5 * expected.norm()
+
+
+def test_a_convnext_block_in_bfloat16_is_as_near_to_float32_when_it_is_rerouted(monkeypatch):
+    from timm.models.convnext import ConvNeXtBlock
+
+    monkeypatch.setattr(convolutions, "_pays", lambda _: True)
+    block = ConvNeXtBlock(8, conv_mlp=True, ls_init_value=1.0).to(memory_format=torch.channels_last)
+    x = torch.randn(2, 8, 6, 5).to(memory_format=torch.channels_last)
+    exact = gradients(block, x)
+    x.requires_grad_()
+    with torch.autocast("cpu", torch.bfloat16), convolutions.fast_convolutions(block, x.device):
+        y = block(x)
+    ours = [y, *torch.autograd.grad(y.square().sum(), [x, *block.parameters()])]
+    for found, expected in zip(ours, exact, strict=True):
+        assert (found - expected).norm() <= 0.03 * expected.norm()
