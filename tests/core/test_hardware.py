@@ -47,6 +47,7 @@ def test_apples_gpu_is_used_only_when_it_is_named(monkeypatch):
 
 
 def test_a_model_convolves_without_tf32_and_leaves_the_callers_setting(cnn_run, monkeypatch):
+    monkeypatch.setattr("tailmean._model.networks.Networks.graphs", lambda _: {})  # As on a GPU.
     runner, seen = runner_of(tailmean.load(cnn_run, device="cpu")), []
     convolutions = torch.backends.cudnn.conv
     before, size = convolutions.fp32_precision, runner.card.resize.height
