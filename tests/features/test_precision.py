@@ -34,7 +34,8 @@ def test_int8_is_the_default_and_its_model_answers_alike_on_any_machine(
     ensemble = Ensemble.load(vit_run.path / "model")
     paths = sorted(sites.glob("south/*/*.png"))
     images = np.stack([ensemble.card.resize(tailmean.read_image(path)) for path in paths])
-    in_float32 = ensemble.networks(ensemble.card, torch.from_numpy(images)).logits.softmax(-1)
+    logits = ensemble.networks.modules(ensemble.card, torch.from_numpy(images)).logits
+    in_float32 = logits.softmax(-1)
     np.testing.assert_allclose(tailmean.load(vit_run).predict_proba(paths), in_float32, atol=1e-5)
     without_kernels(monkeypatch)
     np.testing.assert_allclose(tailmean.load(vit_run).predict_proba(paths), in_float32, atol=1e-5)

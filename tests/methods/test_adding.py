@@ -13,6 +13,7 @@ import tailmean
 ADDITIONS = {
     "_core/presets.py": 'FAMILIES["twin"] = {"image_size": 16}',
     "_task/one_class.py": 'METRICS["half"] = Metric("Half", lambda logits, labels: 0.5)',
+    "_report/opening.py": '_FURTHER["half"] = ("half", "It is always a half.")',
     "_training/averagers.py": """
 class Latest(MovingAverage):
     def _weight(self):

@@ -15,7 +15,7 @@ STORED = sorted(str(card.parent.relative_to(FIXTURES)) for card in FIXTURES.rglo
 @pytest.mark.parametrize("name", STORED)
 def test_a_stored_model_opens_whole_and_is_the_same_once_saved_again(name, tmp_path):
     ensemble = Ensemble.load(FIXTURES / name)
-    assert ensemble.card.task == "class"
+    assert (ensemble.card.task == "class") == ("/tasks/" not in name)
     kept = [array.ravel().tolist() for array in ensemble.parts.stored().values()]
     (weights,) = (FIXTURES / name).glob("weights-*")
     for key, array in safetensors.numpy.load_file(weights).items():
@@ -33,7 +33,8 @@ def test_a_stored_model_opens_whole_and_is_the_same_once_saved_again(name, tmp_p
         (lambda model: model.with_parts(lesson=None), "not what it holds"),
     ],
 )
-def test_a_card_that_does_not_fit_its_parts_is_refused(change, cause, tmp_path):
+def test_a_card_that_does_not_fit_its_parts_is_refused(change, cause, tmp_path, monkeypatch):
+    monkeypatch.setattr("tailmean._model.ensemble.readme", lambda *_: "")  # It needs a sound card.
     change(Ensemble.load(FIXTURES / "format-3/adapted")).save(tmp_path)
     with pytest.raises(tailmean.InputError, match=cause):
         tailmean.load(tmp_path)

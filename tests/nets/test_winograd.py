@@ -14,7 +14,7 @@ CPU = torch.device("cpu")
 
 @pytest.fixture(autouse=True)
 def on_any_cpu_and_size(monkeypatch):
-    monkeypatch.setattr(convolutions, "_pays", lambda _: True)
+    monkeypatch.setattr("torch.backends.cpu.get_cpu_capability", lambda: "AVX2")
     monkeypatch.setattr(winograd, "gains", lambda *_: True)
 
 
