@@ -40,6 +40,7 @@ nav:
   - How to:
       - data.md
       - tasks.md
+      - time.md
       - models.md
       - shipping.md
       - new-site.md
