@@ -1,14 +1,16 @@
 import json
 import re
 
+import numpy as np
 import pytest
 from toy import QUICK, tensor_files, write_sites
 
 import tailmean
-from tailmean._api import budget, run_plan
+from tailmean._api import adapt_sources, budget, run_plan
 from tailmean._core import sizing
 from tailmean._core.effort import Effort
 from tailmean._core.settings import resolve
+from tailmean._dataset.split import used_rows
 from tailmean._executors import forecast
 from tailmean._executors.tasks import Task
 from tailmean._features.store import FeatureStore
@@ -196,6 +198,18 @@ def test_an_image_teaches_or_goes_through_no_trunk(many, tuned, tmp_path, monkey
     assert "on 60 of the sources' 180 images" in capsys.readouterr().err
     card = json.loads((run.path / "model" / "model.json").read_text())
     assert [source["images"] for source in card["history"]["sources"]] == [30, 30]
+
+
+def test_later_verbs_keep_to_the_images_that_were_used(many, tuned, tmp_path):
+    run = tailmean.train(many, tmp_path / "run", holdout="south", source_images=15, **tuned)
+    folder, model = RunFolder(run), tailmean.load(run)
+    rows = used_rows(folder.manifest, ["east", "north"], folder.recipe.splitting)
+    used = {folder.manifest.paths[row] for row in rows}
+    nearest = tailmean.explain(run, many / "south/down/00.png")["nearest"]
+    assert nearest
+    assert {each["path"] for each in nearest} <= used
+    picked = adapt_sources._of_run(model, folder, many, np.zeros(0, np.int64))
+    assert len(picked.labels) == 24
 
 
 def test_a_preset_of_fixed_length_keeps_it(many, tmp_path, monkeypatch):

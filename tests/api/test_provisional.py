@@ -56,6 +56,12 @@ def test_what_is_made_from_it_says_so_too(early, tmp_path):
     assert is_provisional(tmp_path)
 
 
+def test_it_is_explained_and_not_collapsed(early, sites, tmp_path):
+    assert tailmean.explain(early, sites / "north/down/00.png")["nearest"] == []
+    with pytest.raises(tailmean.InputError, match="provisional model is one network already"):
+        tailmean.collapse(early, out=tmp_path / "one")
+
+
 def test_the_run_ends_as_if_it_had_had_none(early, vit_run, sites, tuned, tmp_path):
     run = tailmean.train(sites, shutil.copytree(early, tmp_path / "run"), holdout="south", **tuned)
     assert not is_provisional(run.path)

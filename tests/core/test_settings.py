@@ -39,7 +39,10 @@ def test_a_settings_file_is_read_with_or_without_a_bom(tmp_path, encoding):
         ({"cnn.lrr": 1}, "Did you mean 'cnn.lr'"),
         ({"cnn.members": 0}, "'cnn.members' must be"),
         ({"preset": "fast", "cnn.lr": 1}, "families=cnn"),
-        ({"families": "vit"}, "needs a backbone: --set vit.backbone=NAME.*cnn, detail, whole, text"),
+        (
+            {"families": "vit"},
+            "needs a backbone: --set vit.backbone=NAME.*cnn, detail, whole",
+        ),
         ({"families": "main"}, "List only the others"),
         ({"families": "ent", "ent.backbone": "a"}, "'ent' is taken"),
         ({"families": "My/own"}, "cannot name a family"),

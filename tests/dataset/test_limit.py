@@ -21,9 +21,9 @@ def used(manifest, limit):
     return used_rows(manifest, ["d0"], Splitting(source_images=limit))
 
 
-def test_a_rare_class_loses_nothing_until_the_others_are_as_few():
+def test_each_class_has_a_few_images_and_then_its_own_share():
     counts = {n: np.bincount(SITES.labels[used(SITES, n)]).tolist() for n in (12, 46, 100, 0)}
-    assert counts == {12: [4, 4, 4], 46: [20, 20, 6], 100: [70, 24, 6], 0: [170, 24, 6]}
+    assert counts == {12: [4, 4, 4], 46: [36, 5, 5], 100: [83, 12, 5], 0: [170, 24, 6]}
 
 
 def test_a_higher_limit_keeps_the_images_of_a_lower_one():
@@ -33,7 +33,7 @@ def test_a_higher_limit_keeps_the_images_of_a_lower_one():
 def test_the_users_own_validation_images_get_their_share():
     splits = tuple(VALIDATION * (row % 2) for row in range(len(SITES)))
     manifest = replace(SITES, splits=splits, labels=np.arange(len(SITES)) // 2 % 2)
-    assert manifest.declared(used(manifest, 50), VALIDATION).sum() == 10
+    assert manifest.declared(used(manifest, 50), VALIDATION).sum() == pytest.approx(25, abs=1)
 
 
 def test_every_fold_and_rehearsal_keeps_to_the_same_images_and_scores_all_the_unseen():

@@ -56,7 +56,7 @@ def test_the_command_passes_on_the_names_that_it_goes_by(cnn_run, cli, monkeypat
             return "0.0.0.0", 8000
 
     given = []
-    monkeypatch.setattr(Server, "__init__", lambda self, app, names: given.append(names))
+    monkeypatch.setattr(Server, "__init__", lambda self, app, names, _: given.append(names))
     monkeypatch.setattr(Server, "run", lambda *_: None)
     cli("serve", cnn_run.path, "--port", "0")
     cli("serve", cnn_run.path, "--port", "0", "--allow-host", f"https://{PROXIED.upper()}/")

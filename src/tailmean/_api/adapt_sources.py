@@ -65,7 +65,9 @@ def find_sources(
 def _of_run(model: Model, run: RunFolder, given: PathLike | Table, taught: Rows) -> Picked:
     ensemble, stored = runner_of(model).ensemble, run.manifest
     rows = source_rows(stored, run.folds[0].sources)
-    validated = ensemble.parts.files.validated
+    learned, validated = ensemble.parts.files.learned, ensemble.parts.files.validated
+    if len(learned):  # A limit on the images, or a provisional model, may have left some out.
+        rows = np.setdiff1d(rows, _without(stored, rows, learned))
     rows = _without(stored, rows, taught if validated is None else np.r_[taught, validated])
     rows = some_sources(stored, rows)
     wanted = replace(

@@ -17,13 +17,12 @@ from tailmean._core.settings import Settings, key_of, resolve
 from tailmean._core.sizing import MOST_IMAGES, UsualPictures
 from tailmean._core.text import duration
 from tailmean._dataset.folds import check_fold
+from tailmean._dataset.limit import FEWEST_OF_A_CLASS
 from tailmean._dataset.split import limit_within, source_classes
 
 _USUAL_SIZE = 224
 _SPARE = 1.15
 """The least time that is named must still do when the next command times this machine anew."""
-_FEWEST_OF_A_CLASS = 5
-"""In each source, so that one of them validates."""
 
 
 @dataclass(frozen=True)
@@ -37,19 +36,19 @@ class Planner:
 
     def defaults(self, effort: Effort) -> Settings:
         preset = resolve(self.given)
-        chosen = self._limit(effort, preset) | self._families(effort, preset)
+        chosen = self._limit(effort) | self._families(effort, preset)
         recipe = resolve(self.given, chosen)
         chosen |= data_defaults(
             recipe, self.given, self.manifest, self.folds, self.pictures, with_detail=effort.detail
         )
         return chosen | self._shares(effort, resolve(self.given, chosen))
 
-    def _limit(self, effort: Effort, preset: Recipe) -> Settings:
+    def _limit(self, effort: Effort) -> Settings:
         if effort.images >= MOST_IMAGES:
             return {}
         classes = max(len(source_classes(self.manifest, fold)) for fold in self.folds)
         limit = limit_within(self.manifest, self.folds, round(effort.images))
-        return {"source_images": limit and max(limit, _FEWEST_OF_A_CLASS * classes)}
+        return {"source_images": limit and max(limit, FEWEST_OF_A_CLASS * classes)}
 
     def _families(self, effort: Effort, preset: Recipe) -> Settings:
         """One that the user has described stays."""
@@ -94,17 +93,14 @@ def defaults_within(
     planner: Planner, seconds: float, ends_at: Callable[[Settings], float], *, has_gpu: bool
 ) -> Settings:
     """`ends_at` says after how many seconds the command would end, with those defaults."""
-    ladder = _distinct([planner.defaults(effort) for effort in up_to_the_preset()])
+    efforts, given = up_to_the_preset(), planner.given
+    # With a backbone of their own, users may have no other at hand.
+    if resolve(given).preset in FOLLOWING_THE_DATA and "backbone" not in given:
+        efforts += beyond_the_preset(has_gpu=has_gpu)
+    ladder = _distinct([planner.defaults(effort) for effort in efforts])
     ladder = ladder[bisect_left(ladder, True, key=planner.is_possible) :]
-    if ends_at(ladder[-1]) <= seconds:
-        best = ladder[-1]
-        if resolve(planner.given).preset in FOLLOWING_THE_DATA:
-            for defaults in map(planner.defaults, beyond_the_preset(has_gpu=has_gpu)):
-                if ends_at(defaults) > seconds:
-                    break
-                best = defaults
-        return best
-    fitting = bisect_left(ladder, True, hi=len(ladder) - 1, key=lambda d: ends_at(d) > seconds)
+    # It starts in the middle, so a short budget fetches and times no family that it cannot have.
+    fitting = bisect_left(ladder, True, key=lambda defaults: ends_at(defaults) > seconds)
     if not fitting:
         least = as_flag(_SPARE * ends_at(ladder[0]))
         raise InputError(

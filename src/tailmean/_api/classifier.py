@@ -186,7 +186,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
                 device=self.device,
                 ray=None,
                 images=True,
-                with_report=self.out is not None,
+                for_a_person=self.out is not None,
             )
             run = carry_out(request)
             folder = model_folder.find(run)

@@ -20,7 +20,7 @@ from tailmean._core.sizing import (
     detail_size,
     kept_aspect,
     sized_settings,
-    steps_for,
+    steps_to_cover,
 )
 from tailmean._dataset.known import recognise
 from tailmean._dataset.pictures.sources import ImageSource
@@ -94,7 +94,7 @@ def data_defaults(
             if undecided([key_of(family.name, "batch_size")], given):
                 sampling = replace(sampling, batch_size=own["batch_size"])
         if follows:
-            longer = steps_for(images, sampling.images_a_step(sources))
+            longer = steps_to_cover(images, sampling.images_a_step(sources))
             own["steps"] = max(own.get("steps", family.training.steps), longer)
         if family.encoder.pool_patches:
             own["aspect"] = aspect

@@ -15,7 +15,7 @@ from tailmean._core.manifest import Manifest
 from tailmean._core.progress import say, warn
 from tailmean._dataset.inputs import iter_inputs
 from tailmean._dataset.listing.frames import Table
-from tailmean._dataset.split import sample, source_rows
+from tailmean._dataset.split import sample, used_rows
 from tailmean._model.card import Card
 from tailmean._model.explaining import in_cells, patches, regions
 from tailmean._model.model import Model, runner_of
@@ -138,6 +138,8 @@ def _nearest(
     runner = runner_of(model)
     try:
         run = run_of(as_path(model, "model"))
+        if runner.card.history.provisional:
+            raise InputError("Its run has not ended.")
         with needing_pytorch("Finding them"):
             from tailmean._jobs.workspace import Workspace
             from tailmean._model.saving import lead_features
@@ -146,7 +148,8 @@ def _nearest(
         workspace = Workspace(run, manifest, shards.cache_root(), runner.device)
         (fold,) = fold_results(run)
         sources = fold.fold.sources
-        rows = sample(manifest.domains, source_rows(manifest, sources), _SEARCHED // len(sources))
+        used = used_rows(manifest, sources, run.recipe.splitting)
+        rows = sample(manifest.domains, used, _SEARCHED // len(sources))
         known = lead_features(runner.ensemble, workspace, fold, run.recipe.combining.combiner, rows)
     except InputError as error:
         if data is not None:

@@ -63,7 +63,8 @@ class Request:
     device: str | None
     ray: str | None
     images: bool
-    with_report: bool = True
+    for_a_person: bool = True
+    """Whether anyone will look into the folder, for a report or for a provisional model."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,6 +79,8 @@ class RunPlan:
     devices: Sequence[torch.device]
     backbones: Mapping[str, tuple[Any, Any]]
     """Those that the run has yet to record."""
+    seconds: float | None = None
+    """What it needs, where `--time` has just planned it."""
 
     def forecast(self) -> Forecast:
         return forecast(self.workspace, self.jobs, len(self.devices), self.early)
@@ -154,7 +157,7 @@ def plan_run(request: Request, *, dry_run: bool = False) -> RunPlan:
         recipe = replace(resolve(given, defaults), own_objectives=own)
         workspace, jobs = workspaces.of(recipe, device), plan.make_jobs(folds, recipe)
         backbones = plan.new_backbones(workspace, jobs)
-        is_kept = request.protocol == "train" and request.with_report
+        is_kept = request.protocol == "train" and request.for_a_person
         return RunPlan(
             recipe=recipe,
             folds=folds,
@@ -165,27 +168,31 @@ def plan_run(request: Request, *, dry_run: bool = False) -> RunPlan:
             backbones=backbones,
         )
 
+    needs: dict[str, float] = {}
+
     def ends_at(defaults: Settings) -> float:
-        seconds = planned(defaults, devices[0]).forecast().seconds
-        return time.monotonic() - started + seconds
+        needs[repr(defaults)] = planned(defaults, devices[0]).forecast().seconds
+        return time.monotonic() - started + needs[repr(defaults)]
 
     if run.exists:
         run.require_same(request.protocol, recipe, folds, manifest, AVERAGERS)
     else:
         pictures = usual_pictures(manifest, folds)
-        kept = data_defaults(recipe, given, manifest, folds, pictures)
         if seconds := recipe.budget.time:
             planner = Planner(given, manifest, folds, pictures)
             kept = defaults_within(planner, seconds, ends_at, has_gpu=devices[0].type == "cuda")
+        else:
+            kept = data_defaults(recipe, given, manifest, folds, pictures)
 
-    # Beside a worker on each GPU this process keeps to the CPU, and so opens no CUDA context.
+    # Beside a worker on each GPU this process keeps to the CPU. Unless it has timed steps for
+    # `--time`, it opens no CUDA context.
     result = planned(kept, devices[0] if len(devices) == 1 or dry_run else torch.device("cpu"))
     workspace, recipe = result.workspace, result.recipe
     if not run.exists:
         note_reduction(pictures, workspace.features(recipe.lead).backbone.architecture)
     for family in recipe.families:
         _check_idle_settings(family, given, workspace)
-    return result
+    return replace(result, seconds=needs.get(repr(kept)))
 
 
 def _read_data(request: Request, run: RunFolder, recipe: Recipe) -> tuple[Manifest, list[Fold]]:

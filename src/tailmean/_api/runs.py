@@ -96,17 +96,16 @@ def carry_out(request: Request) -> Run:
             workers.submit(run_networks).result()  # There the features are, and the GPUs.
         else:
             run_networks(workspace)
-        return _conclude(run, planned.folds, failures, request.with_report)
+        return _conclude(run, planned.folds, failures, request.for_a_person)
 
 
 def _announce(planned: RunPlan) -> None:
     """What the user has not chosen, and could not know."""
-    described, seconds = planned.described(), planned.recipe.budget.time
-    if not seconds:
+    described, limit = planned.described(), planned.recipe.budget.time
+    if planned.seconds is None:
         say(images_in_words(described))
         return
-    left = planned.forecast().seconds
-    say(f"The plan for {duration(seconds)} needs about {duration(left)} from now.")
+    say(f"The plan for {duration(limit)} needs about {duration(planned.seconds)} from now.")
     say("\n".join(plan_in_words(described)))
 
 

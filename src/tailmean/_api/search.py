@@ -132,7 +132,7 @@ def search(
                 device=device,
                 ray=ray,
                 images=False,
-                with_report=False,
+                for_a_person=False,
             )
             finished.append((_trained(request), draw))
             rules = rules or _possible_rules(finished[0][0], common.get("objectives", ("erm",)))

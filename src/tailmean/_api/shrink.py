@@ -92,6 +92,11 @@ def collapse(
     chosen, folder = choose_devices(device)[0], model_folder.find(as_path(model, "model"))
     path, before, run = outputs.folder(out), Ensemble.load(folder), None
     model_folder.require_free(path)
+    if before.card.history.provisional:
+        raise InputError(
+            "A provisional model is one network already. Repeat its train command, and collapse "
+            "the trained model."
+        )
     if method == "soup" and before.card.no_soup:
         raise InputError(before.card.no_soup)
     if method == "soup" and len(before.card.families) > 1:

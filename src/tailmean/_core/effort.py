@@ -1,7 +1,6 @@
 """In which order more time is spent. docs/results.md has the measurements behind that order."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -68,6 +67,5 @@ def up_to_the_preset() -> list[Effort]:
     return efforts
 
 
-def beyond_the_preset(*, has_gpu: bool) -> Iterator[Effort]:
-    if has_gpu:
-        yield Effort(whole_networks=True)
+def beyond_the_preset(*, has_gpu: bool) -> list[Effort]:
+    return [Effort(whole_networks=True)] if has_gpu else []

@@ -41,7 +41,7 @@ def detail_size(images: int, side: float) -> int:
     return int(size) // 14 * 14 if size >= _LEAST_DETAIL else 0
 
 
-def steps_for(images: float, images_a_step: int) -> int:
+def steps_to_cover(images: float, images_a_step: int) -> int:
     """The fewest in which a member draws each of so many training images twice, on average."""
     return math.ceil(_LEAST_EPOCHS * images / images_a_step)
 

@@ -8,18 +8,25 @@ from tailmean._core.manifest import VALIDATION, Manifest, Rows
 from tailmean._core.recipe import Splitting
 from tailmean._task.table import task_of
 
+FEWEST_OF_A_CLASS = 5
+"""In each source, so that one of them validates."""
+
 
 def within_limit(manifest: Manifest, rows: Rows, splitting: Splitting) -> Rows:
-    """Of one domain's `rows`. Its classes take turns, so a rare one loses nothing until the others
-    are as few. A higher limit keeps all that a lower one does, and so finds them in the cache."""
+    """Of one domain's `rows`: a few of each class, and then all classes in their own proportions,
+    which calibration and the baseline for drift take for the site's.
+
+    A higher limit keeps all that a lower one does, and so finds them in the cache.
+    """
     if not 0 < splitting.source_images < len(rows):
         return rows
     shuffled = np.random.default_rng(0).permutation(rows)
     strata = task_of(manifest).strata(manifest.labels[shuffled])
-    validates = manifest.declared(shuffled, VALIDATION)
-    share = splitting.validation_share
-    turns = (_places(2 * strata + validates) + 0.5) / np.where(validates, share, 1 - share)
-    turns[strata < 0] = np.inf
+    cells = 2 * strata + manifest.declared(shuffled, VALIDATION)
+    _, kinds, sizes = np.unique(cells, return_inverse=True, return_counts=True)
+    places = _places(kinds)
+    is_first = (places < FEWEST_OF_A_CLASS) & (strata >= 0)
+    turns = np.where(is_first, places - FEWEST_OF_A_CLASS, (places + 0.5) / sizes[kinds])
     return np.sort(shuffled[np.argsort(turns, kind="stable")[: splitting.source_images]])
 
 

@@ -24,16 +24,23 @@ from tailmean._nets.network import parameter_count
 from tailmean._nets.patches import PatchBranch
 from tailmean._training.loop import for_training
 from tailmean._training.objective import Objective
+from tailmean._training.probe import ROWS_TO_CHOOSE
 
 _TIMED_PIXEL_BYTES = 16 * 3 * 128**2
 """On a CPU a larger batch is timed in part, since its whole step can take half a minute."""
 _COPIES_OF_WEIGHTS = 12
 """The network, its gradients, Adam's two moments, the tracks, and a checkpoint being written."""
+_COPIES_OF_FEATURES = 9
+"""A probe's own and the two summaries, and the ridge regression's in float64."""
+_FITS_TO_CHOOSE = 6
+_IMAGES_TO_SAVE, _PICTURES_TO_SAVE = 3000, 600
+"""About how many a model reads again: the features of the first, and the files of the second."""
 _SECONDS_A_JOB = 0.3
+_SECONDS_TO_FIT_A_WEIGHT = 3e-9
 _SECONDS_TO_STORE_A_PARAMETER = 1e-7
 _SECONDS_TO_SAVE_A_BYTE = 1e-8
 _SECONDS_TO_TRACE, _SECONDS_TO_REPORT = 1.5, 1.5
-"""These five are not timed. They are a small part of any run that is worth waiting for."""
+"""These six are not timed. They are a small part of any run that is worth waiting for."""
 _TIMED_SECONDS, _MOST_TIMINGS = 0.3, 3
 
 
@@ -48,6 +55,8 @@ class _Speed:
     bytes_per_trained_image: float
     """What the backward pass needs kept."""
     parameters: int
+    width: int
+    """Of its features."""
 
 
 class Estimates:
@@ -67,7 +76,16 @@ class Estimates:
         scoring = job.images_scored(self._workspace) * speed.per_scored_image
         commits = len(job.family.training.checkpoint_steps) + 1 if job.steps else 0
         storing = commits * speed.parameters * _SECONDS_TO_STORE_A_PARAMETER
-        return _SECONDS_A_JOB + job.steps * step + scoring + storing
+        return _SECONDS_A_JOB + job.steps * step + scoring + storing + self._seconds_to_fit(job)
+
+    def _seconds_to_fit(self, job: Job) -> float:
+        """With several sources a probe is fitted again and again, to choose its penalty."""
+        images = job.images_fitted(self._workspace)
+        if len(job.fold.sources) > 1 and not job.family.probing.probe_penalty:
+            images += _FITS_TO_CHOOSE * min(images, ROWS_TO_CHOOSE)
+        # Reading a feature costs as much as ten classes do.
+        weights = self._speed(job).width * (len(job.data(self._workspace).classes) + 10)
+        return images * weights * _SECONDS_TO_FIT_A_WEIGHT
 
     def seconds_to_close(self, jobs: Sequence[Job]) -> float:
         """After the last of a run's jobs: for its results and its report, and for any model."""
@@ -82,9 +100,9 @@ class Estimates:
         """A model looks at some of its images once more. `members` start with the lead's."""
         first, workspace = members[0], self._workspace
         images, leads = len(first.data(workspace).sources), [m.family for m in members]
-        features = min(images, 3250) * leads.count(first.family)
+        features = min(images, _IMAGES_TO_SAVE) * leads.count(first.family)
         seconds = features * self._speed(first).per_scored_image
-        seconds += min(images, 600) * first.features(workspace).pictures.seconds
+        seconds += min(images, _PICTURES_TO_SAVE) * first.features(workspace).pictures.seconds
         return seconds + self._bytes_of(members) * _SECONDS_TO_SAVE_A_BYTE
 
     def model_bytes(self, jobs: Sequence[Job]) -> int:
@@ -102,7 +120,8 @@ class Estimates:
         speed = self._speed(job)
         # The backward pass holds gradients beside what it kept, and the allocator leaves gaps.
         batch = 2 * speed.bytes_per_trained_image * job.images_a_step
-        return int(batch) + 4 * _COPIES_OF_WEIGHTS * speed.parameters
+        features = _COPIES_OF_FEATURES * job.images_fitted(self._workspace) * speed.width
+        return int(batch) + 4 * (_COPIES_OF_WEIGHTS * speed.parameters + features)
 
     def backbone_bytes(self, family: Family) -> int:
         """A process holds it as weights, as a network, and in its fast form."""
@@ -201,6 +220,7 @@ def _measure(workspace: Workspace, job: Job) -> _Speed:
         per_scored_image=_timed(score, device) / count,
         bytes_per_trained_image=kept_bytes / count,
         parameters=parameter_count(net),
+        width=net.head.in_features,
     )
 
 

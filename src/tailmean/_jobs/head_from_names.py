@@ -75,6 +75,9 @@ class HeadFromNames(Job):
             words[place] = tidy(text).rstrip(".")
         return words
 
+    def images_fitted(self, workspace: Workspace) -> int:
+        return self.images_scored(workspace)
+
     def _run(self, workspace: Workspace, folder: JobFolder) -> None:
         features, data = self.features(workspace), self.data(workspace)
         columns = [workspace.manifest.classes.index(name) for name in data.classes]

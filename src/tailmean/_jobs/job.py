@@ -108,6 +108,10 @@ class Job(JobId):
         """About how many images go through a network outside its steps. It is for estimates."""
         return len(self.data(workspace).split.training)
 
+    def images_fitted(self, workspace: Workspace) -> int:
+        """Likewise, on how many it fits a probe."""
+        return 0
+
     @property
     def hyper(self) -> Hyperparameters:
         return self._draw(None)

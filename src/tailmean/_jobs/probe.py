@@ -10,6 +10,7 @@ from torch import Tensor
 from tailmean._core.job import Hyperparameters
 from tailmean._core.recipe import Family
 from tailmean._core.sizing import MOST_IMAGES
+from tailmean._dataset.limit import limit_for
 from tailmean._dataset.split import FoldData, sample
 from tailmean._features.store import FeatureStore
 from tailmean._jobs.invariances import Invariances
@@ -52,6 +53,9 @@ class Probe(Job):
     def images_scored(self, workspace: Workspace) -> int:
         return min(super().images_scored(workspace), self._most_rows(workspace))
 
+    def images_fitted(self, workspace: Workspace) -> int:
+        return self.images_scored(workspace)
+
     def _run(self, workspace: Workspace, folder: JobFolder) -> None:
         refuted = workspace.run.job(self._invariances).state().get("refuted", [])
         head, penalty = fit_head(
@@ -82,7 +86,8 @@ def fit_head(
     """
     rows = data.split.training
     if len(rows) > most_rows:
-        rows = sample(data.domains, rows, max(1, most_rows // len(set(data.domains[rows]))))
+        sizes = np.unique(data.domains[rows], return_counts=True)[1].tolist()
+        rows = sample(data.domains, rows, limit_for(sizes, most_rows))
     by_view = [(features.plain, rows)]
     if augmented and len(features.views) > 1:
         by_view.append((features.views[1], np.intersect1d(rows, features.viewed(data))))

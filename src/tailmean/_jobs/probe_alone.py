@@ -33,6 +33,9 @@ class ProbeAlone(Job):
     def reads(self, workspace: Workspace, family: Family) -> list[Rows]:
         return [self.data(workspace).rows]
 
+    def images_fitted(self, workspace: Workspace) -> int:
+        return self.images_scored(workspace)
+
     def _run(self, workspace: Workspace, folder: JobFolder) -> None:
         features, data = self.features(workspace), self.data(workspace)
         head, _ = fit_head(features, data, self.family, augmented=False)

@@ -17,7 +17,8 @@ def images_in_words(plan: Mapping[str, Any]) -> str:
         return f"It trains and validates on all {count(used)} of the sources."
     return (
         f"It trains and validates on {used:,} of the sources' {count(used + unused)}, at most "
-        f"{plan['source_images']:,} of each (source_images). The others go through no network."
+        f"{plan['source_images']:,} of each (source_images). The others go through a network only "
+        "if they are scored."
     )
 
 

@@ -253,7 +253,7 @@ def notes(summary: Summary) -> list[str]:
         found.append(f"Left out of the means, as it is unknown or never varies there: {listed}.")
     found += _leaks(summary)
     if unused := summary.get("unused"):
-        found.append(f"Not used, to save time (source_images): {count(unused)} of the sources.")
+        found.append(f"Not trained on, to save time (source_images): {count(unused)}.")
     found += [f"Left out, {reason}." for reason in summary["diverged"]]
     found += [
         f"Left out of the ensembles, {label}: it is far behind the others on validation. The "

@@ -13,7 +13,7 @@ from tailmean._task.task import Task
 PENALTIES = (1.0, 0.3, 0.1, 0.03, 0.01, 0.003)
 SINGLE_SOURCE_PENALTY = 0.1
 _MAX_HELD_OUT = 4
-_ROWS_TO_CHOOSE = 25_000
+ROWS_TO_CHOOSE = 25_000
 """Choosing a penalty takes two dozen fits."""
 _NEARLY = 0.01
 _PRIOR_PENALTY = 0.002
@@ -45,10 +45,10 @@ def fit_probe(
     if prior is not None:
         prior = task.on_tensors.relative(prior)
         prior = prior / (x @ prior.T).std().clamp(min=1e-12)
-    some = slice(None, None, -(-len(x) // _ROWS_TO_CHOOSE))
-    penalty = penalty or _choose_penalty(
-        task, x[some], y[some], domains[some], importance[some], classes, prior
-    )
+    if not penalty:
+        some = slice(None, None, -(-len(x) // ROWS_TO_CHOOSE))
+        shares = _importance(task, labels[some], domains[some], class_balanced)
+        penalty = _choose_penalty(task, x[some], y[some], domains[some], shares, classes, prior)
     weight, bias = _solve(task, x, y, importance, penalty, _start(x, classes, prior), prior)
     return weight / scale, bias - weight / scale @ mean, penalty
 
