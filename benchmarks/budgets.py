@@ -1,4 +1,4 @@
-"""Accuracy against time: `--time` beside the default, a probe and a fine-tuned ResNet-18.
+"""Accuracy against time: `--time` beside a probe and a fine-tuned ResNet-18.
 
     python benchmarks/budgets.py DATA OUT --plot docs/time.png
 
@@ -17,7 +17,7 @@ from typing import Any
 import measure
 
 SETS = ("wbc", "ultrasound", "potholes")
-PROBE, RESNET, DEFAULT = "A linear probe", "A fine-tuned ResNet-18", "The default"
+PROBE, RESNET = "A linear probe", "A fine-tuned ResNet-18"
 BUDGETS = ("2m", "10m", "30m")
 _RESNET = {
     **{"preset": "paper", "backbone": "resnet18.a1_in1k", "members": 1, "trials": 1},
@@ -35,7 +35,7 @@ def measured(name: str, data: Path, folder: Path) -> dict[str, Any]:
         environment = {"TAILMEAN_CACHE": str(folder), "PYTHONPATH": ":".join(sys.path)}
         usage = measure.python("-c", _PROBE, data, env=environment)
         return {"seconds": usage.seconds, "score": float(usage.output)}
-    settings = {RESNET: _RESNET, DEFAULT: {}}.get(name, {"time": name})
+    settings = _RESNET if name == RESNET else {"time": name}
     words = ["benchmark", data, "--protocol", "single-source", "--out", folder / "run", "--json"]
     for key, value in settings.items():
         words += ["--set", f"{key}={value}"]
@@ -74,7 +74,7 @@ def plot(means: dict[str, tuple[float, float]], file: Path) -> None:
 
 
 def main() -> None:
-    names = (PROBE, RESNET, *BUDGETS, DEFAULT)
+    names = (PROBE, RESNET, *BUDGETS)
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("out", type=Path)

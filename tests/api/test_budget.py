@@ -102,7 +102,7 @@ def test_a_stopped_run_keeps_its_plan_on_another_machine(sites, tuned, tmp_path,
         run_member(job, *arguments)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Estimates, "seconds", lambda _, job: 600.0 * job.is_a_member)
+        patch.setattr(Estimates, "seconds", lambda _, job: 150.0 * job.steps)
         whole = tailmean.train(sites, tmp_path / "whole", **settings)
         patch.setattr(Member, "_run", stop)
         with pytest.raises(KeyboardInterrupt):
@@ -127,12 +127,22 @@ def test_the_least_effort_is_one_small_member_on_a_few_images(many, tmp_path, mo
     planner = planner_for(many, tmp_path, monkeypatch)
 
     def cost(defaults):
-        return 1 if defaults.get("image_size") == 112 else 99
+        return 1.9 if defaults.get("image_size") == 112 else 99
 
     recipe = resolve({}, budget.defaults_within(planner, 2, cost, has_gpu=False))
     (main,) = recipe.families
     assert (main.encoder.image_size, main.ensembling.members, main.augmenting.views) == (112, 1, 0)
     assert recipe.splitting.held_out == 0
+
+
+def test_a_stage_that_is_too_dear_leaves_its_time_to_later_ones(many, tmp_path, monkeypatch):
+    planner = planner_for(many, tmp_path, monkeypatch)
+
+    def cost(defaults):
+        return 100 * len(defaults["families"]) + 4 * defaults["members"]
+
+    recipe = resolve({}, budget.defaults_within(planner, 10, cost, has_gpu=False))
+    assert [(f.name, f.ensembling.members) for f in recipe.families] == [("main", 2)]
 
 
 @pytest.mark.parametrize("has_gpu", [False, True])

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from tailmean._api.data_defaults import data_defaults
 from tailmean._core.durations import as_flag
-from tailmean._core.effort import Effort, beyond_the_preset, up_to_the_preset
+from tailmean._core.effort import LEAST, ON_A_GPU, STAGES, Effort, Rung, ladder
 from tailmean._core.errors import InputError
 from tailmean._core.job import Fold
 from tailmean._core.manifest import Manifest
@@ -21,6 +21,7 @@ from tailmean._dataset.limit import FEWEST_OF_A_CLASS
 from tailmean._dataset.split import limit_within, source_classes
 
 _USUAL_SIZE = 224
+_NEARLY_ALL = 0.85
 _SPARE = 1.15
 """The least time that is named must still do when the next command times this machine anew."""
 
@@ -78,9 +79,9 @@ class Planner:
             shares["image_size"] = round(effort.side * _USUAL_SIZE)
         return shares
 
-    def is_possible(self, defaults: Settings) -> bool:
+    def is_possible(self, effort: Effort) -> bool:
         """Too few images may leave a fold nothing to validate on."""
-        splitting = resolve(self.given, defaults).splitting
+        splitting = resolve(self.given, self._limit(effort)).splitting
         try:
             for fold in self.folds:
                 check_fold(fold, self.manifest, splitting)
@@ -93,22 +94,27 @@ def defaults_within(
     planner: Planner, seconds: float, ends_at: Callable[[Settings], float], *, has_gpu: bool
 ) -> Settings:
     """`ends_at` says after how many seconds the command would end, with those defaults."""
-    efforts, given = up_to_the_preset(), planner.given
+
+    def end_of(rung: Rung) -> float:
+        return ends_at(planner.defaults(rung.effort))
+
+    def count_fitting(rungs: Sequence[Rung], known: int) -> int:
+        """It starts in the middle, so a short budget fetches and times few families in vain."""
+        return bisect_left(rungs, True, known, key=lambda rung: end_of(rung) > seconds)
+
+    given = planner.given
     # With a backbone of their own, users may have no other at hand.
-    if resolve(given).preset in FOLLOWING_THE_DATA and "backbone" not in given:
-        efforts += beyond_the_preset(has_gpu=has_gpu)
-    ladder = _distinct([planner.defaults(effort) for effort in efforts])
-    ladder = ladder[bisect_left(ladder, True, key=planner.is_possible) :]
-    # It starts in the middle, so a short budget fetches and times no family that it cannot have.
-    fitting = bisect_left(ladder, True, key=lambda defaults: ends_at(defaults) > seconds)
+    may_add = has_gpu and resolve(given).preset in FOLLOWING_THE_DATA and "backbone" not in given
+    rungs = ladder(LEAST, [*STAGES, ON_A_GPU] if may_add else STAGES)
+    rungs = rungs[bisect_left(rungs, True, key=lambda rung: planner.is_possible(rung.effort)) :]
+    fitting = count_fitting(rungs, 0)
     if not fitting:
-        least = as_flag(_SPARE * ends_at(ladder[0]))
         raise InputError(
             f"{duration(seconds)} is too little for this data on this machine. The least that "
-            f"would do is --time {least}."
+            f"would do is --time {as_flag(_SPARE * end_of(rungs[0]))}."
         )
-    return ladder[fitting - 1]
-
-
-def _distinct(ladder: list[Settings]) -> list[Settings]:
-    return [each for i, each in enumerate(ladder) if [each] != ladder[i + 1 : i + 2]]
+    # A stage that is too dear is passed over, where that would leave much of the time unused.
+    while fitting < len(rungs) and end_of(rungs[fitting - 1]) < _NEARLY_ALL * seconds:
+        rungs = ladder(rungs[fitting - 1].effort, rungs[fitting].later)
+        fitting = count_fitting(rungs, 1)
+    return planner.defaults(rungs[fitting - 1].effort)

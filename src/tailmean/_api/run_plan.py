@@ -43,8 +43,8 @@ from tailmean._task.table import task_of
 from tailmean._training.averagers import AVERAGERS
 from tailmean._training.own import OwnObjective, find_objectives
 
-_SECONDS_TO_START = 4
-"""For importing PyTorch, which is over before a request is made."""
+_SECONDS_TO_START = 8
+"""For what no clock here sees: importing PyTorch, writing the run's folder, and ending."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -171,8 +171,9 @@ def plan_run(request: Request, *, dry_run: bool = False) -> RunPlan:
     needs: dict[str, float] = {}
 
     def ends_at(defaults: Settings) -> float:
-        needs[repr(defaults)] = planned(defaults, devices[0]).forecast().seconds
-        return time.monotonic() - started + needs[repr(defaults)]
+        if (key := repr(defaults)) not in needs:
+            needs[key] = planned(defaults, devices[0]).forecast().seconds
+        return time.monotonic() - started + needs[key]
 
     if run.exists:
         run.require_same(request.protocol, recipe, folds, manifest, AVERAGERS)

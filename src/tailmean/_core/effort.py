@@ -1,8 +1,9 @@
-"""In which order more time is spent. docs/results.md has the measurements behind that order."""
+"""In which order more time is spent. docs/performance.md has the measurements behind that order."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,7 +27,7 @@ class Effort:
     """Whether it adds the family `whole`."""
 
 
-_LEAST = Effort(
+LEAST = Effort(
     steps=0.25,
     side=0.5,
     images=100,
@@ -44,7 +45,10 @@ def _between(first: float, last: float) -> list[float]:
     return [first * (last / first) ** (i / count) for i in range(1, count)] + [last]
 
 
-_UP_TO_THE_PRESET: list[tuple[str, list[Any]]] = [
+Stage = tuple[str, Sequence[Any]]
+"""A field of `Effort`, and its values in rising order."""
+
+STAGES: list[Stage] = [
     ("images", _between(100, 300)),
     ("side", [0.75, 1.0]),
     ("steps", _between(0.25, 1)),
@@ -56,16 +60,20 @@ _UP_TO_THE_PRESET: list[tuple[str, list[Any]]] = [
     ("members", [1 / 3, 1 / 2, 2 / 3, 5 / 6, 1.0]),
     ("detail", [True]),
 ]
-"""Each row keeps what the rows before it have bought."""
+"""From `LEAST` to the preset. On a CPU nothing beyond that was found to pay."""
+ON_A_GPU: Stage = ("whole_networks", [True])
 
 
-def up_to_the_preset() -> list[Effort]:
-    """From the least to the preset's own."""
-    efforts = [_LEAST]
-    for name, values in _UP_TO_THE_PRESET:
-        efforts += [replace(efforts[-1], **{name: value}) for value in values]
-    return efforts
+class Rung(NamedTuple):
+    effort: Effort
+    later: Sequence[Stage]
+    """The stages after the one that led to it."""
 
 
-def beyond_the_preset(*, has_gpu: bool) -> list[Effort]:
-    return [Effort(whole_networks=True)] if has_gpu else []
+def ladder(effort: Effort, stages: Sequence[Stage]) -> list[Rung]:
+    """From that effort up. Each rung keeps what those below it have bought."""
+    rungs = [Rung(effort, stages)]
+    for number, (name, values) in enumerate(stages, 1):
+        for value in values:
+            rungs.append(Rung(replace(rungs[-1].effort, **{name: value}), stages[number:]))
+    return rungs
