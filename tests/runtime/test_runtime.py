@@ -148,6 +148,9 @@ def from_label_to_serve(run, model, folder, monkeypatch):
     assert json.loads(out)["images"] == 15
     rule = ("--positive", "spot", "--sensitivity", 0.6)
     run("calibrate", "adapted", "labels.csv", *rule, "--out", "live")
+    # The rule may send none of the site's own images to review.
+    for colour in ("white", "black", "magenta"):
+        Image.new("RGB", (32, 32), colour).save(folder / "site" / f"{colour}.png")
     run("predict", "live", "site", "--out", "rows.csv", "--probabilities")
     run("evaluate", "live", "labels.csv", "--out", "scores.html")
     assert "needs matplotlib" in (folder / "scores.html").read_text()
@@ -159,7 +162,7 @@ def from_label_to_serve(run, model, folder, monkeypatch):
 
     monkeypatch.setattr(Networks, "engine", Networks.pytorch_engine)
     by_pytorch = tailmean.load(folder / "live").decide(files)
-    assert (len(rows), sum(file.suffix == ".dcm" for file in files)) == (45, 15)
+    assert (len(rows), sum(file.suffix == ".dcm" for file in files)) == (48, 15)
     assert {each["review"] for each in by_pytorch} == {False, True}
     for row, answer, expected in zip(rows, served["predictions"], by_pytorch, strict=True):
         written = {name: float(row[f"p_{name}"]) for name in CLASSES}
