@@ -27,6 +27,8 @@ from tailmean._dataset.pictures.sources import ImageSource
 from tailmean._dataset.split import limit_within, source_rows
 from tailmean._task.table import task_of
 
+_CURVE_IMAGES_OF_TRAIN = 100
+"""There the curves are a by-product, and those of a benchmark would take a tenth of the time."""
 _MEASURED_PICTURES = 15
 _MUCH_SMALLER = 2.2
 _LEAST_FINDING = 7
@@ -78,6 +80,8 @@ def data_defaults(
     follows, limit = recipe.preset in FOLLOWING_THE_DATA, recipe.splitting.source_images
     if follows and not limit and "source_images" not in given:
         limit = defaults["source_images"] = limit_within(manifest, folds, MOST_IMAGES)
+    if follows and folds[0].name == "train":
+        defaults["curve_images"] = _CURVE_IMAGES_OF_TRAIN
     by_paper: Settings = {}
     if recipe.preset == "paper" and (known := recognise(manifest)):
         by_paper = {"steps": known.steps, "checkpoint_every": known.checkpoint_every}
