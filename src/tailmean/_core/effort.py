@@ -49,8 +49,8 @@ Stage = tuple[str, Sequence[Any]]
 """A field of `Effort`, and its values in rising order."""
 
 STAGES: list[Stage] = [
-    ("images", _between(100, 300)),
     ("side", [0.75, 1.0]),
+    ("images", _between(100, 300)),
     ("steps", _between(0.25, 1)),
     ("images", _between(300, 1500)),
     ("other_families", [True]),
