@@ -102,8 +102,7 @@ def test_each_image_is_decoded_once_and_a_stopped_mixture_resumes(
     run = tailmean.train(sites, tmp_path / "run", holdout="south", **mixed)
     assert len(opened) == 108
     # The baseline for drift measures a bounded sample of the sources again.
-    again = [path for path, n in opened.items() if n != (1 if path.startswith("south") else 2)]
-    assert len(again) <= 8  # Each command times the decoding of the same few.
+    assert {(path.startswith("south"), n) for path, n in opened.items()} == {(True, 1), (False, 2)}
     assert (tensor_files(run.path), run.summary) == (
         tensor_files(mixed_run.path),
         mixed_run.summary,

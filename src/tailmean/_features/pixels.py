@@ -51,7 +51,12 @@ class Pictures:
         """What decoding one image takes, by the last few."""
         if not self._times:
             self.sample()
-        return statistics.median(self._times)
+        return self.seconds_so_far
+
+    @property
+    def seconds_so_far(self) -> float:
+        """Likewise, but it decodes none to find out, and is 0 until one has been."""
+        return statistics.median(self._times or [0.0])
 
     def __getitem__(self, rows: Rows) -> torch.Tensor:
         known = dict(self._sample) if self._kept is None else self._kept

@@ -102,7 +102,9 @@ class Estimates:
         images, leads = len(first.data(workspace).sources), [m.family for m in members]
         features = min(images, _IMAGES_TO_SAVE) * leads.count(first.family)
         seconds = features * self._speed(first).per_scored_image
-        seconds += min(images, _PICTURES_TO_SAVE) * first.features(workspace).pictures.seconds
+        seconds += (
+            min(images, _PICTURES_TO_SAVE) * first.features(workspace).pictures.seconds_so_far
+        )
         return seconds + self._bytes_of(members) * _SECONDS_TO_SAVE_A_BYTE
 
     def model_bytes(self, jobs: Sequence[Job]) -> int:
