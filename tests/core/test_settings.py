@@ -41,7 +41,7 @@ def test_a_settings_file_is_read_with_or_without_a_bom(tmp_path, encoding):
         ({"preset": "fast", "cnn.lr": 1}, "families=cnn"),
         (
             {"families": "vit"},
-            "needs a backbone: --set vit.backbone=NAME.*cnn, detail, whole",
+            "needs a backbone: --set vit.backbone=NAME.*cnn, detail, whole, text",
         ),
         ({"families": "main"}, "List only the others"),
         ({"families": "ent", "ent.backbone": "a"}, "'ent' is taken"),

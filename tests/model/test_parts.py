@@ -10,12 +10,17 @@ from tailmean._model.parts import Parts
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 STORED = sorted(str(card.parent.relative_to(FIXTURES)) for card in FIXTURES.rglob("model.json"))
+OTHER_TASKS = {
+    "format-4/tasks/graded": "grade",
+    "format-4/tasks/live": "labels",
+    "format-4/tasks/run/model": "labels",
+}
 
 
 @pytest.mark.parametrize("name", STORED)
 def test_a_stored_model_opens_whole_and_is_the_same_once_saved_again(name, tmp_path):
     ensemble = Ensemble.load(FIXTURES / name)
-    assert (ensemble.card.task == "class") == ("/tasks/" not in name)
+    assert ensemble.card.task == OTHER_TASKS.get(name, "class")
     kept = [array.ravel().tolist() for array in ensemble.parts.stored().values()]
     (weights,) = (FIXTURES / name).glob("weights-*")
     for key, array in safetensors.numpy.load_file(weights).items():
