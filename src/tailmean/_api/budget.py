@@ -16,11 +16,11 @@ from tailmean._core.recipe import Recipe
 from tailmean._core.settings import Settings, key_of, resolve
 from tailmean._core.sizing import MOST_IMAGES, UsualPictures
 from tailmean._core.text import duration
-from tailmean._dataset.folds import check_fold
+from tailmean._dataset.folds import obstacle_of
 from tailmean._dataset.limit import FEWEST_OF_A_CLASS
 from tailmean._dataset.split import limit_within, source_classes
+from tailmean._nets.encoders.converted import USUAL_SIZE
 
-_USUAL_SIZE = 224
 _NEARLY_ALL = 0.85
 _SPARE = 1.15
 """The least time that is named must still do when the next command times this machine anew."""
@@ -76,18 +76,13 @@ class Planner:
             shares |= {key_of(family.name, name): value for name, value in own.items()}
         # Nothing is known of the sizes that the user's own backbone takes.
         if effort.side < 1 and recipe.lead.encoder.pretrained and "backbone" not in self.given:
-            shares["image_size"] = round(effort.side * _USUAL_SIZE)
+            shares["image_size"] = round(effort.side * USUAL_SIZE)
         return shares
 
     def is_possible(self, effort: Effort) -> bool:
         """Too few images may leave a fold nothing to validate on."""
         splitting = resolve(self.given, self._limit(effort)).splitting
-        try:
-            for fold in self.folds:
-                check_fold(fold, self.manifest, splitting)
-        except InputError:
-            return False
-        return True
+        return not any(obstacle_of(fold, self.manifest, splitting) for fold in self.folds)
 
 
 def defaults_within(

@@ -12,7 +12,7 @@ from tailmean._core.job import Fold
 from tailmean._core.manifest import Manifest
 from tailmean._core.presets import FOLLOWING_THE_DATA, FOR_LARGE_PICTURES, UNVIEWED_TASKS
 from tailmean._core.progress import say
-from tailmean._core.recipe import Family, Recipe
+from tailmean._core.recipe import Recipe
 from tailmean._core.settings import Settings, key_of, undecided
 from tailmean._core.sizing import (
     MOST_IMAGES,
@@ -90,8 +90,7 @@ def data_defaults(
     images, sources = (1 - recipe.splitting.validation_share) * fmean(used), len(folds[0].sources)
     aspect = recipe.lead.encoder.aspect if "aspect" in given else kept_aspect(pictures.aspect)
     asks_to_augment = any(key.rpartition(".")[2] in ("augment", "member_augment") for key in given)
-
-    def of_family(family: Family) -> Settings:
+    for family in recipe.families:
         own, sampling = dict(by_paper), family.sampling
         if family.training.sized_by_data:
             own = sized_settings(images, pictures.side, sources)
@@ -104,10 +103,7 @@ def data_defaults(
             own["aspect"] = aspect
         if manifest.task in UNVIEWED_TASKS and not asks_to_augment:
             own["views"] = 0
-        return {key_of(family.name, name): value for name, value in own.items()}
-
-    for family in recipe.families:
-        defaults |= of_family(family)
+        defaults |= {key_of(family.name, name): value for name, value in own.items()}
 
     refused = task_of(manifest).refused
     if refused.keys() & set(recipe.combining.methods):  # One that the user asked for stays.

@@ -105,6 +105,15 @@ def _domains(named: object, names: Sequence[str]) -> tuple[str, ...]:
     return tuple(name for name in names if name in wanted)
 
 
+def obstacle_of(fold: Fold, manifest: Manifest, splitting: Splitting) -> str | None:
+    """Why `check_fold` would refuse it, if it would."""
+    try:
+        check_fold(fold, manifest, splitting)
+    except InputError as error:
+        return str(error)
+    return None
+
+
 def check_fold(fold: Fold, manifest: Manifest, splitting: Splitting) -> None:
     form, sources = form_of(manifest), ", ".join(fold.sources)
     if lack := form.lacks_to_learn(manifest, source_rows(manifest, fold.sources)):

@@ -102,7 +102,7 @@ class _Execution:
         self._schedule = Schedule(awaited_first(tasks))
         self._jobs = sum(task.job is not None for task in tasks)
         self._fills_left = len(tasks) - self._jobs
-        self._total = sum(task.seconds for task in tasks)
+        self._tasks = tasks
         self._without_room = 0
         self._steps: dict[Task, int] = {}
         self._ending = threading.Lock()
@@ -135,9 +135,7 @@ class _Execution:
     def _next(self, take: Callable[[], Task | None]) -> Task | None:
         """Tasks of a family that has been dropped meanwhile end here, without running."""
         while (task := take()) and task.job and not is_wanted(self._workspace.run, task.job):
-            with self._ending:  # As work that was done, it would make the pace look faster.
-                self._total -= task.seconds
-                task.seconds = 0
+            task.seconds = 0  # As work that was done, it would make the pace look faster.
             self._schedule.end(task)
         return task
 
@@ -202,7 +200,7 @@ class _Execution:
         filling = [task.label for task in running if not task.job]
         jobs = sum(task.job is not None for task in ended)
         text = filling[0] if filling else f"Training, {jobs} of {self._jobs} jobs done"
-        self._advance(done, self._total, text)
+        self._advance(done, sum(task.seconds for task in self._tasks), text)
 
     def _seconds_done(self, task: Task) -> float:
         """Of a running task, by the step that its job has noted."""

@@ -11,13 +11,12 @@ import numpy as np
 import torch
 
 from tailmean._core.architecture import Architecture
-from tailmean._core.errors import InputError
 from tailmean._core.job import Fold
 from tailmean._core.manifest import Manifest, Rows
 from tailmean._core.progress import Advance
 from tailmean._core.recipe import Encoder, Family, Recipe, Splitting
 from tailmean._core.resize import Resize, share_one_picture
-from tailmean._dataset.folds import check_fold
+from tailmean._dataset.folds import obstacle_of
 from tailmean._dataset.split import FoldData, fold_data
 from tailmean._features.pixels import Pictures
 from tailmean._features.precision import with_chosen_precision
@@ -123,11 +122,7 @@ class Workspace:
     def obstacle(self, fold: Fold, splitting: Splitting) -> str | None:
         """Why the fold cannot be trained, if it cannot."""
         if (key := (fold, splitting)) not in self._obstacles:
-            self._obstacles[key] = None
-            try:
-                check_fold(fold, self.manifest, splitting)
-            except InputError as error:
-                self._obstacles[key] = str(error)
+            self._obstacles[key] = obstacle_of(fold, self.manifest, splitting)
         return self._obstacles[key]
 
     def data(self, fold: Fold, splitting: Splitting, trial: int) -> FoldData:
